@@ -1,0 +1,80 @@
+"""Where an op came from: its name in the source model, and its position in a file."""
+
+from collections.abc import Generator
+from contextlib import contextmanager
+from typing import Any, cast
+
+from xdsl.dialects.builtin import (
+    CallSiteLoc,
+    FileLineColLoc,
+    FusedLoc,
+    IntAttr,
+    LocationAttr,
+    NameLoc,
+    NoneAttr,
+    StringAttr,
+    UnknownLoc,
+)
+from xdsl.ir import Attribute, Operation
+
+from ..errors import Error
+
+
+def location(name: str = "", file: str = "", line: int = 0, column: int = 0) -> LocationAttr:
+    """Line 0 stands for a file without lines, such as a binary model."""
+    position = FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column)) if file else None
+    if name:
+        return NameLoc(StringAttr(name), position or NoneAttr())
+    return position or UnknownLoc()
+
+
+def _parts(where: Attribute) -> Generator[Attribute]:
+    yield where
+    if isinstance(where, NameLoc):
+        yield from _parts(where.location)
+    elif isinstance(where, CallSiteLoc):
+        yield from _parts(where.callee)
+    elif isinstance(where, FusedLoc):
+        for part in cast(Any, where.locations).data:
+            yield from _parts(part)
+
+
+def source_name(op: Operation) -> str:
+    """The name that the op has in the source model, or ''."""
+    return next((part.desc.data for part in _parts(op.location) if isinstance(part, NameLoc)), "")
+
+
+def position(op: Operation) -> str:
+    """`file:line:column`, `file`, or ''."""
+    for part in _parts(op.location):
+        if isinstance(part, FileLineColLoc):
+            line = f":{part.line.data}:{part.column.data}" if part.line.data else ""
+            return part.filename.data + line
+    return ""
+
+
+def label(op: Operation) -> str:
+    """What reports call the op: its source name, or else its kind and position."""
+    return source_name(op) or " at ".join(filter(None, (op.name, position(op))))
+
+
+def printable(name: str, most: int = 200) -> str:
+    """A name from a model, fit for one line of a terminal."""
+    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in name[:most])
+    return text + "..." * (len(name) > most)
+
+
+def describe(op: Operation) -> str:
+    """The start of a message about the op, such as `model.onnx: onnx.Conv 'conv1'`."""
+    name = source_name(op)
+    what = f"{op.name} '{printable(name)}'" if name else op.name
+    return ": ".join(filter(None, (printable(position(op), 1000), what)))
+
+
+@contextmanager
+def blame(op: Operation) -> Generator[None]:
+    """Put the op's file, place and name before any `Error` raised inside."""
+    try:
+        yield
+    except Error as error:
+        raise Error(f"{describe(op)}: {error}") from None

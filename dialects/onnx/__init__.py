@@ -1,0 +1,13 @@
+"""ONNX's ops in their newest form, and the vocabulary for float and shape ops at every stage.
+
+An op has ONNX's name, operand order and attribute names. Opset differences end at the reader.
+"""
+
+from xdsl.ir import Dialect
+
+from ..base import ops_of
+from . import constant, elementwise, layers, movement, quantized
+
+__all__ = ["Onnx", "constant", "elementwise", "layers", "movement", "quantized"]
+
+Onnx = Dialect("onnx", ops_of("onnx"))

@@ -1,0 +1,52 @@
+"""Constants, and reading them."""
+
+from typing import Any, Self, cast
+
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr
+from xdsl.ir import SSAValue
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from ...numerics.arrays import Array, DType, Shape
+from ..base import Op, define, print_source_name
+from ..properties import REQUIRED, Kind, Property
+from ..syntax import print_attribute
+from ..tensors import dense, to_array
+
+_DENSE = Kind(
+    "a dense tensor",
+    dense,
+    lambda a: to_array(cast(Any, a)) if isinstance(a, DenseIntOrFPElementsAttr) else None,
+)
+
+
+@define("onnx.Constant")
+class ConstantOp(Op):
+    """A tensor given in the IR: `%w = onnx.Constant dense<[1, 2]> : tensor<2xsi8>`."""
+
+    value = cast(Array, Property(_DENSE, REQUIRED))
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        return self.value.shape
+
+    def infer_dtype(self) -> DType | None:
+        return self.value.dtype
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        print_attribute(printer, self.properties["value"])
+        print_source_name(printer, self)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        start = parser.pos
+        value: Any = parser.parse_attribute()
+        if not isinstance(value, DenseIntOrFPElementsAttr):
+            parser.raise_error("expected a dense tensor", start)
+        elements = cast(DenseIntOrFPElementsAttr, value)
+        return cls.create(result_types=[elements.type], properties={"value": elements})
+
+
+def constant_value(value: SSAValue | None) -> Array | None:
+    """The array that `value` holds, if a constant defines it."""
+    return value.owner.value if value and isinstance(value.owner, ConstantOp) else None

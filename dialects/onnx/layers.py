@@ -1,0 +1,124 @@
+"""Float convolutions, matrix products and pools."""
+
+from typing import Any, ClassVar
+
+from xdsl.irdl import operand_def, opt_operand_def
+
+from ...errors import Error
+from ...numerics.arrays import Shape, matmul_shape
+from ..base import Op, check_same_dtype, define
+from ..properties import flag_prop, float_prop
+from ..shared import Averaging, Convolution, Pooling, Transposable, check_fits, global_pool_shape
+from ..tensors import FLOATS, NUMBERS
+
+
+class FloatConvolution(Convolution):
+    x = operand_def(FLOATS)
+    w = operand_def(FLOATS)
+    bias = opt_operand_def(FLOATS)
+
+    def check(self) -> None:
+        check_same_dtype(*self.operands)
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        return self.conv_shape(*shapes)
+
+
+@define("onnx.Conv")
+class ConvOp(FloatConvolution):
+    """`x` convolved with `w`, of shape `[out, in / group, ...]`, plus a bias for each channel."""
+
+
+@define("onnx.ConvTranspose")
+class ConvTransposeOp(FloatConvolution, Transposable):
+    """The transpose of a convolution. `w` has shape `[in, out / group, ...]`."""
+
+    TRANSPOSED: ClassVar[bool] = True
+
+
+@define("onnx.MatMul")
+class MatMulOp(Op):
+    """`a @ b`, as in NumPy."""
+
+    a = operand_def(NUMBERS)
+    b = operand_def(NUMBERS)
+
+    def check(self) -> None:
+        check_same_dtype(*self.operands)
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        return matmul_shape(*shapes)
+
+
+class GeneralProduct(Op):
+    alpha = float_prop(1.0)
+    transA = flag_prop()
+    transB = flag_prop()
+
+    def gemm_shape(self, a: Shape, b: Shape, c: Shape | None) -> Shape:
+        if len(a) != 2 or len(b) != 2:
+            raise Error(f"both factors must have rank 2, not {len(a)} and {len(b)}")
+        shape = matmul_shape(a[::-1] if self.transA else a, b[::-1] if self.transB else b)
+        check_fits(shape, c=c)
+        return shape
+
+
+@define("onnx.Gemm")
+class GemmOp(GeneralProduct):
+    """`alpha * a @ b + beta * c`, after transposing `a` or `b` if asked."""
+
+    a = operand_def(FLOATS)
+    b = operand_def(FLOATS)
+    c = opt_operand_def(FLOATS)
+    beta = float_prop(1.0)
+
+    def check(self) -> None:
+        check_same_dtype(*self.operands)
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        return self.gemm_shape(*shapes)
+
+
+def _check_kernel(op: Pooling) -> None:
+    if not op.kernel_shape:
+        raise Error("attribute 'kernel_shape' is missing")
+
+
+@define("onnx.MaxPool")
+class MaxPoolOp(Pooling):
+    """The largest element of each window. Padding never wins. There is no result for indices."""
+
+    x = operand_def(NUMBERS)
+    storage_order = flag_prop()
+
+    def check(self) -> None:
+        _check_kernel(self)
+
+
+@define("onnx.AveragePool")
+class AveragePoolOp(Averaging):
+    """The mean of each window. Padding is 0, and counts only with `count_include_pad`."""
+
+    x = operand_def(FLOATS)
+
+    def check(self) -> None:
+        _check_kernel(self)
+
+
+class GlobalPool(Op):
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        return global_pool_shape(shapes[0])
+
+
+@define("onnx.GlobalMaxPool")
+class GlobalMaxPoolOp(GlobalPool):
+    """The largest element of each channel."""
+
+    x = operand_def(NUMBERS)
+
+
+@define("onnx.GlobalAveragePool")
+class GlobalAveragePoolOp(GlobalPool):
+    """The mean of each channel."""
+
+    x = operand_def(FLOATS)

@@ -1,0 +1,145 @@
+"""A program is a module with one straight-line function, whose inputs and outputs have names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from ..errors import Error
+from ..numerics.arrays import DType, Shape, check_size
+from .base import Op
+from .locations import blame, position, printable
+from .tensors import dtype_of, shape_of
+
+_NAME, _DIMS = "qopt.name", "qopt.dims"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of a program."""
+
+    name: str
+    value: SSAValue
+    dims: tuple[str, ...] = ()
+    """The symbol of each dimension, or '' for one that has none. Equal symbols are equal sizes."""
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.value)
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self.value)
+
+
+def build_function(
+    name: str, body: Block, inputs: Sequence[Port], outputs: Sequence[Port]
+) -> FuncOp:
+    """End `body`, whose arguments are the `inputs`, with a return, and wrap it in a function."""
+    body.add_op(ReturnOp(*(port.value for port in outputs)))
+    return FuncOp(
+        name,
+        (body.arg_types, [port.value.type for port in outputs]),
+        Region(body),
+        arg_attrs=_port_attributes(inputs, "arg"),
+        res_attrs=_port_attributes(outputs, "result"),
+    )
+
+
+def _port_attributes(ports: Sequence[Port], prefix: str) -> ArrayAttr[DictionaryAttr] | None:
+    entries: list[dict[str, Attribute]] = [{} for _ in ports]
+    for index, port in enumerate(ports):
+        if port.name != f"{prefix}{index}":
+            entries[index][_NAME] = StringAttr(port.name)
+        if any(port.dims):
+            entries[index][_DIMS] = ArrayAttr(map(StringAttr, port.dims))
+    return ArrayAttr(map(DictionaryAttr, entries)) if any(entries) else None
+
+
+def functions(module: ModuleOp) -> list[FuncOp]:
+    return [op for op in module.ops if isinstance(op, FuncOp)]
+
+
+def entry(module: ModuleOp) -> FuncOp:
+    """The function to run: the only one, or else the one called `main`."""
+    found = functions(module)
+    chosen = found if len(found) == 1 else [f for f in found if f.sym_name.data == "main"]
+    if len(chosen) != 1:
+        where = f"{position(found[0])}: " if found and position(found[0]) else ""
+        raise Error(f"{where}there are {len(found)} functions, and none is called 'main'")
+    return chosen[0]
+
+
+def body_ops(function: FuncOp) -> list[Op]:
+    return [op for op in function.body.block.ops if isinstance(op, Op)]
+
+
+def input_ports(function: FuncOp) -> list[Port]:
+    return _ports(function.args, function.arg_attrs, "arg")
+
+
+def output_ports(function: FuncOp) -> list[Port]:
+    returned = function.get_return_op()
+    return _ports(returned.operands if returned else (), function.res_attrs, "result")
+
+
+def _ports(
+    values: Sequence[SSAValue], attributes: ArrayAttr[DictionaryAttr] | None, prefix: str
+) -> list[Port]:
+    if attributes is not None and len(attributes) != len(values):
+        raise Error(f"there are attributes for {len(attributes)} of {len(values)} values")
+    ports: list[Port] = []
+    for index, value in enumerate(values):
+        entries = attributes.data[index].data if attributes else dict[str, Attribute]()
+        dims = entries.get(_DIMS, ArrayAttr[Attribute]([]))
+        listed = cast(ArrayAttr[Attribute], dims).data if isinstance(dims, ArrayAttr) else [dims]
+        texts = [entries.get(_NAME, StringAttr(f"{prefix}{index}")), *listed]
+        strings = [text.data for text in texts if isinstance(text, StringAttr)]
+        if len(strings) != len(texts) or len(listed) not in (0, len(shape_of(value))):
+            raise Error(f"{_NAME} must be a string, and {_DIMS} one string for each dimension")
+        ports.append(Port(strings[0], value, tuple(strings[1:])))
+    return ports
+
+
+def verify(module: ModuleOp) -> None:
+    """Raise a short `Error` at the first op that is not well formed.
+
+    xDSL's own `verify` accepts a use before its definition, and prints the module on failure.
+    """
+    for function in module.ops:
+        with blame(function):
+            if not isinstance(function, FuncOp) or len(function.body.blocks) != 1:
+                raise Error("a module holds only functions, each with one block")
+            _verify_op(function)
+            _verify_ports(function)
+        defined = set[SSAValue](function.args)
+        for op in function.body.block.ops:
+            with blame(op):
+                if not isinstance(op, Op) and op is not function.get_return_op():
+                    raise Error("unsupported op")
+                if not defined.issuperset(op.operands):
+                    raise Error("an operand is used before it is defined")
+                _verify_op(op)
+            defined.update(op.results)
+
+
+def _verify_op(op: Operation) -> None:
+    try:
+        op.verify_()
+    except VerifyException as error:
+        raise Error(printable(" ".join(str(error).split()), 400)) from None
+
+
+def _verify_ports(function: FuncOp) -> None:
+    if function.get_return_op() is None:
+        raise Error("the function does not end with a return")
+    for ports in (input_ports(function), output_ports(function)):
+        named: dict[str, SSAValue] = {}
+        for port in ports:
+            check_size(port.shape, port.dtype)
+            if named.setdefault(port.name, port.value) is not port.value:
+                raise Error(f"two values are called '{printable(port.name)}'")

@@ -1,0 +1,201 @@
+"""Integer arithmetic, with every choice spelled out, so that lowered text runs with no flag.
+
+Parameters broadcast against the tensor they apply to. `rounding` says where ties go: `half_even`,
+`half_away` (from zero) or `half_up` (toward +infinity). Results saturate to `min..max`, by default
+the range of their type. Intermediate values are exact: they are as wide as they need to be.
+"""
+
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Dialect
+from xdsl.irdl import operand_def, opt_operand_def
+
+from ..errors import Error
+from ..numerics.arrays import DType, Shape, broadcast_shapes, integer_range, matmul_shape
+from ..numerics.quantization import check_divisor
+from ..numerics.rounding import ROUNDINGS
+from .base import Op, check_same_dtype, declared_properties, define, ops_of
+from .properties import array_prop, choice_prop, flag_prop, opt_array_prop
+from .shared import Averaging, Transposable, check_channels, check_fits
+from .tensors import CODES, FLOATS, INDICES, INTEGERS, TensorOf, dtype_of
+
+MAX_SHIFT = 200
+
+
+class Parametrized(Op):
+    """An op whose array properties all broadcast against its result."""
+
+    def value_shape(self, *shapes: Any) -> Shape:
+        return broadcast_shapes(*shapes)
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        shape = self.value_shape(*shapes)
+        values = {name: getattr(self, name) for name in declared_properties(type(self))}
+        check_fits(shape, **{k: v for k, v in values.items() if isinstance(v, np.ndarray)})
+        return shape
+
+    def infer_dtype(self) -> DType | None:
+        return None
+
+
+def _check_result(op: Op, elements: TensorOf) -> None:
+    if op.results and not elements.accepts(dtype_of(op.result)):
+        raise Error(f"the result must hold {elements.description}, not {op.result.type}")
+
+
+class Rounded(Parametrized):
+    """An op that ends by rounding, adding the result's zero point and saturating."""
+
+    rounding = choice_prop(ROUNDINGS)
+    zero_point = array_prop(INTEGERS, 0)
+    min = opt_array_prop(INTEGERS)
+    max = opt_array_prop(INTEGERS)
+
+    def check(self) -> None:
+        _check_result(self, INTEGERS)
+        low, high = integer_range(dtype_of(self.result))
+        for name in ("zero_point", "min", "max"):
+            values = getattr(self, name)
+            if values is not None and not all(low <= int(value) <= high for value in values.flat):
+                raise Error(f"{name} lies outside the range of {self.result.type}")
+
+
+class FixedPoint(Rounded):
+    shift = array_prop(INTEGERS, 0)
+
+    def check(self) -> None:
+        super().check()
+        if ((self.shift < 0) | (self.shift > MAX_SHIFT)).any():
+            raise Error(f"shift must lie in 0..{MAX_SHIFT}")
+
+
+@define("qint.quantize")
+class QuantizeOp(Rounded):
+    """`saturate(round(x / scale) + zero_point)`, divided in the wider of the two float types."""
+
+    x = operand_def(FLOATS)
+    scale = array_prop(FLOATS)
+
+    def check(self) -> None:
+        super().check()
+        check_divisor(self.scale)
+
+
+@define("qint.dequantize")
+class DequantizeOp(Parametrized):
+    """`clamp((x - zero_point) * scale + bias, min, max)`.
+
+    It computes in float32, or in float64 if the scale or the result has that type.
+    """
+
+    x = operand_def(INTEGERS)
+    scale = array_prop(FLOATS)
+    zero_point = array_prop(INTEGERS, 0)
+    bias = opt_array_prop(FLOATS)
+    min = opt_array_prop(FLOATS)
+    max = opt_array_prop(FLOATS)
+
+    def check(self) -> None:
+        _check_result(self, FLOATS)
+
+
+class Accumulating(Op):
+    """Sums of products of codes less their zero points, plus a bias that broadcasts.
+
+    The result is the accumulator, `si32` or `si64`. A sum that does not fit wraps.
+    """
+
+    x = operand_def(CODES)
+    w = operand_def(CODES)
+    x_zero_point = opt_operand_def(CODES)
+    w_zero_point = opt_operand_def(CODES)
+    bias = opt_operand_def(INDICES)
+
+    def check(self) -> None:
+        check_same_dtype(self.x, self.x_zero_point)
+        check_same_dtype(self.w, self.w_zero_point)
+        _check_result(self, INDICES)
+
+    def infer_dtype(self) -> DType | None:
+        return None
+
+
+@define("qint.conv")
+class ConvOp(Accumulating, Transposable):
+    """`Conv(x - x_zero_point, w - w_zero_point) + bias`, or `ConvTranspose` if `transposed`.
+
+    Padding holds `x_zero_point`, so it adds nothing. That zero point has one element or one for
+    each input channel; the weight's has one element or one for each output channel.
+    """
+
+    transposed = flag_prop()
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        x, w, x_zero_point, w_zero_point, bias = shapes
+        shape = self.conv_shape(x, w)
+        check_channels("x_zero_point", x_zero_point, x[1], "the input channel axis")
+        check_channels("w_zero_point", w_zero_point, shape[1], "the output channel axis")
+        check_fits(shape, bias=bias)
+        return shape
+
+
+@define("qint.matmul")
+class MatMulOp(Accumulating):
+    """`(x - x_zero_point) @ (w - w_zero_point) + bias`. Zero points broadcast to their codes."""
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        x, w, x_zero_point, w_zero_point, bias = shapes
+        shape = matmul_shape(x, w)
+        check_fits(x, x_zero_point=x_zero_point)
+        check_fits(w, w_zero_point=w_zero_point)
+        check_fits(shape, bias=bias)
+        return shape
+
+
+@define("qint.rescale")
+class RescaleOp(FixedPoint):
+    """`saturate(round(((x - x_zero_point) * multiplier + offset) / 2^shift) + zero_point)`.
+
+    `offset` carries the part of a bias that the accumulator cannot hold.
+    """
+
+    x = operand_def(INTEGERS)
+    x_zero_point = array_prop(INTEGERS, 0)
+    multiplier = array_prop(INTEGERS)
+    offset = array_prop(INTEGERS, 0)
+
+
+@define("qint.add")
+class AddOp(FixedPoint):
+    """`saturate(round((A * a_multiplier + B * b_multiplier) / 2^shift) + zero_point)`.
+
+    `A` is `a - a_zero_point` and `B` is `b - b_zero_point`.
+    """
+
+    a = operand_def(INTEGERS)
+    b = operand_def(INTEGERS)
+    a_zero_point = array_prop(INTEGERS, 0)
+    b_zero_point = array_prop(INTEGERS, 0)
+    a_multiplier = array_prop(INTEGERS, 1)
+    b_multiplier = array_prop(INTEGERS, 1)
+
+
+@define("qint.average_pool")
+class AveragePoolOp(FixedPoint, Averaging):
+    """`saturate(round(sum(x - x_zero_point) * multiplier / (count * 2^shift)) + zero_point)`.
+
+    The sum and the count run over each window, or over the whole image if there is no
+    `kernel_shape`. `x_zero_point` may vary by channel.
+    """
+
+    x = operand_def(CODES)
+    x_zero_point = array_prop(INTEGERS, 0)
+    multiplier = array_prop(INTEGERS, 1)
+
+    def value_shape(self, *shapes: Any) -> Shape:
+        check_fits(shapes[0], x_zero_point=self.x_zero_point)
+        return Averaging.infer_shape(self, *shapes) or ()
+
+
+Qint = Dialect("qint", ops_of("qint"))

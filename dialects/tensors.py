@@ -1,0 +1,142 @@
+"""Between xDSL's tensor types and attributes and NumPy's shapes, dtypes and arrays."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, TypeAlias, cast
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    BytesAttr,
+    DenseIntOrFPElementsAttr,
+    FloatAttr,
+    IntegerAttr,
+    IntegerType,
+    NoneAttr,
+    Signedness,
+    TensorType,
+)
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import AttrConstraint
+from xdsl.utils.exceptions import VerifyException
+
+from ..errors import Error
+from ..numerics.arrays import Array, DType, Shape, bit_width, is_float, is_integer
+
+Tensor: TypeAlias = TensorType[Attribute]
+
+
+def _dtype(name: str) -> DType:
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+_WIDTHS = (2, 4, 8, 16, 32, 64)
+ELEMENT_TYPES: dict[DType, Attribute] = {
+    _dtype("bool"): builtin.i1,
+    **{_dtype(f"int{width}"): IntegerType(width, Signedness.SIGNED) for width in _WIDTHS},
+    **{_dtype(f"uint{width}"): IntegerType(width, Signedness.UNSIGNED) for width in _WIDTHS},
+    _dtype("float16"): builtin.f16,
+    _dtype("bfloat16"): builtin.bf16,
+    _dtype("float32"): builtin.f32,
+    _dtype("float64"): builtin.f64,
+}
+_DTYPES = {element: dtype for dtype, element in ELEMENT_TYPES.items()}
+_DTYPES |= {IntegerType(width): _dtype(f"int{width}") for width in _WIDTHS}
+
+
+def element_dtype(element: Attribute) -> DType:
+    """Signless integers are read as signed."""
+    if element not in _DTYPES:
+        raise Error(f"unsupported element type {element}")
+    return _DTYPES[element]
+
+
+def tensor_type(shape: Iterable[int | None], dtype: DTypeLike) -> Tensor:
+    return _tensor_type(tuple(shape), np.dtype(dtype))
+
+
+@lru_cache(maxsize=4096)
+def _tensor_type(shape: Shape, dtype: DType) -> Tensor:
+    if dtype not in ELEMENT_TYPES:
+        raise Error(f"unsupported element type {dtype}")
+    sizes = [DYNAMIC_INDEX if size is None else int(size) for size in shape]
+    return TensorType(ELEMENT_TYPES[dtype], sizes)
+
+
+def _as_tensor(value: SSAValue | Attribute) -> Tensor:
+    type = value.type if isinstance(value, SSAValue) else value
+    if not isinstance(type, TensorType) or not isinstance(type.encoding, NoneAttr):
+        raise Error(f"expected a plain tensor of known rank, but found {type}")
+    return cast(Tensor, type)
+
+
+def shape_of(value: SSAValue | Attribute) -> Shape:
+    return tuple(None if size == DYNAMIC_INDEX else size for size in _as_tensor(value).get_shape())
+
+
+def rank_of(value: SSAValue | Attribute) -> int:
+    return _as_tensor(value).get_num_dims()
+
+
+def dtype_of(value: SSAValue | Attribute) -> DType:
+    return element_dtype(_as_tensor(value).element_type)
+
+
+def retyped(value: SSAValue | Attribute, dtype: DTypeLike) -> Tensor:
+    """The type of `value` with other elements."""
+    return tensor_type(shape_of(value), dtype)
+
+
+def storage_dtype(dtype: DType) -> DType:
+    """xDSL keeps an integer of under 8 bits in a whole, sign-extended byte; ml_dtypes does not."""
+    if is_integer(dtype) and bit_width(dtype) < 8:
+        return np.dtype(np.uint8 if dtype.name.startswith("u") else np.int8)
+    return dtype
+
+
+def dense(values: Array) -> DenseIntOrFPElementsAttr:
+    data = values.astype(storage_dtype(values.dtype), copy=False).tobytes()
+    type: Any = tensor_type(values.shape, values.dtype)
+    return DenseIntOrFPElementsAttr(type, BytesAttr(data))
+
+
+def to_array(attribute: Attribute) -> Array:
+    """The value of a dense or scalar attribute. Large ones are read-only views, not copies."""
+    if isinstance(attribute, IntegerAttr | FloatAttr):
+        scalar: Any = attribute
+        return np.array(scalar.value.data).astype(element_dtype(scalar.type))
+    elements = cast(DenseIntOrFPElementsAttr, attribute)
+    dtype, shape, data = dtype_of(elements.type), elements.get_shape(), elements.data.data
+    if len(data) != (expected := dtype.itemsize * int(np.prod(shape))):
+        raise Error(f"a constant of type {elements.type} needs {expected} bytes, not {len(data)}")
+    if dtype == np.bool_:  # xDSL writes true as 0xFF.
+        return np.frombuffer(data, np.uint8).astype(dtype).reshape(shape)
+    return np.frombuffer(data, storage_dtype(dtype)).astype(dtype, copy=False).reshape(shape)
+
+
+@dataclass(frozen=True)
+class TensorOf(AttrConstraint[Tensor]):
+    """A ranked tensor whose element type passes a test."""
+
+    description: str
+    accepts: Callable[[DType], bool]
+
+    def verify(self, attr: Attribute, constraint_context: object) -> None:
+        if not self.accepts(dtype_of(attr)):
+            raise VerifyException(f"expected a tensor of {self.description}, but found {attr}")
+
+    def mapping_type_vars(self, type_var_mapping: Mapping[Any, Any]) -> "TensorOf":
+        return self
+
+
+ANY = TensorOf("anything", lambda _: True)
+BOOLS = TensorOf("booleans", lambda dtype: dtype == np.bool_)
+FLOATS = TensorOf("floats", lambda dtype: is_float(dtype) and dtype.itemsize > 1)
+INTEGERS = TensorOf("integers", is_integer)
+NUMBERS = TensorOf("numbers", lambda dtype: FLOATS.accepts(dtype) or is_integer(dtype))
+CODES = TensorOf("integers of up to 16 bits", lambda d: is_integer(d) and d.itemsize <= 2)
+INDICES = TensorOf("32- or 64-bit signed integers", lambda dtype: dtype in (np.int32, np.int64))

@@ -1,0 +1,132 @@
+"""Element types, shapes and the limits on them."""
+
+import math
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..errors import Error
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int | None, ...]
+"""`None` is a dimension known only at run time."""
+
+MAX_TENSOR_BYTES = 2**31
+MAX_RANK = 16
+
+
+@cache
+def is_integer(dtype: DType) -> bool:
+    return dtype.name.startswith(("int", "uint"))
+
+
+@cache
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype.name
+
+
+def integer_range(dtype: DTypeLike) -> tuple[int, int]:
+    info: Any = ml_dtypes.iinfo(dtype)
+    return int(info.min), int(info.max)
+
+
+def bit_width(dtype: DTypeLike) -> int:
+    low, high = integer_range(dtype)
+    return (high - low).bit_length()
+
+
+def float_info(dtype: DTypeLike) -> Any:
+    """`np.finfo`, also for the float types that NumPy lacks."""
+    return ml_dtypes.finfo(dtype)
+
+
+def largest_magnitude(values: Array) -> int:
+    """The largest absolute value of an integer array, free of overflow."""
+    return max(-int(values.min()), int(values.max())) if values.size else 0
+
+
+def format_shape(shape: Iterable[int | None]) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def check_size(shape: Iterable[int | None], dtype: DTypeLike) -> None:
+    """Refuse an impossible or oversized tensor, before anything allocates it."""
+    shape = tuple(shape)
+    if len(shape) > MAX_RANK:
+        raise Error(f"a tensor of rank {len(shape)} is beyond the limit of {MAX_RANK}")
+    sizes = [int(size) for size in shape if size is not None]
+    if any(size < 0 for size in sizes):
+        raise Error(f"shape {format_shape(shape)} has a negative dimension")
+    if math.prod(max(size, 1) for size in sizes) * np.dtype(dtype).itemsize > MAX_TENSOR_BYTES:
+        raise Error(
+            f"a {np.dtype(dtype)} tensor of shape {format_shape(shape)} is beyond the limit of "
+            f"{MAX_TENSOR_BYTES >> 30} GiB"
+        )
+
+
+def compatible(first: Shape, second: Shape) -> bool:
+    """Whether two shapes can be equal at run time."""
+    return len(first) == len(second) and all(
+        a is None or b is None or a == b for a, b in zip(first, second, strict=True)
+    )
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """NumPy's broadcasting, with dynamic dimensions."""
+    result: list[int | None] = []
+    for axis in range(-max(map(len, shapes)), 0):
+        sizes = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
+        known = sizes - {None}
+        if len(known) > 1:
+            raise Error(f"shapes {' and '.join(map(format_shape, shapes))} do not broadcast")
+        result.append(next(iter(known or sizes), 1))
+    return tuple(result)
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    """Whether `shape` can be repeated to fill `target` without growing it."""
+    return len(shape) <= len(target) and all(
+        size in (1, None, wanted) or wanted is None
+        for size, wanted in zip(reversed(shape), reversed(target), strict=False)
+    )
+
+
+def matmul_shape(a: Shape, b: Shape) -> Shape:
+    """The shape of `np.matmul`'s result."""
+    if not a or not b or not compatible(a[-1:], b[-2:][:1]):
+        raise Error(f"cannot multiply shapes {format_shape(a)} and {format_shape(b)}")
+    return (*broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:])
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Error(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def along(values: Array, axis: int, rank: int) -> Array:
+    """Lay a vector along `axis` of a tensor of `rank`. One element is per-tensor: a scalar."""
+    if values.size == 1:
+        return values.reshape(())
+    return values.reshape(-1, *[1] * (rank - 1 - normalize_axis(axis, rank)))
+
+
+def with_rank(values: Array, rank: int) -> Array:
+    """Spell out the leading axes that broadcasting implies."""
+    return values.reshape((1,) * (rank - values.ndim) + values.shape)
+
+
+def collapse(values: Array) -> Array:
+    """The smallest array that broadcasts to `values`."""
+    for axis in range(values.ndim):
+        first = values[(slice(None),) * axis + (slice(0, 1),)]
+        if (values == first).all():
+            values = first
+    while values.ndim and len(values) == 1:
+        values = values.reshape(values.shape[1:])
+    return values

@@ -1,0 +1,89 @@
+"""The affine map between real numbers and integer codes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..errors import Error
+from .arrays import Array, DType, collapse, integer_range
+from .rounding import round_float, saturate
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """`real = (code - zero_point) * scale`.
+
+    Both arrays broadcast against the tensor they describe, so per-tensor parameters are scalars
+    and per-channel ones have a shape such as `[64, 1, 1]`. The zero point has the codes' type.
+    """
+
+    scale: Array
+    zero_point: Array
+    limits: tuple[int, int] | None = None
+    """The codes that quantizing may produce, if fewer than the type holds."""
+
+    @property
+    def dtype(self) -> DType:
+        return self.zero_point.dtype
+
+    @property
+    def code_range(self) -> tuple[int, int]:
+        return self.limits or integer_range(self.dtype)
+
+    @property
+    def is_per_tensor(self) -> bool:
+        return self.scale.size == self.zero_point.size == 1
+
+    @property
+    def real_scale(self) -> Array:
+        """The scale in float64, where the product of two float32 scales is exact."""
+        return self.scale.astype(np.float64)
+
+    def map(self, move: Callable[[Array], Array]) -> Self:
+        """Rearrange both parameters in the same way."""
+        return replace(self, scale=move(self.scale), zero_point=move(self.zero_point))
+
+    def same_grid(self, other: "Quantization") -> bool:
+        """Whether every code means the same real number under both."""
+        return (
+            self.dtype == other.dtype
+            and np.array_equal(collapse(self.real_scale), collapse(other.real_scale))
+            and np.array_equal(collapse(self.zero_point), collapse(other.zero_point))
+        )
+
+    def steps(self, real: Array) -> Array:
+        """`real / scale`, divided in the wider of their two types."""
+        dtype = max(real.dtype, self.scale.dtype, key=lambda dtype: dtype.itemsize)
+        return np.asarray(real.astype(dtype, copy=False) / self.scale.astype(dtype))
+
+    def codes(self, steps: Array) -> Array:
+        """Round ties to even, then add the zero point, then saturate."""
+        wide = np.float64 if self.dtype.itemsize > 2 or steps.dtype.itemsize > 4 else np.float32
+        shifted = round_float(steps.astype(wide, copy=False)) + self.zero_point.astype(wide)
+        return saturate(np.asarray(shifted), self.dtype, *self.code_range)
+
+    def quantize(self, real: Array) -> Array:
+        return self.codes(self.steps(real))
+
+    def dequantize(self, codes: Array, dtype: DTypeLike) -> Array:
+        """Multiply in float32, or in float64 if the scale or the result is that wide."""
+        wide = np.float64 if 8 in (self.scale.itemsize, np.dtype(dtype).itemsize) else np.float32
+        exact = wide if codes.itemsize <= 2 else np.int64
+        centred = codes.astype(exact) - self.zero_point.astype(exact)
+        real = np.asarray(centred, wide) * self.scale.astype(wide)
+        return np.asarray(real).astype(dtype, copy=False)
+
+    def clamp_codes(self, low: float, high: float) -> tuple[Array, Array]:
+        """The codes of two real bounds. Clamping commutes with a quantize of positive scale."""
+        return self.quantize(np.array(low)), self.quantize(np.array(high))
+
+
+def check_divisor(scale: Array) -> None:
+    """Refuse a scale that nothing can be quantized with."""
+    values = scale.astype(np.float64).ravel()
+    if len(unusable := np.flatnonzero(~np.isfinite(values) | (values == 0))):
+        place = f" (element {unusable[0]})" if values.size > 1 else ""
+        raise Error(f"cannot quantize with a scale of {values[unusable[0]]}{place}")

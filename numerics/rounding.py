@@ -1,0 +1,55 @@
+"""Every way in which qopt rounds or saturates, each written once."""
+
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from .arrays import Array, integer_range
+
+Rounding: TypeAlias = Literal["half_even", "half_away", "half_up"]
+"""Where ties go: to the even neighbour, away from zero, or toward +infinity."""
+
+ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
+
+
+def round_float(values: Array, rounding: Rounding = "half_even") -> Array:
+    """The nearest integers, in the type of `values`."""
+    nearest = np.rint(values)
+    if rounding == "half_even":
+        return nearest
+    # Adding 0.5 first would itself round; the distance to the nearest integer is exact.
+    step = np.where((values < 0) & (rounding == "half_away"), -0.5, 0.5).astype(values.dtype)
+    return np.where(np.abs(values - nearest) == 0.5, values + step, nearest)
+
+
+def shift_right(values: Array, shift: Array, rounding: Rounding) -> Array:
+    """`values / 2**shift`, rounded to the nearest integer. `values` must have a bit to spare."""
+    rounds = np.minimum(shift, 1)
+    half = rounds << (shift - rounds)
+    if rounding == "half_up":
+        return (values + half) >> shift
+    goes_up = (values >> shift) if rounding == "half_even" else (values >= 0)
+    return (values + (half - rounds) + (goes_up & rounds)) >> shift
+
+
+def divide(numerator: Array, denominator: Array, rounding: Rounding) -> Array:
+    """`numerator / denominator` for a positive denominator, rounded to the nearest integer."""
+    # The quotient in quarters, with the last bit set if it is inexact, rounds as the quotient does.
+    quarters = numerator * 4
+    inexact = quarters % denominator != 0
+    return shift_right(quarters // denominator | inexact, np.array(2, quarters.dtype), rounding)
+
+
+def saturate(
+    values: Array, dtype: DTypeLike, low: ArrayLike | None = None, high: ArrayLike | None = None
+) -> Array:
+    """Clamp whole numbers to `low..high`, by default the type's range, and only then cast."""
+    smallest, largest = integer_range(dtype)
+    low, high = smallest if low is None else low, largest if high is None else high
+    if values.dtype.kind != "f":
+        return np.asarray(np.minimum(np.maximum(values, low), high), np.int64).astype(dtype)
+    if values.dtype.itemsize < 4 or largest >= 2**24:
+        values = values.astype(np.float64)
+    # fmax, unlike maximum, sends NaN to the lower bound, as onnxruntime does.
+    return np.asarray(np.fmin(np.fmax(values, low), high)).astype(dtype)

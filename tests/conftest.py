@@ -1,0 +1,46 @@
+"""Settings and fixtures that every test shares."""
+
+import importlib
+import os
+import shutil
+import sysconfig
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+# Commands installed beside this Python come first, whether or not its venv is activated.
+os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+
+
+def _missing(peer):
+    # CI installs every peer, so a skip there would hide a test that never runs.
+    stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    stop(f"{peer} is not installed")
+
+
+@pytest.fixture(scope="session")
+def peer_module():
+    """`peer_module("onnxruntime")` imports a peer, or skips the test (with CI=true, fails it)."""
+
+    def find(name):
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError:
+            _missing(name)
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def peer_command():
+    """`peer_command("torch-mlir-opt")` gives a peer's path, or stops as `peer_module` does."""
+    return lambda name: shutil.which(name) or _missing(name)

@@ -1,0 +1,207 @@
+"""A quantized ONNX graph under construction, and the random parts that layers are made of."""
+
+from typing import NamedTuple
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from .reference import Reference, Undefined
+
+BYTES = (np.uint8, np.int8)
+CODES = (*BYTES, *BYTES, np.uint16, np.int16)
+MOST_ELEMENTS = 400
+
+
+class Quantized(NamedTuple):
+    """The names of a tensor's codes, scale and zero point, and its axis if it is per-channel."""
+
+    codes: str
+    scale: str
+    zero_point: str
+    axis: int | None = None
+
+    @property
+    def operands(self):
+        return self[:3]
+
+
+def require(condition):
+    """Abandon the layer being built, unless the condition holds."""
+    if not condition:
+        raise Undefined
+
+
+class Builder:
+    """Evaluates each node as it is added, so that scales can suit the values.
+
+    `dyadic` makes every real constant a short binary fraction. `plain` leaves out whatever may
+    rightly stay float. `run_time` makes some scales and zero points inputs of the graph.
+    """
+
+    def __init__(self, seed, dyadic=False, plain=False, run_time=False):
+        self.rng = np.random.default_rng(seed)
+        self.plain, self.run_time = plain, run_time
+        self.style = "dyadic" if dyadic else self.pick("dyadic", "decimal", "arbitrary")
+        self.dynamic_batch = self.chance(0.3)
+        self.batch = self.number(1, 3)
+        self.narrow = self.chance(0.4)  # Small sums make ties, and multipliers above 1, common.
+        self.nodes, self.outputs, self.activations = [], [], []
+        self.constants, self.inputs, self.dims, self.values, self.shared = {}, {}, {}, {}, {}
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def unusual(self, probability):
+        return not self.plain and self.chance(probability)
+
+    def number(self, low, high):
+        return int(self.rng.integers(low, high + 1))
+
+    def numbers(self, low, high, count):
+        return [self.number(low, high) for _ in range(count)]
+
+    def pick(self, *choices):
+        return choices[self.number(0, len(choices) - 1)]
+
+    def some(self, **attributes):
+        """Leave out each attribute half of the time."""
+        return {name: value for name, value in attributes.items() if self.chance(0.5)}
+
+    def attempt(self, build):
+        """Call `build` until it succeeds, undoing each failure."""
+        for _ in range(1000):
+            tables = [table for table in vars(self).values() if isinstance(table, list | dict)]
+            saved = [table.copy() for table in tables]
+            try:
+                return build()
+            except Undefined:
+                for table, before in zip(tables, saved, strict=True):
+                    table.clear()
+                    (table.extend if isinstance(table, list) else table.update)(before)
+        raise AssertionError("no layer fits")
+
+    def shape(self, x):
+        return self.values[x.codes if isinstance(x, Quantized) else x].shape
+
+    def dtype(self, x):
+        return self.values[x.codes].dtype.type
+
+    def axis(self, rank):
+        """Any axis but a dynamic batch's, counted from either end."""
+        require(rank > self.dynamic_batch)
+        return self.number(int(self.dynamic_batch), rank - 1) - self.pick(0, rank)
+
+    def _declare(self, table, prefix, array):
+        name = f"{prefix}{len(self.values)}"
+        table[name], self.values[name] = array, Reference().load(array)
+        return name
+
+    def constant(self, values, dtype=np.float32):
+        return self._declare(self.constants, "c", np.array(values, dtype))
+
+    def input(self, values, dtype=np.float32, batched=False):
+        name = self._declare(self.inputs, "x", np.array(values, dtype))
+        if batched and self.dynamic_batch:
+            self.dims[name] = ["batch", *np.shape(values)[1:]]
+        return name
+
+    def parameter(self, values, dtype=np.float32):
+        return (self.input if self.run_time and self.chance(0.5) else self.constant)(values, dtype)
+
+    def node(self, op, *operands, domain=None, **attributes):
+        """Append a node, or at times share an equal one. An empty name is an absent operand."""
+        while not operands[-1]:
+            operands = operands[:-1]
+        key = repr((op, operands, attributes))
+        if key not in self.shared or self.chance(0.5):
+            name = self.shared[key] = f"{op}{len(self.values)}"
+            self.nodes.append(
+                helper.make_node(op, operands, [name], name, domain=domain, **attributes)
+            )
+            Reference().step(self.nodes[-1], self.values)
+            require(0 < self.values[name].size <= MOST_ELEMENTS and self.values[name].ndim)
+        return self.shared[key]
+
+    def snap(self, values):
+        """Positive numbers near `values`, in this graph's style."""
+        values = np.clip(values, 1e-12, 1e12)
+        if self.style == "dyadic":
+            return 2 ** np.round(np.log2(values))
+        if self.style == "decimal":
+            return np.vectorize(lambda value: float(f"{value:.0e}"))(values)
+        return values * self.rng.uniform(0.7, 1.4, np.shape(values))
+
+    def codes(self, shape, dtype, centre=0):
+        limits = np.iinfo(dtype)
+        reach = 3 if self.narrow else limits.max - limits.min
+        low, high = np.maximum(centre - reach, limits.min), np.minimum(centre + reach, limits.max)
+        codes = self.rng.integers(low, high, shape, endpoint=True)
+        return np.where(self.rng.random(shape) < 0.1, self.pick(low, high), codes)
+
+    def grid(self, shape, dtype, axis=None, scale=None):
+        """Parameters for a tensor of `shape` whose codes are still to come."""
+        size = self.pick((), (), (1,)) if axis is None else (shape[axis],)
+        scale = 2.0 ** self.number(-8, 2) if scale is None else scale
+        scales = self.snap(scale * 2 ** self.rng.uniform(-1, 1, size))
+        if self.unusual(0.02):
+            scales = scales * self.rng.choice((-1, 1), size)
+        limits = np.iinfo(dtype)
+        middle = np.full(size, (limits.min + limits.max + 1) // 2)
+        anywhere = self.rng.integers(limits.min, limits.max, size, endpoint=True)
+        zeros = self.pick(middle, anywhere, anywhere, np.full(size, self.pick(0, limits.min)))
+        return Quantized("", self.parameter(scales), self.parameter(zeros, dtype), axis)
+
+    def tensor(self, shape, dtype=None, axis=None, scale=None, source=None):
+        """Random codes with their parameters: a constant, unless `source` declares them."""
+        dtype = dtype or self.pick(*CODES)
+        grid = self.grid(shape, dtype, axis, scale)
+        centre = self.values[grid.zero_point].astype(int).reshape(-1)
+        centre = centre.reshape(-1, *[1] * (len(shape) - 1 - (axis or 0) % len(shape)))
+        codes = self.codes(shape, dtype, centre)
+        return grid._replace(codes=(source or self.constant)(codes, dtype))
+
+    def activation(self, shape, dtype=None, axis=None):
+        """A quantized input of the graph."""
+        return self.tensor(shape, dtype, axis, source=lambda *a: self.input(*a, batched=True))
+
+    def channel_axis(self, shape):
+        return self.axis(len(shape)) if self.unusual(0.2) else None
+
+    def fitted(self, real, dtype, axis=None):
+        """Parameters that suit the values `real`, or at times are far too fine or coarse."""
+        fit = (np.abs(real).max() or 1) / 2 ** (np.iinfo(dtype).bits - 1)
+        exponent = self.number(-30, 30) if self.chance(0.05) else self.number(-1, 4)
+        return self.grid(real.shape, dtype, axis, fit * 2.0**exponent)
+
+    def _linear(self, op, x, grid, default):
+        zero_point = self.values[grid.zero_point]
+        implied = zero_point.dtype == default and not zero_point.any() and self.chance(0.5)
+        axis = {} if grid.axis in (None, 1) else {"axis": grid.axis}
+        return self.node(op, x, grid.scale, "" if implied else grid.zero_point, **axis)
+
+    def quantize(self, x, grid=None):
+        axis = self.channel_axis(self.shape(x))
+        grid = grid or self.fitted(self.values[x], self.pick(*CODES), axis)
+        return grid._replace(codes=self._linear("QuantizeLinear", x, grid, np.uint8))
+
+    def dequantize(self, x):
+        return self._linear("DequantizeLinear", x.codes, x, self.dtype(x))
+
+    def model(self):
+        def port(name, dtype, dims):
+            return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), dims)
+
+        def output(name):
+            value = self.values[name]
+            dims = ["batch", *value.shape[1:]] if self.dynamic_batch else value.shape
+            return port(name, np.dtype("f4") if value.dtype.kind == "f" else value.dtype, dims)
+
+        graph = helper.make_graph(
+            self.nodes,
+            "main",
+            [port(k, v.dtype, self.dims.get(k, v.shape)) for k, v in self.inputs.items()],
+            [output(name) for name in dict.fromkeys(self.outputs)],
+            [numpy_helper.from_array(array, name) for name, array in self.constants.items()],
+        )
+        opsets = [helper.make_opsetid("", 22), helper.make_opsetid("com.microsoft", 1)]
+        return helper.make_model(graph, ir_version=10, opset_imports=opsets)

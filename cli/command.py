@@ -1,0 +1,90 @@
+"""What every command shares: its parser's frame, its streams and its exit status.
+
+Commands import the compiler only once their arguments are parsed, so that `--help` is quick.
+"""
+
+import argparse
+import os
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from importlib.metadata import version
+from typing import Any, TextIO
+
+from ..errors import Error
+
+FINE, WRONG, UNUSABLE = 0, 1, 2
+# What a shell reports for a process that SIGINT or SIGPIPE ended.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+
+def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(name, description=description, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"{name} {version('qopt-compiler')}")
+    return parser
+
+
+class Tensors(argparse.Action):
+    """A flag that takes several tensors, but leaves a model that follows them to be the model."""
+
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, values: Any, option_string: Any = None
+    ) -> None:
+        if namespace.model is None and values[1:] and values[-1].endswith((".onnx", ".mlir")):
+            namespace.model = values.pop()
+        setattr(namespace, self.dest, [*getattr(namespace, self.dest), *values])
+
+
+def add_model_and_inputs(parser: argparse.ArgumentParser, metavar: str, description: str) -> None:
+    parser.add_argument("model", metavar=metavar, help=description).required = False
+    parser.add_argument(
+        "--input",
+        action=Tensors,
+        nargs="+",
+        default=[],
+        help="ALL.npz, [NAME=]FILE with .npy, .pb or raw .bin, [NAME=]1x4xf32=@FILE or "
+        "[NAME=]1x4xf32=1,2,3,4 (default: seeded values)",
+    )
+
+
+def execute(
+    parser: argparse.ArgumentParser,
+    argv: Sequence[str] | None,
+    command: Callable[[argparse.Namespace], int],
+) -> int:
+    """Run `command` on the parsed arguments, and turn whatever stops it into an exit status."""
+    # MLIR text is UTF-8 whatever the locale.
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        try:
+            return command(parser.parse_args(argv))
+        finally:
+            sys.stdout.flush()
+    except Error as error:
+        note(f"{parser.prog}: error: {error}")
+    except MemoryError:
+        note(f"{parser.prog}: error: out of memory")
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except OSError as error:
+        # Python flushes again on exit, and would complain of the same stream.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        note(f"{parser.prog}: error: {error}")
+    except Exception:
+        # Python's own status for this is 1, which a script would take for a verdict.
+        note(f"{traceback.format_exc()}{parser.prog}: this is a fault in qopt, not in your input")
+    return UNUSABLE
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def text_output(path: str) -> AbstractContextManager[TextIO]:
+    from ..formats.output import write_text
+
+    return nullcontext(sys.stdout) if path == "-" else write_text(path)

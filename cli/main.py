@@ -1,0 +1,29 @@
+"""Run quantized neural networks, and check their lowering to integer arithmetic."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+
+from ..errors import Error
+from . import check, run
+from .command import add_model_and_inputs, execute, new_parser
+
+_SUBCOMMANDS = {"run": run, "check": check}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = new_parser("qopt", __doc__)
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    for name, subcommand in _SUBCOMMANDS.items():
+        summary = subcommand.__doc__
+        subparser = subparsers.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False
+        )
+        add_model_and_inputs(subparser, "MODEL", "an .onnx file, or MLIR text")
+        subcommand.add_arguments(subparser)
+    return execute(parser, argv, _dispatch)
+
+
+def _dispatch(arguments: Namespace) -> int:
+    if arguments.model is None:
+        raise Error(f"a model is needed, as in 'qopt {arguments.command} model.onnx'")
+    return _SUBCOMMANDS[arguments.command].main(arguments)

@@ -1,0 +1,49 @@
+"""Read a model, apply passes to it, and print it as MLIR text."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+
+from .command import add_model_and_inputs, execute, new_parser
+
+_SWITCHES = {
+    "--check-each": "compare each layer before and after each pass, and print a table to stderr",
+    "--split-input-file": "treat the parts between '// -----' lines as separate files",
+    "--parsing-diagnostics": "print each part's parse error; exit with 1 if a part has none",
+    "--verify-diagnostics": "the same for errors from verifiers and passes",
+    "--print-between-passes": "print the module to stderr after each pass",
+    "--time-passes": "print each pass's time to stderr",
+    "--print-op-generic": "print ops in MLIR's generic form",
+    "--print-debuginfo": "print each op's location in full",
+    "--print-no-properties": "print properties as attributes in the generic form",
+    "--allow-unregistered-dialect": "read ops, types and attributes of unknown dialects",
+    "--no-implicit-module": "insist on a builtin.module around the input",
+}
+
+
+def _parser() -> ArgumentParser:
+    parser = new_parser("qopt-opt", __doc__)
+    add_model_and_inputs(parser, "FILE", "an .onnx file, or MLIR text (default: -, for stdin)")
+    add = parser.add_argument
+    add(
+        "-p",
+        "--passes",
+        metavar="PIPELINE",
+        default="",
+        help="such as lower-to-integer, or 'fold-constants,convert-torch-to-qint{target=integer}'",
+    )
+    add("-o", "--output-file", metavar="FILE", default="-", help="(default: stdout)")
+    add("-f", "--frontend", choices=["mlir", "onnx"], help="the input's format (default: detected)")
+    add("-t", "--target", choices=["mlir"], default="mlir", help="the output's format")
+    for flag, description in _SWITCHES.items():
+        add(flag, action="store_true", help=description)
+    return parser
+
+
+def _optimize(arguments: Namespace) -> int:
+    from .driver import Driver
+
+    return Driver(arguments).run()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return execute(_parser(), argv, _optimize)

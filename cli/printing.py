@@ -1,0 +1,36 @@
+"""Short forms of tensors and of what stayed float."""
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects.locations import describe, label, printable
+from ..dialects.tensors import tensor_type
+from ..formats.tensor_files import numpy_dtype
+from ..numerics.arrays import Array
+from ..passes.list_float_ops import float_ops
+from .command import note
+
+_MOST_LINES, _MOST_NAMES = 10, 3
+
+
+def format_tensor(name: str, values: Array) -> str:
+    plain = values.astype(numpy_dtype(values.dtype), copy=False)
+    text = np.array2string(plain, 100, threshold=100, edgeitems=2, floatmode="unique")
+    return f"{printable(name)}: {tensor_type(values.shape, values.dtype)}\n{text}"
+
+
+def note_float_ops(module: ModuleOp) -> None:
+    found = float_ops(module)
+    if not found:
+        return
+    note(f"{len(found)} {'op stays' if len(found) == 1 else 'ops stay'} float:")
+    if len(found) <= _MOST_LINES:
+        for op, reason in found:
+            note(f"  {describe(op)}: {reason}")
+        return
+    groups: dict[str, list[str]] = {}
+    for op, reason in found:
+        groups.setdefault(reason, []).append(printable(label(op)))
+    for reason, names in groups.items():
+        rest = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        note(f"  {reason}: {', '.join(names[:_MOST_NAMES])}{rest}")

@@ -1,0 +1,50 @@
+"""Execute a model as it is written, or after lowering it."""
+
+from argparse import ArgumentParser, Namespace
+
+from .command import FINE, WRONG, Tensors, note
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--target", help="lower to this arithmetic first, such as integer")
+    parser.add_argument("--output", metavar="OUT.npz", help="save the outputs, not print them")
+    parser.add_argument(
+        "--expect",
+        action=Tensors,
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="exit with 1 unless the outputs match these, which are spelled like inputs",
+    )
+
+
+def main(arguments: Namespace) -> int:
+    from .. import load, lower, run
+    from ..analysis.inputs import sample_inputs
+    from ..dialects.locations import printable
+    from ..dialects.program import entry, output_ports
+    from ..formats.tensor_files import write_npz
+    from .expect import difference
+    from .printing import format_tensor, note_float_ops
+    from .tensor_arguments import read_inputs, read_tensors
+
+    module = load(arguments.model)
+    inputs = read_inputs(arguments.input, module)
+    expected = read_tensors(arguments.expect, output_ports(entry(module)), "output")
+    if inputs is None and (inputs := sample_inputs(module)):
+        note("No --input was given, so the inputs are seeded values.")
+    if arguments.target is not None:
+        module = lower(module, arguments.target)
+        note_float_ops(module)
+    outputs = run(module, inputs)
+
+    if arguments.output is not None:
+        write_npz(arguments.output, outputs)
+    elif not expected:
+        for name, values in outputs.items():
+            print(format_tensor(name, values))
+    differences = {name: difference(outputs[name], values) for name, values in expected.items()}
+    for name in outputs if expected else ():
+        found = differences.get(name, "not compared") or "matches"
+        print(f"{printable(name)}: {found}")
+    return WRONG if any(differences.values()) else FINE

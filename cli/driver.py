@@ -12,7 +12,7 @@ from typing import TextIO
 from xdsl.dialects.builtin import ModuleOp, UnregisteredOp
 
 from ..dialects.base import Op
-from ..dialects.locations import printable
+from ..dialects.locations import blame, printable
 from ..dialects.program import verify
 from ..errors import Error
 from ..formats import detect_format, read
@@ -114,7 +114,9 @@ class Driver:
             return verify(module)
         for op in module.walk():
             if isinstance(op, Op):
-                op.verify()
+                with blame(op):
+                    op.verify_operands()
+                    op.verify_()
 
     def _apply_passes(self, module: ModuleOp) -> None:
         for pass_ in self.passes:

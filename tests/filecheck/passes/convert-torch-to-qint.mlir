@@ -54,7 +54,7 @@ func.func @small_multiplier(%x: !matrix) -> !matrix {
 // CHECK-LABEL: @bias_off_the_grid(
 // CHECK: %[[STEPS:.*]] = onnx.Constant dense<5> : tensor<si32>
 // CHECK-NEXT: qint.matmul(%x, %w, none, none, %[[STEPS]])
-// CHECK-NEXT: {shift = 32 : si32, multiplier = 1073741824 : si32, offset = 268435456 : si32}
+// CHECK-NEXT: {shift = 32 : si32, multiplier = 1073741824 : si32, offset = 268435456}
 func.func @bias_off_the_grid(%x: !matrix) -> !matrix {
   %w = onnx.Constant dense<[[1, 2], [3, 4]]> : !matrix
   %b = onnx.Constant dense<1.3125> : tensor<f32>

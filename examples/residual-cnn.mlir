@@ -73,8 +73,8 @@ func.func @main(%x: tensor<?x3x16x16xf32> {qopt.name = "x"})
   %fc_b_scale = onnx.Constant dense<[2.15e-05, 3.05e-05, 4.3e-05, 4.35e-05, 2.7999999e-05]> : tensor<5xf32>
   %fc_bias = onnx.DequantizeLinear(%fc_b, %fc_b_scale) {axis = 0} : tensor<5xf32>
   %fc = onnx.Gemm(%features, %fc_weight, %fc_bias) {transB = true} : tensor<?x5xf32> loc("fc")
-  %fc_scale = onnx.Constant dense<0.009> : tensor<f32>
-  %fc_zero = onnx.Constant dense<127> : tensor<ui8>
+  %fc_scale = onnx.Constant dense<0.014> : tensor<f32>
+  %fc_zero = onnx.Constant dense<200> : tensor<ui8>
   %fc_codes = onnx.QuantizeLinear(%fc, %fc_scale, %fc_zero) : tensor<?x5xui8> loc("fc.quantize")
   %y = onnx.DequantizeLinear(%fc_codes, %fc_scale, %fc_zero) : tensor<?x5xf32> loc("fc.dequantize")
   func.return %y : tensor<?x5xf32>

@@ -18,6 +18,8 @@ from ..errors import Error
 def write_bytes(path: str | os.PathLike[str]) -> Generator[BinaryIO]:
     """A stream whose content replaces `path` only if the block ends without an exception."""
     try:
+        if os.fspath(path).endswith(os.sep):  # `Path` would drop it, and a file would be made.
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
         with open(path, "ab") if _is_stream(Path(path)) else _replacing(Path(path)) as stream:
             yield stream
     except BrokenPipeError:

@@ -41,6 +41,7 @@ def test_reads_onnx_from_stdin(qopt_opt, arguments):
         (["-p", "lower-to-integer{target=abacus}"], VALID, ["abacus"]),
         (["-p", "clean-up{"], VALID, []),
         (["-o", "absent/out.mlir"], VALID, ["absent/out.mlir", "cannot write"]),
+        (["-o", "absent/"], VALID, ["absent/", "directory"]),
         (["--check-each"], VALID, ["-p"]),
         (["--input", "2xf32=1"], VALID, ["--check-each"]),
         (["--no-implicit-module"], VALID, ["module"]),

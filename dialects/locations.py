@@ -39,18 +39,26 @@ def _parts(where: Attribute) -> Generator[Attribute]:
             yield from _parts(part)
 
 
-def source_name(op: Operation) -> str:
-    """The name that the op has in the source model, or ''."""
-    return next((part.desc.data for part in _parts(op.location) if isinstance(part, NameLoc)), "")
+def name_in(where: LocationAttr) -> str:
+    return next((part.desc.data for part in _parts(where) if isinstance(part, NameLoc)), "")
 
 
-def position(op: Operation) -> str:
-    """`file:line:column`, `file`, or ''."""
-    for part in _parts(op.location):
+def position_in(where: LocationAttr) -> str:
+    for part in _parts(where):
         if isinstance(part, FileLineColLoc):
             line = f":{part.line.data}:{part.column.data}" if part.line.data else ""
             return part.filename.data + line
     return ""
+
+
+def source_name(op: Operation) -> str:
+    """The name that the op has in the source model, or ''."""
+    return name_in(op.location)
+
+
+def position(op: Operation) -> str:
+    """`file:line:column`, `file`, or ''."""
+    return position_in(op.location)
 
 
 def label(op: Operation) -> str:

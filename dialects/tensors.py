@@ -98,10 +98,20 @@ def storage_dtype(dtype: DType) -> DType:
     return dtype
 
 
+def storage_bytes(values: Array) -> bytes:
+    """The elements as xDSL keeps them. An array that views all of a `bytes` is not copied."""
+    stored = values.astype(storage_dtype(values.dtype), copy=False)
+    owner: Any = stored.base
+    while isinstance(owner, np.ndarray):
+        owner = cast(Any, owner).base
+    if isinstance(owner, bytes) and len(owner) == stored.nbytes and stored.flags.c_contiguous:
+        return owner
+    return stored.tobytes()
+
+
 def dense(values: Array) -> DenseIntOrFPElementsAttr:
-    data = values.astype(storage_dtype(values.dtype), copy=False).tobytes()
     type: Any = tensor_type(values.shape, values.dtype)
-    return DenseIntOrFPElementsAttr(type, BytesAttr(data))
+    return DenseIntOrFPElementsAttr(type, BytesAttr(storage_bytes(values)))
 
 
 def to_array(attribute: Attribute) -> Array:

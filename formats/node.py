@@ -1,0 +1,56 @@
+"""An ONNX node on its way into the IR, whichever file it came from."""
+
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import SSAValue
+
+from ..dialects.tensors import ELEMENT_TYPES
+from ..errors import Error
+from ..numerics.arrays import Array, DType, Shape
+
+NEWEST_OPSET = sys.maxsize
+
+# In the order of ONNX's `TensorProto.DataType`, so that text is read without importing onnx.
+ELEMENT_NAMES = (
+    *("undefined", "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string"),
+    *("bool", "float16", "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16"),
+    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "uint4", "int4"),
+    *("float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2"),
+)
+_DTYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
+
+
+def onnx_dtype(code: object) -> DType:
+    known = isinstance(code, int) and 0 <= code < len(ELEMENT_NAMES)
+    name = ELEMENT_NAMES[code] if known and isinstance(code, int) else str(code)[:40]
+    if not known or name not in _DTYPES:
+        raise Error(f"unsupported element type {name}")
+    return _DTYPES[name]
+
+
+@dataclass(frozen=True)
+class Result:
+    """What is known of a result. `None` is an unknown rank or element type."""
+
+    shape: Shape | None = None
+    dtype: DType | None = None
+    used: bool = True
+
+
+@dataclass
+class Node:
+    op_type: str
+    operands: list[SSAValue | Array | None]
+    """An array becomes a constant, and `None` is an optional operand that is left out."""
+    attributes: dict[str, Any]
+    location: LocationAttr
+    declared: list[Result] = field(default_factory=lambda: [Result()])
+    """The file's claims. They serve only where nothing can be inferred."""
+    domain: str | None = ""
+    """`None` where the file does not say."""
+    opset: int = NEWEST_OPSET
+    dtype: DType | None = None
+    """The first result's element type, where an attribute chooses it."""

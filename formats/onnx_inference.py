@@ -1,0 +1,59 @@
+"""Result types from the onnx library, for ops that have no rule of their own."""
+
+from typing import Any
+
+import onnx
+from onnx import defs, helper, numpy_helper, shape_inference
+from xdsl.ir import SSAValue
+
+from ..dialects.onnx.constant import constant_value
+from ..dialects.tensors import dtype_of, shape_of
+from ..errors import Error
+from .node import ELEMENT_NAMES, Node, Result, onnx_dtype
+from .onnx_tensors import declared_shape
+
+# Shapes depend only on small operands, such as axes and sizes.
+_MOST_SHOWN_ELEMENTS = 1024
+
+
+def infer_results(node: Node) -> list[Result]:
+    """One entry for each declared result of the node as its file has it, before any upgrade."""
+    try:
+        opset = min(node.opset, defs.onnx_opset_version())
+        schema = defs.get_schema(node.op_type, opset, node.domain or "")
+    except defs.SchemaError:
+        return [Result()] * len(node.declared)
+    inputs = ["" if value is None else f"x{i}" for i, value in enumerate(node.operands)]
+    outputs = [f"y{i}" for i in range(len(node.declared))]
+    types: dict[str, onnx.TypeProto] = {}
+    data: dict[str, onnx.TensorProto] = {}
+    for name, value in zip(inputs, node.operands, strict=True):
+        if isinstance(value, SSAValue):
+            code = ELEMENT_NAMES.index(dtype_of(value).name)
+            types[name] = helper.make_tensor_type_proto(code, shape_of(value))
+            if (array := constant_value(value)) is not None and array.size <= _MOST_SHOWN_ELEMENTS:
+                data[name] = numpy_helper.from_array(array, name)
+    try:
+        proto = helper.make_node(node.op_type, inputs, outputs, domain=node.domain)
+        proto.attribute.extend(_attribute(schema, *entry) for entry in node.attributes.items())
+        found = shape_inference.infer_node_outputs(schema, proto, types, data)
+    except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        raise Error(" ".join(str(error).split())) from None
+    return [_result(found.get(name, onnx.TypeProto())) for name in outputs]
+
+
+def _attribute(schema: defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:
+    if name not in schema.attributes:
+        raise Error(f"attribute '{name}' does not exist in this opset")
+    kind: Any = int(schema.attributes[name].type)
+    if kind == onnx.AttributeProto.TENSOR:
+        value = numpy_helper.from_array(value)
+    try:
+        return helper.make_attribute(name, value, attr_type=kind)
+    except TypeError:
+        raise Error(f"attribute '{name}' has the wrong type") from None
+
+
+def _result(type: onnx.TypeProto) -> Result:
+    code = type.tensor_type.elem_type
+    return Result(declared_shape(type), onnx_dtype(code) if code else None)

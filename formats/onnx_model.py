@@ -1,0 +1,200 @@
+"""Reading `.onnx` models."""
+
+import heapq
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ..dialects.locations import location, printable
+from ..dialects.program import Port, verify
+from ..dialects.tensors import dtype_of, shape_of, tensor_type
+from ..errors import Error
+from ..numerics.arrays import check_size
+from .importer import Importer, Problems, suggest_name
+from .node import NEWEST_OPSET, Node, Result, onnx_dtype
+from .onnx_tensors import declared_shape, read_tensor, text
+
+# Exporters write these for any dynamic dimension, so they do not say that two sizes are equal.
+_ANONYMOUS_DIMS = ("?", "*", "None", "-1")
+
+
+def parse_model(data: bytes, name: str) -> ModelProto:
+    try:
+        return ModelProto.FromString(data)
+    except (DecodeError, UnicodeError):
+        raise Error(f"{name}: this is not an ONNX model, or it is truncated") from None
+
+
+def import_model(model: object, name: str, path: Path | None = None) -> ModuleOp:
+    if not isinstance(model, ModelProto):
+        raise Error(f"expected a path or an onnx.ModelProto, not {type(model).__name__}")
+    module = _Reader(model, name, path).read()
+    verify(module)
+    return module
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else text(name)
+
+
+def _node_name(node: NodeProto) -> str:
+    return text(node.name or next(filter(None, node.output), ""))
+
+
+class _Reader:
+    def __init__(self, model: ModelProto, name: str, path: Path | None) -> None:
+        self.graph, self.file, self.path = model.graph, name, path
+        self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+        self.initializers = {tensor.name: tensor for tensor in self.graph.initializer}
+        self.declared = {i.name: i.type for i in (*self.graph.value_info, *self.graph.output)}
+        self.used = {name for node in self.graph.node for name in node.input}
+        self.used |= {output.name for output in self.graph.output}
+        self.problems = Problems()
+        self.importer = Importer(self.problems)
+        self.values: dict[str, SSAValue] = {}
+
+    def _error(self, cause: str) -> Error:
+        return Error(f"{self.file}: {printable(cause, 400)}")
+
+    def read(self) -> ModuleOp:
+        if not self.graph.output or not self.opsets:
+            missing = "opset" if self.graph.output else "graph with outputs"
+            raise self._error(f"this is not an ONNX model, or it is truncated: it has no {missing}")
+        if not 1 <= (opset := self.opsets.get("", 1)) <= (newest := onnx.defs.onnx_opset_version()):
+            raise self._error(f"opset {opset} is unknown; the installed onnx has 1 to {newest}")
+        if self.graph.sparse_initializer:
+            raise self._error("sparse initializers are not supported")
+        # An initializer that is also an input is a default, which old exporters wrote for all.
+        arguments = [info for info in self.graph.input if info.name not in self.initializers]
+        nodes = list(self._sorted_nodes(arguments))
+        inputs = [self._read_input(info) for info in arguments]
+        for node in nodes:
+            self._read_node(node)
+        outputs = [self._read_output(info) for info in self.graph.output]
+        self.problems.refuse()
+        return ModuleOp([self.importer.finish("main", inputs, outputs, location(file=self.file))])
+
+    def _sorted_nodes(self, arguments: list[ValueInfoProto]) -> Iterator[NodeProto]:
+        """Producers before consumers, and otherwise in the file's order."""
+        nodes = list(self.graph.node)
+        defined = [(value.name, -1) for value in (*arguments, *self.graph.initializer)]
+        defined += [(name, i) for i, node in enumerate(nodes) for name in node.output if name]
+        producers: dict[str, int] = {}
+        for name, index in defined:
+            if name in producers:
+                raise self._error(f"'{text(name)}' is defined twice")
+            producers[name] = index
+        order = TopologicalSorter[int]()
+        for index, node in enumerate(nodes):
+            if missing := [name for name in node.input if name and name not in producers]:
+                user = f"{text(node.op_type)} '{_node_name(node)}'"
+                raise self._error(f"{user} reads '{text(missing[0])}', which is not defined")
+            order.add(index, *{producers[name] for name in node.input if name} - {-1})
+        if missing := [info.name for info in self.graph.output if info.name not in producers]:
+            raise self._error(f"output '{text(missing[0])}' is not defined")
+        try:
+            order.prepare()
+        except CycleError as error:
+            cycle = " -> ".join(f"'{_node_name(nodes[index])}'" for index in error.args[1])
+            raise self._error(f"the graph has a cycle: {cycle}") from None
+        ready: list[int] = []
+        while order.is_active():
+            for index in order.get_ready():
+                heapq.heappush(ready, index)
+            order.done(index := heapq.heappop(ready))
+            yield nodes[index]
+
+    def _define(self, name: str, value: SSAValue) -> None:
+        self.values[name] = value
+        suggest_name(value, text(name))
+
+    def _value(self, name: str) -> SSAValue:
+        """An initializer is read at its first use."""
+        if name not in self.values:
+            self.values[name], where = self.importer.unknown, location(text(name), self.file)
+            with self.problems.collect("initializer", where):
+                array = read_tensor(self.initializers[name], self.path)
+                self._define(name, self.importer.add_constant(array, where))
+        return self.values[name]
+
+    def _read_input(self, info: ValueInfoProto) -> Port:
+        self.values[info.name] = self.importer.unknown
+        with self.problems.collect("input", location(text(info.name), self.file)):
+            if not info.type.HasField("tensor_type"):
+                raise Error("only tensors are supported")
+            dtype, shape = onnx_dtype(info.type.tensor_type.elem_type), declared_shape(info.type)
+            if shape is None:
+                raise Error("it has no shape; declare at least its rank")
+            if shape[:1] == (0,):  # One more way to write a dynamic batch.
+                shape = (None, *shape[1:])
+            check_size(shape, dtype)
+            self._define(info.name, self.importer.add_argument(tensor_type(shape, dtype)))
+        return self._port(info)
+
+    def _read_output(self, info: ValueInfoProto) -> Port:
+        value, code = self._value(info.name), info.type.tensor_type.elem_type
+        with self.problems.collect("output", location(text(info.name), self.file)):
+            if code and value is not self.importer.unknown and onnx_dtype(code) != dtype_of(value):
+                raise Error(f"it is declared as {onnx_dtype(code)}, but is {dtype_of(value)}")
+        return self._port(info)
+
+    def _port(self, info: ValueInfoProto) -> Port:
+        value = self.values[info.name]
+        symbols = [text(dim.dim_param) for dim in info.type.tensor_type.shape.dim]
+        if len(symbols) != len(shape := shape_of(value)):
+            return Port(text(info.name), value)
+        dims = [
+            symbol if size is None and symbol not in _ANONYMOUS_DIMS else ""
+            for symbol, size in zip(symbols, shape, strict=True)
+        ]
+        return Port(text(info.name), value, tuple(dims))
+
+    def _read_node(self, proto: NodeProto) -> None:
+        op_type, domain = text(proto.op_type), _domain(proto.domain)
+        where = location(_node_name(proto), self.file)
+        operands: list[Any] = [self._value(name) if name else None for name in proto.input]
+        results = [self.importer.unknown] * len(proto.output)
+        with self.problems.collect(f"onnx.{op_type}", where):
+            attributes = {text(a.name): self._attribute(a) for a in proto.attribute}
+            if len(attributes) != len(proto.attribute):
+                raise Error("an attribute is given twice")
+            declared = [self._declared(name) for name in proto.output]
+            opset = self.opsets.get(domain, NEWEST_OPSET)
+            node = Node(op_type, operands, attributes, where, declared, domain, opset)
+            results = self.importer.add(node)
+        for name, value in zip(proto.output, results, strict=True):
+            if name:
+                self._define(name, value)
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        match attribute.type:
+            case AttributeProto.FLOAT | AttributeProto.INT:
+                return attribute.f if attribute.type == AttributeProto.FLOAT else attribute.i
+            case AttributeProto.FLOATS | AttributeProto.INTS:
+                return [*attribute.floats, *attribute.ints]
+            case AttributeProto.STRING:
+                return text(attribute.s)
+            case AttributeProto.STRINGS:
+                return list(map(text, attribute.strings))
+            case AttributeProto.TENSOR:
+                return read_tensor(attribute.t, self.path)
+            case other:  # No op takes one, so it is refused along with its name.
+                return f"<{AttributeProto.AttributeType.Name(other).lower()}>"
+
+    def _declared(self, name: str) -> Result:
+        """Sizes in `value_info` go stale when a model is edited, so only the rank is believed."""
+        type = self.declared.get(name, onnx.TypeProto())
+        shape = declared_shape(type)
+        try:
+            dtype = onnx_dtype(type.tensor_type.elem_type)
+        except Error:
+            dtype = None
+        rank_only = None if shape is None else (None,) * len(shape)
+        return Result(rank_only, dtype, used=bool(name) and name in self.used)

@@ -1,0 +1,74 @@
+"""ONNX's tensors and tensor types, checked before anything is allocated."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, TypeProto, numpy_helper
+
+from ..errors import Error
+from ..numerics.arrays import Array, Shape, check_size, format_shape, integer_range, is_integer
+from .literals import element_bits, from_bytes
+from .node import onnx_dtype
+
+
+def text(name: str | bytes) -> str:
+    """protobuf gives bytes for a string that is not valid UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
+def declared_shape(type: TypeProto) -> Shape | None:
+    if not type.tensor_type.HasField("shape"):
+        return None
+    dims = type.tensor_type.shape.dim
+    return tuple(
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in dims
+    )
+
+
+def read_tensor(tensor: TensorProto, model_path: Path | None = None) -> Array:
+    shape, dtype = tuple(tensor.dims), onnx_dtype(tensor.data_type)
+    check_size(shape, dtype)
+    packed = dtype != np.bool_
+    if tensor.data_location == TensorProto.EXTERNAL:
+        size = math.ceil(math.prod(shape) * (element_bits(dtype) if packed else 8) / 8)
+        return from_bytes(_external_data(tensor, size, model_path), shape, dtype, packed=packed)
+    if data := tensor.raw_data:
+        return from_bytes(data, shape, dtype, packed=packed)
+    if is_integer(dtype) and element_bits(dtype) >= 8:
+        low, high = integer_range(dtype)
+        for listed in (tensor.int32_data, tensor.uint64_data):
+            if listed and not low <= min(listed) <= max(listed) <= high:
+                raise Error(f"an element is out of range for {dtype}")
+    elif is_integer(dtype):
+        data = np.array(tensor.int32_data).astype(np.uint8).tobytes()
+        return from_bytes(data, shape, dtype, packed=True)
+    try:
+        return numpy_helper.to_array(tensor)
+    except ValueError:
+        raise Error(f"the data does not have the length of shape {format_shape(shape)}") from None
+
+
+def _external_data(tensor: TensorProto, size: int, model_path: Path | None) -> bytes:
+    entries = {entry.key: text(entry.value) for entry in tensor.external_data}
+    name = entries.get("location", "")
+    if model_path is None:
+        raise Error(f"the data is in the file '{name}', so the model must be given by its path")
+    try:
+        path = (model_path.parent / name).resolve()
+        # In a download cache, the model and its data are both links into another folder.
+        folders = (model_path.parent.resolve(), model_path.resolve().parent)
+        if Path(name).is_absolute() or not any(map(path.is_relative_to, folders)):
+            raise Error(f"external data '{name}' lies outside the model's folder")
+        if not path.is_file():
+            raise Error(f"external data '{name}' is missing")
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
+        if length != size:
+            raise Error(f"external data '{name}' has a length of {length} bytes, not {size}")
+        if not 0 <= offset <= path.stat().st_size - size:
+            raise Error(f"external data '{name}' is too short")
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise Error(f"external data '{name}': {getattr(error, 'strerror', error)}") from None

@@ -1,0 +1,52 @@
+"""Writing a module as text that reads back bit for bit."""
+
+from collections.abc import Mapping
+from typing import IO, cast
+
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, ModuleOp
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.printer import Printer
+
+from ..dialects.base import Op, print_source_name
+from ..dialects.syntax import print_dense
+
+
+def print_module(
+    module: ModuleOp,
+    stream: IO[str],
+    *,
+    generic: bool = False,
+    debuginfo: bool = False,
+    properties_as_attributes: bool = False,
+) -> None:
+    _TextPrinter(stream, generic, properties_as_attributes, debuginfo).print_op(module)
+    stream.write("\n")
+
+
+class _TextPrinter(Printer):
+    def print_attribute(self, attribute: Attribute) -> None:
+        if isinstance(attribute, DenseIntOrFPElementsAttr):
+            print_dense(self, cast(DenseIntOrFPElementsAttr, attribute))
+        else:
+            super().print_attribute(attribute)
+
+    def print_attr_dict(self, attr_dict: Mapping[str, Attribute]) -> None:
+        # The order of an op's properties depends on how it was made.
+        names = sorted(attr_dict) if self.print_generic_format else attr_dict
+        super().print_attr_dict({name: attr_dict[name] for name in names})
+
+    def print_op_with_default_format(self, op: Operation) -> None:
+        super().print_op_with_default_format(op)
+        if isinstance(op, Op):
+            print_source_name(self, op)
+
+    def print_ssa_value(self, value: SSAValue) -> str:
+        """xDSL would call a second %x `%x_1` even if that name is taken."""
+        if value not in self._ssa_values and (hint := value.name_hint):
+            name, counts = hint, self.ssa_names
+            while name in counts:
+                counts[hint] += 1
+                name = f"{hint}_{counts[hint]}"
+            counts[name] = 0
+            self._ssa_values[value] = name
+        return super().print_ssa_value(value)

@@ -44,8 +44,10 @@ ELEMENT_TYPES: dict[DType, Attribute] = {
     _dtype("float32"): builtin.f32,
     _dtype("float64"): builtin.f64,
 }
-_DTYPES = {element: dtype for dtype, element in ELEMENT_TYPES.items()}
-_DTYPES |= {IntegerType(width): _dtype(f"int{width}") for width in _WIDTHS}
+_DTYPES: dict[Attribute, DType] = {
+    **{element: dtype for dtype, element in ELEMENT_TYPES.items()},
+    **{IntegerType(width): _dtype(f"int{width}") for width in _WIDTHS},
+}
 
 
 def element_dtype(element: Attribute) -> DType:
@@ -117,7 +119,7 @@ def dense(values: Array) -> DenseIntOrFPElementsAttr:
 def to_array(attribute: Attribute) -> Array:
     """The value of a dense or scalar attribute. Large ones are read-only views, not copies."""
     if isinstance(attribute, IntegerAttr | FloatAttr):
-        scalar: Any = attribute
+        scalar = cast(Any, attribute)
         return np.array(scalar.value.data).astype(element_dtype(scalar.type))
     elements = cast(DenseIntOrFPElementsAttr, attribute)
     dtype, shape, data = dtype_of(elements.type), elements.get_shape(), elements.data.data
@@ -149,4 +151,4 @@ FLOATS = TensorOf("floats", lambda dtype: is_float(dtype) and dtype.itemsize > 1
 INTEGERS = TensorOf("integers", is_integer)
 NUMBERS = TensorOf("numbers", lambda dtype: FLOATS.accepts(dtype) or is_integer(dtype))
 CODES = TensorOf("integers of up to 16 bits", lambda d: is_integer(d) and d.itemsize <= 2)
-INDICES = TensorOf("32- or 64-bit signed integers", lambda dtype: dtype in (np.int32, np.int64))
+INDICES = TensorOf("32- or 64-bit signed integers", lambda d: d.name in ("int32", "int64"))

@@ -160,7 +160,7 @@ def _result_types(op: Op, node: Node, original: Node) -> list[Tensor]:
         known = list(map(_fill, known, declared))
     if not all(map(_is_complete, known)):
         raise Error("the result's rank and element type can neither be inferred nor are declared")
-    return [tensor_type(result.shape or (), result.dtype) for result in known]
+    return [tensor_type(result.shape or (), np.dtype(result.dtype)) for result in known]
 
 
 def _is_complete(result: Result) -> bool:

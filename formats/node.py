@@ -24,9 +24,9 @@ _DTYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
 
 
 def onnx_dtype(code: object) -> DType:
-    known = isinstance(code, int) and 0 <= code < len(ELEMENT_NAMES)
-    name = ELEMENT_NAMES[code] if known and isinstance(code, int) else str(code)[:40]
-    if not known or name not in _DTYPES:
+    if not isinstance(code, int) or not 0 <= code < len(ELEMENT_NAMES):
+        raise Error(f"{str(code)[:40]} is not the code of an element type")
+    if (name := ELEMENT_NAMES[code]) not in _DTYPES:
         raise Error(f"unsupported element type {name}")
     return _DTYPES[name]
 

@@ -1,6 +1,6 @@
 """Result types from the onnx library, for ops that have no rule of their own."""
 
-from typing import Any
+from typing import Any, cast
 
 import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
@@ -45,7 +45,7 @@ def infer_results(node: Node) -> list[Result]:
 def _attribute(schema: defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:
     if name not in schema.attributes:
         raise Error(f"attribute '{name}' does not exist in this opset")
-    kind: Any = int(schema.attributes[name].type)
+    kind: Any = int(cast(Any, schema.attributes[name].type))
     if kind == onnx.AttributeProto.TENSOR:
         value = numpy_helper.from_array(value)
     try:

@@ -67,7 +67,8 @@ class _Reader:
         if not self.graph.output or not self.opsets:
             missing = "opset" if self.graph.output else "graph with outputs"
             raise self._error(f"this is not an ONNX model, or it is truncated: it has no {missing}")
-        if not 1 <= (opset := self.opsets.get("", 1)) <= (newest := onnx.defs.onnx_opset_version()):
+        opset, newest = self.opsets.get("", 1), onnx.defs.onnx_opset_version()
+        if not 1 <= opset <= newest:
             raise self._error(f"opset {opset} is unknown; the installed onnx has 1 to {newest}")
         if self.graph.sparse_initializer:
             raise self._error("sparse initializers are not supported")
@@ -102,7 +103,8 @@ class _Reader:
         try:
             order.prepare()
         except CycleError as error:
-            cycle = " -> ".join(f"'{_node_name(nodes[index])}'" for index in error.args[1])
+            members: list[int] = error.args[1]
+            cycle = " -> ".join(f"'{_node_name(nodes[index])}'" for index in members)
             raise self._error(f"the graph has a cycle: {cycle}") from None
         ready: list[int] = []
         while order.is_active():

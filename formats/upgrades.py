@@ -5,15 +5,16 @@ that the op does not declare.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 from xdsl.ir import SSAValue
 
-from ..dialects.tensors import dtype_of
+from ..dialects.tensors import dtype_of, shape_of
 from ..errors import Error
-from ..numerics.arrays import Array, DType, is_float
+from ..numerics.arrays import MAX_RANK, Array, DType, is_float
 from .node import Node, onnx_dtype
 
 Upgrade = Callable[[Node], None]
@@ -88,6 +89,14 @@ def _quantize(node: Node) -> None:
         raise Error("a precision other than the scale's type is not supported")
 
 
+def _reshape(node: Node) -> None:
+    """The length of a shape that is computed at run time still gives the result's rank."""
+    shape = node.operands[1] if len(node.operands) > 1 else None
+    sizes = shape_of(shape) if isinstance(shape, SSAValue) else ()
+    if len(sizes) == 1 and sizes[0] is not None and sizes[0] <= MAX_RANK:
+        node.declared = [replace(result, shape=(None,) * sizes[0]) for result in node.declared]
+
+
 def _constant(node: Node) -> None:
     forms = {"float": np.float32, "floats": np.float32, "int": np.int64, "ints": np.int64}
     for form, dtype in forms.items():
@@ -112,5 +121,5 @@ UPGRADES: dict[str, tuple[Upgrade, ...]] = {
     "Mul": (_BROADCAST,),
     "Pad": (_now_operand("pads", 1, np.int64), _now_operand("value", 2)),
     "QuantizeLinear": (*_LINEAR_MAP, _quantize),
-    "Reshape": (_now_operand("shape", 1, np.int64),),
+    "Reshape": (_now_operand("shape", 1, np.int64), _reshape),
 }

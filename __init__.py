@@ -1,0 +1,25 @@
+"""qopt: a compiler for quantized neural networks that checks its own work.
+
+The names in `__all__` are the public API. Everything in the subpackages may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import Error
+
+if TYPE_CHECKING:
+    from .api import Interpreter, Report, check, load, lower, run
+
+__all__ = ["Error", "Interpreter", "Report", "check", "load", "lower", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    # NumPy and xDSL take half a second to import, which `qopt --help` should not pay.
+    if name in __all__:
+        return getattr(import_module(".api", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Judging modules: the checker, and what it reports."""

@@ -113,12 +113,19 @@ def _check_float_result(op: Op) -> None:
         raise Error(f"the result must be float, not {op.result.type}")
 
 
+class LinearMap(Op):
+    quant = quant_prop()
+
+    def quantization(self, *parameters: Any) -> Quantization:
+        """As for ONNX's ops, which take their parameters as operands."""
+        return self.quant
+
+
 @define("torch.quantize")
-class QuantizeOp(Op):
+class QuantizeOp(LinearMap):
     """`saturate(round(x / scale) + zero_point)`, ties to even, divided in the operands' type."""
 
     x = operand_def(FLOATS)
-    quant = quant_prop()
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
         _check_output(self.quant, shapes[0])
@@ -129,11 +136,10 @@ class QuantizeOp(Op):
 
 
 @define("torch.dequantize")
-class DequantizeOp(Op):
+class DequantizeOp(LinearMap):
     """`(x - zero_point) * scale`."""
 
     x = operand_def(INTEGERS)
-    quant = quant_prop()
 
     def check(self) -> None:
         _check_float_result(self)
@@ -152,6 +158,10 @@ class Fused(Op):
     min = float_prop(-math.inf)
     max = float_prop(math.inf)
     y_quant = opt_quant_prop()
+
+    @property
+    def is_clamped(self) -> bool:
+        return (self.min, self.max) != (-math.inf, math.inf)
 
     def real_shape(self, *shapes: Any) -> Shape:
         """The shape of the real value."""

@@ -1,0 +1,6 @@
+"""Executes every dialect directly. It never imports a pass, since it judges them."""
+
+from .routine import Routine, evaluate
+from .runner import Inputs, Interpreter, bind_inputs
+
+__all__ = ["Inputs", "Interpreter", "Routine", "bind_inputs", "evaluate"]

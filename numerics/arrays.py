@@ -130,3 +130,8 @@ def collapse(values: Array) -> Array:
     while values.ndim and len(values) == 1:
         values = values.reshape(values.shape[1:])
     return values
+
+
+def widened(values: Array) -> Array:
+    """Floats narrower than float32 are computed in float32, and rounded once at the end."""
+    return values.astype(np.float32) if is_float(values.dtype) and values.itemsize < 4 else values

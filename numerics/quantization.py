@@ -81,6 +81,12 @@ class Quantization:
         return self.quantize(np.array(low)), self.quantize(np.array(high))
 
 
+def grid(scale: Array, zero_point: Array | None, dtype: DTypeLike = np.uint8) -> Quantization:
+    """Per-tensor parameters. Without a zero point, it is 0 and the codes are of `dtype`."""
+    zero_point = np.zeros((), dtype) if zero_point is None else zero_point
+    return Quantization(scale.reshape(()), zero_point.reshape(()))
+
+
 def check_divisor(scale: Array) -> None:
     """Refuse a scale that nothing can be quantized with."""
     values = scale.astype(np.float64).ravel()

@@ -21,7 +21,7 @@ from ...numerics.arrays import (
     matmul_shape,
     normalize_axis,
 )
-from ...numerics.quantization import check_divisor
+from ...numerics.quantization import Quantization, check_divisor
 from ..base import Op, check_same_dtype, define
 from ..properties import flag_prop, int_prop
 from ..shared import Convolution, check_channels, check_fits, global_pool_shape
@@ -80,9 +80,13 @@ class LinearMap(Op):
                 check_channels(name, shape, length, f"axis {self.axis}")
         return x
 
-    def spread(self, parameter: Array) -> Array:
-        """The scale or zero point, ready to broadcast against `x`."""
-        return along(parameter, self.axis, rank_of(self.operands[0]))
+    def quantization(self, *parameters: Any) -> Quantization:
+        """What the op's scale and zero point mean, given their values."""
+        scale, zero_point = parameters
+        x = self.operands[0]
+        if zero_point is None:
+            zero_point = np.zeros((), dtype_of(self.result if FLOATS.accepts(dtype_of(x)) else x))
+        return Quantization(scale, zero_point).map(lambda p: along(p, self.axis, rank_of(x)))
 
 
 @define("onnx.QuantizeLinear")

@@ -1,0 +1,1 @@
+"""The patterns of `convert-torch-to-qint`."""

@@ -1,0 +1,155 @@
+"""Cutting a function, and each of its stages, into layers that correspond.
+
+A layer ends at a value that every stage still has, and reaches back to the nearest such values.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from ..dialects import qint, torch
+from ..dialects.base import Op
+from ..dialects.locations import label
+from ..dialects.onnx import elementwise, layers, movement, quantized
+from ..dialects.onnx.constant import ConstantOp
+from ..dialects.program import body_ops, output_ports
+from ..dialects.shared import Convolution
+from ..interpreter import Routine
+from ..interpreter.registry import Kernel, prepare
+from ..numerics.arrays import Array
+from .stages import Stage, values_of
+
+DEQUANTIZES = (quantized.DequantizeLinearOp, torch.DequantizeOp, qint.DequantizeOp)
+QUANTIZES = (quantized.QuantizeLinearOp, torch.QuantizeOp, qint.QuantizeOp)
+MOVES = (movement.Movement, layers.MaxPoolOp, layers.GlobalMaxPoolOp)
+CLAMPS = (elementwise.ReluOp, elementwise.ClipOp)
+PRODUCTS = (
+    Convolution,
+    layers.MatMulOp,
+    layers.GeneralProduct,
+    quantized.QLinearMatMulOp,
+    quantized.MatMulIntegerOp,
+    torch.Weighted,
+    qint.Accumulating,
+)
+
+
+@dataclass(frozen=True)
+class Cone:
+    """The ops of one stage that compute one value from other layers' results."""
+
+    ops: list[Op]
+    inputs: dict[SSAValue, SSAValue]
+    """For each value that the ops read, the source's value that it stands for."""
+    output: SSAValue
+
+    @cached_property
+    def structure(self) -> list[object]:
+        """Equal for two cones only if they compute the same in the same way."""
+        numbers: dict[SSAValue | None, Hashable] = {None: None, **self.inputs}
+        described: list[object] = []
+        for op in self.ops:
+            operands = [numbers[value] for value in op.inputs]
+            described.append((type(op), operands, op.properties, op.result_types))
+            numbers |= {result: (len(described), result.index) for result in op.results}
+        return [*described, numbers[self.output]]
+
+    def run(
+        self,
+        values: dict[SSAValue, Array],
+        outputs: Sequence[SSAValue] = (),
+        engine: Callable[[Op], Kernel] = prepare,
+    ) -> list[Array]:
+        """`outputs`, by default the cone's own, given the source's `values`."""
+        routine = Routine(self.ops, outputs or [self.output], engine)
+        return routine({value: values[source] for value, source in self.inputs.items()})
+
+
+@dataclass(frozen=True)
+class Layer:
+    source: Cone
+    stages: list[Cone]
+
+    @cached_property
+    def main_op(self) -> Op | None:
+        """The op that the layer is about, and named after."""
+
+        def weight(op: Op) -> int:
+            lighter = (ConstantOp, DEQUANTIZES, QUANTIZES, movement.Movement, CLAMPS)
+            fallback = len(lighter) + isinstance(op, PRODUCTS)
+            return next((i for i, kinds in enumerate(lighter) if isinstance(op, kinds)), fallback)
+
+        return max(reversed(self.source.ops), key=weight, default=None)
+
+    @property
+    def name(self) -> str:
+        return label(self.main_op) if self.main_op else "(an input, returned)"
+
+
+def foldable_values(function: FuncOp) -> set[SSAValue]:
+    """Constants, and what is computed from them alone without dequantizing."""
+    found: set[SSAValue] = set()
+    for op in body_ops(function):
+        if not isinstance(op, DEQUANTIZES) and found.issuperset(op.operands):
+            found.update(op.results)
+    return found
+
+
+def _dequantized_values(function: FuncOp) -> set[SSAValue]:
+    """Floats that are just codes in disguise. A fused op may read the codes instead."""
+    found: set[SSAValue] = set()
+    for op in body_ops(function):
+        if isinstance(op, DEQUANTIZES) or (
+            isinstance(op, MOVES + CLAMPS) and op.operands[0] in found
+        ):
+            found.update(op.results)
+    return found
+
+
+class _Cutter:
+    """Finds cones in one stage."""
+
+    def __init__(self, function: FuncOp, cuts: dict[SSAValue, SSAValue]) -> None:
+        self.order = {op: index for index, op in enumerate(body_ops(function))}
+        self.cuts = cuts
+
+    def cone(self, output: SSAValue, known: set[SSAValue]) -> Cone:
+        ops: set[Op] = set()
+        inputs: dict[SSAValue, SSAValue] = {}
+        pending = [output]
+        while pending:
+            value = pending.pop()
+            if (source := self.cuts.get(value)) and source in known:
+                inputs[value] = source
+            elif isinstance(op := value.owner, Op) and op not in ops:
+                ops.add(op)
+                pending += op.operands
+        return Cone(sorted(ops, key=self.order.__getitem__), inputs, output)
+
+
+def split_layers(source: FuncOp, stages: Sequence[Stage]) -> list[Layer]:
+    """The layers in order. Each reads only arguments and the results of earlier ones."""
+    interior = foldable_values(source) | _dequantized_values(source)
+    functions = [source, *(stage.function for stage in stages)]
+    arguments = list(zip(*(function.args for function in functions), strict=True))
+    cuts = [
+        (value, *(stage.counterparts[value] for stage in stages))
+        for value in values_of(source)[len(arguments) :]
+        if value not in interior and all(value in stage.counterparts for stage in stages)
+    ]
+    cutters = [
+        _Cutter(function, {cut[index]: cut[0] for cut in arguments + cuts})
+        for index, function in enumerate(functions)
+    ]
+    # Results are matched by position, so that a pass cannot return something else unnoticed.
+    returned = zip(*([port.value for port in output_ports(f)] for f in functions), strict=True)
+    known = set[SSAValue](source.args)
+    found: list[Layer] = []
+    for ends in dict.fromkeys([*cuts, *returned]):
+        first, *rest = (cutter.cone(end, known) for cutter, end in zip(cutters, ends, strict=True))
+        found.append(Layer(first, rest))
+        known.add(ends[0])
+    return found

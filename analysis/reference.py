@@ -1,0 +1,150 @@
+"""A layer's real value in float64, and how far from it an arithmetic may land.
+
+The bound is a running error analysis, which docs/correctness.md sets out. An op with no rule here
+is taken as written, with no error: no pass may change what it gives.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ..dialects import torch
+from ..dialects.base import Op
+from ..dialects.onnx import elementwise, layers, quantized
+from ..dialects.shared import Convolution, Pooling
+from ..dialects.tensors import dtype_of
+from ..interpreter.kernels import fused
+from ..interpreter.registry import prepare
+from ..numerics.arrays import Array, is_float
+from ..numerics.quantization import Quantization
+from .arithmetic import Arithmetic
+from .layers import CLAMPS, MOVES, PRODUCTS, Cone
+
+_DEQUANTIZES = (quantized.DequantizeLinearOp, torch.DequantizeOp)
+_QUANTIZES = (quantized.QuantizeLinearOp, torch.QuantizeOp)
+_MULTILINEAR = (
+    layers.FloatConvolution,
+    layers.MatMulOp,
+    layers.GemmOp,
+    layers.AveragePoolOp,
+    layers.GlobalAveragePoolOp,
+    elementwise.AddOp,
+    elementwise.MulOp,
+)
+_ROUNDINGS_PER_OP = 4
+"""Beside those of its sum: a product, a scaling, a bias and the result's own."""
+
+
+class Reference:
+    """What the source's `cone` should give. `written` holds its values as written."""
+
+    def __init__(self, cone: Cone, written: dict[SSAValue, Array], foldable: set[SSAValue]) -> None:
+        self._written, self._output = written, cone.output
+        self._real: dict[SSAValue, Array] = {}
+        self._ops: list[Op] = []
+        self.quant: Quantization | None = None
+        """The grid that the result is rounded to, if it is."""
+        for op in cone.ops:
+            # Integers inside a layer are taken as written, like its inputs.
+            wanted = op.result is cone.output or is_float(dtype_of(op.result))
+            if wanted and op.result not in foldable and (real := self._evaluate(op)) is not None:
+                self._real[op.result] = np.asarray(real)
+                self._ops.append(op)
+        value = self._value(cone.output)
+        self.unrounded: Array = self.quant.steps(value) if self.quant else value
+        """In steps from the zero point, if the result is quantized."""
+        self.expected: Array = (
+            self.quant.codes(self.unrounded) if self.quant else value.astype(dtype_of(cone.output))
+        )
+
+    def _value(self, value: SSAValue) -> Array:
+        known = self._real[value] if value in self._real else self._written[value]
+        return known.astype(np.float64, copy=False) if is_float(known.dtype) else known
+
+    def _operands(self, op: Op) -> list[Any]:
+        return [value and self._value(value) for value in op.inputs]
+
+    def _evaluate(self, op: Op) -> Array | None:
+        if isinstance(op, _DEQUANTIZES):
+            x, *parameters = self._operands(op)
+            return op.quantization(*parameters).dequantize(x, np.float64)
+        if isinstance(op, _QUANTIZES):
+            x, *parameters = self._operands(op)
+            self.quant = op.quantization(*parameters)
+            return x
+        if type(op) in fused.FORMULAS:
+            real, self.quant = fused.real_result(op, *self._operands(op))
+            return real
+        if isinstance(op, MOVES + CLAMPS + _MULTILINEAR) and is_float(dtype_of(op.result)):
+            return prepare(op)(*self._operands(op))
+        return None
+
+    def error(self, arithmetic: Arithmetic) -> Array:
+        """The bound for each element, in the unit of `unrounded`."""
+        errors: dict[SSAValue, Array] = {}
+        for op in self._ops:
+            inherited = [None if value is None else errors.get(value) for value in op.inputs]
+            errors[op.result] = self._propagate(op, inherited, arithmetic)
+        error = errors.get(self._output, np.zeros(()))
+        if not self.quant:
+            return error
+        own = 2 * arithmetic.roundoff * np.abs(self.unrounded)
+        return error / np.abs(self.quant.real_scale) + own + arithmetic.slack
+
+    def _propagate(self, op: Op, inherited: list[Array | None], arithmetic: Arithmetic) -> Array:
+        operands, real = self._operands(op), self._real[op.result]
+        if isinstance(op, _DEQUANTIZES):
+            return _rounding(np.abs(real), 2, arithmetic)
+        if isinstance(op, _QUANTIZES + CLAMPS):
+            return np.zeros(real.shape) if inherited[0] is None else inherited[0]
+        terms = _terms(op, operands, real) if arithmetic.float_sums else 0
+        if type(op) in fused.FORMULAS:
+            size = fused.FORMULAS[type(op)](
+                op, lambda *codes: np.abs(fused.read(*codes)), *operands
+            )
+            return _rounding(size.value, terms + 2 * _ROUNDINGS_PER_OP, arithmetic)
+        errors = [
+            np.zeros(x.shape) if error is None and x is not None and is_float(x.dtype) else error
+            for x, error in zip(operands, inherited, strict=True)
+        ]
+        if isinstance(op, MOVES):
+            return prepare(op)(
+                *(x if e is None else e for x, e in zip(operands, errors, strict=True))
+            )
+        sizes = [x if e is None else np.abs(x) for x, e in zip(operands, errors, strict=True)]
+        worst = _positive(
+            op, [x if e is None else x + e for x, e in zip(sizes, errors, strict=True)]
+        )
+        return (
+            worst - _positive(op, sizes) + _rounding(worst, terms + _ROUNDINGS_PER_OP, arithmetic)
+        )
+
+
+def _rounding(size: Array, count: int, arithmetic: Arithmetic) -> Array:
+    """The error of `count` roundings in a row, of values no larger than `size`."""
+    growth = math.expm1(min(count * arithmetic.roundoff, 100))
+    return size * growth + count * arithmetic.underflow
+
+
+def _positive(op: Op, sizes: Sequence[Any]) -> Array:
+    """A multilinear op on magnitudes, with no term allowed to cancel another."""
+    if isinstance(op, layers.GemmOp):
+        a, b, c = sizes
+        sizes = [a * np.sign(op.alpha), b, None if c is None else c * np.sign(op.beta)]
+    return prepare(op)(*sizes)
+
+
+def _terms(op: Op, operands: Sequence[Any], result: Array) -> int:
+    """How many terms each of the op's sums has, at most."""
+    x: Array = operands[0]
+    if isinstance(op, Convolution):
+        w: Array = operands[3 if isinstance(op, quantized.QLinearConvOp) else 1]
+        return w.size // max(result.shape[1], 1)
+    if isinstance(op, PRODUCTS):
+        return x.shape[0 if isinstance(op, layers.GeneralProduct) and op.transA else -1]
+    if isinstance(op, Pooling) and op.kernel_shape:
+        return math.prod(op.kernel_shape)
+    return x.size // max(result.size, 1)

@@ -1,0 +1,122 @@
+"""What a check found, as data and as a table."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..dialects.locations import printable
+from .verdicts import VERDICTS, Judgement, Verdict
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=VERDICTS.index, default="exact")
+
+
+@dataclass(frozen=True)
+class LayerReport:
+    name: str
+    kind: str
+    elements: int
+    counts_steps: bool
+    judgements: dict[int, Judgement]
+    """By the index of each pass that changed the layer, up to the first wrong one."""
+
+    @property
+    def outcome(self) -> Judgement:
+        return next(reversed(self.judgements.values()), Judgement("exact", self.elements))
+
+
+class Report:
+    """The result of `qopt.check`. `str(report)` is a table for people."""
+
+    def __init__(
+        self, passes: list[str], layers: list[LayerReport], floats: list[tuple[str, str]]
+    ) -> None:
+        self._passes, self._layers, self._floats = passes, layers, floats
+
+    @property
+    def verdict(self) -> Verdict:
+        """The worst layer's verdict: "exact", "rounding" or "wrong"."""
+        return worst(layer.outcome.verdict for layer in self._layers)
+
+    def _first_wrong(self) -> LayerReport | None:
+        wrong = (layer for layer in self._layers if layer.outcome.verdict == "wrong")
+        return min(wrong, key=lambda layer: max(layer.judgements), default=None)
+
+    def to_json(self) -> dict[str, Any]:
+        """What `qopt check --json` writes."""
+        first = self._first_wrong()
+        return {
+            "verdict": self.verdict,
+            "layers": [
+                {
+                    "name": layer.name,
+                    "verdict": layer.outcome.verdict,
+                    "mismatches": layer.outcome.mismatches,
+                    "elements": layer.elements,
+                }
+                for layer in self._layers
+            ],
+            "first_wrong": first
+            and {
+                "name": first.name,
+                "pass": self._passes[max(first.judgements)],
+                "index": first.outcome.index,
+                "cause": None,
+            },
+            "float_ops": [{"name": name, "reason": reason} for name, reason in self._floats],
+        }
+
+    def __str__(self) -> str:
+        changed = [layer for layer in self._layers if layer.judgements]
+        layers = table(("layer", "op", "verdict", "differ", "of", "by up to"), map(_row, changed))
+        if unchanged := len(self._layers) - len(changed):
+            layers += f"\n({unchanged} of {len(self._layers)} layers are changed by no pass)"
+        passes = table(("pass", "verdict", "layers changed"), self._pass_rows())
+        parts = [layers, passes, describe_floats(self._floats), self._conclusion()]
+        return "\n\n".join(filter(None, parts))
+
+    def _pass_rows(self) -> Iterable[tuple[str | int, ...]]:
+        for index, name in enumerate(self._passes):
+            judged = [x.judgements[index].verdict for x in self._layers if index in x.judgements]
+            yield name, worst(judged), len(judged)
+
+    def _conclusion(self) -> str:
+        if (first := self._first_wrong()) is None:
+            return f"verdict: {self.verdict}"
+        culprit = self._passes[max(first.judgements)]
+        return (
+            f"first wrong: {culprit}, in layer '{printable(first.name)}': {first.outcome.detail}\n"
+            "verdict: wrong"
+        )
+
+
+def _row(layer: LayerReport) -> tuple[str | int, ...]:
+    outcome = layer.outcome
+    unit = " step" + "s" * (outcome.largest != 1) if layer.counts_steps else ""
+    largest = f"{outcome.largest:.6g}{unit}" if outcome.mismatches else ""
+    name = printable(layer.name, 80)
+    return name, layer.kind, outcome.verdict, outcome.mismatches, layer.elements, largest
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str | int]]) -> str:
+    """Columns of text, with numbers aligned to the right."""
+    lines = [header, *rows]
+    widths = [max(len(str(line[column])) for line in lines) for column in range(len(header))]
+    sides = [">" if isinstance(cell, int) else "<" for cell in lines[-1]]
+    return "\n".join(
+        "  ".join(map("{:{}{}}".format, line, sides, widths)).rstrip() for line in lines
+    )
+
+
+def describe_floats(floats: Sequence[tuple[str, str]], most: int = 5) -> str:
+    """What stayed float, grouped by reason."""
+    names: dict[str, list[str]] = {}
+    for name, reason in floats:
+        names.setdefault(reason, []).append(f"'{printable(name, 80)}'")
+    return "\n".join(
+        f"stays float: {', '.join(group[:most])}"
+        + (f" and {len(group) - most} more" if len(group) > most else "")
+        + f": {printable(reason)}"
+        for reason, group in names.items()
+    )

@@ -1,0 +1,58 @@
+"""A module before and after each pass, with the values that correspond.
+
+Passes need not cooperate. Each value gets a unique name hint, which xDSL hands on to whatever
+replaces it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from ..dialects.program import body_ops, functions
+from ..passes.pipelines import run_pass
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One function after one pass."""
+
+    name: str
+    function: FuncOp
+    counterparts: dict[SSAValue, SSAValue]
+    """For each value of the source that is still there, what it has become."""
+
+
+def values_of(function: FuncOp) -> list[SSAValue]:
+    return [*function.args, *(result for op in body_ops(function) for result in op.results)]
+
+
+def run_stages(
+    module: ModuleOp, passes: Sequence[ModulePass]
+) -> tuple[dict[FuncOp, list[Stage]], ModuleOp]:
+    """The stages of each function of `module`, which is untouched, and the final module."""
+    working = module.clone()
+    sources: dict[str | None, SSAValue] = {}
+    for source, copy in zip(functions(module), functions(working), strict=True):
+        for original, value in zip(values_of(source), values_of(copy), strict=True):
+            value.name_hint = f"v{len(sources)}"
+            sources[value.name_hint] = original
+    stages: dict[FuncOp, list[Stage]] = {function: [] for function in functions(module)}
+    for step in passes:
+        run_pass(step, working)
+        for found, function in zip(stages.values(), functions(working.clone()), strict=True):
+            # Some rewriters hand a hint to helper ops too. The last one is the replacement.
+            counterparts = {
+                original: value
+                for value in values_of(function)
+                if (original := sources.get(value.name_hint)) and original.type == value.type
+            }
+            found.append(Stage(step.name, function, counterparts))
+    for function in functions(working):
+        for value in values_of(function):
+            original = sources.get(value.name_hint)
+            value.name_hint = original.name_hint if original else None
+    return stages, working

@@ -1,0 +1,68 @@
+"""Judging one stage's result for one layer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ..numerics.arrays import Array, is_float
+from .arithmetic import Arithmetic
+from .reference import Reference
+
+Verdict: TypeAlias = Literal["exact", "rounding", "wrong"]
+VERDICTS: tuple[Verdict, ...] = ("exact", "rounding", "wrong")
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    elements: int
+    mismatches: int = 0
+    largest: float = 0
+    """The largest difference: in steps for integers, absolute for floats."""
+    index: int | None = None
+    """The flat index of the first wrong element."""
+    detail: str = ""
+
+
+def differs(first: Array, second: Array) -> Array:
+    """Where two results are not the same number. NaN equals NaN."""
+    return np.asarray((first != second) & ((first == first) | (second == second)))
+
+
+def judge(
+    got: Array,
+    reference: Reference,
+    written: Array,
+    arithmetic: Arithmetic,
+    own_ties: Callable[[], Array],
+) -> Judgement:
+    """`own_ties` tells where the judged arithmetic itself landed exactly halfway."""
+    expected, real, quant = reference.expected, reference.unrounded, reference.quant
+    if got.shape != expected.shape:
+        detail = f"the result has shape {list(got.shape)}, not {list(expected.shape)}"
+        return Judgement("wrong", expected.size, expected.size, np.inf, 0, detail)
+    mismatch = differs(got, expected)
+    if not mismatch.any():
+        return Judgement("exact", got.size)
+    wide = got.astype(np.float64)
+    distance = np.abs(wide - expected.astype(np.float64))
+    # What the model gives as written is never a pass's fault, however inexact its floats are.
+    excused = ~differs(got, written)
+    if quant:
+        real = real + quant.zero_point.astype(np.float64)
+        excused |= (distance == 1) & (np.abs(wide - real) <= 0.5 + reference.error(arithmetic))
+        if arithmetic.ties_to_even and (tied := mismatch & (reference.unrounded % 1 == 0.5)).any():
+            excused &= ~(tied & own_ties())
+    elif is_float(got.dtype):
+        excused |= np.abs(wide - real) <= reference.error(arithmetic)
+    count, largest = int(mismatch.sum()), float(distance[mismatch].max())
+    if not len(wrong := np.flatnonzero(mismatch & ~excused)):
+        return Judgement("rounding", got.size, count, largest)
+    index = int(wrong[0])
+    place = [int(i) for i in np.unravel_index(index, got.shape)]
+    detail = f"element {index} {place} is {got.flat[index]!s}, expected {expected.flat[index]!s}"
+    if quant:
+        detail += f" ({np.asarray(real).flat[index]:.6f} before rounding)"
+    return Judgement("wrong", got.size, count, largest, index, detail)

@@ -1,0 +1,41 @@
+"""The functions that `qopt` exports."""
+
+from typing import cast
+
+from xdsl.dialects.builtin import ModuleOp
+
+from .analysis.check import check_passes
+from .analysis.report import Report
+from .dialects.program import verify
+from .errors import Error
+from .formats import load
+from .interpreter import Inputs, Interpreter
+from .numerics.arrays import Array
+from .passes.pipelines import lowering_passes, run_pass
+
+__all__ = ["Interpreter", "Report", "check", "load", "lower", "run"]
+
+
+def _verified(module: ModuleOp) -> ModuleOp:
+    if not isinstance(cast(object, module), ModuleOp):
+        raise Error(f"expected a module from qopt.load, not {type(module).__name__}")
+    verify(module)
+    return module
+
+
+def lower(module: ModuleOp, target: str = "integer") -> ModuleOp:
+    """A new module with the target's integer arithmetic. `module` is untouched."""
+    lowered = _verified(module).clone()
+    for step in lowering_passes(target):
+        run_pass(step, lowered)
+    return lowered
+
+
+def run(module: ModuleOp, inputs: Inputs) -> dict[str, Array]:
+    """Execute a module as written, on inputs given by name or in argument order."""
+    return Interpreter(_verified(module)).run(inputs)
+
+
+def check(module: ModuleOp, inputs: Inputs | None = None, target: str = "integer") -> Report:
+    """Lower a module, and judge every layer after every pass. Without inputs, seeded ones serve."""
+    return check_passes(_verified(module), lowering_passes(target), inputs)[0]

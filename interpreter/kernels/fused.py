@@ -1,0 +1,139 @@
+"""Ops that dequantize, compute and quantize in one: `torch.quantized.*`, QLinearConv and its kin.
+
+Each is defined by its real value, in float64. The checker reads the same formulas to learn the
+value before rounding and, by making every term positive, how large its terms are.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ...dialects import torch
+from ...dialects.base import Op
+from ...dialects.onnx import quantized as onnx
+from ...numerics.arrays import Array, along
+from ...numerics.quantization import Quantization, check_divisor, grid
+from ...numerics.windows import output_major
+from .. import sliding
+from ..registry import kernel
+from .layers import average_pool, general_product
+
+Reader = Callable[[Array, Quantization | None], Array]
+"""Turns codes, or floats if there is no quantization, into float64."""
+
+
+class Real(NamedTuple):
+    value: Array
+    quant: Quantization | None
+    """The result's, or `None` for a float result."""
+
+
+F = TypeVar("F", bound=Callable[..., Real])
+FORMULAS: dict[type[Op], Callable[..., Real]] = {}
+
+
+def read(values: Array, quant: Quantization | None) -> Array:
+    return values.astype(np.float64) if quant is None else quant.dequantize(values, np.float64)
+
+
+def real_result(op: Op, *operands: Array | None) -> Real:
+    value, quant = FORMULAS[type(op)](op, read, *operands)
+    if quant:
+        check_divisor(quant.scale)
+    return Real(np.clip(value, op.min, op.max) if isinstance(op, torch.Fused) else value, quant)
+
+
+def _run(op: Op, *operands: Array | None) -> Array:
+    value, quant = real_result(op, *operands)
+    return quant.quantize(np.asarray(value)) if quant else value
+
+
+def formula(kind: type[Op]) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        FORMULAS[kind] = function
+        kernel(kind)(_run)
+        return function
+
+    return register
+
+
+def _biased(op: torch.Weighted, dq: Reader, sums: Array, bias: Array | None) -> Real:
+    return Real(sums if bias is None else sums + dq(bias, op.bias_quant), op.y_quant)
+
+
+@formula(torch.ConvOp)
+def conv(op: torch.ConvOp, dq: Reader, x: Array, w: Array, bias: Array | None) -> Real:
+    if op.per_output:
+        weight = dq(output_major(w, op.group, op.transposed), op.w_quant)
+        weight = output_major(weight, op.group, op.transposed)  # It is its own inverse.
+    else:
+        weight = dq(w, op.w_quant)
+    return _biased(op, dq, sliding.convolve(dq(x, op.x_quant), weight, op.group, op.window), bias)
+
+
+@formula(torch.MatMulOp)
+def matmul(op: torch.MatMulOp, dq: Reader, x: Array, w: Array, bias: Array | None) -> Real:
+    alpha = dq(np.array(op.alpha), None)
+    return _biased(op, dq, alpha * (dq(x, op.x_quant) @ dq(w, op.w_quant)), bias)
+
+
+@formula(torch.AddOp)
+def add(op: torch.AddOp, dq: Reader, a: Array, b: Array) -> Real:
+    return Real(dq(a, op.a_quant) + dq(b, op.b_quant), op.y_quant)
+
+
+@formula(torch.RequantizeOp)
+def requantize(op: torch.RequantizeOp, dq: Reader, x: Array) -> Real:
+    return Real(dq(x, op.x_quant), op.y_quant)
+
+
+@formula(torch.AveragePoolOp)
+def pool(op: torch.AveragePoolOp, dq: Reader, x: Array) -> Real:
+    return Real(average_pool(op, dq(x, op.x_quant)), op.y_quant)
+
+
+@formula(onnx.QLinearConvOp)
+def qlinear_conv(op: onnx.QLinearConvOp, dq: Reader, *operands: Any) -> Real:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = operands
+    weight = dq(w, Quantization(w_scale, w_zero).map(lambda p: along(p, 0, w.ndim)))
+    sums = sliding.convolve(dq(x, grid(x_scale, x_zero)), weight, op.group, op.window)
+    if bias is not None:
+        scale = x_scale.astype(np.float64).ravel() * w_scale.astype(np.float64).ravel()
+        sums += along(dq(bias, Quantization(scale, np.array(0))), 1, x.ndim)
+    return Real(sums, grid(y_scale, y_zero))
+
+
+@formula(onnx.QLinearMatMulOp)
+def qlinear_matmul(op: onnx.QLinearMatMulOp, dq: Reader, *operands: Any) -> Real:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
+    left = dq(a, Quantization(a_scale, a_zero).map(onnx.per_row))
+    right = dq(b, Quantization(b_scale, b_zero).map(onnx.per_column))
+    return Real(left @ right, grid(y_scale, y_zero))
+
+
+@formula(onnx.QGemmOp)
+def qgemm(op: onnx.QGemmOp, dq: Reader, *operands: Any) -> Real:
+    a, a_scale, a_zero, b, b_scale, b_zero, c, y_scale, y_zero = operands
+    right = dq(b, Quantization(b_scale, b_zero).map(lambda p: along(p, 0 if op.transB else 1, 2)))
+    sums = general_product(op, dq(a, grid(a_scale, a_zero)), right)
+    if c is not None:
+        scale = a_scale.astype(np.float64).ravel() * b_scale.astype(np.float64).ravel()
+        sums += dq(c, Quantization(scale, np.array(0)))
+    quant = None if y_scale is None else grid(y_scale, y_zero)
+    return Real(dq(np.array(op.alpha), None) * sums, quant)
+
+
+@formula(onnx.QLinearAddOp)
+def qlinear_add(op: onnx.QLinearAddOp, dq: Reader, *operands: Any) -> Real:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
+    total = dq(a, grid(a_scale, a_zero, a.dtype)) + dq(b, grid(b_scale, b_zero, a.dtype))
+    return Real(total, grid(y_scale, y_zero, a.dtype))
+
+
+@formula(onnx.QLinearGlobalAveragePoolOp)
+def qlinear_global_pool(op: onnx.QLinearGlobalAveragePoolOp, dq: Reader, *operands: Any) -> Real:
+    x, x_scale, x_zero, y_scale, y_zero = operands
+    image = tuple(range(1, x.ndim - 1) if op.channels_last else range(2, x.ndim))
+    mean = dq(x, grid(x_scale, x_zero, x.dtype)).mean(image, keepdims=True)
+    return Real(mean, grid(y_scale, y_zero, x.dtype))

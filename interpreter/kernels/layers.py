@@ -1,0 +1,49 @@
+"""Float convolutions, matrix products and pools."""
+
+from ...dialects.onnx import layers as ops
+from ...dialects.shared import Averaging
+from ...numerics.arrays import Array, along, widened
+from .. import sliding
+from ..registry import kernel
+
+
+@kernel(ops.ConvOp, ops.ConvTransposeOp)
+def conv(op: ops.FloatConvolution, x: Array, w: Array, bias: Array | None) -> Array:
+    sums = sliding.convolve(widened(x), widened(w), op.group, op.window)
+    return sums if bias is None else sums + along(widened(bias), 1, sums.ndim)
+
+
+@kernel(ops.MatMulOp)
+def matmul(op: ops.MatMulOp, a: Array, b: Array) -> Array:
+    return widened(a) @ widened(b)
+
+
+def general_product(op: ops.GeneralProduct, a: Array, b: Array) -> Array:
+    return (a.T if op.transA else a) @ (b.T if op.transB else b)
+
+
+@kernel(ops.GemmOp)
+def gemm(op: ops.GemmOp, a: Array, b: Array, c: Array | None) -> Array:
+    product = op.alpha * general_product(op, widened(a), widened(b))
+    return product if c is None or op.beta == 0 else product + op.beta * widened(c)
+
+
+@kernel(ops.MaxPoolOp)
+def max_pool(op: ops.MaxPoolOp, x: Array) -> Array:
+    return sliding.max_pool(x, sliding.pool_axes(x, op.kernel_shape, op.window))
+
+
+@kernel(ops.AveragePoolOp)
+def average_pool(op: Averaging, x: Array) -> Array:
+    axes = sliding.pool_axes(x, op.kernel_shape, op.window)
+    return sliding.average_pool(widened(x), axes, op.count_include_pad)
+
+
+@kernel(ops.GlobalMaxPoolOp)
+def global_max_pool(op: ops.GlobalMaxPoolOp, x: Array) -> Array:
+    return x.max(tuple(range(2, x.ndim)), keepdims=True)
+
+
+@kernel(ops.GlobalAveragePoolOp)
+def global_average_pool(op: ops.GlobalAveragePoolOp, x: Array) -> Array:
+    return widened(x).mean(tuple(range(2, x.ndim)), keepdims=True)

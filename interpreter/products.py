@@ -1,0 +1,92 @@
+"""Exact integer convolutions and matrix products, through BLAS wherever that is provably exact."""
+
+from functools import reduce
+from itertools import pairwise
+
+import numpy as np
+
+from ..numerics.accumulators import centred, centred_range, sum_bound
+from ..numerics.arrays import Array, DType, along
+from ..numerics.windows import Window
+from . import sliding
+
+_MOST_FLOAT32_PIECES = 4
+"""Beyond this, one float64 product is as fast."""
+
+
+class ExactProduct:
+    """Multiplies integers within `x_range` by a matrix.
+
+    Floats add integers exactly while every partial sum fits their mantissa. The matrix's absolute
+    sums prove that ahead of time, or say where to split the sum.
+    """
+
+    def __init__(self, matrix: Array, x_range: tuple[int, int], may_split: bool = True) -> None:
+        length = matrix.shape[-2]
+        bound = sum_bound(matrix, -2, x_range)
+        self.spans = [slice(0, length)]
+        self.sum_dtype = np.int32 if bound < 2**31 else np.int64
+        self.dtype = np.float32 if bound <= 2**24 else np.float64 if bound <= 2**53 else np.int64
+        if may_split and 1 < (count := 5 * bound // 2**26 + 1) <= _MOST_FLOAT32_PIECES:
+            spans = [
+                slice(*ends) for ends in pairwise(length * i // count for i in range(count + 1))
+            ]
+            if bound > 2**24 >= max(sum_bound(matrix[..., s, :], -2, x_range) for s in spans):
+                self.spans, self.dtype = spans, np.float32
+        self.matrix = matrix.astype(self.dtype)
+
+    def centre(self, codes: Array, zero_point: Array | None) -> Array:
+        values = codes.astype(self.dtype)
+        if zero_point is not None and zero_point.any():
+            values -= zero_point.astype(self.dtype)
+        return values
+
+    def __call__(self, x: Array) -> Array:
+        parts = (x[..., span] @ self.matrix[..., span, :] for span in self.spans)
+        return reduce(np.add, (part.astype(self.sum_dtype) for part in parts))
+
+
+class IntegerConv:
+    """A convolution with its weights prepared. The zero points are scalars or vectors."""
+
+    def __init__(
+        self,
+        w: Array,
+        w_zero_point: Array | None,
+        x_range: tuple[int, int],
+        group: int,
+        window: Window,
+    ) -> None:
+        weight = sliding.forward_weight(w, group, window)
+        zero_point = None if w_zero_point is None else along(w_zero_point, 0, w.ndim)
+        matrix = sliding.filter_matrix(centred(weight, zero_point), group)
+        self.group, self.window, self.kernel = group, window, w.shape[2:]
+        self.depthwise = sliding.is_depthwise(weight, group)
+        self.product = ExactProduct(matrix, x_range, may_split=not self.depthwise)
+
+    def __call__(self, x: Array, x_zero_point: Array | None) -> Array:
+        zero_point = None if x_zero_point is None else along(x_zero_point, 1, x.ndim)
+        x = self.product.centre(x, zero_point)
+        canvas, axes = sliding.forward_canvas(x, self.kernel, self.window)
+        if self.depthwise:
+            sums = sliding.multiply_depthwise(canvas, axes, self.product.matrix)
+            return sums.astype(self.product.sum_dtype)
+        return sliding.multiply_patches(canvas, axes, self.group, self.product)
+
+
+class IntegerMatMul:
+    """A matrix product with its second factor prepared. The zero points broadcast."""
+
+    def __init__(self, w: Array, w_zero_point: Array | None, x_range: tuple[int, int]) -> None:
+        weight = centred(w, w_zero_point)
+        self.is_vector = w.ndim == 1
+        self.product = ExactProduct(weight[:, None] if self.is_vector else weight, x_range)
+
+    def __call__(self, x: Array, x_zero_point: Array | None) -> Array:
+        sums = self.product(self.product.centre(x, x_zero_point))
+        return sums[..., 0] if self.is_vector else sums
+
+
+def operand_range(dtype: DType, zero_point: Array | None) -> tuple[int, int]:
+    """The range of `code - zero_point`, where no zero point means 0."""
+    return centred_range(dtype, np.array(0) if zero_point is None else zero_point)

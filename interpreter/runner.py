@@ -1,0 +1,110 @@
+"""Running a whole program on a user's inputs."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from ..dialects.locations import position, printable
+from ..dialects.program import Port, body_ops, entry, input_ports, output_ports, verify
+from ..errors import Error
+from ..numerics.arrays import Array, compatible, format_shape, is_float
+from .routine import Routine
+
+Inputs: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike]
+ENGINES = ("auto", "numpy")
+
+
+class Interpreter:
+    """Prepares a module once, and runs it on any number of inputs."""
+
+    def __init__(self, module: ModuleOp, engine: str = "auto", threads: int = 1) -> None:
+        if engine not in ENGINES:
+            raise Error(f"unknown engine '{engine}'; choose from {', '.join(ENGINES)}")
+        if not isinstance(cast(object, threads), int) or threads < 1:
+            raise Error(f"threads must be a whole number from 1, not {threads!r}")
+        verify(module)
+        self._function, self._threads = entry(module), threads
+        self._outputs = output_ports(self._function)
+        self._routine = Routine(body_ops(self._function), [port.value for port in self._outputs])
+
+    def run(self, inputs: Inputs) -> dict[str, Array]:
+        """The outputs by name, for inputs given by name or in argument order."""
+        given = bind_inputs(self._function, inputs)
+        with _blas().limit(limits=self._threads):
+            results = self._routine(given)
+        # A copy, since a result may be a view of an input or of the module's constants.
+        pairs = zip(self._outputs, results, strict=True)
+        return {port.name: np.array(result, order="C") for port, result in pairs}
+
+
+@cache
+def _blas() -> Any:
+    import threadpoolctl  # pyright: ignore[reportMissingTypeStubs]
+
+    return threadpoolctl.ThreadpoolController()
+
+
+def bind_inputs(function: FuncOp, inputs: Inputs) -> dict[SSAValue, Array]:
+    """The array for each argument. Refuses a wrong name, count, element type or shape."""
+    ports = input_ports(function)
+    try:
+        sizes: dict[str, int] = {}
+        pairs = zip(ports, _in_order(ports, inputs), strict=True)
+        return {port.value: _as_port(port, given, sizes) for port, given in pairs}
+    except Error as error:
+        file = position(function)
+        raise Error(f"{file}: {error}" if file else str(error)) from None
+
+
+def _in_order(ports: list[Port], inputs: Inputs) -> Sequence[ArrayLike]:
+    names = [port.name for port in ports]
+    expected = printable(", ".join(f"'{name}'" for name in names)) or "none"
+    if isinstance(inputs, Mapping):
+        for name in inputs:
+            if name not in names:
+                raise Error(
+                    f"there is no input '{printable(str(name))}'; the inputs are {expected}"
+                )
+        for name in names:
+            if name not in inputs:
+                raise Error(f"input '{printable(name)}' is missing")
+        return [inputs[name] for name in names]
+    if not isinstance(inputs, list | tuple):
+        raise Error(f"inputs must be a dict or a list of arrays, not {type(inputs).__name__}")
+    if len(inputs) != len(ports):
+        raise Error(f"{len(inputs)} inputs were given, but the inputs are {expected}")
+    return inputs
+
+
+def _as_port(port: Port, given: ArrayLike, sizes: dict[str, int]) -> Array:
+    what = f"input '{printable(port.name)}'"
+    try:
+        array: Array = np.asarray(given)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Error(f"{what} is not an array: {error}") from None
+    if type(given) in (list, tuple, int, float) and array.dtype.kind in "iuf":
+        # Python's numbers have no width of their own, so they take the port's if they fit.
+        with np.errstate(all="ignore"):
+            cast_array = array.astype(port.dtype)
+        if is_float(port.dtype) or np.array_equal(cast_array, array):
+            array = cast_array
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    if array.dtype != port.dtype:
+        raise Error(f"{what} must be {port.dtype}, not {array.dtype}")
+    if not compatible(array.shape, port.shape):
+        raise Error(
+            f"{what} must have shape {format_shape(port.shape)}, not {format_shape(array.shape)}"
+        )
+    for symbol, size in zip(port.dims, array.shape, strict=False):
+        if symbol and sizes.setdefault(symbol, size) != size:
+            raise Error(
+                f"{what} makes dimension '{printable(symbol)}' {size}, but it is {sizes[symbol]}"
+            )
+    return array

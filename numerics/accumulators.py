@@ -1,0 +1,40 @@
+"""How large a sum of products can grow."""
+
+import numpy as np
+
+from .arrays import Array, DType, integer_range
+
+
+def centred_range(dtype: DType, zero_point: Array | None) -> tuple[int, int]:
+    """The range of `code - zero_point`. `None` is a zero point known only at run time."""
+    low, high = integer_range(dtype)
+    if zero_point is None or not zero_point.size:
+        return low - high, high - low
+    return low - int(zero_point.max()), high - int(zero_point.min())
+
+
+def centred(codes: Array, zero_point: Array | None) -> Array:
+    """`codes - zero_point`, in a type that holds it."""
+    wide = {1: np.int16, 2: np.int32}.get(codes.itemsize, np.int64)
+    values = codes.astype(wide)
+    return (
+        values - zero_point.astype(wide) if zero_point is not None and zero_point.any() else values
+    )
+
+
+def sum_range(
+    weights: Array, axis: int | tuple[int, ...], x: tuple[int, int]
+) -> tuple[Array, Array]:
+    """The extremes of `sum(weights * x)` over `axis`, for any `x` in a range that includes 0.
+
+    They also bound every partial sum, in any order.
+    """
+    total = weights.sum(axis, np.int64)
+    positive = (np.abs(weights).sum(axis, np.int64) + total) // 2
+    negative = total - positive
+    return positive * x[0] + negative * x[1], positive * x[1] + negative * x[0]
+
+
+def sum_bound(weights: Array, axis: int | tuple[int, ...], x: tuple[int, int]) -> int:
+    low, high = sum_range(weights, axis, x)
+    return int(np.max(np.maximum(-low, high), initial=0))

@@ -1,0 +1,45 @@
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.transforms.common_subexpression_elimination import cse
+
+from ..dialects.base import Op
+from ..dialects.onnx.movement import IdentityOp, Reshaping, TransposeOp
+from ..dialects.program import body_ops, functions
+from ..dialects.tensors import shape_of
+from .fold_constants import fold_op
+from .rewriting import Builder, erase_unused, sweep
+
+
+def _simplify(op: Op, builder: Builder) -> SSAValue | list[SSAValue] | None:
+    if _does_nothing(op) and op.operands[0].type == op.result.type:
+        return op.operands[0]
+    return fold_op(op, builder)
+
+
+def _does_nothing(op: Op) -> bool:
+    if isinstance(op, TransposeOp):
+        return list(op.order) == sorted(op.order)
+    # With two dynamic dimensions, the same type can still be another shape.
+    return isinstance(op, IdentityOp) or (
+        isinstance(op, Reshaping) and shape_of(op.result).count(None) <= 1
+    )
+
+
+@dataclass(frozen=True)
+class CleanUp(ModulePass):
+    """Fold constants, drop moves that change nothing, merge equal ops and erase unused ones.
+
+    The pass is bit-exact.
+    """
+
+    name = "clean-up"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        sweep(op, {Op: _simplify})
+        for function in functions(op):
+            erase_unused(body_ops(function))
+        cse(op)

@@ -1,0 +1,136 @@
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from ..dialects import torch
+from ..dialects.onnx import quantized as onnx
+from ..dialects.onnx.movement import TransposeOp
+from ..dialects.tensors import dtype_of, rank_of
+from ..numerics.arrays import Array, along
+from ..numerics.quantization import Quantization, grid
+from .rewriting import Builder, optional_constant, required_constant, sweep
+
+
+def _parameters(scale: SSAValue, zero_point: SSAValue | None) -> tuple[Array, Array | None]:
+    return required_constant(scale, "a scale"), optional_constant(zero_point, "a zero point")
+
+
+def _per_tensor(codes: SSAValue, scale: SSAValue, zero_point: SSAValue | None) -> Quantization:
+    return grid(*_parameters(scale, zero_point), dtype_of(codes))
+
+
+def _per_channel(scale: SSAValue, zero_point: SSAValue) -> Quantization:
+    """Not yet laid along its axis."""
+    return Quantization(
+        required_constant(scale, "a scale"), required_constant(zero_point, "a zero point")
+    )
+
+
+def _bias_quant(bias: SSAValue | None, scale: Array) -> Quantization | None:
+    return Quantization(scale, np.zeros((), dtype_of(bias))) if bias else None
+
+
+def _linear_map(op: onnx.QuantizeLinearOp | onnx.DequantizeLinearOp, builder: Builder) -> SSAValue:
+    kind = torch.QuantizeOp if isinstance(op, onnx.QuantizeLinearOp) else torch.DequantizeOp
+    quant = op.quantization(*_parameters(op.scale, op.zero_point))
+    return builder.emit(kind, [op.x], op.result.type, quant=quant)
+
+
+def _conv(op: onnx.QLinearConvOp, builder: Builder) -> SSAValue:
+    rank = rank_of(op.x)
+    x = _per_tensor(op.x, op.x_scale, op.x_zero_point)
+    w = _per_channel(op.w_scale, op.w_zero_point)
+    return builder.emit(
+        torch.ConvOp,
+        [op.x, op.w, op.bias and builder.along(op.bias, 1, rank)],
+        op.result.type,
+        x_quant=x,
+        w_quant=w.map(lambda parameter: along(parameter, 0, rank)),
+        bias_quant=_bias_quant(op.bias, along(x.real_scale * w.real_scale, 1, rank)),
+        y_quant=_per_tensor(op.result, op.y_scale, op.y_zero_point),
+        **op.geometry(torch.ConvOp),
+    )
+
+
+def _matmul(op: onnx.QLinearMatMulOp, builder: Builder) -> SSAValue:
+    return builder.emit(
+        torch.MatMulOp,
+        [op.a, op.b],
+        op.result.type,
+        x_quant=_per_channel(op.a_scale, op.a_zero_point).map(onnx.per_row),
+        w_quant=_per_channel(op.b_scale, op.b_zero_point).map(onnx.per_column),
+        y_quant=_per_tensor(op.result, op.y_scale, op.y_zero_point),
+    )
+
+
+def _gemm(op: onnx.QGemmOp, builder: Builder) -> SSAValue:
+    x = _per_tensor(op.a, op.a_scale, op.a_zero_point)
+    w = _per_channel(op.b_scale, op.b_zero_point).map(onnx.per_column)
+    a = builder.emit(TransposeOp, [op.a]) if op.transA else op.a
+    b = builder.emit(TransposeOp, [op.b]) if op.transB else op.b
+    return builder.emit(
+        torch.MatMulOp,
+        [a, b, op.c],
+        op.result.type,
+        alpha=op.alpha,
+        x_quant=x,
+        w_quant=w,
+        bias_quant=_bias_quant(op.c, np.asarray(op.alpha * x.real_scale * w.real_scale)),
+        y_quant=op.y_scale and _per_tensor(op.result, op.y_scale, op.y_zero_point),
+    )
+
+
+def _add(op: onnx.QLinearAddOp, builder: Builder) -> SSAValue:
+    return builder.emit(
+        torch.AddOp,
+        [op.a, op.b],
+        op.result.type,
+        a_quant=_per_tensor(op.a, op.a_scale, op.a_zero_point),
+        b_quant=_per_tensor(op.b, op.b_scale, op.b_zero_point),
+        y_quant=_per_tensor(op.result, op.y_scale, op.y_zero_point),
+    )
+
+
+def _global_pool(op: onnx.QLinearGlobalAveragePoolOp, builder: Builder) -> SSAValue:
+    grids = {
+        "x_quant": _per_tensor(op.x, op.x_scale, op.x_zero_point),
+        "y_quant": _per_tensor(op.result, op.y_scale, op.y_zero_point),
+    }
+    if not op.channels_last:
+        return builder.emit(torch.AveragePoolOp, [op.x], op.result.type, **grids)
+    rank = rank_of(op.x)
+    image = builder.emit(TransposeOp, [op.x], perm=(0, rank - 1, *range(1, rank - 1)))
+    pooled = builder.emit(torch.AveragePoolOp, [image], **grids)
+    return builder.emit(TransposeOp, [pooled], op.result.type, perm=(0, *range(2, rank), 1))
+
+
+@dataclass(frozen=True)
+class ConvertOnnxToTorch(ModulePass):
+    """Turn ONNX's quantized ops with constant parameters into `torch` ops that carry them.
+
+    With per-channel weights, the bias of QLinearConv and QGemm gets the per-channel scale
+    `x_scale * w_scale`, in float64, where that product is exact. A parameter with one element is
+    per-tensor, whatever its shape. Ops whose parameters are known only at run time stay, as do
+    ConvInteger and MatMulInteger, which have no scales; `convert-torch-to-qint` takes them.
+    The real value of every op is unchanged.
+    """
+
+    name = "convert-onnx-to-torch"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        sweep(
+            op,
+            {
+                onnx.QuantizeLinearOp: _linear_map,
+                onnx.DequantizeLinearOp: _linear_map,
+                onnx.QLinearConvOp: _conv,
+                onnx.QLinearMatMulOp: _matmul,
+                onnx.QGemmOp: _gemm,
+                onnx.QLinearAddOp: _add,
+                onnx.QLinearGlobalAveragePoolOp: _global_pool,
+            },
+        )

@@ -1,0 +1,33 @@
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ..numerics.targets import find_target
+from .lowering import fused, unconverted
+from .rewriting import sweep
+
+
+@dataclass(frozen=True)
+class ConvertTorchToQint(ModulePass):
+    """Lower `torch` ops, and the quantized ops that ONNX has left, to the target's arithmetic.
+
+    The `integer` target uses 31-bit fixed-point multipliers of any size and rounds once, ties to
+    even. An accumulator is 32 bits wide unless the weights' worst case needs 64. The part of a bias
+    that lies on the accumulator's grid is added there; the rest, and a bias beyond int32, goes into
+    the rescale's `offset`, or into the dequantize if the result is float. Where scales are known
+    only at run time, the sums are still integers and the scaling is done in float64.
+
+    A result may differ by one step where the real value is next to a rounding boundary.
+    """
+
+    name = "convert-torch-to-qint"
+
+    target: str = "integer"
+
+    def __post_init__(self) -> None:
+        find_target(self.target)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        sweep(op, fused.PATTERNS | unconverted.PATTERNS)

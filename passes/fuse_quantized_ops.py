@@ -1,0 +1,27 @@
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from .fusion import inputs, layers, outputs
+from .rewriting import sweep
+
+
+@dataclass(frozen=True)
+class FuseQuantizedOps(ModulePass):
+    """Turn dequantize, op, quantize into one `torch.quantized.*` op.
+
+    A dequantize sinks through transposes, reshapes, pads, max pools and concatenations, which then
+    move integers. An op whose operands are dequantized becomes a fused op with a float result. A
+    Relu, a Clip, an added constant and a quantize then fold into it, the last one also through data
+    movement. A bias keeps its own type and scale, and so its value.
+
+    The real value is unchanged, but it is no longer rounded to float between the ops. The pass
+    declines where an operand is not quantized, or a scale varies along an axis that is summed.
+    """
+
+    name = "fuse-quantized-ops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        sweep(op, inputs.PATTERNS | layers.PATTERNS | outputs.PATTERNS)

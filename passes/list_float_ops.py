@@ -1,0 +1,57 @@
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ..dialects import torch
+from ..dialects.base import Op
+from ..dialects.onnx.constant import ConstantOp
+from ..dialects.onnx.movement import Movement
+from ..dialects.onnx.quantized import QuantizeLinearOp
+from ..dialects.program import body_ops, functions
+from ..dialects.tensors import dtype_of
+from ..numerics.arrays import is_float
+from .rewriting import DECLINED
+
+
+def _reason(op: Op) -> str | None:
+    """Why the op computes with floats, or `None` if it does not."""
+    if isinstance(op, ConstantOp) or op.dialect_name() == "qint":
+        return None
+    touches_floats = any(is_float(dtype_of(value)) for value in (*op.operands, *op.results))
+    if not touches_floats and not isinstance(op, torch.Fused):
+        return None
+    if isinstance(declined := op.attributes.get(DECLINED), StringAttr):
+        return declined.data
+    if isinstance(op, Movement):
+        return None  # It computes nothing.
+    if isinstance(op, QuantizeLinearOp) or dtype_of(op.result).name == "float64":
+        return "a scale is known only at run time"
+    return "it is not between a dequantize and a quantize, or has no integer form"
+
+
+def float_ops(module: ModuleOp) -> list[tuple[Operation, str]]:
+    """The ops that `list-float-ops` has marked, each with its reason."""
+    marks = ((op, op.attributes.get(DECLINED)) for f in functions(module) for op in body_ops(f))
+    return [(op, mark.data) for op, mark in marks if isinstance(mark, StringAttr)]
+
+
+@dataclass(frozen=True)
+class ListFloatOps(ModulePass):
+    """Mark each op that still computes with floats with `qopt.float = "the reason"`.
+
+    The reason is that of the last pattern that declined the op. Marked ops still run, as written.
+    The commands print the list.
+    """
+
+    name = "list-float-ops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in functions(op):
+            for inner in body_ops(function):
+                if reason := _reason(inner):
+                    inner.attributes[DECLINED] = StringAttr(reason)
+                else:
+                    inner.attributes.pop(DECLINED, None)

@@ -1,0 +1,100 @@
+"""Lowering the products that stay in the `onnx` dialect: without scales, or with run-time ones."""
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects.base import Op
+from ...dialects.onnx import quantized as onnx
+from ...dialects.onnx.elementwise import CastOp, MulOp
+from ...dialects.onnx.movement import TransposeOp
+from ...dialects.tensors import rank_of, retyped, shape_of
+from ..rewriting import Builder, Decline, Pattern
+from .sums import Sums, accumulator_type
+
+
+def _laid_along(builder: Builder, parameter: SSAValue, axis: int) -> SSAValue:
+    """A factor's parameter, ready to broadcast. A vector runs along `axis` of the matrix."""
+    is_vector = rank_of(parameter) <= 1 or set(shape_of(parameter)) == {1}
+    return builder.along(parameter, axis, 2) if is_vector else parameter
+
+
+def _product(
+    op: Op,
+    builder: Builder,
+    a: SSAValue,
+    b: SSAValue,
+    a_zero: SSAValue | None,
+    b_zero: SSAValue | None,
+) -> Sums:
+    return Sums(
+        op,
+        a,
+        b,
+        a_zero and _laid_along(builder, a_zero, 0),
+        b_zero and _laid_along(builder, b_zero, 1),
+    )
+
+
+def _conv_integer(op: onnx.ConvIntegerOp, builder: Builder) -> SSAValue:
+    return Sums(op, op.x, op.w, op.x_zero_point, op.w_zero_point).emit(builder, np.int32)
+
+
+def _matmul_integer(op: onnx.MatMulIntegerOp, builder: Builder) -> SSAValue:
+    sums = _product(op, builder, op.a, op.b, op.a_zero_point, op.b_zero_point)
+    return sums.emit(builder, np.int32)
+
+
+def _scaled(
+    op: onnx.QLinearConvOp | onnx.QLinearMatMulOp | onnx.QGemmOp,
+    builder: Builder,
+    sums: Sums,
+    bias: SSAValue | None,
+    *scales: SSAValue,
+) -> SSAValue:
+    """The op's result from its sums, through its real value in float64."""
+
+    def widened(value: SSAValue) -> SSAValue:
+        return builder.emit(CastOp, [value], retyped(value, np.float64))
+
+    total = sums.emit(builder, np.int64 if bias else accumulator_type(sums.bound()), bias)
+    scale = widened(scales[0])
+    for factor in scales[1:]:
+        scale = builder.emit(MulOp, [scale, widened(factor)])
+    real = builder.emit(MulOp, [widened(total), scale], retyped(op.result, np.float64))
+    if not op.y_scale:
+        return builder.emit(CastOp, [real], op.result.type)
+    return builder.emit(onnx.QuantizeLinearOp, [real, op.y_scale, op.y_zero_point], op.result.type)
+
+
+def _conv(op: onnx.QLinearConvOp, builder: Builder) -> SSAValue:
+    rank = rank_of(op.x)
+    sums = Sums(op, op.x, op.w, op.x_zero_point, op.w_zero_point)
+    scales = (builder.along(scale, 1, rank) for scale in (op.x_scale, op.w_scale))
+    return _scaled(op, builder, sums, op.bias and builder.along(op.bias, 1, rank), *scales)
+
+
+def _matmul(op: onnx.QLinearMatMulOp, builder: Builder) -> SSAValue:
+    scales = _laid_along(builder, op.a_scale, 0), _laid_along(builder, op.b_scale, 1)
+    if 1 in (rank_of(op.a), rank_of(op.b)) and any(map(rank_of, scales)):
+        raise Decline("a factor is a vector, and per-channel scales are known only at run time")
+    sums = _product(op, builder, op.a, op.b, op.a_zero_point, op.b_zero_point)
+    return _scaled(op, builder, sums, None, *scales)
+
+
+def _gemm(op: onnx.QGemmOp, builder: Builder) -> SSAValue:
+    a = builder.emit(TransposeOp, [op.a]) if op.transA else op.a
+    b = builder.emit(TransposeOp, [op.b]) if op.transB else op.b
+    sums = _product(op, builder, a, b, op.a_zero_point, op.b_zero_point)
+    scales = [_laid_along(builder, scale, 1) for scale in (op.a_scale, op.b_scale)]
+    if op.alpha != 1:
+        scales.append(builder.constant(np.array(op.alpha)))
+    return _scaled(op, builder, sums, op.c, *scales)
+
+
+PATTERNS: dict[type[Op], Pattern] = {
+    onnx.ConvIntegerOp: _conv_integer,
+    onnx.MatMulIntegerOp: _matmul_integer,
+    onnx.QLinearConvOp: _conv,
+    onnx.QLinearMatMulOp: _matmul,
+    onnx.QGemmOp: _gemm,
+}

@@ -1,0 +1,129 @@
+"""The frame that every pass shares: one sweep over the ops, in order.
+
+A sweep cannot loop, and since it meets producers before consumers, one is enough. New ops take the
+location of the op they replace. A pattern that declines says why.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ..dialects.base import Op
+from ..dialects.locations import blame
+from ..dialects.onnx.constant import ConstantOp, constant_value
+from ..dialects.onnx.movement import Movement, ReshapeOp
+from ..dialects.program import body_ops, functions
+from ..dialects.tensors import dtype_of, shape_of, tensor_type
+from ..interpreter import evaluate
+from ..numerics.arrays import Array
+
+DECLINED = "qopt.float"
+"""The attribute that says why an op was not lowered."""
+
+
+class Decline(Exception):
+    """A pattern does not apply here. The message completes "stays float: ..."."""
+
+
+class Builder:
+    """Inserts ops before `anchor`, with its location."""
+
+    def __init__(self, anchor: Op) -> None:
+        self.anchor, self.location = anchor, anchor.location
+        self.inserted: list[Op] = []
+
+    def insert(self, op: Op) -> Op:
+        op.location = self.location
+        Rewriter.insert_op(op, InsertPoint.before(self.anchor))
+        self.inserted.append(op)
+        return op
+
+    def emit(
+        self,
+        kind: type[Op],
+        operands: Sequence[SSAValue | None],
+        *types: Attribute,
+        **properties: Any,
+    ) -> SSAValue:
+        """A new op's result. Moving a constant's elements gives a constant at once."""
+        op = self.insert(kind.of(operands, *types, **properties))
+        if isinstance(op, Movement) and (folded := fold(op)) is not None:
+            return self.constant(folded[0])
+        return op.result
+
+    def constant(self, values: Array) -> SSAValue:
+        return self.insert(ConstantOp.of([], value=np.asarray(values))).result
+
+    def along(self, vector: SSAValue, axis: int, rank: int) -> SSAValue:
+        """A vector laid along `axis` of a tensor of `rank`. One element becomes a scalar."""
+        shape, ones = shape_of(vector), [1] * (rank - 1 - axis)
+        if not shape or (len(shape) == 1 and not ones and shape != (1,)):
+            return vector
+        sizes, wanted = ((), []) if set(shape) == {1} else ((shape[0], *ones), [-1, *ones])
+        operands = [vector, self.constant(np.array(wanted, np.int64))]
+        return self.emit(ReshapeOp, operands, tensor_type(sizes, dtype_of(vector)))
+
+    def like(self, producer: Op) -> "Builder":
+        """From here on, give new ops the location of `producer`, which they continue."""
+        self.location = producer.location
+        return self
+
+
+Pattern: TypeAlias = Callable[[Any, Builder], SSAValue | Sequence[SSAValue] | None]
+"""Gives the values that replace the op's results, or `None` if there is nothing to do."""
+
+
+def sweep(module: ModuleOp, patterns: Mapping[type[Op], Pattern]) -> None:
+    """Apply to each op the pattern of its class, or else of its nearest base class."""
+    for function in functions(module):
+        for op in body_ops(function):
+            pattern = next((patterns[kind] for kind in type(op).mro() if kind in patterns), None)
+            if pattern and op.parent:
+                with blame(op), np.errstate(all="ignore"):
+                    _apply(pattern, op)
+
+
+def _apply(pattern: Pattern, op: Op) -> None:
+    builder = Builder(op)
+    try:
+        replacement = pattern(op, builder)
+    except Decline as reason:
+        op.attributes[DECLINED] = StringAttr(str(reason))
+        replacement = None
+    if replacement is not None:
+        values = [replacement] if isinstance(replacement, SSAValue) else replacement
+        for old, new in zip(op.results, values, strict=True):
+            old.replace_all_uses_with(new)
+        builder.inserted.append(op)
+    erase_unused(builder.inserted)
+
+
+def erase_unused(candidates: Sequence[Operation]) -> None:
+    """Erase those that nothing uses, and what only they used, so that use counts stay true."""
+    pending: list[object] = list(candidates)
+    while pending:
+        op = pending.pop()
+        if isinstance(op, Op) and op.parent and all(r.first_use is None for r in op.results):
+            pending += [operand.owner for operand in op.operands]
+            Rewriter.erase_op(op)
+
+
+def fold(op: Op) -> list[Array] | None:
+    """The op's results, if all its operands are constants."""
+    if not all(isinstance(operand.owner, ConstantOp) for operand in op.operands):
+        return None
+    return evaluate(op, [constant_value(operand) for operand in op.inputs])
+
+
+def required_constant(value: SSAValue | None, what: str) -> Array:
+    if (values := constant_value(value)) is None:
+        raise Decline(f"{what} is known only at run time")
+    return values
+
+
+def optional_constant(value: SSAValue | None, what: str) -> Array | None:
+    return None if value is None else required_constant(value, what)

@@ -102,9 +102,7 @@ class Reference:
             return np.zeros(real.shape) if inherited[0] is None else inherited[0]
         terms = _terms(op, operands, real) if arithmetic.float_sums else 0
         if type(op) in fused.FORMULAS:
-            size = fused.FORMULAS[type(op)](
-                op, lambda *codes: np.abs(fused.read(*codes)), *operands
-            )
+            size = fused.FORMULAS[type(op)](op, _read_magnitude, *operands)
             return _rounding(size.value, terms + 2 * _ROUNDINGS_PER_OP, arithmetic)
         errors = [
             np.zeros(x.shape) if error is None and x is not None and is_float(x.dtype) else error
@@ -121,6 +119,10 @@ class Reference:
         return (
             worst - _positive(op, sizes) + _rounding(worst, terms + _ROUNDINGS_PER_OP, arithmetic)
         )
+
+
+def _read_magnitude(values: Array, quant: Quantization | None) -> Array:
+    return np.abs(fused.read(values, quant))
 
 
 def _rounding(size: Array, count: int, arithmetic: Arithmetic) -> Array:

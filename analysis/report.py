@@ -9,7 +9,7 @@ from .verdicts import VERDICTS, Judgement, Verdict
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return max(verdicts, key=VERDICTS.index, default="exact")
+    return VERDICTS[max(map(VERDICTS.index, verdicts), default=0)]
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,8 @@ class Report:
 
     def _pass_rows(self) -> Iterable[tuple[str | int, ...]]:
         for index, name in enumerate(self._passes):
-            judged = [x.judgements[index].verdict for x in self._layers if index in x.judgements]
-            yield name, worst(judged), len(judged)
+            judged = [x.judgements[index] for x in self._layers if index in x.judgements]
+            yield name, worst(judgement.verdict for judgement in judged), len(judged)
 
     def _conclusion(self) -> str:
         if (first := self._first_wrong()) is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, ClassVar, NoReturn, Self, TypeVar
+from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast
 
 from xdsl.dialects.builtin import DenseArrayBase, i32
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue, SSAValues
@@ -224,7 +224,7 @@ def define(name: str) -> Callable[[type[OpT]], type[OpT]]:
         kind.name = name
         fields = [field for base in kind.mro() for field in vars(base).values()]
         if sum(getattr(field, "cls", None) is OptOperandDef for field in fields) > 1:
-            kind.irdl_options = (AttrSizedOperandSegments(as_property=True),)
+            cast(Any, kind).irdl_options = (AttrSizedOperandSegments(as_property=True),)
         _DEFINED.append(irdl_op_definition(kind))
         return kind
 

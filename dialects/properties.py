@@ -49,7 +49,11 @@ class Property(property):
             if self.default is REQUIRED:
                 raise Error(f"attribute '{self.name}' is missing")
             return self.default
-        if (value := self.kind.decode(attribute)) is None:
+        # Attributes are immutable, so a value is decoded again only if its attribute is replaced.
+        decoded: dict[str, tuple[Attribute, Any]] = vars(op).setdefault("_decoded", {})
+        if decoded.get(self.name, (None,))[0] is not attribute:
+            decoded[self.name] = attribute, self.kind.decode(attribute)
+        if (value := decoded[self.name][1]) is None:
             found = "a tensor" if isinstance(attribute, DenseIntOrFPElementsAttr) else attribute
             raise Error(f"'{self.name}' must be {self.kind.description}, not {str(found)[:60]}")
         return value
@@ -80,7 +84,7 @@ def _is_bool(attribute: Any) -> bool:
 
 
 def _scalar(attribute: Any, *kinds: type) -> Any:
-    return cast(Any, attribute).value.data if isinstance(attribute, kinds) else None
+    return attribute.value.data if isinstance(attribute, kinds) else None
 
 
 def _decode_float(attribute: Any) -> float | None:

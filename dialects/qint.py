@@ -7,15 +7,14 @@ the range of their type. Intermediate values are exact: they are as wide as they
 
 from typing import Any
 
-import numpy as np
 from xdsl.ir import Dialect
 from xdsl.irdl import operand_def, opt_operand_def
 
 from ..errors import Error
 from ..numerics.arrays import DType, Shape, broadcast_shapes, integer_range, matmul_shape
 from ..numerics.quantization import check_divisor
-from ..numerics.rounding import ROUNDINGS
-from .base import Op, check_same_dtype, declared_properties, define, ops_of
+from ..numerics.rounding import ROUNDINGS, Rounding
+from .base import Op, check_same_dtype, define, ops_of
 from .properties import array_prop, choice_prop, flag_prop, opt_array_prop
 from .shared import Averaging, Transposable, check_channels, check_fits
 from .tensors import CODES, FLOATS, INDICES, INTEGERS, TensorOf, dtype_of
@@ -31,8 +30,7 @@ class Parametrized(Op):
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
         shape = self.value_shape(*shapes)
-        values = {name: getattr(self, name) for name in declared_properties(type(self))}
-        check_fits(shape, **{k: v for k, v in values.items() if isinstance(v, np.ndarray)})
+        check_fits(shape, **{k: v for k, v in self.settings().items() if hasattr(v, "shape")})
         return shape
 
     def infer_dtype(self) -> DType | None:
@@ -47,7 +45,7 @@ def _check_result(op: Op, elements: TensorOf) -> None:
 class Rounded(Parametrized):
     """An op that ends by rounding, adding the result's zero point and saturating."""
 
-    rounding = choice_prop(ROUNDINGS)
+    rounding: Rounding = choice_prop(ROUNDINGS)
     zero_point = array_prop(INTEGERS, 0)
     min = opt_array_prop(INTEGERS)
     max = opt_array_prop(INTEGERS)

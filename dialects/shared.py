@@ -37,7 +37,8 @@ class Windowed(Op):
     @property
     def window(self) -> Window:
         given = {k: v for k, v in self.settings().items() if k in Window.__dataclass_fields__}
-        return Window(**{"transposed": self.TRANSPOSED, **given})
+        given.setdefault("transposed", self.TRANSPOSED)
+        return Window(**given)
 
     def geometry(self, kind: type[Op]) -> dict[str, Any]:
         """The window's properties, for an op of another `kind` that slides the same way."""

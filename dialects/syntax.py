@@ -25,7 +25,7 @@ def print_attribute(printer: Printer, attribute: Attribute) -> None:
             items = cast(ArrayAttr[Attribute], attribute).data
             printer.print_list(items, lambda item: print_attribute(printer, item))
     elif isinstance(attribute, IntegerAttr | FloatAttr):
-        scalar: Any = attribute
+        scalar = cast(Any, attribute)
         if scalar.type == builtin.i64:
             printer.print_int(scalar.value.data)
         elif scalar.type in (builtin.f32, builtin.f64) and math.isfinite(scalar.value.data):

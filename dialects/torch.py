@@ -75,7 +75,7 @@ def _encode(quant: Quantization) -> Attribute:
 
 
 def _decode(attribute: Attribute) -> Quantization | None:
-    entries = attribute.entries.data if isinstance(attribute, QuantAttr) else {}
+    entries = attribute.entries.data if isinstance(attribute, QuantAttr) else dict[str, Attribute]()
     if not {"scale", "zero_point"} <= entries.keys() <= _PARAMETERS.keys():
         return None
     values = {name: _PARAMETERS[name].decode(entry) for name, entry in entries.items()}
@@ -123,9 +123,13 @@ class LinearMap(Op):
 
 @define("torch.quantize")
 class QuantizeOp(LinearMap):
-    """`saturate(round(x / scale) + zero_point)`, ties to even, divided in the operands' type."""
+    """`saturate(round(x / scale) + zero_point)`, ties to even, divided in the operands' type.
+
+    With `reciprocal` it multiplies by `1 / scale` instead, as PyTorch's decomposed ops specify.
+    """
 
     x = operand_def(FLOATS)
+    reciprocal = flag_prop()
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
         _check_output(self.quant, shapes[0])
@@ -252,7 +256,18 @@ class Binary(Fused):
 
 @define("torch.quantized.add")
 class AddOp(Binary):
-    """`DQ(a) + DQ(b)`."""
+    """`DQ(a) + DQ(b)`.
+
+    `channels_last` is how PyTorch lays the result out in memory. It matters to fbgemm alone, whose
+    rounding depends on an element's position.
+    """
+
+    channels_last = flag_prop()
+
+
+@define("torch.quantized.mul")
+class MulOp(Binary):
+    """`DQ(a) * DQ(b)`."""
 
 
 class Unary(Fused):

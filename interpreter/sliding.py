@@ -7,6 +7,7 @@ patches of a convolution are long contiguous runs.
 import math
 from collections.abc import Callable
 from functools import reduce
+from string import ascii_lowercase
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -93,8 +94,8 @@ def multiply_depthwise(canvas: Array, axes: list[Axis], matrix: Array) -> Array:
     """`multiply_patches` where each group has one channel, and gathering patches would not pay."""
     rank = len(axes)
     weight = np.ascontiguousarray(matrix[..., 0].T).reshape(*(a.kernel for a in axes), len(matrix))
-    taps = list(range(rank + 1))
-    sums = np.einsum(_windows(canvas, axes), [..., *taps], weight, taps, [..., rank])
+    taps = ascii_lowercase[:rank]
+    sums: Array = np.einsum(f"...{taps}z,{taps}z->...z", _windows(canvas, axes), weight)
     return np.moveaxis(sums, -1, 1)
 
 

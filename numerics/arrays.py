@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
@@ -42,7 +42,7 @@ def bit_width(dtype: DTypeLike) -> int:
 
 def float_info(dtype: DTypeLike) -> Any:
     """`np.finfo`, also for the float types that NumPy lacks."""
-    return ml_dtypes.finfo(dtype)
+    return cast(Any, ml_dtypes).finfo(dtype)
 
 
 def largest_magnitude(values: Array) -> int:

@@ -74,5 +74,6 @@ def weighted_sum(a: Array, b: Array) -> tuple[Array, Array, Array]:
     a, b = (np.rint(np.ldexp(multiplier, shift)).astype(np.int64) for multiplier in (a, b))
     # Common factors of two only make the numbers harder to read.
     shift = np.maximum(shift, 0)
-    spare = np.minimum(np.bitwise_count(((a | b) & -(a | b)) - 1), shift)
+    bits: Array = a | b
+    spare = np.minimum(np.bitwise_count((bits & -bits) - 1), shift)
     return np.asarray(a >> spare), np.asarray(b >> spare), np.asarray(shift - spare, np.int32)

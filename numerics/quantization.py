@@ -72,9 +72,11 @@ class Quantization:
         """Multiply in float32, or in float64 if the scale or the result is that wide."""
         wide = np.float64 if 8 in (self.scale.itemsize, np.dtype(dtype).itemsize) else np.float32
         exact = wide if codes.itemsize <= 2 else np.int64
-        centred = codes.astype(exact) - self.zero_point.astype(exact)
-        real = np.asarray(centred, wide) * self.scale.astype(wide)
-        return np.asarray(real).astype(dtype, copy=False)
+        real = codes.astype(exact)
+        if self.zero_point.any():
+            real -= self.zero_point.astype(exact)
+        real = real.astype(wide, copy=False)
+        return np.asarray(real * self.scale.astype(wide), dtype)
 
     def clamp_codes(self, low: float, high: float) -> tuple[Array, Array]:
         """The codes of two real bounds. Clamping commutes with a quantize of positive scale."""

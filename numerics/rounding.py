@@ -29,8 +29,13 @@ def shift_right(values: Array, shift: Array, rounding: Rounding) -> Array:
     half = rounds << (shift - rounds)
     if rounding == "half_up":
         return (values + half) >> shift
-    goes_up = (values >> shift) if rounding == "half_even" else (values >= 0)
-    return (values + (half - rounds) + (goes_up & rounds)) >> shift
+    total = (values >> shift) if rounding == "half_even" else (values >= 0).astype(values.dtype)
+    # In place, since fresh memory costs more than the arithmetic. `total` starts as "ties go up".
+    total &= rounds
+    total += values
+    total += half - rounds
+    total >>= shift
+    return total
 
 
 def divide(numerator: Array, denominator: Array, rounding: Rounding) -> Array:
@@ -48,7 +53,7 @@ def saturate(
     smallest, largest = integer_range(dtype)
     low, high = smallest if low is None else low, largest if high is None else high
     if values.dtype.kind != "f":
-        return np.asarray(np.minimum(np.maximum(values, low), high), np.int64).astype(dtype)
+        return np.asarray(np.clip(values, low, high), np.int64).astype(dtype)
     if values.dtype.itemsize < 4 or largest >= 2**24:
         values = values.astype(np.float64)
     # fmax, unlike maximum, sends NaN to the lower bound, as onnxruntime does.

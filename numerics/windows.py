@@ -115,7 +115,7 @@ class Window:
 
 
 def conv_shape(x: Shape, w: Shape, group: int, window: Window) -> Shape:
-    """The result's shape. `w` is `[out, in / group, ...]`, or `[in, out / group, ...]` transposed."""
+    """`w` is `[out, in / group, ...]`, or `[in, out / group, ...]` transposed."""
     if len(x) < 3 or len(x) != len(w):
         raise Error(f"cannot convolve input {format_shape(x)} with weight {format_shape(w)}")
     if group < 1 or (w[0] is not None and w[0] % group):

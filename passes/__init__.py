@@ -1,1 +1,1 @@
-"""One pass a file, and the named pipelines. A pass never changes which values a function returns."""
+"""One pass a file, and the named pipelines."""

@@ -46,7 +46,7 @@ class LowerToInteger(ModulePass):
 
 
 PASSES: dict[str, type[ModulePass]] = {
-    kind.name: kind for kind in (*map(type, lowering_passes()), LowerToInteger)
+    step.name: type(step) for step in (*lowering_passes(), LowerToInteger())
 }
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
+
 import qopt
 from support.programs import unlowered
 

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+
 import qopt
 from support.graphs import random_graph
 

@@ -35,6 +35,7 @@ class ConstantOp(Op):
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         print_attribute(printer, self.properties["value"])
+        printer.print_op_attributes(self.attributes)
         print_source_name(printer, self)
 
     @classmethod
@@ -44,7 +45,11 @@ class ConstantOp(Op):
         if not isinstance(value, DenseIntOrFPElementsAttr):
             parser.raise_error("expected a dense tensor", start)
         elements = cast(DenseIntOrFPElementsAttr, value)
-        return cls.create(result_types=[elements.type], properties={"value": elements})
+        return cls.create(
+            result_types=[elements.type],
+            properties={"value": elements},
+            attributes=parser.parse_optional_attr_dict(),
+        )
 
 
 def constant_value(value: SSAValue | None) -> Array | None:

@@ -1,6 +1,6 @@
 """Ops that move elements."""
 
-from typing import Any
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -52,4 +52,4 @@ def pad(op: ops.PadOp, x: Array, pads: Array, fill: Array | None, axes: Array | 
         return x
     if op.mode == "constant":
         return np.pad(kept, added, constant_values=0 if fill is None else fill.reshape(()))
-    return np.pad(kept, added, op.mode)
+    return np.pad(kept, added, cast(Literal["reflect", "edge", "wrap"], op.mode))

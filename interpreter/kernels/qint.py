@@ -10,7 +10,7 @@ from ...dialects import qint
 from ...dialects.onnx.constant import constant_value
 from ...dialects.tensors import dtype_of, rank_of
 from ...numerics.accumulators import centred, centred_range
-from ...numerics.arrays import Array, largest_magnitude
+from ...numerics.arrays import Array, broadcasts_to, largest_magnitude
 from ...numerics.quantization import Quantization
 from ...numerics.rounding import divide, round_float, saturate, shift_right
 from .. import sliding
@@ -20,8 +20,9 @@ from ..registry import Kernel, kernel, prepares
 
 def finish(op: qint.Rounded, rounded: Array) -> Array:
     """Add the zero point and saturate."""
-    shifted = np.asarray(rounded + op.zero_point.astype(rounded.dtype), rounded.dtype)
-    return saturate(shifted, dtype_of(op.result), op.min, op.max)
+    if op.zero_point.any():
+        rounded = np.asarray(rounded + op.zero_point.astype(rounded.dtype), rounded.dtype)
+    return saturate(rounded, dtype_of(op.result), op.min, op.max)
 
 
 @kernel(qint.QuantizeOp)
@@ -47,7 +48,7 @@ def accumulate(op: qint.Accumulating) -> Kernel:
     pack: Callable[..., Callable[..., Array]] = partial(IntegerMatMul, x_range=x_range)
     if isinstance(op, qint.ConvOp):
         pack = partial(IntegerConv, x_range=x_range, group=op.group, window=op.window)
-    weights = [constant_value(op.w), constant_value(op.w_zero_point)]
+    weights: list[Any] = [constant_value(op.w), constant_value(op.w_zero_point)]
     is_constant = weights[0] is not None and (weights[1] is not None or not op.w_zero_point)
     packed = pack(*weights) if is_constant else None
     dtype = dtype_of(op.result)
@@ -75,7 +76,9 @@ def _weighted_sum(
         term = np.atleast_1d(x).astype(wide)
         if zero_point.any():
             term = term - np.atleast_1d(zero_point).astype(wide)
-        term = term * np.atleast_1d(multiplier).astype(wide)
+        factor = np.atleast_1d(multiplier).astype(wide)
+        in_place = broadcasts_to(factor.shape, term.shape)
+        term = np.multiply(term, factor, out=term if in_place else None)
         total = term if total is None else total + term
     assert total is not None
     return total + np.atleast_1d(offset).astype(wide) if offset.any() else total

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+
 from qopt.cli import main, opt
 
 
@@ -55,6 +56,7 @@ def examples():
 def rounded_bias(monkeypatch):
     """Make `clean-up` round a bias onto a grid of 0.5, which is bias-scale.mlir's fault."""
     import numpy as np
+
     from qopt.dialects import qint
     from qopt.dialects.properties import encode_array
     from qopt.passes.pipelines import PASSES

@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+
 from qopt.errors import Error
 from qopt.formats.output import write_text
 from qopt.formats.tensor_files import read_npy, read_npz, read_pb, read_raw, write_npz

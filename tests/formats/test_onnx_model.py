@@ -5,8 +5,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import qopt
 from onnx import TensorProto, helper, numpy_helper
+
+import qopt
 from qopt.dialects.locations import location, source_name
 from qopt.dialects.program import body_ops, entry, input_ports, output_ports
 from qopt.dialects.tensors import tensor_type

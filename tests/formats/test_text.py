@@ -10,6 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
 from qopt.dialects.locations import location, position, source_name
 from qopt.dialects.onnx.constant import ConstantOp
 from qopt.dialects.program import Port, body_ops, build_function, entry, output_ports
@@ -19,8 +22,6 @@ from qopt.formats import read
 from qopt.formats.literals import element_bits
 from qopt.formats.printer import print_module
 from qopt.formats.text import parse_text
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
 
 FORMS = [{}, {"generic": True}, {"generic": True, "properties_as_attributes": True}]
 PROGRAM = """\

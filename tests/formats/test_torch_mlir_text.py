@@ -8,10 +8,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import qopt
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import numpy_helper
+
+import qopt
 from qopt.dialects.locations import position
 from qopt.dialects.program import body_ops, entry, functions, verify
 from qopt.formats.text import parse_text

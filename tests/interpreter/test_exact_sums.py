@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-import qopt
 from onnx import numpy_helper
+
+import qopt
 from support.programs import parse_graph
 
 # 255 * 255 * 258 is just below 2^24, and 255 * 255 * 259 is odd and just above it.

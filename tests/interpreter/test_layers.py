@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-import qopt
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper
+
+import qopt
 from support.graphs import LAYERS, random_layer
 from support.programs import unlowered
 from support.reference import Exact, Magnitudes, Unrounded

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-import qopt
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+import qopt
 from qopt.dialects import qint
 from support.builder import CODES, Builder
 from support.graphs import convolution, first_activation, pooling

@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+
 import qopt
 from support.graphs import random_graph
 from support.programs import parse_graph

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
 from qopt.numerics.rounding import ROUNDINGS, divide, round_float, saturate, shift_right
 from support.rationals import NEAREST
 

@@ -3,10 +3,11 @@
 import re
 
 import onnx.parser
-from qopt.dialects.program import Port, build_function, verify
-from qopt.dialects.tensors import tensor_type
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
+
+from qopt.dialects.program import Port, build_function, verify
+from qopt.dialects.tensors import tensor_type
 
 _FLOAT_ARITHMETIC = re.compile(
     r"onnx\.(Q?Linear|Q|Global)*(Conv|MatMul|Gemm|Add|Relu|Clip|AveragePool)\w*"

@@ -90,7 +90,7 @@ func.func @wide_pool(%x: tensor<1x2x4xsi32>) -> tensor<1x2x1xf32> {
 // CHECK-LABEL: @distant_scales(
 // CHECK: torch.quantized.add({{.*}}qopt.float = "the result is float, and the scales differ too much for a 64-bit sum"
 func.func @distant_scales(%x: !matrix) -> !real_matrix {
-  %y = torch.quantized.add(%x, %x) {a_quant = #tiny, b_quant = #unit} : !real_matrix
+  %y = torch.quantized.add(%x, %x) {a_quant = #torch.quant<scale = 1.0e-9 : f32, zero_point = 0 : si8>, b_quant = #unit} : !real_matrix
   func.return %y : !real_matrix
 }
 

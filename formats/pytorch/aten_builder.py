@@ -1,0 +1,154 @@
+"""What translations of PyTorch's ops are written with: emitting ops, and type promotion."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, TypeVar
+
+import numpy as np
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Attribute, SSAValue
+
+from ...dialects.base import Op
+from ...dialects.locations import location
+from ...dialects.onnx.constant import constant_value
+from ...dialects.tensors import ELEMENT_TYPES, dtype_of, rank_of
+from ...errors import Error
+from ...numerics.arrays import Array, DType, is_float
+from ..importer import Importer
+from ..node import ELEMENT_NAMES, Node
+
+Value = SSAValue
+Number = bool | int | float
+Operand = SSAValue | Number
+Size = SSAValue | int
+"""A size that is known only at run time is an int64 scalar."""
+
+Translation = Callable[..., Any]
+TRANSLATIONS: dict[str, Translation] = {}
+F = TypeVar("F", bound=Translation)
+
+FLOAT, INT, BOOL = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.bool_)
+_DTYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
+_DTYPE_CODES = {
+    **dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32"))),
+    **{7: "float64", 11: "bool", 15: "bfloat16"},
+}
+
+
+def translates(names: str, namespace: str = "aten") -> Callable[[F], F]:
+    """Enter a function in the table. After the builder, its parameters are those of the schema."""
+
+    def register(function: F) -> F:
+        TRANSLATIONS.update({f"{namespace}.{name}": function for name in names.split()})
+        return function
+
+    return register
+
+
+def torch_dtype(dtype: object) -> DType:
+    """The element type for PyTorch's code or `torch.dtype`, or for NumPy's."""
+    name = _DTYPE_CODES.get(dtype, "") if isinstance(dtype, int) else str(dtype)
+    if (name := name.removeprefix("torch.")) not in _DTYPES:
+        raise Error(f"unsupported element type {dtype}")
+    return _DTYPES[name]
+
+
+def _category(dtype: DType) -> int:
+    return 2 if is_float(dtype) else int(dtype != BOOL)
+
+
+def _wider(a: DType, b: DType) -> DType:
+    if a == b or _category(a) != _category(b):
+        return max(a, b, key=_category)
+    return FLOAT if is_float(a) and a.itemsize == b.itemsize else np.promote_types(a, b)
+
+
+def promoted_dtype(*operands: Operand) -> DType:
+    """Numbers yield to tensors of their category, and tensors of rank 0 to those with axes."""
+    tensors = [value for value in operands if isinstance(value, SSAValue)]
+    numbers = [value for value in operands if not isinstance(value, SSAValue)]
+    tiers = (
+        [dtype_of(value) for value in tensors if rank_of(value)],
+        [dtype_of(value) for value in tensors if not rank_of(value)],
+        [{bool: BOOL, int: INT, float: FLOAT}[type(value)] for value in numbers],
+    )
+    return max((reduce(_wider, tier) for tier in tiers if tier), key=_category)
+
+
+def known(value: Any, what: str) -> Array:
+    """The array behind a number, a list or a constant."""
+    array = constant_value(value) if isinstance(value, SSAValue) else np.asarray(value)
+    if array is None or array.dtype == object:
+        raise Error(f"{what} must be a constant")
+    return array
+
+
+def require(condition: object, what: str) -> None:
+    if not condition:
+        raise Error(f"{what} is not supported")
+
+
+class Refused(Exception):
+    """The importer has noted a problem, so the translation cannot go on."""
+
+
+class Builder:
+    def __init__(self, importer: Importer, where: LocationAttr | None = None) -> None:
+        self.importer = importer
+        self.location = where or location()
+
+    def emit(self, op_type: str, *operands: Value | Array | None, **attributes: Any) -> Value:
+        """Append an `onnx` op in its newest form."""
+        values = [self.constant(v) if isinstance(v, np.ndarray) else v for v in operands]
+        (result,) = self.importer.add(Node(op_type, [*values], attributes, self.location))
+        if result is self.importer.unknown:
+            raise Refused
+        return result
+
+    def insert(
+        self, kind: type[Op], operands: Sequence[Value | None], *types: Attribute, **properties: Any
+    ) -> Value:
+        """Append an op of any dialect. Without `types`, it infers its result's."""
+        op = kind.of(operands, *types, **properties)
+        op.location = self.location
+        op.verify_operands()
+        op.verify_()
+        self.importer.body.add_op(op)
+        return op.result
+
+    def constant(self, values: Array) -> Value:
+        return self.emit("Constant", value=values)
+
+    def cast(self, value: Operand, dtype: DType) -> Value:
+        """A tensor or a number as a tensor of `dtype`."""
+        if not isinstance(value, SSAValue):
+            with np.errstate(over="ignore", invalid="ignore"):
+                return self.constant(known(value, "a number").astype(dtype))
+        if dtype_of(value) == dtype:
+            return value
+        return self.emit("Cast", value, to=ELEMENT_NAMES.index(dtype.name))
+
+    def converted(self, x: Value, dtype: object) -> Value:
+        """Apply an optional `dtype` argument."""
+        return x if dtype is None else self.cast(x, torch_dtype(dtype))
+
+    def promote(self, *operands: Operand, to_float: bool = False) -> list[Value]:
+        dtype = promoted_dtype(*operands)
+        dtype = FLOAT if to_float and not is_float(dtype) else dtype
+        return [self.cast(operand, dtype) for operand in operands]
+
+    def apply(self, op_type: str, *operands: Operand, to_float: bool = False) -> Value:
+        """An elementwise op on promoted operands."""
+        values = self.promote(*operands, to_float=to_float)
+        dtype = dtype_of(values[0])
+        if op_type in ("Mul", "Div") and is_float(dtype) and dtype.itemsize == 2:
+            # PyTorch keeps a scalar factor in float32, where it may be finite and not zero.
+            wide = [self.cast(operand, FLOAT) for operand in operands]
+            return self.cast(self.emit(op_type, *wide), dtype)
+        return self.emit(op_type, *values)
+
+    def vector(self, sizes: Sequence[Size]) -> Value:
+        if not any(isinstance(size, SSAValue) for size in sizes):
+            return self.constant(np.array(sizes, INT))
+        parts = [self.emit("Reshape", self.cast(size, INT), np.array([1])) for size in sizes]
+        return self.emit("Concat", *parts, axis=0)

@@ -1,0 +1,290 @@
+"""PyTorch's convolutions, matrix products, normalizations, pools and resizing."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...dialects.tensors import dtype_of, rank_of
+from .aten_builder import Builder, Number, Value, require, translates
+from .aten_math import mean, scaled, variance
+from .aten_shapes import cat, sliced, squeeze, static_size, transpose, unsqueeze
+
+Ints = int | Sequence[int]
+
+
+def _each(values: Ints, rank: int) -> list[int]:
+    """One value stands for every spatial axis."""
+    listed = [values] if isinstance(values, int) else list(values)
+    return listed * rank if len(listed) == 1 else listed
+
+
+def _batched(b: Builder, x: Value, rank: int, layer: Callable[[Value], Value]) -> Value:
+    """PyTorch's layers also take one image without a batch axis."""
+    return squeeze(b, layer(unsqueeze(b, x, 0)), 0) if rank_of(x) == rank + 1 else layer(x)
+
+
+@translates("convolution _convolution")
+def _convolution(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Ints,
+    padding: Ints | str,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: int,
+    *_cudnn_flags: bool,
+) -> Value:
+    rank = rank_of(weight) - 2
+    window: dict[str, Any] = {"strides": _each(stride, rank), "dilations": _each(dilation, rank)}
+    if isinstance(padding, str):
+        window["auto_pad"] = {"same": "SAME_UPPER", "valid": "VALID"}[padding]
+    else:
+        window["pads"] = _each(padding, rank) * 2
+    if transposed:
+        window["output_padding"] = _each(output_padding, rank)
+    kind = "ConvTranspose" if transposed else "Conv"
+    return _batched(b, x, rank, lambda x: b.emit(kind, x, weight, bias, group=groups, **window))
+
+
+@translates("conv1d conv2d conv3d")
+def _conv(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Value:
+    return _convolution(b, x, weight, bias, stride, padding, dilation, False, 0, groups)
+
+
+@translates("conv_transpose1d conv_transpose2d conv_transpose3d")
+def _conv_transpose(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+) -> Value:
+    return _convolution(b, x, weight, bias, stride, padding, dilation, True, output_padding, groups)
+
+
+@translates("matmul mm bmm mv dot")
+def _matmul(b: Builder, x: Value, other: Value) -> Value:
+    return b.emit("MatMul", x, other)
+
+
+@translates("linear")
+def _linear(b: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    if rank_of(x) == rank_of(weight) == 2:
+        return b.emit("Gemm", x, weight, bias, transB=1)
+    product = b.emit("MatMul", x, transpose(b, weight))
+    return b.emit("Add", product, bias) if bias else product
+
+
+@translates("addmm")
+def _addmm(
+    b: Builder, x: Value, mat1: Value, mat2: Value, beta: Number = 1, alpha: Number = 1
+) -> Value:
+    return b.emit("Gemm", mat1, mat2, x if beta else None, alpha=float(alpha), beta=float(beta))
+
+
+def _affine(
+    b: Builder, x: Value, shape: Any, weight: Value | None, bias: Value | None
+) -> list[Value]:
+    """A normalization's weight and bias, where they are left out too."""
+    return [
+        weight or b.constant(np.ones(shape, dtype_of(x))),
+        bias or b.constant(np.zeros(shape, dtype_of(x))),
+    ]
+
+
+@translates("batch_norm")
+def _batch_norm(
+    b: Builder,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    running_mean: Value | None,
+    running_var: Value | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool = False,
+) -> Value:
+    """Without running statistics, the batch's own serve even in evaluation."""
+    if training:
+        require(running_mean is None, "training mode")
+        axes = [0, *range(2, rank_of(x))]
+        running_mean, running_var = mean(b, x, axes), variance(b, x, axes, 0)
+    affine = _affine(b, x, static_size(x, 1), weight, bias)
+    return b.emit("BatchNormalization", x, *affine, running_mean, running_var, epsilon=eps)
+
+
+@translates("_native_batch_norm_legit_no_training")
+def _evaluated_batch_norm(b: Builder, x: Value, *arguments: Any) -> list[Value]:
+    weight, bias, running_mean, running_var, momentum, eps = arguments
+    return [_batch_norm(b, x, weight, bias, running_mean, running_var, False, momentum, eps)]
+
+
+@translates("_native_batch_norm_legit.no_stats")
+def _stateless_batch_norm(b: Builder, x: Value, *arguments: Any) -> list[Value]:
+    weight, bias, training, momentum, eps = arguments
+    return [_batch_norm(b, x, weight, bias, None, None, training, momentum, eps)]
+
+
+@translates("layer_norm")
+def _layer_norm(
+    b: Builder,
+    x: Value,
+    normalized_shape: Sequence[int],
+    weight: Value | None = None,
+    bias: Value | None = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = True,
+) -> Value:
+    affine = _affine(b, x, normalized_shape, weight, bias)
+    return b.emit("LayerNormalization", x, *affine, axis=-len(normalized_shape), epsilon=eps)
+
+
+@translates("group_norm")
+def _group_norm(
+    b: Builder,
+    x: Value,
+    num_groups: int,
+    weight: Value | None = None,
+    bias: Value | None = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Value:
+    affine = _affine(b, x, static_size(x, 1), weight, bias)
+    return b.emit("GroupNormalization", x, *affine, num_groups=num_groups, epsilon=eps)
+
+
+def _pools(rank: int) -> None:
+    def pool(
+        b: Builder, kind: str, x: Value, kernel: Ints, stride: Ints, padding: Ints, **more: Any
+    ) -> Value:
+        window = {"kernel_shape": _each(kernel, rank), "strides": _each(stride or kernel, rank)}
+        window["pads"] = _each(padding, rank) * 2
+        return _batched(b, x, rank, lambda x: b.emit(kind, x, **window, **more))
+
+    @translates(f"max_pool{rank}d")
+    def largest(
+        b: Builder,
+        x: Value,
+        kernel_size: Ints,
+        stride: Ints = (),
+        padding: Ints = 0,
+        dilation: Ints = 1,
+        ceil_mode: bool = False,
+    ) -> Value:
+        more = {"dilations": _each(dilation, rank), "ceil_mode": int(ceil_mode)}
+        return pool(b, "MaxPool", x, kernel_size, stride, padding, **more)
+
+    @translates(f"avg_pool{rank}d")
+    def average(
+        b: Builder,
+        x: Value,
+        kernel_size: Ints,
+        stride: Ints = (),
+        padding: Ints = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Value:
+        more = {"ceil_mode": int(ceil_mode), "count_include_pad": int(count_include_pad)}
+        pooled = pool(b, "AveragePool", x, kernel_size, stride, padding, **more)
+        if divisor_override is None:
+            return pooled
+        require(count_include_pad and not ceil_mode, "a divisor for windows of unequal size")
+        return scaled(b, pooled, int(np.prod(_each(kernel_size, rank))) / divisor_override)
+
+    def adaptive(b: Builder, kind: str, x: Value, output_size: Ints) -> Value:
+        if set(outputs := _each(output_size, rank)) == {1}:
+            return _batched(b, x, rank, lambda x: b.emit(f"Global{kind}", x))
+        sizes = [static_size(x, axis) for axis in range(-rank, 0)]
+        kernel, rests = zip(*map(divmod, sizes, outputs), strict=True)
+        if not any(rests):
+            return pool(b, kind, x, kernel, (), 0)
+        for axis, length, count in zip(range(-rank, 0), sizes, outputs, strict=True):
+            parts: list[Value] = []
+            for index in range(count):
+                start, end = index * length // count, -(-(index + 1) * length // count)
+                window = [end - start if other == axis else 1 for other in range(-rank, 0)]
+                parts.append(pool(b, kind, sliced(b, x, axis, start, end), window, (), 0))
+            x = cat(b, parts, axis)
+        return x
+
+    @translates(f"adaptive_avg_pool{rank}d _adaptive_avg_pool{rank}d")
+    def _(b: Builder, x: Value, output_size: Ints) -> Value:
+        return adaptive(b, "AveragePool", x, output_size)
+
+    @translates(f"adaptive_max_pool{rank}d")
+    def _(b: Builder, x: Value, output_size: Ints) -> list[Value]:
+        return [adaptive(b, "MaxPool", x, output_size)]
+
+    @translates(f"max_pool{rank}d_with_indices")
+    def _(b: Builder, *args: Any, **kwargs: Any) -> list[Value]:
+        return [largest(b, *args, **kwargs)]
+
+
+for _rank in (1, 2, 3):
+    _pools(_rank)
+
+
+def _resize(b: Builder, x: Value, sizes: Any, factors: Any, mode: str, coordinates: str) -> Value:
+    settings = {
+        "mode": mode,
+        "coordinate_transformation_mode": coordinates,
+        "nearest_mode": "floor",
+    }
+    if sizes is None and all(factor == int(factor) for factor in factors):
+        return b.emit("Resize", x, None, np.array([1, 1, *factors], np.float32), **settings)
+    if sizes is None:
+        exact = [static_size(x, 2 + axis) * factor for axis, factor in enumerate(factors)]
+        sizes = [int(length) for length in exact]
+        require(
+            sizes == exact or coordinates == "align_corners", "a factor that gives no whole size"
+        )
+    axes = list(range(2, rank_of(x)))
+    return b.emit("Resize", x, None, None, b.vector(sizes), axes=axes, **settings)
+
+
+@translates("upsample_nearest1d upsample_nearest2d upsample_nearest3d")
+def _nearest(b: Builder, x: Value, output_size: Any, scale_factors: Any = None) -> Value:
+    """PyTorch finds each source in float32, which can differ from the exact quotient."""
+    require(output_size is None or scale_factors is None, "a size together with a factor")
+    if output_size is None and all(factor in (1, 2, 4, 8) for factor in scale_factors):
+        return _resize(b, x, None, scale_factors, "nearest", "asymmetric")
+    for axis in range(2, rank_of(x)):
+        length = static_size(x, axis)
+        factor = scale_factors and scale_factors[axis - 2]
+        count = int(length * factor) if factor else output_size[axis - 2]
+        require(
+            not factor or count not in (length, 2 * length) or count == length * factor,
+            "this factor",
+        )
+        step = np.float32(1 / factor if factor else length / count)
+        sources = (np.arange(count, dtype=np.float32) * step).astype(np.int64)
+        x = b.emit("Gather", x, np.minimum(sources, length - 1), axis=axis)
+    return x
+
+
+@translates("upsample_linear1d upsample_bilinear2d upsample_trilinear3d")
+def _interpolate(
+    b: Builder, x: Value, output_size: Any, align_corners: bool, scale_factors: Any = None
+) -> Value:
+    require(output_size is None or scale_factors is None, "a size together with a factor")
+    coordinates = "align_corners" if align_corners else "half_pixel"
+    return _resize(b, x, output_size, scale_factors, "linear", coordinates)

@@ -6,8 +6,37 @@ An op has ONNX's name, operand order and attribute names. Opset differences end 
 from xdsl.ir import Dialect
 
 from ..base import ops_of
-from . import constant, elementwise, layers, movement, quantized
+from . import (
+    activations,
+    constant,
+    elementwise,
+    functions,
+    indexing,
+    layers,
+    logic,
+    movement,
+    normalization,
+    quantized,
+    reductions,
+    resize,
+    shapes,
+)
 
-__all__ = ["Onnx", "constant", "elementwise", "layers", "movement", "quantized"]
+__all__ = [
+    "Onnx",
+    "activations",
+    "constant",
+    "elementwise",
+    "functions",
+    "indexing",
+    "layers",
+    "logic",
+    "movement",
+    "normalization",
+    "quantized",
+    "reductions",
+    "resize",
+    "shapes",
+]
 
 Onnx = Dialect("onnx", ops_of("onnx"))

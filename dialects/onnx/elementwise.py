@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from xdsl.irdl import operand_def, opt_operand_def
+from xdsl.irdl import operand_def, opt_operand_def, var_operand_def
 
 from ...errors import Error
 from ...numerics.arrays import DType, Shape, format_shape
 from ..base import Op, check_same_dtype, define
+from ..properties import flag_prop
 from ..shared import Elementwise
 from ..tensors import ANY, NUMBERS
 
@@ -29,11 +30,82 @@ class MulOp(Arithmetic):
     """`a * b`."""
 
 
-@define("onnx.Relu")
-class ReluOp(Elementwise):
-    """`max(x, 0)`."""
+@define("onnx.Sub")
+class SubOp(Arithmetic):
+    """`a - b`."""
 
+
+@define("onnx.Div")
+class DivOp(Arithmetic):
+    """`a / b`. A quotient of integers is truncated, and their division by zero is refused."""
+
+
+@define("onnx.Mod")
+class ModOp(Arithmetic):
+    """The remainder of `a / b`, with the sign of `b`, or with `fmod` that of `a`."""
+
+    fmod = flag_prop()
+
+
+@define("onnx.Pow")
+class PowOp(Elementwise):
+    """`a` to the power of `b`, in the type of `a`."""
+
+    a = operand_def(NUMBERS)
+    b = operand_def(NUMBERS)
+
+
+class Variadic(Elementwise):
+    terms = var_operand_def(NUMBERS)
+
+    def check(self) -> None:
+        if not self.terms:
+            raise Error("there is no operand")
+        check_same_dtype(*self.terms)
+
+
+@define("onnx.Sum")
+class SumOp(Variadic):
+    """The sum of the operands."""
+
+
+@define("onnx.Mean")
+class MeanOp(Variadic):
+    """The mean of the operands."""
+
+
+@define("onnx.Min")
+class MinOp(Variadic):
+    """The least of the operands."""
+
+
+@define("onnx.Max")
+class MaxOp(Variadic):
+    """The greatest of the operands."""
+
+
+class Unary(Elementwise):
     x = operand_def(NUMBERS)
+
+
+@define("onnx.Neg")
+class NegOp(Unary):
+    """`-x`."""
+
+
+@define("onnx.Abs")
+class AbsOp(Unary):
+    """`|x|`."""
+
+
+@define("onnx.Sign")
+class SignOp(Unary):
+    """-1, 0 or 1, as `x` is negative, zero or positive."""
+
+
+@define("onnx.Relu")
+class ReluOp(Unary):
+    """`max(x, 0)`."""
 
 
 @define("onnx.Clip")

@@ -1,5 +1,31 @@
 """The NumPy engine: a readable kernel for every op, in modules that mirror the dialects."""
 
-from . import elementwise, fused, layers, movement, qint, quantized
+from . import (
+    elementwise,
+    functions,
+    fused,
+    indexing,
+    layers,
+    movement,
+    normalization,
+    qint,
+    quantized,
+    reductions,
+    resize,
+    shapes,
+)
 
-__all__ = ["elementwise", "fused", "layers", "movement", "qint", "quantized"]
+__all__ = [
+    "elementwise",
+    "functions",
+    "fused",
+    "indexing",
+    "layers",
+    "movement",
+    "normalization",
+    "qint",
+    "quantized",
+    "reductions",
+    "resize",
+    "shapes",
+]

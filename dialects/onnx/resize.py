@@ -1,0 +1,40 @@
+"""Resampling."""
+
+from xdsl.irdl import operand_def, opt_operand_def
+
+from ...errors import Error
+from ...numerics.arrays import is_float
+from ...numerics.resampling import MODES, NEAREST, POLICIES, TRANSFORMATIONS, Resampling
+from ..base import Op, define
+from ..properties import choice_prop, flag_prop, float_prop, ints_prop
+from ..tensors import ANY, FLOATS, INDICES, dtype_of
+
+
+@define("onnx.Resize")
+class ResizeOp(Op):
+    """`x` resampled along `axes`, by `scales` or to `sizes`. Only floats are interpolated."""
+
+    x = operand_def(ANY)
+    roi = opt_operand_def(FLOATS)
+    scales = opt_operand_def(FLOATS)
+    sizes = opt_operand_def(INDICES)
+    mode = choice_prop(MODES)
+    coordinate_transformation_mode = choice_prop(TRANSFORMATIONS)
+    nearest_mode = choice_prop(tuple(NEAREST))
+    keep_aspect_ratio_policy = choice_prop(POLICIES)
+    axes = ints_prop()
+    antialias = flag_prop()
+    exclude_outside = flag_prop()
+    cubic_coeff_a = float_prop(-0.75)
+    extrapolation_value = float_prop(0.0)
+
+    def check(self) -> None:
+        if self.mode != "nearest" and not is_float(dtype_of(self.x)):
+            raise Error(f"{self.mode} interpolation needs floats, not {dtype_of(self.x)}")
+        if self.mode == "nearest" and self.antialias:
+            raise Error("antialias needs linear or cubic interpolation")
+
+    @property
+    def resampling(self) -> Resampling:
+        names = Resampling.__dataclass_fields__
+        return Resampling(**{name: getattr(self, name) for name in names})

@@ -22,8 +22,15 @@ def translation(name: str) -> Translation | None:
     return next((TRANSLATIONS[known] for known in names if known in TRANSLATIONS), None)
 
 
+def _is_sequence(value: object) -> bool:
+    return isinstance(value, list | tuple)
+
+
 class Translator(Builder):
     """Set `location`, then `call` each op in turn. Problems gather in the importer."""
+
+    def supports(self, name: str) -> bool:
+        return translation(name) is not None
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """The result of an op such as `aten.add` or `aten.add.Tensor`, or a list of its results.
@@ -44,11 +51,11 @@ class Translator(Builder):
         return importer.unknown
 
     def _holds_unknown(self, value: Any) -> bool:
-        nested = type(value) in (list, tuple)
+        nested = _is_sequence(value)
         return any(map(self._holds_unknown, value)) if nested else value is self.importer.unknown
 
     def _imported(self, value: Any) -> Any:
-        if type(value) in (list, tuple):
+        if _is_sequence(value):
             return [self._imported(item) for item in value]
         return self.constant(value) if type(value) is np.ndarray else value
 

@@ -31,7 +31,9 @@ FLOAT, INT, BOOL = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.bool_)
 _DTYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
 _DTYPE_CODES = {
     **dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32"))),
-    **{7: "float64", 11: "bool", 15: "bfloat16"},
+    7: "float64",
+    11: "bool",
+    15: "bfloat16",
 }
 
 

@@ -230,6 +230,8 @@ def _summable(b: Builder, x: Value, dtype: object) -> Value:
 
 @translates("sum")
 def _sum(b: Builder, x: Value, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Value:
+    if isinstance(dim, int):  # Axes are always a list, so this is the overload without them.
+        dim, dtype = None, dim
     return _reduce(b, "ReduceSum", _summable(b, x, dtype), dim, keepdim)
 
 
@@ -241,6 +243,8 @@ def _cumulative_sum(b: Builder, x: Value, dim: int, dtype: object = None) -> Val
 @translates("mean")
 def mean(b: Builder, x: Value, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Value:
     """The mean of whole images is a pool, which has an integer form."""
+    if isinstance(dim, int):
+        dim, dtype = None, dim
     x, axes = b.converted(x, dtype), _axes(x, dim)
     if not axes or axes != list(range(2, rank_of(x))) or 0 in shape_of(x):
         return _reduce(b, "ReduceMean", x, dim, keepdim)

@@ -1,0 +1,253 @@
+# pyright: reportUnknownMemberType=false
+"""Reads `torch.export` programs, PT2E's included, after PyTorch has decomposed their ops."""
+
+import io
+import logging
+import operator
+from collections import Counter
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager, redirect_stderr, suppress
+from importlib import import_module
+from typing import Any, cast
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.node import Node, map_arg
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ...dialects.locations import location
+from ...dialects.program import Port, verify
+from ...dialects.tensors import dtype_of, shape_of, tensor_type
+from ...errors import Error
+from ...numerics.arrays import Array, Shape, compatible
+from ..importer import Importer, Problems, suggest_name
+from .aten import Translator, torch_dtype
+from .aten_builder import Refused
+from .failures import pytorch_errors
+
+# Decomposing these would hide a layer, or give ops that depend on the layout in memory.
+_KEPT_WHOLE = {
+    *("linear", "matmul", "layer_norm", "group_norm", "hardswish", "hardsigmoid", "silu", "mish"),
+    *("softplus", "elu", "pad", "reflection_pad1d", "reflection_pad2d", "reflection_pad3d"),
+    *("replication_pad1d", "replication_pad2d", "replication_pad3d"),
+    *(f"{pool}_pool{n}d" for pool in ("max", "avg", "adaptive_avg") for n in (1, 2, 3)),
+    *(f"{conv}{n}d" for conv in ("conv", "conv_transpose", "upsample_nearest") for n in (1, 2, 3)),
+    *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"),
+    *("fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine"),
+}
+# Arithmetic on dynamic sizes.
+_SIZE_OPS: dict[Any, str] = {
+    operator.add: "aten.add",
+    operator.sub: "aten.sub",
+    operator.mul: "aten.mul",
+    operator.floordiv: "aten.floor_divide",
+    operator.mod: "aten.remainder",
+}
+
+
+def import_exported(
+    model: Any, example_inputs: Sequence[Any] = (), name: str = "<model>"
+) -> ModuleOp:
+    """Read an exported program, or a module after exporting it for these inputs."""
+    with _quietly(f"{name}: PyTorch cannot export it"):
+        if not isinstance(model, ExportedProgram):
+            model = torch.export.export(model, tuple(example_inputs))
+        table = torch.export.default_decompositions()
+        for op in list[Any](table.keys()):
+            if _name(op).split(".")[1] in _KEPT_WHOLE:
+                table.pop(op)
+        program = model.run_decompositions(table)
+    module = _Reader(program, name).read()
+    verify(module)
+    return module
+
+
+def load_pt2(data: bytes, name: str) -> ModuleOp:
+    import_module("torch.ao.quantization.fx._decomposed")  # It registers PT2E's ops.
+    with _quietly(f"{name}: PyTorch cannot load it"):
+        program = torch.export.load(io.BytesIO(data))
+    return import_exported(program, name=name)
+
+
+@contextmanager
+def _quietly(what: str) -> Generator[None]:
+    """Before it raises, PyTorch logs tracebacks and prints the graph."""
+    disabled = logging.root.manager.disable
+    logging.disable()
+    try:
+        with pytorch_errors(what), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+def _name(target: Any) -> str:
+    if hasattr(target, "overloadpacket"):
+        return str(target).removesuffix(".default")
+    return _SIZE_OPS.get(target) or f"{getattr(target, 'namespace', 'python')}.{target.__name__}"
+
+
+def _array(tensor: torch.Tensor) -> Array:
+    if tensor.layout != torch.strided or tensor.is_meta:
+        raise Error("only dense tensors that hold values are supported")
+    dtype, plain = torch_dtype(tensor.dtype), tensor.cpu()
+    wide = plain.float() if plain.dtype == torch.bfloat16 else plain
+    return wide.numpy().astype(dtype)
+
+
+def _shape(tensor: torch.Tensor) -> Shape:
+    return tuple(size if type(size) is int else None for size in tensor.shape)
+
+
+def _module_path(node: Node) -> str:
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    return paths[-1].removeprefix("L['self']").lstrip(".") if paths else ""
+
+
+def _layer_names(nodes: Sequence[Node]) -> dict[Node, str]:
+    """A module's path, with the node's own name unless the module is that one op."""
+    paths = {node: _module_path(node) for node in nodes}
+    layers = {
+        node for node in nodes if _name(node.target).startswith("aten.") and not _is_assertion(node)
+    }
+    counts = Counter(paths[node] for node in layers)
+    return {
+        node: path
+        if path and node in layers and counts[path] == 1
+        else f"{path}.{node.name}".lstrip(".")
+        for node, path in paths.items()
+    }
+
+
+def _is_assertion(node: Node) -> bool:
+    """Export has already checked what this one says."""
+    return _name(node.target) == "aten._assert_tensor_metadata"
+
+
+class _Reader:
+    """A node's value is a torch tensor while it is constant, and otherwise the translator's."""
+
+    def __init__(self, program: ExportedProgram, file: str) -> None:
+        self.program, self.file = program, file
+        self.problems = Problems()
+        self.importer = Importer(self.problems)
+        self.translator = Translator(self.importer)
+        self.values: dict[Node, Any] = {}
+        self.constants: dict[Node, SSAValue] = {}
+
+    def read(self) -> ModuleOp:
+        nodes: list[Node] = list(self.program.graph.nodes)
+        self.values = dict.fromkeys(nodes, self.importer.unknown)
+        inputs = list(self._read_inputs([node for node in nodes if node.op == "placeholder"]))
+        for node, name in _layer_names([n for n in nodes if n.op == "call_function"]).items():
+            with self._at(_name(node.target), name):
+                self.values[node] = self._translate(node, name)
+        outputs = list(self._read_outputs(cast(Any, nodes[-1].args[0])))
+        self.problems.refuse()
+        if not outputs:
+            raise Error(f"{self.file}: the model returns no tensor")
+        return ModuleOp([self.importer.finish("main", inputs, outputs, location(file=self.file))])
+
+    @contextmanager
+    def _at(self, what: str, name: str) -> Generator[None]:
+        self.translator.location = location(name, self.file)
+        with self.problems.collect(what, self.translator.location), suppress(Refused):
+            yield
+
+    def _read_inputs(self, nodes: Sequence[Node]) -> Generator[Port]:
+        stored: dict[Any, Any] = {**self.program.state_dict, **self.program.constants}
+        for node, spec in zip(nodes, self.program.graph_signature.input_specs, strict=True):
+            example = node.meta.get("val")
+            with self._at("input", spec.target or node.name):
+                if spec.kind != InputKind.USER_INPUT:
+                    if not isinstance(stored.get(spec.target), torch.Tensor):
+                        raise Error("it is no tensor")
+                    self.values[node] = stored[spec.target].detach()
+                elif isinstance(example, torch.Tensor):
+                    shape = _shape(example)
+                    value = self.importer.add_argument(
+                        tensor_type(shape, torch_dtype(example.dtype))
+                    )
+                    suggest_name(value, node.name)
+                    self.values[node] = value
+                    dims = ["" if type(size) is int else str(size) for size in example.shape]
+                    yield Port(node.name, value, tuple(dims))
+                elif isinstance(example, torch.SymInt):
+                    raise Error("an integer that varies is not supported")
+                else:
+                    self.values[node] = example  # Export has fixed it.
+
+    def _read_outputs(self, results: Sequence[Any]) -> Generator[Port]:
+        count = 0
+        for result, spec in zip(results, self.program.graph_signature.output_specs, strict=True):
+            with self._at("output", spec.target or f"result{count}"):
+                if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
+                    raise Error("the model changes its own state; is it in training mode?")
+                if spec.kind == OutputKind.USER_OUTPUT and result is not None:
+                    value = self._operand(result) if isinstance(result, Node) else result
+                    if not isinstance(value, SSAValue):
+                        raise Error("it is no tensor")
+                    yield Port(f"result{count}", value)
+                    count += 1
+
+    def _operand(self, node: Node) -> Any:
+        if not isinstance(value := self.values[node], torch.Tensor):
+            return value
+        if node not in self.constants:
+            self.constants[node] = self.translator.constant(_array(value))
+        return self.constants[node]
+
+    def _is_constant(self, node: Node) -> bool:
+        """PyTorch computes such a node now. A dequantize stays, since fusion looks for it."""
+        target: Any = node.target
+        name = _name(target)
+        return (
+            name.startswith(("aten.", "quantized_decomposed.quantize"))
+            and not name.startswith("aten.fake_quantize")
+            and torch.Tag.nondeterministic_seeded not in getattr(target, "tags", ())
+            and not any(_is_computed(self.values[source]) for source in node.all_input_nodes)
+        )
+
+    def _translate(self, node: Node, name: str) -> Any:
+        target: Any = node.target
+        if _is_assertion(node):
+            return None
+        if target is operator.getitem:
+            results, index = self.values[cast(Node, node.args[0])], cast(int, node.args[1])
+            if results is self.importer.unknown or not node.users:
+                return self.importer.unknown
+            if index >= len(results):
+                raise Error(
+                    f"result {index} of {_name(cast(Node, node.args[0]).target)} is not supported"
+                )
+            return _checked(results[index], node)
+        if self._is_constant(node):
+            args, kwargs = cast(Any, map_arg((node.args, node.kwargs), self.values.__getitem__))
+            with pytorch_errors("PyTorch cannot compute it"):
+                return target(*args, **kwargs)
+        args, kwargs = cast(Any, map_arg((node.args, node.kwargs), self._operand))
+        result = self.translator.call(_name(target), *args, **kwargs)
+        if result is self.importer.unknown:
+            return result
+        if isinstance(result, SSAValue) and not result.name_hint:
+            suggest_name(result, name)
+        return _checked(result, node)
+
+
+def _is_computed(value: Any) -> bool:
+    return (
+        any(map(_is_computed, cast(Any, value)))
+        if type(value) is list
+        else isinstance(value, SSAValue)
+    )
+
+
+def _checked(value: Any, node: Node) -> Any:
+    """Export knows every result's type, so a translation that disagrees is refused."""
+    if isinstance(value, SSAValue) and isinstance(example := node.meta.get("val"), torch.Tensor):
+        shape, dtype = _shape(example), torch_dtype(example.dtype)
+        if dtype != dtype_of(value) or not compatible(shape, shape_of(value)):
+            raise Error(f"PyTorch gives {tensor_type(shape, dtype)}, but qopt {value.type}")
+    return value

@@ -9,11 +9,12 @@ from .analysis.report import Report
 from .dialects.program import verify
 from .errors import Error
 from .formats import load
+from .formats.pytorch import from_torch
 from .interpreter import Inputs, Interpreter
 from .numerics.arrays import Array
 from .passes.pipelines import lowering_passes, run_pass
 
-__all__ = ["Interpreter", "Report", "check", "load", "lower", "run"]
+__all__ = ["Interpreter", "Report", "check", "from_torch", "load", "lower", "run"]
 
 
 def _verified(module: ModuleOp) -> ModuleOp:

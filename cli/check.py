@@ -15,10 +15,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from .. import check, load
-    from .tensor_arguments import read_inputs
+    from .. import check
+    from ..formats import load_file
+    from .tensor_arguments import example_inputs, read_inputs
 
-    module = load(arguments.model)
+    module = load_file(arguments.model, example_inputs(arguments.input))
     report = check(module, read_inputs(arguments.input, module), arguments.target)
     # The file comes first, so that it is written even if the table's reader stops early.
     if arguments.json is not None:

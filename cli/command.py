@@ -17,6 +17,7 @@ from ..errors import Error
 FINE, WRONG, UNUSABLE = 0, 1, 2
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
+_MODEL_SUFFIXES = (".onnx", ".mlir", ".pt", ".pth", ".pt2")
 
 
 def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -31,7 +32,7 @@ class Tensors(argparse.Action):
     def __call__(
         self, parser: object, namespace: argparse.Namespace, values: Any, option_string: Any = None
     ) -> None:
-        if namespace.model is None and values[1:] and values[-1].endswith((".onnx", ".mlir")):
+        if namespace.model is None and values[1:] and values[-1].endswith(_MODEL_SUFFIXES):
             namespace.model = values.pop()
         setattr(namespace, self.dest, [*getattr(namespace, self.dest), *values])
 

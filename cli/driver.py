@@ -17,11 +17,12 @@ from ..dialects.program import verify
 from ..errors import Error
 from ..formats import detect_format, read
 from ..formats.printer import print_module
+from ..formats.pytorch import SUFFIXES
 from ..formats.text import decode_text, parse_text
 from ..passes.pipelines import parse_pipeline, run_pass
 from .command import FINE, WRONG, note, text_output
 from .printing import note_float_ops
-from .tensor_arguments import read_inputs
+from .tensor_arguments import example_inputs, read_inputs
 
 _SEPARATOR = re.compile(r"^[ \t]*// -----+[ \t\r]*$", re.MULTILINE)
 
@@ -39,8 +40,8 @@ class Driver:
         self.expects_errors: bool = flags.parsing_diagnostics or flags.verify_diagnostics
         if flags.check_each and not self.passes:
             raise Error("--check-each needs passes to check; give them with -p")
-        if flags.input and not flags.check_each:
-            raise Error("--input is of use only with --check-each")
+        if flags.input and not (flags.check_each or self.name.lower().endswith(SUFFIXES)):
+            raise Error("--input is of use only with --check-each, or with a TorchScript file")
 
     def run(self) -> int:
         parts = list(self._parts(self._read_file()))
@@ -68,8 +69,9 @@ class Driver:
     def _parts(self, data: bytes) -> Iterator[tuple[int, Callable[[], ModuleOp]]]:
         """Each part's first line, and the way to parse it."""
         flags = self.flags
-        if (flags.frontend or detect_format(data, self.name)) == "onnx":
-            yield 1, partial(read, data, self.name, "onnx", path=self.path)
+        if (format := flags.frontend or detect_format(data, self.name)) != "mlir":
+            examples = example_inputs(flags.input)
+            yield 1, partial(read, data, self.name, format, path=self.path, examples=examples)
             return
         parse = partial(
             parse_text,

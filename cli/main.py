@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = subparsers.add_parser(
             name, help=summary, description=summary, allow_abbrev=False
         )
-        add_model_and_inputs(subparser, "MODEL", "an .onnx file, or MLIR text")
+        add_model_and_inputs(subparser, "MODEL", "an .onnx, .pt or .pt2 file, or MLIR text")
         subcommand.add_arguments(subparser)
     return execute(parser, argv, _dispatch)
 

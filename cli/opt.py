@@ -22,7 +22,9 @@ _SWITCHES = {
 
 def _parser() -> ArgumentParser:
     parser = new_parser("qopt-opt", __doc__)
-    add_model_and_inputs(parser, "FILE", "an .onnx file, or MLIR text (default: -, for stdin)")
+    add_model_and_inputs(
+        parser, "FILE", "an .onnx, .pt or .pt2 file, or MLIR text (default: -, for stdin)"
+    )
     add = parser.add_argument
     add(
         "-p",

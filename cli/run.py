@@ -19,16 +19,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from .. import load, lower, run
+    from .. import lower, run
     from ..analysis.inputs import sample_inputs
     from ..dialects.locations import printable
     from ..dialects.program import entry, output_ports
+    from ..formats import load_file
     from ..formats.tensor_files import write_npz
     from .expect import difference
     from .printing import format_tensor, note_float_ops
-    from .tensor_arguments import read_inputs, read_tensors
+    from .tensor_arguments import example_inputs, read_inputs, read_tensors
 
-    module = load(arguments.model)
+    module = load_file(arguments.model, example_inputs(arguments.input))
     inputs = read_inputs(arguments.input, module)
     expected = read_tensors(arguments.expect, output_ports(entry(module)), "output")
     if inputs is None and (inputs := sample_inputs(module)):

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
 
 from ..dialects.locations import printable
 from ..dialects.program import Port, entry, input_ports
-from ..dialects.tensors import ELEMENT_TYPES
+from ..dialects.tensors import ELEMENT_TYPES, tensor_type
 from ..errors import Error
+from ..formats.pytorch import Examples
 from ..formats.tensor_files import exactly_as, numpy_dtype, read_npy, read_npz, read_pb, read_raw
 from ..numerics.arrays import Array, DType, check_size, is_float
 
@@ -20,6 +22,19 @@ _DTYPES = {str(element): dtype for dtype, element in ELEMENT_TYPES.items()}
 _TYPED = re.compile(
     r"(?P<sizes>(?:\d{1,20}x)*)(?P<element>(?:[su]?i|b?f)\d+)(?:=(?P<data>.*))?", re.DOTALL
 )
+
+
+def example_inputs(arguments: Sequence[str]) -> Examples | None:
+    """The inputs of a model that learns its shapes from them, or `None` if there are none."""
+
+    def read(names: Sequence[str]) -> dict[str, Array]:
+        for argument in arguments:
+            if argument.lower().endswith((".bin", ".raw")) and "=@" not in argument:
+                raise Error(f"{printable(argument)}: give its shape too, as in 1x4xf32=@FILE")
+        untyped = Block(arg_types=[tensor_type((), np.float32)]).args[0]
+        return read_tensors(arguments, [Port(name, untyped) for name in names], "input")
+
+    return read if arguments else None
 
 
 def read_inputs(arguments: Sequence[str], module: ModuleOp) -> dict[str, Array] | None:

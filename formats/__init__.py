@@ -1,4 +1,4 @@
-"""Reading and writing models: ONNX, qopt's text and torch-mlir's text."""
+"""Reading and writing models: ONNX, PyTorch, qopt's text and torch-mlir's text."""
 
 import os
 from pathlib import Path
@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects.locations import printable
 from ..dialects.program import functions
 from ..errors import Error
+from . import pytorch
 from .text import decode_text, parse_text, refuse_other_files
 
 if TYPE_CHECKING:
@@ -19,11 +20,18 @@ _ONNX_START = b"\x08"
 
 
 def load(source: "str | os.PathLike[str] | ModelProto") -> ModuleOp:
-    """Read a model from an `.onnx` or `.mlir` file, or from an `onnx.ModelProto`."""
+    """Read a model from an `.onnx`, `.mlir`, `.pt` or `.pt2` file, or from an `onnx.ModelProto`."""
     if not isinstance(source, str | os.PathLike):
         from .onnx_model import import_model
 
         return import_model(source, "<model>")
+    return load_file(source)
+
+
+def load_file(
+    source: "str | os.PathLike[str]", examples: pytorch.Examples | None = None
+) -> ModuleOp:
+    """`examples` serves TorchScript files, whose inputs have no shapes of their own."""
     path, name = Path(source), printable(os.fspath(source), 1000)
     try:
         if path.is_char_device() or path.is_block_device():
@@ -31,14 +39,24 @@ def load(source: "str | os.PathLike[str] | ModelProto") -> ModuleOp:
         data = path.read_bytes()
     except (OSError, ValueError) as error:
         raise Error(f"{name}: {getattr(error, 'strerror', error)}") from None
-    return read(data, name, path=path)
+    return read(data, name, path=path, examples=examples)
 
 
 def read(
-    data: bytes, name: str, format: str | None = None, *, path: Path | None = None
+    data: bytes,
+    name: str,
+    format: str | None = None,
+    *,
+    path: Path | None = None,
+    examples: pytorch.Examples | None = None,
 ) -> ModuleOp:
-    """Read "onnx" or "mlir" from memory. External data is looked for next to `path`."""
-    if (format or detect_format(data, name)) == "onnx":
+    """Read "onnx", "pytorch" or "mlir" from memory. External data is looked for next to `path`."""
+    format = format or detect_format(data, name)
+    if format == "pytorch":
+        if not data.startswith(b"PK"):
+            refuse_other_files(data, name)
+        return pytorch.read(data, name, examples)
+    if format == "onnx":
         refuse_other_files(data, name)
         from .onnx_model import import_model, parse_model
 
@@ -50,7 +68,10 @@ def read(
 
 
 def detect_format(data: bytes, name: str) -> str:
-    """Either "onnx" or "mlir". The content decides where it is plain, and otherwise the suffix."""
+    """The content decides where it is plain, and otherwise the suffix."""
+    # Loading a PyTorch file can run code, so no file is taken for one unless its name says so.
+    if name.lower().endswith(pytorch.SUFFIXES):
+        return "pytorch"
     if data.startswith(_ONNX_START):
         return "onnx"
     return "onnx" if name.lower().endswith(".onnx") and b"func.func" not in data[:4096] else "mlir"

@@ -34,6 +34,7 @@ from ..errors import Error
 from ..numerics.arrays import MAX_TENSOR_BYTES, Array, DType, check_size
 from . import literals
 from .lexer import COMMENT, STRING, TextLexer
+from .torch_syntax import op_named
 
 MAX_NESTING = 50
 MAX_ALIAS_EXPANSIONS = 1000
@@ -108,16 +109,19 @@ class TextParser(Parser):
             op.location = location(source_name(op), self._name, line, column)
         return op
 
-    def _get_op_by_name(self, name: str) -> type[Operation]:
+    def _find_op(self, name: str) -> type[Operation] | None:
         stack = self._parser_state.dialect_stack
-        if kind := self.ctx.get_optional_op(name, dialect_stack=stack):
+        return op_named(name) or self.ctx.get_optional_op(name, dialect_stack=stack)
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        if kind := self._find_op(name):
             return kind
         start = max(self._text.rfind(name, 0, self.pos), 0)
         if "." not in name:
             self.raise_error(f"expected an MLIR op, not '{printable(name, 40)}'", start)
         # The syntax of an unknown op is unknown too, so the others can only be searched for.
         named = dict.fromkeys([name, *_OP_NAME.findall(self._text)])
-        unknown = [other for other in named if other and not self.ctx.get_optional_op(other)]
+        unknown = [other for other in named if other and not self._find_op(other)]
         self.raise_error(f"unsupported op{'s' * (len(unknown) > 1)} {', '.join(unknown)}", start)
 
     def resolve_operand(

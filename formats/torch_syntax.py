@@ -1,13 +1,20 @@
 """The types and ops of torch-mlir's text. They last only from the parser to the importer."""
 
+import re
+import struct
+from functools import lru_cache
 from typing import Any, Self
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
+    FloatAttr,
+    IntegerAttr,
     NoneType,
     StringAttr,
     TensorType,
     UnrankedTensorType,
+    f64,
+    i64,
 )
 from xdsl.ir import Attribute, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition, opt_prop_def
@@ -50,9 +57,37 @@ class ValueTensorType(ParametrizedAttribute, TypeAttribute):
         printer.print_string(f"<{sizes},{element}>")
 
 
-@irdl_attr_definition
-class TorchNoneType(ParametrizedAttribute, TypeAttribute):
-    name = "torch.none"
+class _Opaque(ParametrizedAttribute, TypeAttribute):
+    """A type whose parameters, as in `!torch.list<int>`, say nothing that its values do not."""
+
+    @classmethod
+    def parse_parameters(cls, parser: AttrParser) -> list[Attribute]:
+        depth = int(bool(parser.parse_optional_punctuation("<")))
+        while depth:
+            token = parser._consume_token()  # pyright: ignore[reportPrivateUsage]
+            if not token.text:
+                parser.raise_error("expected '>'")
+            depth += {"<": 1, ">": -1}.get(token.text, 0)
+        return []
+
+
+_CODES = {"qint8": "int8", "quint8": "uint8", "qint16": "int16", "qint32": "int32"}
+CODE_TYPES = {f"torch.{name}": codes for name, codes in _CODES.items()}
+_OPAQUE = {
+    name: irdl_attr_definition(type("Opaque", (_Opaque,), {"name": f"torch.{name}"}))
+    for name in (
+        "none",
+        "int",
+        "float",
+        "bool",
+        "str",
+        "number",
+        "Device",
+        "list",
+        "optional",
+        *_CODES,
+    )
+}
 
 
 class TorchOp(IRDLOperation):
@@ -94,7 +129,7 @@ class NoneOp(TorchOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        return cls.create(result_types=[TorchNoneType()])
+        return cls.create(result_types=[_OPAQUE["none"].new([])])
 
 
 @irdl_op_definition
@@ -129,5 +164,67 @@ class YieldOp(TorchOp):
         return cls.create()
 
 
-TYPES = (ValueTensorType, TorchNoneType)
+class ScalarOp(TorchOp):
+    """`torch.constant.int 3`, and the like for floats, booleans and strings."""
+
+    value = opt_prop_def(Attribute)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        kind = cls.name.rpartition(".")[2]
+        if kind == "float":
+            value = _parse_float(parser)
+        elif kind in ("int", "bool"):
+            value = IntegerAttr(parser.parse_integer(), i64)
+        else:
+            value = StringAttr(parser.parse_str_literal())
+        type = _OPAQUE.get(kind, _OPAQUE["Device"]).new([])
+        return cls.create(result_types=[type], properties={"value": value})
+
+
+def _parse_float(parser: Parser) -> Attribute:
+    text = parser._current_token.text  # pyright: ignore[reportPrivateUsage]
+    if re.fullmatch("0x[0-9A-Fa-f]{16}", text):  # The bits of a value such as -inf.
+        return FloatAttr(struct.unpack(">d", parser.parse_integer().to_bytes(8))[0], f64)
+    return FloatAttr(float(parser.parse_number()), f64)
+
+
+class CallOp(TorchOp):
+    """`torch.aten.mm %a, %b : type, type -> type`. Casts have `to` for the arrow."""
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        start, listed = parser.pos, parser.parse_optional_undelimited_comma_separated_list
+        operands = listed(parser.parse_optional_unresolved_operand, parser.parse_unresolved_operand)
+        parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        types = parser.parse_optional_comma_separated_list(
+            parser.Delimiter.PAREN, parser.parse_type
+        )
+        if types is None:
+            types = listed(parser.parse_optional_type, parser.parse_type) or []
+        results = []
+        if parser.parse_optional_punctuation("->") or parser.parse_optional_keyword("to"):
+            results = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+        values = parser.resolve_operands(operands or [], types, start)
+        return cls.create(operands=values, result_types=results)
+
+
+_FAMILIES = {
+    r"torch\.constant\.(int|float|bool|str|device)": ScalarOp,
+    r"torch\.(aten|prims|quantized_decomposed)\.[\w.]+": CallOp,
+    r"torch\.(derefine|tensor_static_info_cast|prim\.(ListConstruct|ListUnpack))": CallOp,
+}
+
+
+@lru_cache(maxsize=1024)
+def op_named(name: str) -> type[TorchOp] | None:
+    """The torch-level ops are too many to list, and share a few syntaxes."""
+    for pattern, family in _FAMILIES.items():
+        if re.fullmatch(pattern, name):
+            return irdl_op_definition(type(family.__name__, (family,), {"name": name}))
+    return None
+
+
+TYPES = (ValueTensorType, *_OPAQUE.values())
 OPS = (OperatorOp, NoneOp, LiteralOp, YieldOp)

@@ -33,16 +33,16 @@ def from_torch(model: Any, example_inputs: Sequence[Any] = ()) -> ModuleOp:
     """Read a PyTorch module or exported program. `example_inputs` is a tuple of tensors."""
     name = "<model>"
     torch = _torch(name)
-    from . import exported, scripted
+    from . import scripted
 
     is_tuple = isinstance(cast(object, example_inputs), tuple | list)
     examples = tuple(example_inputs) if is_tuple else (example_inputs,)
-    if isinstance(model, torch.export.ExportedProgram):
-        return exported.import_exported(model, examples)
-    if not isinstance(model, torch.nn.Module):
+    if not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
         raise Error(f"expected a torch.nn.Module or an ExportedProgram, not {type(model).__name__}")
-    if not isinstance(model, torch.jit.ScriptModule) and not scripted.is_quantized(model, examples):
-        return exported.import_exported(model, examples)
+    if not isinstance(model, torch.nn.Module) or not scripted.is_suited(model, examples):
+        from .exported import import_exported
+
+        return import_exported(model, examples)
     if not examples or not all(isinstance(example, torch.Tensor) for example in examples):
         raise Error(f"{name}: example_inputs must be a tuple of tensors")
     return scripted.import_module(model, examples, name)
@@ -57,10 +57,12 @@ def read(data: bytes, name: str, examples: Examples | None = None) -> ModuleOp:
     if "data.pkl" in members and "constants.pkl" not in members:
         raise Error(f"{name}: this is a checkpoint of torch.save, with no graph; use {_SAVERS}")
     torch = _torch(name)
-    from . import exported, scripted
-
     if "constants.pkl" not in members:
-        return exported.load_pt2(data, name)
+        from .exported import load_pt2
+
+        return load_pt2(data, name)
+    from . import scripted
+
     with pytorch_errors(f"{name}: PyTorch cannot load it"):
         model = torch.jit.load(io.BytesIO(data), "cpu", _restore_shapes=examples is None)
         names = scripted.input_names(model)

@@ -1,0 +1,27 @@
+"""PyTorch's exceptions, as qopt's."""
+
+import warnings
+from collections.abc import Generator
+from contextlib import contextmanager
+
+from ...dialects.locations import printable
+from ...errors import Error
+
+
+class Stop(Exception):
+    """Leaves a reader whose problems are noted already."""
+
+
+@contextmanager
+def pytorch_errors(what: str) -> Generator[None]:
+    """A model's own code can raise anything. Its deprecation and tracing warnings are dropped."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (Error, Stop, MemoryError):
+        raise
+    except Exception as error:
+        lines = str(error).strip().splitlines() or [type(error).__name__]
+        # A TorchScript error starts with a traceback, and ends with its cause.
+        cause = lines[-1] if "TorchScript" in lines[0] else lines[0]
+        raise Error(f"{what}: {printable(cause.split(' This could be because')[0], 300)}") from None

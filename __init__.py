@@ -9,9 +9,19 @@ from typing import TYPE_CHECKING, Any
 from .errors import Error
 
 if TYPE_CHECKING:
-    from .api import Interpreter, Report, check, from_torch, load, lower, run
+    from .api import Interpreter, Report, Target, check, from_torch, load, lower, run
 
-__all__ = ["Error", "Interpreter", "Report", "check", "from_torch", "load", "lower", "run"]
+__all__ = [
+    "Error",
+    "Interpreter",
+    "Report",
+    "Target",
+    "check",
+    "from_torch",
+    "load",
+    "lower",
+    "run",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -12,9 +12,10 @@ from .formats import load
 from .formats.pytorch import from_torch
 from .interpreter import Inputs, Interpreter
 from .numerics.arrays import Array
+from .numerics.targets import Target
 from .passes.pipelines import lowering_passes, run_pass
 
-__all__ = ["Interpreter", "Report", "check", "from_torch", "load", "lower", "run"]
+__all__ = ["Interpreter", "Report", "Target", "check", "from_torch", "load", "lower", "run"]
 
 
 def _verified(module: ModuleOp) -> ModuleOp:
@@ -24,7 +25,7 @@ def _verified(module: ModuleOp) -> ModuleOp:
     return module
 
 
-def lower(module: ModuleOp, target: str = "integer") -> ModuleOp:
+def lower(module: ModuleOp, target: str | Target = "integer") -> ModuleOp:
     """A new module with the target's integer arithmetic. `module` is untouched."""
     lowered = _verified(module).clone()
     for step in lowering_passes(target):
@@ -37,6 +38,8 @@ def run(module: ModuleOp, inputs: Inputs) -> dict[str, Array]:
     return Interpreter(_verified(module)).run(inputs)
 
 
-def check(module: ModuleOp, inputs: Inputs | None = None, target: str = "integer") -> Report:
+def check(
+    module: ModuleOp, inputs: Inputs | None = None, target: str | Target = "integer"
+) -> Report:
     """Lower a module, and judge every layer after every pass. Without inputs, seeded ones serve."""
     return check_passes(_verified(module), lowering_passes(target), inputs)[0]

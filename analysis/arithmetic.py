@@ -1,15 +1,20 @@
 """How inexact a layer's arithmetic is allowed to be. docs/correctness.md derives the figures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from ..dialects import qint, torch
+from ..dialects.base import Op
 from ..dialects.onnx import layers
 from ..dialects.onnx.constant import ConstantOp
 from ..dialects.tensors import dtype_of
 from ..numerics import fixed_point
-from ..numerics.arrays import float_info, is_float
+from ..numerics.arrays import Array, bit_width, float_info, is_float
+from ..numerics.targets import Target
 from .layers import Cone
 
+_FLOAT32 = 2.0**-24
 _FLOAT_SUMS = (
     layers.FloatConvolution,
     layers.MatMulOp,
@@ -33,18 +38,59 @@ class Arithmetic:
 
 
 def is_fused(cone: Cone) -> bool:
-    """Whether the cone does more with integers than quantize and dequantize."""
-    kinds = (torch.Fused, qint.FixedPoint, qint.Accumulating)
-    return any(isinstance(op, kinds) for op in cone.ops)
+    """Whether the cone does more with integers than quantize, dequantize and look up."""
+    kinds = (torch.Fused, qint.Accumulating, qint.Rounded)
+    return any(isinstance(op, kinds) and not isinstance(op, qint.QuantizeOp) for op in cone.ops)
 
 
-def arithmetic_of(cone: Cone) -> Arithmetic:
-    """What the kinds of op in a cone promise. Their multipliers are on trial, and have no say."""
+def arithmetic_of(cone: Cone, target: Target, unlowered: Cone) -> Arithmetic:
+    """What the target and the kinds of op promise. `unlowered` is the last `torch` form."""
     values = {value for op in cone.ops for value in (*op.operands, *op.results)}
     dtypes = {dtype_of(value) for value in values if not isinstance(value.owner, ConstantOp)}
+    if any(isinstance(op, qint.LookupOp) for op in cone.ops):
+        dtypes.add(np.dtype(np.float32))
     floats = [float_info(dtype) for dtype in dtypes if is_float(dtype)]
-    return Arithmetic(
+    own = Arithmetic(
         roundoff=max([fixed_point.ROUNDOFF, *(float(info.eps) / 2 for info in floats)]),
         underflow=max([0.0, *(float(info.smallest_subnormal) for info in floats)]),
         float_sums=any(isinstance(op, _FLOAT_SUMS) for op in cone.ops),
     )
+    if replace(target, name="") == Target(name=""):
+        return own
+    slack = sum(_slack(op, target) for op in cone.ops) + _bias_slack(unlowered, target)
+    roundoff = max(own.roundoff, _FLOAT32, 2.0**-target.multiplier_bits)
+    return replace(own, roundoff=roundoff, slack=own.slack + slack, ties_to_even=False)
+
+
+def _largest(values: Array) -> float:
+    return float(np.abs(values.astype(np.float64)).max(initial=0))
+
+
+def _slack(op: Op, target: Target) -> float:
+    """The error, in steps, that a back end's formula makes beside its relative one."""
+    if not isinstance(op, qint.Rounded) or dtype_of(op.result).itemsize > 2:
+        return 0
+    codes = 2.0 ** bit_width(dtype_of(op.result))
+    slack = 2 * _FLOAT32 * codes  # The zero point may be added in float32.
+    if isinstance(op, qint.AddFloatOp):  # Raw codes are scaled before their zero points cancel.
+        return slack + 8 * _FLOAT32 * codes * _largest((op.a_scale + op.b_scale) / op.scale)
+    if isinstance(op, qint.AddOp) and target.add != "exact":  # Each multiplier is off by a half.
+        return slack + codes * _largest(0.5**op.shift)
+    if isinstance(op, qint.RescaleOp):
+        if isinstance(op.x.owner, qint.AddOp) and dtype_of(op.x) == np.int32:
+            # Both terms were rounded to the sum's grid.
+            slack += 2 * _largest(op.multiplier * 0.5**op.shift)
+        if op.double_rounding:  # The first rounding, seen through the rest of the shift.
+            slack += _largest(np.where(op.shift > 31, 0.5 ** (op.shift - 30.0), 0))
+    return slack
+
+
+def _bias_slack(cone: Cone, target: Target) -> float:
+    """A back end with an int32 bias must round a float one. A quantized one has no such excuse."""
+    if target.conv in ("exact", "float32-bias"):
+        return 0
+    for op in cone.ops:
+        if isinstance(op, torch.Weighted) and op.bias and not op.bias_quant and op.y_quant:
+            grid = _largest(op.x_quant.scale) * _largest(op.w_quant.scale)
+            return grid * abs(getattr(op, "alpha", 1)) * _largest(1 / op.y_quant.real_scale) / 2
+    return 0

@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from ..dialects import qint
+from ..dialects import qint, torch
 from ..dialects.base import Op
 from ..dialects.locations import label
 from ..dialects.program import entry
@@ -19,8 +19,8 @@ from ..interpreter import Inputs, bind_inputs
 from ..interpreter.registry import Kernel, prepare
 from ..numerics.arrays import Array
 from ..numerics.rounding import ROUNDINGS
-from ..passes.list_float_ops import float_ops
-from .arithmetic import arithmetic_of, is_fused
+from ..passes.list_float_ops import float_ops, unverified_ops
+from .arithmetic import Arithmetic, arithmetic_of, is_fused
 from .inputs import sample_function_inputs
 from .layers import Cone, Layer, foldable_values, split_layers
 from .reference import Reference
@@ -42,7 +42,8 @@ def check_passes(
         with np.errstate(all="ignore"):
             layers += _check_function(function, stages[function], given)
     floats = [(label(op), reason) for op, reason in float_ops(result)]
-    return Report([step.name for step in passes], layers, floats), result
+    unverified = [(label(op), reason) for op, reason in unverified_ops(result)]
+    return Report([step.name for step in passes], layers, floats, unverified), result
 
 
 def _check_function(
@@ -57,7 +58,7 @@ def _check_function(
         kept = [*source.inputs, *(result for op in source.ops for result in op.results)]
         written = dict(zip(kept, source.run(values, kept), strict=True))
         values[source.output] = written[source.output]
-        reports.append(_check_layer(layer, values, written, foldable))
+        reports.append(_check_layer(layer, stages, values, written, foldable))
         readers.subtract(read)
         for value in {*read, source.output}:
             if not readers[value]:
@@ -67,6 +68,7 @@ def _check_function(
 
 def _check_layer(
     layer: Layer,
+    stages: list[Stage],
     values: dict[SSAValue, Array],
     written: dict[SSAValue, Array],
     foldable: set[SSAValue],
@@ -75,24 +77,27 @@ def _check_layer(
     result = written[layer.source.output]
     reference = cache(lambda: Reference(layer.source, written, foldable))
 
-    def judge_stage(cone: Cone) -> Judgement:
+    def judge_stage(cone: Cone, arithmetic: Arithmetic) -> Judgement:
         try:
             (got,) = cone.run(values)
         except Error as error:
             return Judgement("wrong", result.size, result.size, np.inf, 0, f"it fails: {error}")
         if not is_fused(cone) and got.shape == result.shape and not differs(got, result).any():
             return Judgement("exact", result.size)
-        arithmetic = arithmetic_of(cone)
         return judge(got, reference(), result, arithmetic, lambda: _own_ties(cone, values, got))
 
     judgements: dict[int, Judgement] = {}
-    previous = layer.source
+    previous = unlowered = layer.source
     for index, cone in enumerate(layer.stages):
         if cone.structure != previous.structure:
-            judgements[index] = judge_stage(cone)
+            judgements[index] = judge_stage(
+                cone, arithmetic_of(cone, stages[index].target, unlowered)
+            )
             if judgements[index].verdict == "wrong":
                 break
         previous = cone
+        if any(isinstance(op, torch.Fused) for op in cone.ops):
+            unlowered = cone
     kind = layer.main_op.name if layer.main_op else ""
     return LayerReport(layer.name, kind, result.size, result.dtype.kind in "iub", judgements)
 

@@ -7,6 +7,9 @@ from typing import Any
 from ..dialects.locations import printable
 from .verdicts import VERDICTS, Judgement, Verdict
 
+Notes = Sequence[tuple[str, str]]
+"""Names of ops, each with a reason."""
+
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return VERDICTS[max(map(VERDICTS.index, verdicts), default=0)]
@@ -30,9 +33,10 @@ class Report:
     """The result of `qopt.check`. `str(report)` is a table for people."""
 
     def __init__(
-        self, passes: list[str], layers: list[LayerReport], floats: list[tuple[str, str]]
+        self, passes: list[str], layers: list[LayerReport], floats: Notes, unverified: Notes
     ) -> None:
-        self._passes, self._layers, self._floats = passes, layers, floats
+        self._passes, self._layers = passes, layers
+        self._floats, self._unverified = floats, unverified
 
     @property
     def verdict(self) -> Verdict:
@@ -65,6 +69,7 @@ class Report:
                 "cause": None,
             },
             "float_ops": [{"name": name, "reason": reason} for name, reason in self._floats],
+            "unverified": [{"name": name, "reason": reason} for name, reason in self._unverified],
         }
 
     def __str__(self) -> str:
@@ -73,7 +78,7 @@ class Report:
         if unchanged := len(self._layers) - len(changed):
             layers += f"\n({unchanged} of {len(self._layers)} layers are changed by no pass)"
         passes = table(("pass", "verdict", "layers changed"), self._pass_rows())
-        parts = [layers, passes, describe_floats(self._floats), self._conclusion()]
+        parts = [layers, passes, describe_notes(self._floats, self._unverified), self._conclusion()]
         return "\n\n".join(filter(None, parts))
 
     def _pass_rows(self) -> Iterable[tuple[str | int, ...]]:
@@ -109,14 +114,15 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str | int]]) -> str:
     )
 
 
-def describe_floats(floats: Sequence[tuple[str, str]], most: int = 5) -> str:
-    """What stayed float, grouped by reason."""
-    names: dict[str, list[str]] = {}
-    for name, reason in floats:
-        names.setdefault(reason, []).append(f"'{printable(name, 80)}'")
+def describe_notes(floats: Notes, unverified: Notes, most: int = 5) -> str:
+    """What stayed float and what may differ from the back end, grouped by reason."""
+    names: dict[tuple[str, str], list[str]] = {}
+    for heading, notes in (("stays float", floats), ("may differ from the back end", unverified)):
+        for name, reason in notes:
+            names.setdefault((heading, reason), []).append(f"'{printable(name, 80)}'")
     return "\n".join(
-        f"stays float: {', '.join(group[:most])}"
+        f"{heading}: {', '.join(group[:most])}"
         + (f" and {len(group) - most} more" if len(group) > most else "")
         + f": {printable(reason)}"
-        for reason, group in names.items()
+        for (heading, reason), group in names.items()
     )

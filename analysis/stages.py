@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ..dialects.program import body_ops, functions
+from ..numerics.targets import Target, find_target
 from ..passes.pipelines import run_pass
 
 
@@ -20,7 +21,8 @@ from ..passes.pipelines import run_pass
 class Stage:
     """One function after one pass."""
 
-    name: str
+    target: Target
+    """Whose arithmetic the passes so far have lowered to."""
     function: FuncOp
     counterparts: dict[SSAValue, SSAValue]
     """For each value of the source that is still there, what it has become."""
@@ -41,7 +43,9 @@ def run_stages(
             value.name_hint = f"v{len(sources)}"
             sources[value.name_hint] = original
     stages: dict[FuncOp, list[Stage]] = {function: [] for function in functions(module)}
+    target = find_target("integer")
     for step in passes:
+        target = find_target(getattr(step, "target", target))
         run_pass(step, working)
         for found, function in zip(stages.values(), functions(working.clone()), strict=True):
             # Some rewriters hand a hint to helper ops too. The last one is the replacement.
@@ -50,7 +54,7 @@ def run_stages(
                 for value in values_of(function)
                 if (original := sources.get(value.name_hint)) and original.type == value.type
             }
-            found.append(Stage(step.name, function, counterparts))
+            found.append(Stage(target, function, counterparts))
     for function in functions(working):
         for value in values_of(function):
             original = sources.get(value.name_hint)

@@ -2,12 +2,13 @@
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
 from ..dialects.locations import describe, label, printable
 from ..dialects.tensors import tensor_type
 from ..formats.tensor_files import numpy_dtype
 from ..numerics.arrays import Array
-from ..passes.list_float_ops import float_ops
+from ..passes.list_float_ops import float_ops, unverified_ops
 from .command import note
 
 _MOST_LINES, _MOST_NAMES = 10, 3
@@ -20,10 +21,18 @@ def format_tensor(name: str, values: Array) -> str:
 
 
 def note_float_ops(module: ModuleOp) -> None:
-    found = float_ops(module)
+    _note_ops(float_ops(module), "op stays float", "ops stay float")
+    _note_ops(
+        unverified_ops(module),
+        "op may differ from the back end",
+        "ops may differ from the back end",
+    )
+
+
+def _note_ops(found: list[tuple[Operation, str]], one: str, many: str) -> None:
     if not found:
         return
-    note(f"{len(found)} {'op stays' if len(found) == 1 else 'ops stay'} float:")
+    note(f"{len(found)} {one if len(found) == 1 else many}:")
     if len(found) <= _MOST_LINES:
         for op, reason in found:
             note(f"  {describe(op)}: {reason}")

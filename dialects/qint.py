@@ -11,11 +11,11 @@ from xdsl.ir import Dialect
 from xdsl.irdl import operand_def, opt_operand_def
 
 from ..errors import Error
-from ..numerics.arrays import DType, Shape, broadcast_shapes, integer_range, matmul_shape
+from ..numerics.arrays import DType, Shape, bit_width, broadcast_shapes, integer_range, matmul_shape
 from ..numerics.quantization import check_divisor
 from ..numerics.rounding import ROUNDINGS, Rounding
 from .base import Op, check_same_dtype, define, ops_of
-from .properties import array_prop, choice_prop, flag_prop, opt_array_prop
+from .properties import array_prop, choice_prop, flag_prop, opt_array_prop, opt_int_prop
 from .shared import Averaging, Transposable, check_channels, check_fits
 from .tensors import CODES, FLOATS, INDICES, INTEGERS, TensorOf, dtype_of
 
@@ -70,10 +70,15 @@ class FixedPoint(Rounded):
 
 @define("qint.quantize")
 class QuantizeOp(Rounded):
-    """`saturate(round(x / scale) + zero_point)`, divided in the wider of the two float types."""
+    """`saturate(round(x / scale) + zero_point)`, divided in the wider of the two float types.
+
+    The other formulas multiply by `1 / scale`. `reciprocal_add` and `reciprocal_fma` also add the
+    zero point before rounding, the latter in one step, and send NaN to the highest code.
+    """
 
     x = operand_def(FLOATS)
     scale = array_prop(FLOATS)
+    formula = choice_prop(("divide", "reciprocal", "reciprocal_add", "reciprocal_fma"))
 
     def check(self) -> None:
         super().check()
@@ -101,7 +106,9 @@ class DequantizeOp(Parametrized):
 class Accumulating(Op):
     """Sums of products of codes less their zero points, plus a bias that broadcasts.
 
-    The result is the accumulator, `si32` or `si64`. A sum that does not fit wraps.
+    The result is the accumulator, `si32` or `si64`. A sum that does not fit it, or `bits` if that is
+    given, wraps. With `pair_saturation`, neighbouring products of the raw uint8 and int8 codes are
+    first added in saturating int16; int8 activations count as uint8 ones, 128 higher.
     """
 
     x = operand_def(CODES)
@@ -109,8 +116,15 @@ class Accumulating(Op):
     x_zero_point = opt_operand_def(CODES)
     w_zero_point = opt_operand_def(CODES)
     bias = opt_operand_def(INDICES)
+    bits = opt_int_prop()
+    pair_saturation = flag_prop()
 
     def check(self) -> None:
+        if self.bits is not None and not 2 <= self.bits <= 8 * dtype_of(self.result).itemsize:
+            raise Error(f"an accumulator of {self.bits} bits does not fit {self.result.type}")
+        factors = dtype_of(self.x), dtype_of(self.w)
+        if self.pair_saturation and factors not in ((np.uint8, np.int8), (np.int8, np.int8)):
+            raise Error("pair saturation needs 8-bit activations and int8 weights")
         check_same_dtype(self.x, self.x_zero_point)
         check_same_dtype(self.w, self.w_zero_point)
         _check_result(self, INDICES)
@@ -151,17 +165,65 @@ class MatMulOp(Accumulating):
         return shape
 
 
+@define("qint.mul")
+class MulOp(Parametrized):
+    """`(a - a_zero_point) * (b - b_zero_point)`, as an `si32` or `si64` accumulator."""
+
+    a = operand_def(CODES)
+    b = operand_def(CODES)
+    a_zero_point = array_prop(INTEGERS, 0)
+    b_zero_point = array_prop(INTEGERS, 0)
+
+    def check(self) -> None:
+        _check_result(self, INDICES)
+
+
+@define("qint.lookup")
+class LookupOp(Op):
+    """`table[x - lowest]`. The table has an entry for every value of the type of `x`, in order."""
+
+    x = operand_def(CODES)
+    table = operand_def(INTEGERS)
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        if shapes[1] != (entries := 2 ** bit_width(dtype_of(self.x)),):
+            raise Error(f"the table must have {entries} entries")
+        return shapes[0]
+
+    def infer_dtype(self) -> DType | None:
+        return dtype_of(self.table)
+
+
 @define("qint.rescale")
 class RescaleOp(FixedPoint):
     """`saturate(round(((x - x_zero_point) * multiplier + offset) / 2^shift) + zero_point)`.
 
-    `offset` carries the part of a bias that the accumulator cannot hold.
+    `offset` carries the part of a bias that the accumulator cannot hold. With `double_rounding`,
+    as in gemmlowp, the first 31 bits of the shift round half up and the rest by `rounding`; a
+    shorter shift is made up by shifting the operand left, in int32.
     """
 
     x = operand_def(INTEGERS)
     x_zero_point = array_prop(INTEGERS, 0)
     multiplier = array_prop(INTEGERS)
     offset = array_prop(INTEGERS, 0)
+    double_rounding = flag_prop()
+
+
+@define("qint.rescale_float")
+class RescaleFloatOp(Rounded):
+    """`saturate(round((x - x_zero_point + offset) * multiplier) + zero_point)`.
+
+    Every step rounds to the multiplier's float type. With `zero_point_inside`, the zero point is
+    added before the last rounding. With `overflows`, a value beyond int32 gives the lowest code.
+    """
+
+    x = operand_def(INTEGERS)
+    x_zero_point = array_prop(INTEGERS, 0)
+    offset = opt_array_prop(FLOATS)
+    multiplier = array_prop(FLOATS)
+    zero_point_inside = flag_prop()
+    overflows = flag_prop()
 
 
 @define("qint.add")
@@ -177,6 +239,25 @@ class AddOp(FixedPoint):
     b_zero_point = array_prop(INTEGERS, 0)
     a_multiplier = array_prop(INTEGERS, 1)
     b_multiplier = array_prop(INTEGERS, 1)
+
+
+@define("qint.add_float")
+class AddFloatOp(Rounded):
+    """`(A * a_scale + B * b_scale) / scale` as codes, in float32, by one back end's formula.
+
+    fbgemm rounds the last `n mod 64` elements in memory differently; `channels_last` gives their
+    order. docs/targets.md has both formulas.
+    """
+
+    a = operand_def(CODES)
+    b = operand_def(CODES)
+    a_zero_point = array_prop(INTEGERS, 0)
+    b_zero_point = array_prop(INTEGERS, 0)
+    a_scale = array_prop(FLOATS)
+    b_scale = array_prop(FLOATS)
+    scale = array_prop(FLOATS)
+    formula = choice_prop(("onnxruntime", "fbgemm"))
+    channels_last = flag_prop()
 
 
 @define("qint.average_pool")

@@ -190,7 +190,8 @@ class Fused(Op):
 class Weighted(Fused):
     """Sums of products, plus a bias that broadcasts against the result.
 
-    The bias is float, or integer codes with a `bias_quant` of any scale.
+    The bias is float, or integer codes with a `bias_quant` of any scale. `stays_signed` marks an
+    op that was written for int8 activations, which onnxruntime then does not turn into uint8.
     """
 
     x = operand_def(CODES)
@@ -199,6 +200,7 @@ class Weighted(Fused):
     x_quant = quant_prop()
     w_quant = quant_prop()
     bias_quant = opt_quant_prop()
+    stays_signed = flag_prop()
 
     def check_operands(self, x: Shape, w: Shape, bias: Shape | None, result: Shape) -> Shape:
         _check_input("x", self.x_quant, self.x, x)

@@ -38,3 +38,19 @@ def sum_range(
 def sum_bound(weights: Array, axis: int | tuple[int, ...], x: tuple[int, int]) -> int:
     low, high = sum_range(weights, axis, x)
     return int(np.max(np.maximum(-low, high), initial=0))
+
+
+PAIR_RANGE = (-(2**15), 2**15 - 1)
+
+
+def paired(matrix: Array) -> tuple[Array, Array]:
+    """The even and the odd rows. An odd count is completed with zeros."""
+    if len(matrix) % 2:
+        matrix = np.concatenate([matrix, np.zeros_like(matrix[:1])])
+    return matrix[0::2], matrix[1::2]
+
+
+def saturating_pairs(matrix: Array, largest_code: int = 255) -> Array:
+    """Which pairs of rows of an int8 matrix can leave int16, for some uint8 codes."""
+    low, high = sum_range(np.stack(paired(matrix)).astype(np.int16), 0, (0, largest_code))
+    return (low < PAIR_RANGE[0]) | (high > PAIR_RANGE[1])

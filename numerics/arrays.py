@@ -135,3 +135,9 @@ def collapse(values: Array) -> Array:
 def widened(values: Array) -> Array:
     """Floats narrower than float32 are computed in float32, and rounded once at the end."""
     return values.astype(np.float32) if is_float(values.dtype) and values.itemsize < 4 else values
+
+
+def all_codes(dtype: DTypeLike) -> Array:
+    """Every value of a narrow integer type, in rising order."""
+    low, high = integer_range(dtype)
+    return np.arange(low, high + 1).astype(dtype)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Array
+from .rounding import round_float
 
 ROUNDOFF = 2.0**-31
 ABSOLUTE_ERROR = 2.0**-23
@@ -77,3 +78,13 @@ def weighted_sum(a: Array, b: Array) -> tuple[Array, Array, Array]:
     bits: Array = a | b
     spare = np.minimum(np.bitwise_count((bits & -bits) - 1), shift)
     return np.asarray(a >> spare), np.asarray(b >> spare), np.asarray(shift - spare, np.int32)
+
+
+def split_multiplier(multiplier: Array, bits: int) -> tuple[Array, Array]:
+    """`(whole, shift)` as TFLite splits it: ties away, and flushed to 0 below 2^-32."""
+    fraction, exponent = np.frexp(multiplier)
+    whole = round_float(np.asarray(np.ldexp(fraction, bits)), "half_away")
+    carried = np.abs(whole) == 2**bits
+    whole, exponent = np.where(carried, whole / 2, whole), exponent + carried
+    kept = exponent >= -31
+    return np.asarray(whole * kept, np.int32), np.asarray(bits - exponent * kept, np.int32)

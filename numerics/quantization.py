@@ -54,10 +54,14 @@ class Quantization:
             and np.array_equal(collapse(self.zero_point), collapse(other.zero_point))
         )
 
-    def steps(self, real: Array) -> Array:
-        """`real / scale`, divided in the wider of their two types."""
+    def steps(self, real: Array, reciprocal: bool = False) -> Array:
+        """`real / scale`, or `real * (1 / scale)`, in the wider of their two types."""
         dtype = max(real.dtype, self.scale.dtype, key=lambda dtype: dtype.itemsize)
-        return np.asarray(real.astype(dtype, copy=False) / self.scale.astype(dtype))
+        if not reciprocal:
+            return np.asarray(real.astype(dtype, copy=False) / self.scale.astype(dtype))
+        # As in PyTorch, a scalar does not widen the tensor that it multiplies.
+        dtype = dtype if self.scale.ndim else real.dtype
+        return np.asarray(real.astype(dtype) * np.asarray(1 / self.scale).astype(dtype))
 
     def codes(self, steps: Array) -> Array:
         """Round ties to even, then add the zero point, then saturate."""
@@ -65,8 +69,8 @@ class Quantization:
         shifted = round_float(steps.astype(wide, copy=False)) + self.zero_point.astype(wide)
         return saturate(np.asarray(shifted), self.dtype, *self.code_range)
 
-    def quantize(self, real: Array) -> Array:
-        return self.codes(self.steps(real))
+    def quantize(self, real: Array, reciprocal: bool = False) -> Array:
+        return self.codes(self.steps(real, reciprocal))
 
     def dequantize(self, codes: Array, dtype: DTypeLike) -> Array:
         """Multiply in float32, or in float64 if the scale or the result is that wide."""

@@ -58,3 +58,21 @@ def saturate(
         values = values.astype(np.float64)
     # fmax, unlike maximum, sends NaN to the lower bound, as onnxruntime does.
     return np.asarray(np.fmin(np.fmax(values, low), high)).astype(dtype)
+
+
+def add_once(a: Array, b: Array) -> Array:
+    """The sum of two float64 values, rounded once to float32."""
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    total = np.asarray(a + b)
+    # The two-sum error says which way `total` was rounded. Making it odd keeps that for float32.
+    part = total - a
+    error = (a - (total - part)) + (b - part)
+    inexact = (error != 0) & np.isfinite(total) & (total.view(np.int64) & 1 == 0)
+    return np.where(inexact, np.nextafter(total, np.copysign(np.inf, error)), total).astype(
+        np.float32
+    )
+
+
+def fma(a: Array, b: Array, c: Array) -> Array:
+    """`a * b + c` of float32 values with one rounding. The product is exact in float64."""
+    return add_once(np.asarray(a, np.float64) * b, c)

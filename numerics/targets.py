@@ -1,19 +1,172 @@
-"""Targets: whose arithmetic a lowering reproduces."""
+"""Targets: whose arithmetic a lowering reproduces. docs/targets.md gives every formula."""
 
-from dataclasses import dataclass
+import math
+import os
+import tomllib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, get_args, get_origin, get_type_hints
 
 from ..errors import Error
+from .rounding import Rounding
+
+Rescale: TypeAlias = Literal[
+    "exact",
+    "fixed",
+    "fixed-twice",
+    "float64",
+    "float32",
+    "float32-inside",
+    "float32-reciprocal",
+    "float32-bias",
+    "unknown",
+]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Target:
-    name: str
+    """A back end's arithmetic, as a few choices. The defaults are those of `integer`."""
+
+    name: str = "custom"
+    quantize: Literal["divide", "divide-away", "reciprocal", "reciprocal-inside"] = "divide"
+    requantize: Literal["exact", "fixed", "fixed-twice", "through-float", "unknown"] = "exact"
+    conv: Rescale = "exact"
+    matmul: Rescale | Literal["conv"] = "conv"
+    mul: Rescale = "exact"
+    add: Literal[
+        "exact", "fixed", "fixed-twice", "onnxruntime", "fbgemm", "qnnpack", "xnnpack", "unknown"
+    ] = "exact"
+    pool: Literal["exact", "unknown"] = "exact"
+    rounding: Rounding = "half_up"
+    """Of the `fixed` formulas."""
+    multiplier_bits: int = 31
+    accumulator_bits: int = 32
+    pair_saturation: Literal["none", "dense", "all"] = "none"
+    max_multiplier: float = math.inf
+    """From this multiplier on, the back end refuses a convolution or matrix product."""
+    overflow: Literal["saturates", "lowest"] = "saturates"
+    """What a float convolution or product beyond int32 becomes."""
+    activations: Literal["any", "8-bit", "uint8", "int8"] = "any"
+
+    def __post_init__(self) -> None:
+        for field, kind in get_type_hints(Target).items():
+            value = getattr(self, field)
+            if choices := _choices(kind):
+                if value not in choices:
+                    raise Error(f"{field} must be one of {', '.join(choices)}, not {value!r}")
+            elif type(value) not in ((int, float) if kind is float else (kind,)):
+                raise Error(f"{field} must be of type {kind.__name__}, not {value!r}")
+        if not (2 <= self.multiplier_bits <= 31 and 8 <= self.accumulator_bits <= 64):
+            raise Error("multiplier_bits must lie in 2..31, and accumulator_bits in 8..64")
+        if not self.max_multiplier > 0:
+            raise Error("max_multiplier must be positive")
+        # A choice that no formula reads would otherwise be ignored in silence.
+        formulas = (self.requantize, self.conv, self.matmul, self.mul, self.add)
+        is_fixed = any(formula.startswith("fixed") for formula in formulas)
+        if not is_fixed and (self.rounding, self.multiplier_bits) != ("half_up", 31):
+            raise Error('rounding and multiplier_bits need a formula such as conv = "fixed"')
+        if {self.conv, self.matmul} <= {"exact", "conv", "unknown"} and (
+            (self.accumulator_bits, self.pair_saturation) != (32, "none")
+        ):
+            raise Error(
+                'accumulator_bits and pair_saturation need a formula such as conv = "fixed"'
+            )
+
+    @classmethod
+    def like(cls, base: str, **choices: Any) -> "Target":
+        """The built-in target `base`, with some choices changed."""
+        if base not in list(TARGETS):
+            raise Error(f"unknown base target {base!r}; choose from {', '.join(TARGETS)}")
+        if unknown := choices.keys() - get_type_hints(cls).keys():
+            raise Error(
+                f"unknown choice '{min(unknown)}'; there are {', '.join(get_type_hints(cls))}"
+            )
+        return replace(TARGETS[base], **{"name": "custom"} | choices)
 
 
-TARGETS = {"integer": Target("integer")}
+def _choices(kind: Any) -> list[str]:
+    if get_origin(kind) is Literal:
+        return list(get_args(kind))
+    return [choice for member in get_args(kind) for choice in _choices(member)]
 
 
-def find_target(name: str) -> Target:
-    if name not in TARGETS:
-        raise Error(f"unknown target '{name}'; choose from {', '.join(TARGETS)}")
-    return TARGETS[name]
+_ONNXRUNTIME = Target(
+    name="onnxruntime",
+    requantize="through-float",
+    conv="float32",
+    mul="float32-inside",
+    add="onnxruntime",
+    pool="unknown",
+    activations="8-bit",
+)
+_FBGEMM = Target(
+    name="fbgemm",
+    quantize="reciprocal-inside",
+    requantize="through-float",
+    conv="float32-bias",
+    mul="float32-reciprocal",
+    add="fbgemm",
+    pool="unknown",
+    overflow="lowest",
+    activations="uint8",
+)
+TARGETS = {
+    target.name: target
+    for target in (
+        Target(name="integer"),
+        _ONNXRUNTIME,
+        replace(_ONNXRUNTIME, name="onnxruntime-avx2", pair_saturation="dense"),
+        _FBGEMM,
+        replace(_FBGEMM, name="fbgemm-avx2", pair_saturation="all"),
+        replace(_FBGEMM, name="qnnpack", conv="float32-reciprocal", add="qnnpack"),
+        Target(
+            name="xnnpack",
+            quantize="reciprocal",
+            requantize="unknown",
+            conv="float32",
+            mul="float32",
+            add="xnnpack",
+            pool="unknown",
+            max_multiplier=256,
+            activations="int8",
+        ),
+        Target(
+            name="tflite",
+            quantize="divide-away",
+            requantize="fixed-twice",
+            conv="fixed-twice",
+            matmul="float64",
+            mul="fixed-twice",
+            add="fixed-twice",
+            pool="unknown",
+            activations="int8",
+        ),
+        Target(
+            name="tosa",
+            quantize="reciprocal",
+            requantize="fixed",
+            conv="fixed",
+            mul="fixed",
+            add="fixed",
+            pool="unknown",
+            activations="int8",
+        ),
+    )
+}
+
+
+def find_target(target: "str | os.PathLike[str] | Target") -> Target:
+    """A target by its name, or from a TOML file."""
+    if isinstance(target, Target):
+        return target
+    if (name := str(target)) in TARGETS:
+        return TARGETS[name]
+    if not name.endswith(".toml"):
+        raise Error(f"unknown target '{name}'; choose a .toml file or one of {', '.join(TARGETS)}")
+    try:
+        data = Path(name).read_bytes()
+        is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+        choices = tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        return Target.like(choices.pop("base", "integer"), **{"name": Path(name).stem} | choices)
+    except (OSError, ValueError, RecursionError, Error) as error:
+        raise Error(f"{name}: {getattr(error, 'strerror', error)}") from None

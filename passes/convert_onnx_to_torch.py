@@ -52,6 +52,7 @@ def _conv(op: onnx.QLinearConvOp, builder: Builder) -> SSAValue:
         w_quant=w.map(lambda parameter: along(parameter, 0, rank)),
         bias_quant=_bias_quant(op.bias, along(x.real_scale * w.real_scale, 1, rank)),
         y_quant=_per_tensor(op.result, op.y_scale, op.y_zero_point),
+        stays_signed=x.dtype == np.int8,
         **op.geometry(torch.ConvOp),
     )
 
@@ -62,6 +63,7 @@ def _matmul(op: onnx.QLinearMatMulOp, builder: Builder) -> SSAValue:
         [op.a, op.b],
         op.result.type,
         x_quant=_per_channel(op.a_scale, op.a_zero_point).map(onnx.per_row),
+        stays_signed=dtype_of(op.a) == np.int8,
         w_quant=_per_channel(op.b_scale, op.b_zero_point).map(onnx.per_column),
         y_quant=_per_tensor(op.result, op.y_scale, op.y_zero_point),
     )
@@ -77,6 +79,7 @@ def _gemm(op: onnx.QGemmOp, builder: Builder) -> SSAValue:
         [a, b, op.c],
         op.result.type,
         alpha=op.alpha,
+        stays_signed=x.dtype == np.int8,
         x_quant=x,
         w_quant=w,
         bias_quant=_bias_quant(op.c, np.asarray(op.alpha * x.real_scale * w.real_scale)),

@@ -4,8 +4,8 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ..numerics.targets import find_target
-from .lowering import fused, unconverted
+from ..numerics.targets import Target, find_target
+from .lowering import back_ends
 from .rewriting import sweep
 
 
@@ -20,14 +20,15 @@ class ConvertTorchToQint(ModulePass):
     only at run time, the sums are still integers and the scaling is done in float64.
 
     A result may differ by one step where the real value is next to a rounding boundary.
+    Every other [target](targets.md) reproduces a back end, faults and refusals included.
     """
 
     name = "convert-torch-to-qint"
 
-    target: str = "integer"
+    target: str | Target = "integer"
 
     def __post_init__(self) -> None:
         find_target(self.target)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        sweep(op, fused.PATTERNS | unconverted.PATTERNS)
+        sweep(op, back_ends.patterns(find_target(self.target)))

@@ -1,4 +1,3 @@
-import math
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -10,26 +9,15 @@ from ..dialects import qint, torch
 from ..dialects.base import Op
 from ..dialects.onnx.constant import ConstantOp
 from ..dialects.onnx.quantized import DequantizeLinearOp
-from ..dialects.tensors import shape_of
 from .rewriting import Builder, fold, sweep
 
 _KEPT = (ConstantOp, DequantizeLinearOp, torch.DequantizeOp, qint.DequantizeOp)
-_FREE_GROWTH = 4096
-"""A constant may have this many elements more than the operands it is folded from."""
-
-
-def _elements(values: list[SSAValue]) -> int:
-    return sum(math.prod(size or 1 for size in shape_of(value)) for value in values)
 
 
 def fold_op(op: Op, builder: Builder) -> list[SSAValue] | None:
-    if isinstance(op, _KEPT) or not all(isinstance(v.owner, ConstantOp) for v in op.operands):
+    if isinstance(op, _KEPT) or (folded := fold(op)) is None:
         return None
-    if _elements([*op.results]) > _elements([*op.operands]) + _FREE_GROWTH:
-        return None
-    if any(None in shape_of(result) for result in op.results):
-        return None  # Its users' types rely on the declared shape.
-    return [builder.constant(values) for values in fold(op) or ()]
+    return [builder.constant(values) for values in folded]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ class FuseQuantizedOps(ModulePass):
     A dequantize sinks through transposes, reshapes, pads, max pools and concatenations, which then
     move integers. An op whose operands are dequantized becomes a fused op with a float result. A
     Relu, a Clip, an added constant and a quantize then fold into it, the last one also through data
-    movement. A bias keeps its own type and scale, and so its value.
+    movement. A bias keeps its own type and scale, and so its value. Any other chain of
+    elementwise ops from one dequantize to a quantize becomes a `qint.lookup` of its results.
 
     The real value is unchanged, but it is no longer rounded to float between the ops. The pass
     declines where an operand is not quantized, or a scale varies along an axis that is summed.

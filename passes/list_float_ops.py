@@ -13,7 +13,7 @@ from ..dialects.onnx.quantized import QuantizeLinearOp
 from ..dialects.program import body_ops, functions
 from ..dialects.tensors import dtype_of
 from ..numerics.arrays import is_float
-from .rewriting import DECLINED
+from .rewriting import DECLINED, UNVERIFIED
 
 
 def _reason(op: Op) -> str | None:
@@ -32,10 +32,19 @@ def _reason(op: Op) -> str | None:
     return "it is not between a dequantize and a quantize, or has no integer form"
 
 
+def _marked(module: ModuleOp, name: str) -> list[tuple[Operation, str]]:
+    marks = ((op, op.attributes.get(name)) for f in functions(module) for op in body_ops(f))
+    return [(op, mark.data) for op, mark in marks if isinstance(mark, StringAttr)]
+
+
 def float_ops(module: ModuleOp) -> list[tuple[Operation, str]]:
     """The ops that `list-float-ops` has marked, each with its reason."""
-    marks = ((op, op.attributes.get(DECLINED)) for f in functions(module) for op in body_ops(f))
-    return [(op, mark.data) for op, mark in marks if isinstance(mark, StringAttr)]
+    return _marked(module, DECLINED)
+
+
+def unverified_ops(module: ModuleOp) -> list[tuple[Operation, str]]:
+    """The ops for which the target claims no bit-exactness, each with its reason."""
+    return _marked(module, UNVERIFIED)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from xdsl.utils.exceptions import ArgSpecParseError
 from ..dialects import new_context
 from ..dialects.program import verify
 from ..errors import Error
+from ..numerics.targets import Target
 from .broadcast_group_scales import BroadcastGroupScales
 from .clean_up import CleanUp
 from .convert_onnx_to_torch import ConvertOnnxToTorch
@@ -20,7 +21,7 @@ from .fuse_quantized_ops import FuseQuantizedOps
 from .list_float_ops import ListFloatOps
 
 
-def lowering_passes(target: str = "integer") -> list[ModulePass]:
+def lowering_passes(target: str | Target = "integer") -> list[ModulePass]:
     return [
         FoldConstants(),
         ConvertOnnxToTorch(),

@@ -4,6 +4,7 @@ A sweep cannot loop, and since it meets producers before consumers, one is enoug
 location of the op they replace. A pattern that declines says why.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -21,8 +22,12 @@ from ..dialects.tensors import dtype_of, shape_of, tensor_type
 from ..interpreter import evaluate
 from ..numerics.arrays import Array
 
+_FREE_GROWTH = 4096
+"""A constant may have this many elements more than the operands it is folded from."""
 DECLINED = "qopt.float"
 """The attribute that says why an op was not lowered."""
+UNVERIFIED = "qopt.unverified"
+"""The attribute that says why an op may differ from the target's real back end."""
 
 
 class Decline(Exception):
@@ -49,11 +54,21 @@ class Builder:
         *types: Attribute,
         **properties: Any,
     ) -> SSAValue:
-        """A new op's result. Moving a constant's elements gives a constant at once."""
+        """A new op's result."""
+        return self.emit_all(kind, operands, *types, **properties)[0]
+
+    def emit_all(
+        self,
+        kind: type[Op],
+        operands: Sequence[SSAValue | None],
+        *types: Attribute,
+        **properties: Any,
+    ) -> list[SSAValue]:
+        """A new op's results. Moving a constant's elements gives a constant at once."""
         op = self.insert(kind.of(operands, *types, **properties))
         if isinstance(op, Movement) and (folded := fold(op)) is not None:
-            return self.constant(folded[0])
-        return op.result
+            return [self.constant(values) for values in folded]
+        return list(op.results)
 
     def constant(self, values: Array) -> SSAValue:
         return self.insert(ConstantOp.of([], value=np.asarray(values))).result
@@ -112,10 +127,18 @@ def erase_unused(candidates: Sequence[Operation]) -> None:
             Rewriter.erase_op(op)
 
 
+def _elements(values: Sequence[SSAValue]) -> int:
+    return sum(math.prod(size or 1 for size in shape_of(value)) for value in values)
+
+
 def fold(op: Op) -> list[Array] | None:
-    """The op's results, if all its operands are constants."""
+    """The op's results, if its operands are all constants and the results are not much larger."""
     if not all(isinstance(operand.owner, ConstantOp) for operand in op.operands):
         return None
+    if _elements(op.results) > _elements(op.operands) + _FREE_GROWTH:
+        return None
+    if any(None in shape_of(result) for result in op.results):
+        return None  # Its users' types rely on the declared shape.
     return evaluate(op, [constant_value(operand) for operand in op.inputs])
 
 

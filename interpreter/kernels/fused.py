@@ -83,6 +83,11 @@ def add(op: torch.AddOp, dq: Reader, a: Array, b: Array) -> Real:
     return Real(dq(a, op.a_quant) + dq(b, op.b_quant), op.y_quant)
 
 
+@formula(torch.MulOp)
+def mul(op: torch.MulOp, dq: Reader, a: Array, b: Array) -> Real:
+    return Real(dq(a, op.a_quant) * dq(b, op.b_quant), op.y_quant)
+
+
 @formula(torch.RequantizeOp)
 def requantize(op: torch.RequantizeOp, dq: Reader, x: Array) -> Real:
     return Real(dq(x, op.x_quant), op.y_quant)

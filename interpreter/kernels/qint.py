@@ -1,4 +1,4 @@
-"""The `qint` dialect."""
+"""The `qint` ops that compute with integers alone."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,10 +10,9 @@ from ...dialects import qint
 from ...dialects.onnx.constant import constant_value
 from ...dialects.tensors import dtype_of, rank_of
 from ...numerics.accumulators import centred, centred_range
-from ...numerics.arrays import Array, broadcasts_to, largest_magnitude
-from ...numerics.quantization import Quantization
-from ...numerics.rounding import divide, round_float, saturate, shift_right
-from .. import sliding
+from ...numerics.arrays import Array, broadcasts_to, integer_range, largest_magnitude
+from ...numerics.rounding import divide, saturate, shift_right
+from .. import saturation, sliding
 from ..products import IntegerConv, IntegerMatMul
 from ..registry import Kernel, kernel, prepares
 
@@ -23,22 +22,6 @@ def finish(op: qint.Rounded, rounded: Array) -> Array:
     if op.zero_point.any():
         rounded = np.asarray(rounded + op.zero_point.astype(rounded.dtype), rounded.dtype)
     return saturate(rounded, dtype_of(op.result), op.min, op.max)
-
-
-@kernel(qint.QuantizeOp)
-def quantize(op: qint.QuantizeOp, x: Array) -> Array:
-    steps = Quantization(op.scale, op.zero_point).steps(x)
-    wide = np.float64 if dtype_of(op.result).itemsize > 2 else np.float32
-    return finish(op, np.asarray(round_float(steps, op.rounding), wide))
-
-
-@kernel(qint.DequantizeOp)
-def dequantize(op: qint.DequantizeOp, x: Array) -> Array:
-    wide = np.float64 if 8 in (op.scale.itemsize, dtype_of(op.result).itemsize) else np.float32
-    real = Quantization(op.scale, op.zero_point).dequantize(x, wide)
-    if op.bias is not None:
-        real = real + op.bias.astype(wide)
-    return real if op.min is None and op.max is None else np.clip(real, op.min, op.max)
 
 
 @prepares(qint.ConvOp, qint.MatMulOp)
@@ -55,9 +38,25 @@ def accumulate(op: qint.Accumulating) -> Kernel:
 
     def run(x: Array, w: Array, x_zero: Any, w_zero: Any, bias: Array | None) -> Array:
         sums = np.asarray((packed or pack(w, w_zero))(x, x_zero)).astype(dtype, copy=False)
-        return sums if bias is None else sums + bias.astype(dtype)
+        if op.pair_saturation and isinstance(op, qint.ConvOp):
+            sums = sums + saturation.conv_loss(x, w, x_zero, op.group, op.window)
+        elif op.pair_saturation:
+            sums = sums + saturation.matmul_loss(x, w).reshape(sums.shape)
+        sums = sums if bias is None else sums + bias.astype(dtype)
+        spare = 0 if op.bits is None else 8 * dtype.itemsize - op.bits
+        return (sums << spare) >> spare if spare else sums
 
     return run
+
+
+@kernel(qint.MulOp)
+def mul(op: qint.MulOp, a: Array, b: Array) -> Array:
+    return centred(a, op.a_zero_point).astype(dtype_of(op.result)) * centred(b, op.b_zero_point)
+
+
+@kernel(qint.LookupOp)
+def lookup(op: qint.LookupOp, x: Array, table: Array) -> Array:
+    return table[x.astype(np.intp) - integer_range(x.dtype)[0]]
 
 
 def _weighted_sum(
@@ -84,21 +83,28 @@ def _weighted_sum(
     return total + np.atleast_1d(offset).astype(wide) if offset.any() else total
 
 
-def _shifted(op: qint.FixedPoint, total: Array) -> Array:
-    shift = np.atleast_1d(op.shift).astype(total.dtype)
+def _shifted(op: qint.FixedPoint, total: Array, shift: Array) -> Array:
+    shift = np.atleast_1d(shift).astype(total.dtype)
     result = finish(op, shift_right(total, shift, op.rounding))
     return result if rank_of(op.result) else result.reshape(())
 
 
 @kernel(qint.RescaleOp)
 def rescale(op: qint.RescaleOp, x: Array) -> Array:
-    return _shifted(op, _weighted_sum(op, op.offset, (x, op.x_zero_point, op.multiplier)))
+    if not op.double_rounding:
+        total = _weighted_sum(op, op.offset, (x, op.x_zero_point, op.multiplier))
+        return _shifted(op, total, op.shift)
+    shift = op.shift.astype(np.int64)
+    x = np.asarray((x.astype(np.int64) - op.x_zero_point) << np.maximum(31 - shift, 0))
+    total = _weighted_sum(op, op.offset, (x.astype(np.int32), np.array(0), op.multiplier))
+    high = shift_right(total, np.array([31], total.dtype), "half_up")
+    return _shifted(op, high, np.maximum(shift - 31, 0))
 
 
 @kernel(qint.AddOp)
 def add(op: qint.AddOp, a: Array, b: Array) -> Array:
     terms = (a, op.a_zero_point, op.a_multiplier), (b, op.b_zero_point, op.b_multiplier)
-    return _shifted(op, _weighted_sum(op, np.array(0), *terms))
+    return _shifted(op, _weighted_sum(op, np.array(0), *terms), op.shift)
 
 
 @kernel(qint.AveragePoolOp)

@@ -6,22 +6,16 @@ from ...dialects import torch
 from ...dialects.onnx import quantized as ops
 from ...dialects.tensors import dtype_of
 from ...numerics.arrays import Array
-from ...numerics.quantization import Quantization, check_divisor
+from ...numerics.quantization import check_divisor
 from ..products import IntegerConv, IntegerMatMul, operand_range
 from ..registry import kernel
 
 
-def output_grid(
-    op: ops.QuantizeLinearOp | torch.QuantizeOp, *parameters: Array | None
-) -> Quantization:
-    quant = op.quantization(*parameters)
-    check_divisor(quant.scale)
-    return quant
-
-
 @kernel(ops.QuantizeLinearOp, torch.QuantizeOp)
 def quantize(op: ops.QuantizeLinearOp | torch.QuantizeOp, x: Array, *parameters: Array) -> Array:
-    return output_grid(op, *parameters).quantize(x)
+    quant = op.quantization(*parameters)
+    check_divisor(quant.scale)
+    return quant.quantize(x, isinstance(op, torch.QuantizeOp) and op.reciprocal)
 
 
 @kernel(ops.DequantizeLinearOp, torch.DequantizeOp)

@@ -42,6 +42,11 @@ def codes_of(value: SSAValue, what: str) -> Codes:
     return Codes(op.x, op.quant)
 
 
+def is_move(op: Op) -> bool:
+    """Whether every element of every result is one of the op's `data_of`, or its fill."""
+    return isinstance(op, movement.Movement) or (isinstance(op, MAX_POOLS) and len(op.results) == 1)
+
+
 def data_of(op: Op) -> list[SSAValue]:
     """The operands whose elements a movement op or a max pool passes on."""
     return list(op.data) if isinstance(op, movement.Movement) else [op.operands[0]]
@@ -55,14 +60,16 @@ def pad_fill(op: Op) -> Array | None:
     return np.zeros((), dtype_of(op.x)) if fill is None else fill.reshape(())
 
 
-def move_codes(op: Op, builder: Builder, data: list[SSAValue], fill: Array | None) -> SSAValue:
+def move_codes(
+    op: Op, builder: Builder, data: list[SSAValue], fill: Array | None
+) -> list[SSAValue]:
     """`op` again, on codes."""
-    remaining = iter(data)
-    moved = data_of(op)
-    operands = [next(remaining) if value in moved else value for value in op.inputs]
+    operands = op.inputs
+    operands[: len(data)] = data
     if isinstance(op, movement.PadOp):
         operands[2] = None if fill is None else builder.constant(fill)
-    return builder.emit(type(op), operands, retyped(op.result, dtype_of(data[0])), **op.settings())
+    types = [retyped(result, dtype_of(data[0])) for result in op.results]
+    return builder.emit_all(type(op), operands, *types, **op.settings())
 
 
 def _reshaped(parameter: Array, old: Shape, new: Shape) -> Array:
@@ -115,7 +122,9 @@ def _exact_code(fill: Array, quant: Quantization) -> Array:
     return code
 
 
-def sink_dequantize(op: Op, builder: Builder) -> SSAValue | None:
+def sink_dequantize(op: Op, builder: Builder) -> list[SSAValue] | None:
+    if not is_move(op):
+        return None
     owners = [value.owner for value in data_of(op)]
     sources = [owner for owner in owners if isinstance(owner, torch.DequantizeOp)]
     if len(sources) < len(owners) or not all(s.quant.same_grid(sources[0].quant) for s in sources):
@@ -126,7 +135,11 @@ def sink_dequantize(op: Op, builder: Builder) -> SSAValue | None:
     moved = quant.map(lambda parameter: _moved(op, parameter))
     fill = None if (real := pad_fill(op)) is None else _exact_code(real, quant)
     codes = move_codes(op, builder, [source.x for source in sources], fill)
-    return builder.like(sources[0]).emit(torch.DequantizeOp, [codes], op.result.type, quant=moved)
+    builder.like(sources[0])
+    return [
+        builder.emit(torch.DequantizeOp, [part], result.type, quant=moved)
+        for part, result in zip(codes, op.results, strict=True)
+    ]
 
 
 PATTERNS: dict[type[Op], Pattern] = dict.fromkeys((movement.Movement, *MAX_POOLS), sink_dequantize)

@@ -99,8 +99,6 @@ def _gemm(op: layers.GemmOp, builder: Builder) -> SSAValue:
 
 
 def _add(op: elementwise.AddOp, builder: Builder) -> SSAValue | None:
-    if not FLOATS.accepts(dtype_of(op.a)):
-        return None
     for sums, bias in ((op.a, op.b), (op.b, op.a)):
         fused = open_producer(sums)
         if (
@@ -110,9 +108,16 @@ def _add(op: elementwise.AddOp, builder: Builder) -> SSAValue | None:
             and broadcasts_to(shape_of(bias), tuple(size or 1 for size in shape_of(sums)))
         ):
             return _with_bias(builder, op, sums, bias, None)
+    return _binary(op, builder)
+
+
+def _binary(op: elementwise.AddOp | elementwise.MulOp, builder: Builder) -> SSAValue | None:
+    if not FLOATS.accepts(dtype_of(op.a)):
+        return None
+    kind = torch.AddOp if isinstance(op, elementwise.AddOp) else torch.MulOp
     a, b = codes_of(op.a, "the first operand"), codes_of(op.b, "the second operand")
     operands = [a.value, b.value]
-    return builder.emit(torch.AddOp, operands, op.result.type, a_quant=a.quant, b_quant=b.quant)
+    return builder.emit(kind, operands, op.result.type, a_quant=a.quant, b_quant=b.quant)
 
 
 def _average_pool(
@@ -129,6 +134,7 @@ PATTERNS: dict[type[Op], Pattern] = {
     layers.MatMulOp: _matmul,
     layers.GemmOp: _gemm,
     elementwise.AddOp: _add,
+    elementwise.MulOp: _binary,
     layers.AveragePoolOp: _average_pool,
     layers.GlobalAveragePoolOp: _average_pool,
 }

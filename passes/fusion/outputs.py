@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +11,13 @@ from xdsl.ir import Attribute, SSAValue
 
 from ...dialects import torch
 from ...dialects.base import Op
-from ...dialects.onnx import elementwise, movement
+from ...dialects.onnx import elementwise
 from ...dialects.tensors import CODES, FLOATS, dtype_of, retyped
-from ...numerics.arrays import collapse
+from ...numerics.arrays import collapse, integer_range
 from ...numerics.quantization import Quantization
 from ..rewriting import Builder, Decline, Pattern, optional_constant
-from .inputs import MAX_POOLS, codes_of, data_of, is_dequantized, move_codes, pad_fill
+from .inputs import codes_of, data_of, is_dequantized, is_move, move_codes, pad_fill
+from .tables import tabulate
 
 _CLAMPS = (elementwise.ReluOp, elementwise.ClipOp)
 _MOST_HOISTS = 32
@@ -73,21 +75,26 @@ def _absorbed(
         return extend(builder, fused, result, y_quant=quant)
     if is_dequantized(value):
         codes, x_quant = codes_of(value, "the input")
-        if x_quant.same_grid(quant) and not quant.limits and codes.type == result:
+        full_range = quant.code_range == integer_range(quant.dtype)
+        if x_quant.same_grid(quant) and full_range and codes.type == result:
             return codes
         return builder.emit(torch.RequantizeOp, [codes], result, x_quant=x_quant, y_quant=quant)
     if isinstance(op, torch.RequantizeOp) and not op.y_quant:
         return extend(builder, op, result, y_quant=quant)  # Cheap enough to do once for each user.
     quant = quant.map(collapse)
-    if isinstance(op, Op) and hoists and quant.is_per_tensor and value.has_one_use():
+    if not quant.is_per_tensor:
+        raise Decline
+    with suppress(Decline):
+        return tabulate(value, quant, builder)
+    if isinstance(op, Op) and hoists and value.has_one_use() and len(op.results) == 1:
         if isinstance(op, _CLAMPS):
             low, high = quant.clamp_codes(*_bounds(op))
             narrowed = replace(quant, limits=(int(low), int(high)))
             return _absorbed(op.x, narrowed, builder.like(op), hoists - 1)
-        if isinstance(op, (movement.Movement, *MAX_POOLS)):
+        if is_move(op):
             fill = None if (real := pad_fill(op)) is None else quant.quantize(real)
             data = [_absorbed(part, quant, builder.like(op), hoists - 1) for part in data_of(op)]
-            return move_codes(op, builder.like(op), data, fill)
+            return move_codes(op, builder.like(op), data, fill)[0]
     raise Decline
 
 

@@ -55,12 +55,13 @@ class Sums:
             sizes = (w[max(rank_of(self.w) - 2, 0)] or shape_of(self.x)[-1],)
         return _LONGEST_SUM if None in sizes else math.prod(size or 0 for size in sizes)
 
-    def emit(self, builder: Builder, dtype: DTypeLike, bias: SSAValue | None = None) -> SSAValue:
+    def emit(
+        self, builder: Builder, dtype: DTypeLike, bias: SSAValue | None = None, **settings: Any
+    ) -> SSAValue:
         operands = [self.x, self.w, self.x_zero_point, self.w_zero_point, bias]
         kind: type[Op] = qint.MatMulOp
-        settings: dict[str, Any] = {}
         if isinstance(self.op, Convolution):
-            kind, settings = qint.ConvOp, self.op.geometry(qint.ConvOp)
+            kind, settings = qint.ConvOp, settings | self.op.geometry(qint.ConvOp)
         return builder.emit(kind, operands, retyped(self.op.result, dtype), **settings)
 
 

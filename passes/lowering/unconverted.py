@@ -1,5 +1,8 @@
 """Lowering the products that stay in the `onnx` dialect: without scales, or with run-time ones."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from xdsl.ir import SSAValue
 
@@ -8,7 +11,7 @@ from ...dialects.onnx import quantized as onnx
 from ...dialects.onnx.elementwise import CastOp, MulOp
 from ...dialects.onnx.movement import TransposeOp
 from ...dialects.tensors import rank_of, retyped, shape_of
-from ..rewriting import Builder, Decline, Pattern
+from ..rewriting import Builder, Decline
 from .sums import Sums, accumulator_type
 
 
@@ -39,9 +42,9 @@ def _conv_integer(op: onnx.ConvIntegerOp, builder: Builder) -> SSAValue:
     return Sums(op, op.x, op.w, op.x_zero_point, op.w_zero_point).emit(builder, np.int32)
 
 
-def _matmul_integer(op: onnx.MatMulIntegerOp, builder: Builder) -> SSAValue:
+def matmul_integer(op: onnx.MatMulIntegerOp, builder: Builder, saturates: bool = False) -> SSAValue:
     sums = _product(op, builder, op.a, op.b, op.a_zero_point, op.b_zero_point)
-    return sums.emit(builder, np.int32)
+    return sums.emit(builder, np.int32, pair_saturation=saturates)
 
 
 def _scaled(
@@ -91,9 +94,9 @@ def _gemm(op: onnx.QGemmOp, builder: Builder) -> SSAValue:
     return _scaled(op, builder, sums, op.c, *scales)
 
 
-PATTERNS: dict[type[Op], Pattern] = {
+PATTERNS: dict[type[Op], Callable[[Any, Builder], SSAValue]] = {
     onnx.ConvIntegerOp: _conv_integer,
-    onnx.MatMulIntegerOp: _matmul_integer,
+    onnx.MatMulIntegerOp: matmul_integer,
     onnx.QLinearConvOp: _conv,
     onnx.QLinearMatMulOp: _matmul,
     onnx.QGemmOp: _gemm,

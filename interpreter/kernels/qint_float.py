@@ -1,0 +1,90 @@
+"""The `qint` ops that go through floats. Each step rounds on its own, in the order written."""
+
+import numpy as np
+
+from ...dialects import qint
+from ...dialects.tensors import dtype_of
+from ...numerics.arrays import Array, with_rank
+from ...numerics.quantization import Quantization
+from ...numerics.rounding import add_once, fma, round_float, saturate
+from ..registry import kernel
+from .qint import finish
+
+_FBGEMM_VECTOR = 64
+
+
+def _f32(values: Array) -> Array:
+    return np.asarray(values, np.float32)
+
+
+def _convert(op: qint.Rounded, values: Array, inside: bool, overflows: bool = False) -> Array:
+    """Round and saturate. With `inside`, the values already include the zero point."""
+    wide = np.float64 if dtype_of(op.result).itemsize > 2 else np.float32
+    rounded = np.asarray(round_float(np.asarray(values), op.rounding), wide)
+    if overflows:  # x86 converts what int32 cannot hold to its lowest value.
+        rounded = np.where(rounded < 2.0**31, rounded, -np.inf)
+    return saturate(rounded, dtype_of(op.result), op.min, op.max) if inside else finish(op, rounded)
+
+
+@kernel(qint.QuantizeOp)
+def quantize(op: qint.QuantizeOp, x: Array) -> Array:
+    quant = Quantization(op.scale, op.zero_point)
+    if op.formula in ("divide", "reciprocal"):
+        return _convert(op, quant.steps(x, op.formula == "reciprocal"), inside=False)
+    x, inverse, zero_point = _f32(x), 1 / _f32(op.scale), _f32(op.zero_point)
+    fused = op.formula == "reciprocal_fma"
+    codes = fma(x, inverse, zero_point) if fused else x * inverse + zero_point
+    return _convert(op, np.where(np.isnan(codes), np.inf, codes), inside=True)
+
+
+@kernel(qint.DequantizeOp)
+def dequantize(op: qint.DequantizeOp, x: Array) -> Array:
+    wide = np.float64 if 8 in (op.scale.itemsize, dtype_of(op.result).itemsize) else np.float32
+    real = Quantization(op.scale, op.zero_point).dequantize(x, wide)
+    if op.bias is not None:
+        real = real + op.bias.astype(wide)
+    return real if op.min is None and op.max is None else np.clip(real, op.min, op.max)
+
+
+@kernel(qint.RescaleFloatOp)
+def rescale(op: qint.RescaleFloatOp, x: Array) -> Array:
+    dtype = op.multiplier.dtype
+    values = (x.astype(np.int64) - op.x_zero_point if op.x_zero_point.any() else x).astype(dtype)
+    if op.offset is not None:
+        mixed = op.offset.itemsize > values.itemsize
+        values = add_once(values, op.offset) if mixed else values + op.offset
+    values = values * op.multiplier
+    if op.zero_point_inside:
+        values = values + op.zero_point.astype(dtype)
+    return _convert(op, values, op.zero_point_inside, op.overflows)
+
+
+def _repeats_innermost(a: Array, b: Array) -> bool:
+    """Whether `a` is the operand that is repeated along the innermost axis that has a length."""
+    rank = max(a.ndim, b.ndim)
+    pairs = zip(with_rank(a, rank).shape[::-1], with_rank(b, rank).shape[::-1], strict=True)
+    return next((first == 1 for first, second in pairs if max(first, second) > 1), True)
+
+
+@kernel(qint.AddFloatOp)
+def add(op: qint.AddFloatOp, a: Array, b: Array) -> Array:
+    first = _f32(a), _f32(op.a_scale), _f32(op.a_zero_point)
+    second = _f32(b), _f32(op.b_scale), _f32(op.b_zero_point)
+    if op.formula == "onnxruntime" and _repeats_innermost(a, b):
+        first, second = second, first
+    (a, a_scale, a_zero), (b, b_scale, b_zero) = first, second
+    scale, zero = _f32(op.scale), _f32(op.zero_point)
+    if op.formula == "onnxruntime":
+        a_ratio, b_ratio = a_scale / scale, b_scale / scale
+        constant = zero - fma(a_ratio, a_zero, b_ratio * b_zero)
+        return _convert(op, fma(a, a_ratio, fma(b, b_ratio, constant)), True, overflows=True)
+    total = fma(a_scale, a, -a_zero * a_scale) + fma(b_scale, b, -b_zero * b_scale)
+    body = _convert(op, total * (1 / scale), inside=False)
+    total = (a - a_zero) * a_scale + (b - b_zero) * b_scale
+    tail = _convert(op, total * (1 / scale) + zero, inside=True)
+    in_tail = np.arange(body.size) >= body.size - body.size % _FBGEMM_VECTOR
+    if op.channels_last and body.ndim > 2:
+        return np.where(
+            np.moveaxis(in_tail.reshape(np.moveaxis(body, 1, -1).shape), -1, 1), tail, body
+        )
+    return np.where(in_tail.reshape(body.shape), tail, body)

@@ -7,6 +7,7 @@ the range of their type. Intermediate values are exact: they are as wide as they
 
 from typing import Any
 
+import numpy as np
 from xdsl.ir import Dialect
 from xdsl.irdl import operand_def, opt_operand_def
 
@@ -106,8 +107,8 @@ class DequantizeOp(Parametrized):
 class Accumulating(Op):
     """Sums of products of codes less their zero points, plus a bias that broadcasts.
 
-    The result is the accumulator, `si32` or `si64`. A sum that does not fit it, or `bits` if that is
-    given, wraps. With `pair_saturation`, neighbouring products of the raw uint8 and int8 codes are
+    The result is the accumulator, `si32` or `si64`. A sum wraps at that width, or at `bits`.
+    With `pair_saturation`, neighbouring products of the raw uint8 and int8 codes are
     first added in saturating int16; int8 activations count as uint8 ones, 128 higher.
     """
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -17,7 +18,9 @@ from ..dialects.program import Port, build_function
 from ..dialects.tensors import Tensor, tensor_type
 from ..errors import Error
 from ..numerics.arrays import Array
-from .node import Node, Result
+from .known_values import KnownValues
+from .node import NEWEST_OPSET, Node, Result
+from .rewrites import REWRITES
 from .upgrades import UPGRADES
 
 _MICROSOFT_TWINS = ("QuantizeLinear", "DequantizeLinear")
@@ -73,6 +76,7 @@ class Importer:
         self.body = Block()
         self.unknown: SSAValue = Block(arg_types=[tensor_type((), np.float32)]).args[0]
         self._kinds = {kind.name: cast(type[Op], kind) for kind in ops_of("onnx")}
+        self._known = KnownValues()
 
     def add_argument(self, type: Tensor) -> SSAValue:
         return self.body.insert_arg(type, len(self.body.args))
@@ -86,38 +90,55 @@ class Importer:
         what, kind = f"onnx.{node.op_type}", self._kinds.get(f"onnx.{node.op_type}")
         domains = (None, getattr(kind, "DOMAIN", ""))
         twin = node.domain == "com.microsoft" and node.op_type in _MICROSOFT_TWINS
-        if kind is None or not (twin or node.domain in domains):
+        if not (kind or node.op_type in REWRITES) or not (twin or node.domain in domains):
             self.problems.add(f"{node.domain or 'onnx'}.{node.op_type}", node.location)
         else:
             with self.problems.collect(what, node.location):
-                results = self._build(kind, node)
+                results = self._read(node)
         return [*results, *[self.unknown] * (len(node.declared) - len(results))]
 
-    def _build(self, kind: type[Op], original: Node) -> Sequence[SSAValue]:
+    def _read(self, original: Node) -> Sequence[SSAValue]:
         node = replace(original, operands=[*original.operands], attributes={**original.attributes})
         for upgrade in UPGRADES.get(node.op_type, ()):
             upgrade(node)
-        if not self._accepts_attributes(kind, node) or any(
+        kind = self._kinds.get(f"onnx.{node.op_type}")
+        if (kind and not self._accepts_attributes(kind, node)) or any(
             operand is self.unknown for operand in node.operands
         ):
             return ()
-        if not node.declared or any(result.used for result in node.declared[kind.MOST_RESULTS :]):
-            raise Error(f"{len(node.declared)} results are not supported")
         operands = [
             self.add_constant(operand, node.location)
             if isinstance(operand, np.ndarray)
             else operand
             for operand in node.operands
         ]
+        node.operands = [*operands]
+        rewrite = REWRITES.get(node.op_type)
+        results = rewrite(node, partial(self._emit, node)) if rewrite else None
+        _check_results(node, len(results) if results else cast(type[Op], kind).MOST_RESULTS)
+        return results or self._build(cast(type[Op], kind), node, operands)
+
+    def _emit(
+        self, source: Node, op_type: str, /, *operands: SSAValue | Array | None, **attributes: Any
+    ) -> SSAValue:
+        node = Node(op_type, [*operands], attributes, source.location)
+        if not (results := self._read(node)):
+            raise Error(f"it cannot be read as onnx.{op_type}")
+        return results[0]
+
+    def _build(
+        self, kind: type[Op], node: Node, operands: Sequence[SSAValue | None]
+    ) -> Sequence[SSAValue]:
         # The op is asked for its result types, so it must exist before them.
         op = kind.of(operands, self.unknown.type, **node.attributes)
         op.results = SSAValues(())
         op.verify_operands()
-        types = _result_types(op, node, original)
+        types = _result_types(op, node, self._known)
         op.results = SSAValues(OpResult(type, op, index) for index, type in enumerate(types))
         op.location = node.location
         op.verify_()
         self.body.add_op(op)
+        self._known.learn(op)
         return op.results
 
     def _accepts_attributes(self, kind: type[Op], node: Node) -> bool:
@@ -148,15 +169,23 @@ def _check_property(declared: Any, value: Any) -> None:
         raise Error(f"'{declared.name}' must be {declared.kind.description}, not {str(value)[:60]}")
 
 
-def _result_types(op: Op, node: Node, original: Node) -> list[Tensor]:
+def _check_results(node: Node, most: int) -> None:
+    if not node.declared or any(result.used for result in node.declared[most:]):
+        raise Error(f"{len(node.declared)} results are not supported")
+
+
+def _result_types(op: Op, node: Node, values: KnownValues) -> list[Tensor]:
     """The op's own rule comes first, then the onnx library's, then what the file declares."""
     declared = node.declared[: op.MOST_RESULTS]
     dtype = op.infer_dtype() if node.dtype is None else node.dtype
-    known = [Result(op.infer_shape(*op.operand_shapes()), dtype), *[Result()] * len(declared[1:])]
+    shape = values.partial_shape(op) or op.infer_shape(*op.operand_shapes())
+    known = [Result(shape, dtype), *[Result()] * len(declared[1:])]
     if not all(map(_is_complete, known)):
         from .onnx_inference import infer_results
 
-        known = list(map(_fill, known, infer_results(original)))
+        known = list(
+            map(_fill, known, infer_results(replace(node, opset=NEWEST_OPSET), values.get))
+        )
         known = list(map(_fill, known, declared))
     if not all(map(_is_complete, known)):
         raise Error("the result's rank and element type can neither be inferred nor are declared")

@@ -1,5 +1,6 @@
 """Result types from the onnx library, for ops that have no rule of their own."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import onnx
@@ -9,15 +10,15 @@ from xdsl.ir import SSAValue
 from ..dialects.onnx.constant import constant_value
 from ..dialects.tensors import dtype_of, shape_of
 from ..errors import Error
+from ..numerics.arrays import Array
 from .node import ELEMENT_NAMES, Node, Result, onnx_dtype
 from .onnx_tensors import declared_shape
 
-# Shapes depend only on small operands, such as axes and sizes.
-_MOST_SHOWN_ELEMENTS = 1024
 
-
-def infer_results(node: Node) -> list[Result]:
-    """One entry for each declared result of the node as its file has it, before any upgrade."""
+def infer_results(
+    node: Node, known: Callable[[SSAValue], Array | None] = constant_value
+) -> list[Result]:
+    """One entry for each declared result. `known` gives operands such as axes and sizes."""
     try:
         opset = min(node.opset, defs.onnx_opset_version())
         schema = defs.get_schema(node.op_type, opset, node.domain or "")
@@ -31,7 +32,7 @@ def infer_results(node: Node) -> list[Result]:
         if isinstance(value, SSAValue):
             code = ELEMENT_NAMES.index(dtype_of(value).name)
             types[name] = helper.make_tensor_type_proto(code, shape_of(value))
-            if (array := constant_value(value)) is not None and array.size <= _MOST_SHOWN_ELEMENTS:
+            if (array := known(value)) is not None:
                 data[name] = numpy_helper.from_array(array, name)
     try:
         proto = helper.make_node(node.op_type, inputs, outputs, domain=node.domain)

@@ -5,7 +5,6 @@ that the op does not declare.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from xdsl.ir import SSAValue
 
 from ..dialects.tensors import dtype_of, shape_of
 from ..errors import Error
-from ..numerics.arrays import MAX_RANK, Array, DType, is_float
+from ..numerics.arrays import Array, DType, Shape, is_float
 from .node import Node, onnx_dtype
 
 Upgrade = Callable[[Node], None]
@@ -89,12 +88,43 @@ def _quantize(node: Node) -> None:
         raise Error("a precision other than the scale's type is not supported")
 
 
-def _reshape(node: Node) -> None:
-    """The length of a shape that is computed at run time still gives the result's rank."""
-    shape = node.operands[1] if len(node.operands) > 1 else None
-    sizes = shape_of(shape) if isinstance(shape, SSAValue) else ()
-    if len(sizes) == 1 and sizes[0] is not None and sizes[0] <= MAX_RANK:
-        node.declared = [replace(result, shape=(None,) * sizes[0]) for result in node.declared]
+def _optional_results(node: Node) -> None:
+    while len(node.declared) > 1 and not node.declared[-1].used:
+        node.declared = node.declared[:-1]
+
+
+def _batch_normalization(node: Node) -> None:
+    """Only training has further results, and only they depend on the momentum."""
+    if len(node.declared) > 1:
+        raise Error("training mode is not supported")
+    node.attributes.pop("momentum", None)
+
+
+def _operand_shape(node: Node, index: int) -> Shape:
+    operand = node.operands[index] if index < len(node.operands) else None
+    return shape_of(operand) if isinstance(operand, SSAValue) else ()
+
+
+def _parametric_relu(node: Node) -> None:
+    if node.opset < 7 and set(_operand_shape(node, 1)) - {1}:
+        raise Error("before opset 7, only a slope of one element is supported")
+
+
+def _resize(node: Node) -> None:
+    """Opset 11 leaves an operand out by making it empty."""
+    for index in range(1, len(node.operands)):
+        if _operand_shape(node, index) == (0,):
+            node.operands[index] = None
+
+
+def _split(node: Node) -> None:
+    if all(operand is None for operand in node.operands[1:]):
+        node.attributes.setdefault("num_outputs", len(node.declared))
+
+
+def _top_k(node: Node) -> None:
+    if "k" in node.attributes:
+        node.attributes["k"] = [node.attributes["k"]]
 
 
 def _constant(node: Node) -> None:
@@ -109,17 +139,47 @@ _BROADCAST = _implied("broadcast", 0, 1)
 _LINEAR_MAP = (_chooses_dtype("output_dtype"), _implied("block_size", 0))
 # These two matter only for a result of float8.
 _FLOAT8_ROUNDING = (_implied("saturate", 1, 0), _implied("round_mode", "up", "down", "nearest"))
+_AXES = _now_operand("axes", 1, np.int64)
+_INFERENCE = (_default_before(7, is_test=0), _implied("is_test", 1))
+# These ops compute in float64, which serves for a request of float32 too.
+_STASH = _implied("stash_type", 1)
+_BINARY = ("Add", "Sub", "Mul", "Div", "Pow", "Equal", "Less", "Greater", "And", "Or", "Xor")
+_REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "SumSquare", "L1", "L2", "LogSum", "LogSumExp")
 
 UPGRADES: dict[str, tuple[Upgrade, ...]] = {
-    "Add": (_BROADCAST,),
+    **dict.fromkeys(_BINARY, (_BROADCAST,)),
+    **{f"Reduce{name}": (_AXES,) for name in _REDUCTIONS},
+    "BatchNormalization": (
+        *_INFERENCE,
+        _implied("spatial", 1),
+        _implied("training_mode", 0),
+        _batch_normalization,
+    ),
     "Cast": (_chooses_dtype("to"), _cast, *_FLOAT8_ROUNDING),
     "Clip": (_now_operand("min", 1), _now_operand("max", 2)),
     "Concat": (_default_before(4, axis=1),),
     "Constant": (_constant,),
     "DequantizeLinear": _LINEAR_MAP,
+    "Dropout": _INFERENCE,
     "Gemm": (_BROADCAST,),
-    "Mul": (_BROADCAST,),
+    "GroupNormalization": (_STASH,),
+    "LayerNormalization": (_STASH, _optional_results),
+    "MaxPool": (_optional_results,),
+    "PRelu": (_parametric_relu,),
     "Pad": (_now_operand("pads", 1, np.int64), _now_operand("value", 2)),
     "QuantizeLinear": (*_LINEAR_MAP, _quantize),
-    "Reshape": (_now_operand("shape", 1, np.int64), _reshape),
+    "RMSNormalization": (_STASH,),
+    "Range": (_STASH,),
+    "Reshape": (_now_operand("shape", 1, np.int64),),
+    "Resize": (_resize,),
+    "Selu": (_default_before(6, alpha=1.6732, gamma=1.0507),),
+    "Slice": tuple(
+        _now_operand(name, index, np.int64)
+        for index, name in enumerate(("starts", "ends", "axes"), 1)
+    ),
+    "Split": (_now_operand("split", 1, np.int64), _split),
+    "Squeeze": (_AXES,),
+    "TopK": (_top_k, _now_operand("k", 1, np.int64), _implied("sorted", 1, 0)),
+    "Unsqueeze": (_AXES,),
+    "Upsample": (_now_operand("scales", 1, np.float32),),
 }

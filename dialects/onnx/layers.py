@@ -86,10 +86,16 @@ def _check_kernel(op: Pooling) -> None:
 
 @define("onnx.MaxPool")
 class MaxPoolOp(Pooling):
-    """The largest element of each window. Padding never wins. There is no result for indices."""
+    """The largest element of each window. Padding never wins.
+
+    An optional second result is its flat index in `x`, with the spatial axes reversed if
+    `storage_order` is set.
+    """
 
     x = operand_def(NUMBERS)
     storage_order = flag_prop()
+
+    MOST_RESULTS: ClassVar[int] = 2
 
     def check(self) -> None:
         _check_kernel(self)

@@ -1,8 +1,11 @@
 """Float convolutions, matrix products and pools."""
 
+import numpy as np
+
 from ...dialects.onnx import layers as ops
 from ...dialects.shared import Averaging
 from ...numerics.arrays import Array, along, widened
+from ...numerics.windows import Axis
 from .. import sliding
 from ..registry import kernel
 
@@ -29,8 +32,27 @@ def gemm(op: ops.GemmOp, a: Array, b: Array, c: Array | None) -> Array:
 
 
 @kernel(ops.MaxPoolOp)
-def max_pool(op: ops.MaxPoolOp, x: Array) -> Array:
-    return sliding.max_pool(x, sliding.pool_axes(x, op.kernel_shape, op.window))
+def max_pool(op: ops.MaxPoolOp, x: Array) -> Array | tuple[Array, Array]:
+    axes = sliding.pool_axes(x, op.kernel_shape, op.window)
+    peaks = sliding.max_pool(x, axes)
+    return (peaks, _peak_indices(op, x, axes, peaks)) if len(op.results) > 1 else peaks
+
+
+def _peak_indices(op: ops.MaxPoolOp, x: Array, axes: list[Axis], peaks: Array) -> Array:
+    """Of equal elements, the first in its window wins."""
+    order = [0, 1, *range(2, x.ndim)[:: -1 if op.storage_order else 1]]
+    flat = np.arange(x.size).reshape(x.transpose(order).shape).transpose(order)
+    values, places = sliding.padded(x, axes, 0), sliding.padded(flat, axes, -1)
+    wanted = np.moveaxis(peaks, 1, -1)
+    found = np.full(wanted.shape, -1)
+    for tap in np.ndindex(*(axis.kernel for axis in axes)):
+        steps = zip(tap, axes, strict=True)
+        at = np.ix_(
+            np.arange(len(x)), *(k * a.dilation + a.stride * np.arange(a.output) for k, a in steps)
+        )
+        is_peak = (values[at] == wanted) | np.isnan(values[at])
+        found = np.where(is_peak & (found < 0), places[at], found)
+    return np.moveaxis(found, -1, 1)
 
 
 @kernel(ops.AveragePoolOp)

@@ -1,0 +1,115 @@
+"""Nodes that are read as other ops: old forms, and ops that only abbreviate others.
+
+A rewrite gives the node's results, or `None` to keep the node. It hands on every attribute that it
+has not accounted for, so that the importer refuses it.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ..dialects.onnx.constant import constant_value
+from ..dialects.tensors import dtype_of, shape_of
+from ..errors import Error
+from ..numerics.arrays import Array, normalize_axis
+from .node import ELEMENT_NAMES, Node
+
+
+class Emit(Protocol):
+    """Appends an op in its newest form."""
+
+    def __call__(
+        self, op_type: str, /, *operands: SSAValue | Array | None, **attributes: Any
+    ) -> SSAValue: ...
+
+
+Rewrite = Callable[[Node, Emit], Sequence[SSAValue] | None]
+
+
+def _operands(node: Node, count: int) -> list[SSAValue]:
+    values = [operand for operand in node.operands if isinstance(operand, SSAValue)]
+    if not len(values) == len(node.operands) == count:
+        raise Error(f"it takes {count} operands, not {len(values)}")
+    return values
+
+
+def _cast_like(node: Node, emit: Emit) -> list[SSAValue]:
+    x, like = _operands(node, 2)
+    return [emit("Cast", x, **node.attributes | {"to": ELEMENT_NAMES.index(dtype_of(like).name)})]
+
+
+def _dropout(node: Node, emit: Emit) -> list[SSAValue]:
+    """Outside training it drops nothing, whatever the ratio and the seed."""
+    x, _, mode, *others = [*node.operands, *[None] * (3 - len(node.operands))]
+    training = constant_value(mode) if isinstance(mode, SSAValue) else np.False_
+    if training is None or training.any():
+        raise Error("training mode is not supported, so training_mode must be a constant false")
+    attributes = {k: v for k, v in node.attributes.items() if k not in ("ratio", "seed")}
+    y = emit("Identity", x, *others, **attributes)
+    if not any(result.used for result in node.declared[1:]):
+        return [y]
+    if node.opset < 12:
+        raise Error("before opset 12, the mask is not defined outside training")
+    return [y, emit("Expand", np.array(True), emit("Shape", x))]
+
+
+def _flattened(node: Node, emit: Emit) -> list[SSAValue] | None:
+    """Before opset 13, Softmax and its kin take all the axes from `axis` on as one."""
+    if node.opset >= 13:
+        return None
+    (x,), attributes = _operands(node, 1), {"axis": 1} | node.attributes
+    if not isinstance(axis := attributes["axis"], int):
+        raise Error("'axis' must be an integer")
+    shape = shape_of(x)
+    if all(size == 1 for size in shape[normalize_axis(axis, len(shape)) + 1 :]):
+        return [emit(node.op_type, x, **attributes)]
+    rows = emit(node.op_type, emit("Flatten", x, axis=axis), **attributes | {"axis": 1})
+    sizes = emit("Shape", x) if None in shape else np.array(shape, np.int64)
+    return [emit("Reshape", rows, sizes, allowzero=1)]
+
+
+def _one_hot(node: Node, emit: Emit) -> list[SSAValue] | None:
+    """Before opset 11, a negative index is out of range, and does not count from the end."""
+    if node.opset >= 11:
+        return None
+    indices, depth, values = _operands(node, 3)
+    indices, beyond = (emit("Cast", x, to=ELEMENT_NAMES.index("int64")) for x in (indices, depth))
+    indices = emit("Where", emit("Less", indices, np.array(0, np.int64)), beyond, indices)
+    return [emit("OneHot", indices, depth, values, **node.attributes)]
+
+
+def _old_resize(node: Node, emit: Emit) -> list[SSAValue] | None:
+    """Upsample and Resize 10 count from the corner. Nearest rounds down to grow, up to shrink."""
+    if node.op_type == "Resize" and node.opset >= 11:
+        return None
+    x, scales = _operands(node, 2)
+    if unknown := node.attributes.keys() - {"mode"}:
+        raise Error(f"unknown attribute '{min(unknown)}'")
+    attributes = node.attributes | {"coordinate_transformation_mode": "asymmetric"}
+    known, one = constant_value(scales), np.ones((), dtype_of(scales))
+    may_shrink = node.op_type == "Resize" and (known is None or (known < 1).any())
+    if may_shrink and attributes.get("mode", "nearest") == "nearest":
+        x = emit("Resize", x, None, emit("Min", scales, one), nearest_mode="ceil", **attributes)
+        scales = emit("Max", scales, one)
+    return [emit("Resize", x, None, scales, nearest_mode="floor", **attributes)]
+
+
+def _scatter(node: Node, emit: Emit) -> list[SSAValue]:
+    return [emit("ScatterElements", *node.operands, **node.attributes)]
+
+
+def _sum(node: Node, emit: Emit) -> list[SSAValue] | None:
+    return [emit("Add", *node.operands, **node.attributes)] if len(node.operands) == 2 else None
+
+
+REWRITES: dict[str, Rewrite] = {
+    "CastLike": _cast_like,
+    "Dropout": _dropout,
+    **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), _flattened),
+    "OneHot": _one_hot,
+    **dict.fromkeys(("Resize", "Upsample"), _old_resize),
+    "Scatter": _scatter,
+    "Sum": _sum,
+}

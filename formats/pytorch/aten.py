@@ -17,8 +17,8 @@ __all__ = ["Translator", "aten_layers", "aten_math", "aten_quantized", "aten_sha
 
 def translation(name: str) -> Translation | None:
     """Overloads share a translation unless they have their own. So do `add_` and `add`."""
-    packet = ".".join(name.split(".")[:2]).removesuffix("_copy")
-    names = (name, ".".join(name.split(".")[:2]), packet, packet.removesuffix("_"))
+    packet = ".".join(name.split(".")[:2])
+    names = (name, packet, packet.removesuffix("_"))
     return next((TRANSLATIONS[known] for known in names if known in TRANSLATIONS), None)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import LocationAttr
@@ -77,9 +77,13 @@ def promoted_dtype(*operands: Operand) -> DType:
     return max((reduce(_wider, tier) for tier in tiers if tier), key=_category)
 
 
-def known(value: Any, what: str) -> Array:
+def is_value(value: object) -> TypeGuard[Value]:
+    return isinstance(value, SSAValue)
+
+
+def known(value: object, what: str) -> Array:
     """The array behind a number, a list or a constant."""
-    array = constant_value(value) if isinstance(value, SSAValue) else np.asarray(value)
+    array = constant_value(value) if is_value(value) else np.asarray(value)
     if array is None or array.dtype == object:
         raise Error(f"{what} must be a constant")
     return array

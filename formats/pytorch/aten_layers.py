@@ -100,7 +100,7 @@ def _addmm(
 
 
 def _affine(
-    b: Builder, x: Value, shape: Any, weight: Value | None, bias: Value | None
+    b: Builder, x: Value, shape: Ints, weight: Value | None, bias: Value | None
 ) -> list[Value]:
     """A normalization's weight and bias, where they are left out too."""
     return [
@@ -262,14 +262,15 @@ def _resize(b: Builder, x: Value, sizes: Any, factors: Any, mode: str, coordinat
 
 
 @translates("upsample_nearest1d upsample_nearest2d upsample_nearest3d")
-def _nearest(b: Builder, x: Value, output_size: Any, scale_factors: Any = None) -> Value:
+def _nearest(b: Builder, x: Value, output_size: Sequence[int], scale_factors: Any = None) -> Value:
     """PyTorch finds each source in float32, which can differ from the exact quotient."""
-    require(output_size is None or scale_factors is None, "a size together with a factor")
-    if output_size is None and all(factor in (1, 2, 4, 8) for factor in scale_factors):
-        return _resize(b, x, None, scale_factors, "nearest", "asymmetric")
+    require(not (output_size and scale_factors), "a size together with a factor")
+    factors: list[float] = scale_factors or []
+    if factors and set(factors) <= {1, 2, 4, 8}:
+        return _resize(b, x, None, factors, "nearest", "asymmetric")
     for axis in range(2, rank_of(x)):
         length = static_size(x, axis)
-        factor = scale_factors and scale_factors[axis - 2]
+        factor = factors[axis - 2] if factors else None
         count = int(length * factor) if factor else output_size[axis - 2]
         require(
             not factor or count not in (length, 2 * length) or count == length * factor,
@@ -285,6 +286,6 @@ def _nearest(b: Builder, x: Value, output_size: Any, scale_factors: Any = None) 
 def _interpolate(
     b: Builder, x: Value, output_size: Any, align_corners: bool, scale_factors: Any = None
 ) -> Value:
-    require(output_size is None or scale_factors is None, "a size together with a factor")
+    require(not (output_size and scale_factors), "a size together with a factor")
     coordinates = "align_corners" if align_corners else "half_pixel"
     return _resize(b, x, output_size, scale_factors, "linear", coordinates)

@@ -39,18 +39,19 @@ def _binary(name: str, op_type: str, on_booleans: str = "") -> None:
 
 def _logical(name: str, op_type: str) -> None:
     @translates(f"logical_{name}")
-    def logical(b: Builder, *operands: Operand) -> Value:
+    def _(b: Builder, *operands: Operand) -> Value:
         return b.emit(op_type, *(b.cast(operand, BOOL) for operand in operands))
 
     @translates(f"bitwise_{name} __{name}__")
     def _(b: Builder, *operands: Operand) -> Value:
-        require(promoted_dtype(*operands) == BOOL, "an integer operand")
-        return logical(b, *operands)
+        return b.apply("Bitwise" * (promoted_dtype(*operands) != BOOL) + op_type, *operands)
 
 
 for _op in ("Relu", "Neg", "Abs", "Floor", "Ceil", "Round", "Sign"):
     _unary(_op.lower(), _op, to_float=False)
 for _op in ("Sigmoid", "Tanh", "Exp", "Log", "Sqrt", "Erf", "Reciprocal", "Sin", "Cos"):
+    _unary(_op.lower(), _op, to_float=True)
+for _op in ("Expm1", "Log1p", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh"):
     _unary(_op.lower(), _op, to_float=True)
 for _op in ("And", "Or", "Xor", "Not"):
     _logical(_op.lower(), _op)
@@ -134,6 +135,18 @@ def _masked_fill(b: Builder, x: Value, mask: Value, value: Operand) -> Value:
     return _where(b, mask, b.cast(value, dtype_of(x)), x)
 
 
+@translates("index_put")
+def _put(
+    b: Builder, x: Value, indices: Sequence[Value], values: Value, accumulate: bool = False
+) -> Value:
+    """Only `x[mask] = number`."""
+    mask, *others = indices
+    require(mask and dtype_of(mask) == BOOL and not others, "an index other than one mask")
+    require(not rank_of(values) and not accumulate, "anything but assigning one number")
+    mask = reshape(b, mask, size(b, mask) + [1] * (rank_of(x) - rank_of(mask)))
+    return _masked_fill(b, x, mask, values)
+
+
 @translates("clamp clip clamp_min")
 def _clamp(b: Builder, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
     dtype = promoted_dtype(x, *(bound for bound in (min, max) if bound is not None))
@@ -174,8 +187,8 @@ def _leaky_relu(b: Builder, x: Value, negative_slope: Number = 0.01) -> Value:
 def _elu(
     b: Builder, x: Value, alpha: Number = 1, scale: Number = 1, input_scale: Number = 1
 ) -> Value:
-    x = x if input_scale == 1 else _where(b, b.apply("Less", x, 0), scaled(b, x, input_scale), x)
     require(input_scale > 0, "a negative input scale")
+    x = x if input_scale == 1 else _where(b, b.apply("Less", x, 0), scaled(b, x, input_scale), x)
     return scaled(b, b.emit("Elu", x, alpha=float(alpha)), scale)
 
 
@@ -235,6 +248,25 @@ def _sum(b: Builder, x: Value, dim: Dims = None, keepdim: bool = False, dtype: A
     return _reduce(b, "ReduceSum", _summable(b, x, dtype), dim, keepdim)
 
 
+@translates("linalg_vector_norm")
+def _norm(
+    b: Builder,
+    x: Value,
+    ord: Number = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    dtype: Any = None,
+) -> Value:
+    kinds = {1: "ReduceSum", 2: "ReduceL2", math.inf: "ReduceMax", -math.inf: "ReduceMin"}
+    require(ord in kinds, f"a norm of order {ord}")
+    return _reduce(b, kinds[ord], b.emit("Abs", b.converted(x, dtype)), dim, keepdim)
+
+
+@translates("prod.dim_int")
+def _product(b: Builder, x: Value, dim: int, keepdim: bool = False, dtype: Any = None) -> Value:
+    return _reduce(b, "ReduceProd", _summable(b, x, dtype), dim, keepdim)
+
+
 @translates("cumsum")
 def _cumulative_sum(b: Builder, x: Value, dim: int, dtype: object = None) -> Value:
     return b.emit("CumSum", _summable(b, x, dtype), b.cast(dim, INT))
@@ -263,6 +295,13 @@ def variance(
     count = math.prod(size(b, x, axis) for axis in _axes(x, dim))
     free = count - (1 if correction is None else correction)
     return scaled(b, squares, count / free if free > 0 else math.inf)
+
+
+@translates("var_mean.correction")
+def _moments(
+    b: Builder, x: Value, dim: Dims = None, correction: Number | None = None, keepdim: bool = False
+) -> list[Value]:
+    return [variance(b, x, dim, correction, keepdim), mean(b, x, dim, keepdim)]
 
 
 def _extreme(name: str, quantifier: str) -> None:

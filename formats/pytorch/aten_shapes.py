@@ -20,6 +20,7 @@ from .aten_builder import (
     Operand,
     Size,
     Value,
+    is_value,
     known,
     promoted_dtype,
     require,
@@ -84,7 +85,7 @@ def _to(
     copy: bool = False,
     memory_format: object = None,
 ) -> Value:
-    return b.converted(x, dtype_of(dtype) if isinstance(dtype, SSAValue) else dtype)
+    return b.converted(x, dtype_of(dtype) if is_value(dtype) else dtype)
 
 
 @translates("type_as")
@@ -229,6 +230,11 @@ def _slice_scatter(
     order = np.arange(length := static_size(x, dim))
     order[start:end:step] = length + np.arange(static_size(src, dim))
     return b.emit("Gather", cat(b, [x, src], dim), order, axis=dim)
+
+
+@translates("select_scatter")
+def _select_scatter(b: Builder, x: Value, src: Value, dim: int, index: int) -> Value:
+    return _slice_scatter(b, x, unsqueeze(b, src, dim), dim, index, index + 1 or None)
 
 
 @translates("select")

@@ -24,7 +24,8 @@ from ...errors import Error
 from ...numerics.arrays import Array, Shape, compatible
 from ..importer import Importer, Problems, suggest_name
 from .aten import Translator, torch_dtype
-from .aten_builder import Refused
+from .aten_builder import Refused, is_value
+from .aten_shapes import retype
 from .failures import pytorch_errors
 
 # Decomposing these would hide a layer, or give ops that depend on the layout in memory.
@@ -55,7 +56,7 @@ def import_exported(
         if not isinstance(model, ExportedProgram):
             model = torch.export.export(model, tuple(example_inputs))
         table = torch.export.default_decompositions()
-        for op in list[Any](table.keys()):
+        for op in list(cast(Any, table).keys()):
             if _name(op).split(".")[1] in _KEPT_WHOLE:
                 table.pop(op)
         program = model.run_decompositions(table)
@@ -187,7 +188,7 @@ class _Reader:
                     raise Error("the model changes its own state; is it in training mode?")
                 if spec.kind == OutputKind.USER_OUTPUT and result is not None:
                     value = self._operand(result) if isinstance(result, Node) else result
-                    if not isinstance(value, SSAValue):
+                    if not is_value(value):
                         raise Error("it is no tensor")
                     yield Port(f"result{count}", value)
                     count += 1
@@ -228,25 +229,25 @@ class _Reader:
             with pytorch_errors("PyTorch cannot compute it"):
                 return target(*args, **kwargs)
         args, kwargs = cast(Any, map_arg((node.args, node.kwargs), self._operand))
+        newest = self.importer.body.last_op
         result = self.translator.call(_name(target), *args, **kwargs)
         if result is self.importer.unknown:
             return result
-        if isinstance(result, SSAValue) and not result.name_hint:
+        result = _checked(result, node)
+        if is_value(result) and result.owner is self.importer.body.last_op is not newest:
+            if None in shape_of(result):  # Export may know more sizes.
+                result = retype(result, _shape(node.meta["val"]))
             suggest_name(result, name)
-        return _checked(result, node)
+        return result
 
 
 def _is_computed(value: Any) -> bool:
-    return (
-        any(map(_is_computed, cast(Any, value)))
-        if type(value) is list
-        else isinstance(value, SSAValue)
-    )
+    return any(map(_is_computed, cast(Any, value))) if type(value) is list else is_value(value)
 
 
 def _checked(value: Any, node: Node) -> Any:
     """Export knows every result's type, so a translation that disagrees is refused."""
-    if isinstance(value, SSAValue) and isinstance(example := node.meta.get("val"), torch.Tensor):
+    if is_value(value) and isinstance(example := node.meta.get("val"), torch.Tensor):
         shape, dtype = _shape(example), torch_dtype(example.dtype)
         if dtype != dtype_of(value) or not compatible(shape, shape_of(value)):
             raise Error(f"PyTorch gives {tensor_type(shape, dtype)}, but qopt {value.type}")

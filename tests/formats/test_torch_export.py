@@ -57,6 +57,7 @@ def in_place(x):
     y = x + 1
     y[:, 1:3].mul_(2)
     y[0] = 7
+    y[x[..., 0] < -1] = 5
     y.view(-1).relu_().sub_(0.5, alpha=3)
     return y.masked_fill_(x > 1, -2).clamp_(max=3)
 
@@ -80,6 +81,7 @@ def promotion(x):
         *(x + x.double().sum(), x.half() * 1e-5, n // 4, n % -3, n.div(4, rounding_mode="trunc")),
         *(n > 0.5, n != 2, (x > 0) + (x > 1), (x > 0) * 3, (x > 0).sum(1), n.sigmoid(), n**2),
         *(n.clamp(0.5, 3), torch.cat([n, x]), torch.maximum(n, x), x.clamp(min=-x), n.cumsum(1)),
+        *(n & 6, ~n, x.isinf()),
     ]
 
 
@@ -88,6 +90,7 @@ def reductions(x):
         *(x.sum(), x.sum((0, -1), keepdim=True), x.mean(1), x.mean((2, 3)), x.amax((1, 2))),
         *(*x.min(1), x.max(), x.argmax(), x.argmin(2, keepdim=True), x.var(1), x.std((1, 2))),
         *((x > 1).any(1), (x > -1).all(-1), x.log_softmax(1), F.normalize(x), x.abs().rsqrt()),
+        *(x.prod(1), *torch.var_mean(x, (2, 3), correction=0)),
     ]
 
 

@@ -26,6 +26,13 @@ NEAREST: dict[str, Callable[[Array], Array]] = {
 }
 
 
+def scaled_length(size: int, scale: float) -> int:
+    """Multiplied in float32, as in onnxruntime: 10 times 0.7 is 7, where ONNX's inference has 6."""
+    if not 0 < scale < 2**31:
+        raise Error(f"a scale must lie between 0 and 2^31, but is {scale}")
+    return int(np.float32(size) * np.float32(scale))
+
+
 class Taps(NamedTuple):
     """Along one axis, element `i` is `sum(weights[i] * x[indices[i]])`, unless `outside[i]`."""
 
@@ -78,10 +85,7 @@ class Resampling:
         if len(given) != 1 or given[0].shape != (len(old),):
             raise Error(f"either scales or sizes must have a value for each of {len(old)} axes")
         if given[0] is scales:
-            lengths = np.array(old, np.float32) * given[0].astype(np.float32)
-            if not (np.isfinite(lengths) & (given[0] > 0)).all():
-                raise Error(f"scales must be positive and finite, not {given[0].tolist()}")
-            return [int(length) for length in lengths], given[0].tolist()
+            return list(map(scaled_length, old, given[0].tolist())), given[0].tolist()
         new: list[int] = given[0].tolist()
         pairs = list(zip(new, old, strict=True))
         if any(length != size and min(length, size) <= 0 for length, size in pairs):

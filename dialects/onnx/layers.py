@@ -110,6 +110,15 @@ class AveragePoolOp(Averaging):
     def check(self) -> None:
         _check_kernel(self)
 
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        shape = super().infer_shape(*shapes)
+        if self.count_include_pad and self.ceil_mode and None not in shapes[0][2:]:
+            axes = self.window.axes(shapes[0][2:], self.kernel_shape)
+            # ONNX's reference counts such an overhang, and onnxruntime does not.
+            if any(a.dilation > 1 and a.reach > a.before + a.size + a.after for a in axes):
+                raise Error("count_include_pad is ambiguous where a dilated window overhangs")
+        return shape
+
 
 class GlobalPool(Op):
     def infer_shape(self, *shapes: Any) -> Shape | None:

@@ -1,13 +1,24 @@
 """Resampling."""
 
+from typing import Any
+
 from xdsl.irdl import operand_def, opt_operand_def
 
 from ...errors import Error
-from ...numerics.arrays import is_float
-from ...numerics.resampling import MODES, NEAREST, POLICIES, TRANSFORMATIONS, Resampling
+from ...numerics.arrays import Shape, is_float
+from ...numerics.indices import distinct_axes
+from ...numerics.resampling import (
+    MODES,
+    NEAREST,
+    POLICIES,
+    TRANSFORMATIONS,
+    Resampling,
+    scaled_length,
+)
 from ..base import Op, define
 from ..properties import choice_prop, flag_prop, float_prop, ints_prop
 from ..tensors import ANY, FLOATS, INDICES, dtype_of
+from .constant import constant_value
 
 
 @define("onnx.Resize")
@@ -33,6 +44,16 @@ class ResizeOp(Op):
             raise Error(f"{self.mode} interpolation needs floats, not {dtype_of(self.x)}")
         if self.mode == "nearest" and self.antialias:
             raise Error("antialias needs linear or cubic interpolation")
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        """Only for constant scales, which the onnx library rounds otherwise."""
+        shape, scales = list(shapes[0]), constant_value(self.scales)
+        axes = distinct_axes(self.axes or range(len(shape)), len(shape))
+        if scales is None or scales.shape != (len(axes),):
+            return None
+        for axis, scale in zip(axes, scales.tolist(), strict=True):
+            shape[axis] = shape[axis] and scaled_length(shape[axis], scale)
+        return tuple(shape)
 
     @property
     def resampling(self) -> Resampling:

@@ -86,7 +86,7 @@ def gather(op: ops.GatherOp, x: Array, indices: Array) -> Array:
 def _element_index(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     if indices.ndim != x.ndim:
         raise Error(f"the indices have rank {indices.ndim}, not {x.ndim}")
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[normalize_axis(axis, x.ndim)] = indices
     return tuple(map(checked_indices, index, x.shape))
 
@@ -157,7 +157,7 @@ def move_blocks(op: ops.BlockMovement, x: Array) -> Array:
 def triangle(op: ops.TriluOp, x: Array, k: Array | None) -> Array:
     if x.ndim < 2:
         raise Error(f"shape {format_shape(x.shape)} holds no matrix")
-    diagonals = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
+    diagonals: Array = np.add.outer(range(0, -x.shape[-2], -1), range(x.shape[-1]))
     first = 0 if k is None else scalar(k, "k")
     return np.where(
         diagonals >= first if op.upper else diagonals <= first, x, np.zeros((), x.dtype)

@@ -25,12 +25,14 @@ def softmax(op: ops.SoftmaxOp, x: Array) -> Array:
 @kernel(ops.LogSoftmaxOp)
 def log_softmax(op: ops.LogSoftmaxOp, x: Array) -> Array:
     x = _below_peak(x, op.axis)
-    return x - np.log(np.exp(x).sum(op.axis, keepdims=True))
+    # The peak's own term, 1, would swamp tiny ones.
+    others = np.exp(x).sum(op.axis, keepdims=True, where=x != 0)
+    return x - np.log1p(others + ((x == 0).sum(op.axis, keepdims=True) - 1))
 
 
 @kernel(ops.HardmaxOp)
 def hardmax(op: ops.HardmaxOp, x: Array) -> Array:
-    positions = along(np.arange(x.shape[op.axis]), op.axis, x.ndim)
+    positions: Array = np.indices(x.shape, sparse=True)[op.axis]
     return (positions == x.argmax(op.axis, keepdims=True)).astype(x.dtype) if x.size else x
 
 

@@ -89,7 +89,7 @@ def arg_extreme(op: ops.ArgExtreme, x: Array) -> Array:
 
 @kernel(ops.TopKOp)
 def top_k(op: ops.TopKOp, x: Array, k: Array) -> tuple[Array, Array]:
-    axis, count = normalize_axis(op.axis, x.ndim), scalar(k, "k")
+    axis, count = normalize_axis(op.axis, x.ndim), int(scalar(k, "k"))
     if not 0 <= count <= x.shape[axis]:
         raise Error(f"cannot take {count} of {x.shape[axis]} elements")
     if op.largest:  # Of equal elements, the first still comes first.
@@ -97,7 +97,7 @@ def top_k(op: ops.TopKOp, x: Array, k: Array) -> tuple[Array, Array]:
         order = x.shape[axis] - 1 - np.flip(backwards, axis)
     else:
         order = np.argsort(widened(x), axis, stable=True)
-    indices = order.take(np.arange(count), axis)
+    indices: Array = order.take(range(count), axis)
     return np.take_along_axis(x, indices, axis), indices
 
 

@@ -1,5 +1,7 @@
 """Resampling, one axis at a time."""
 
+from functools import reduce
+
 import numpy as np
 
 from ...dialects.onnx.resize import ResizeOp
@@ -13,7 +15,7 @@ def _interpolate(x: Array, axis: int, taps: Taps) -> Array:
         x.take(indices, axis) * along(weights, axis, x.ndim)
         for indices, weights in zip(taps.indices.T, taps.weights.T, strict=True)
     )
-    return sum(terms, next(terms))
+    return reduce(np.add, terms)
 
 
 @kernel(ResizeOp)

@@ -39,7 +39,8 @@ def arithmetic_range(op: ops.RangeOp, *operands: Array) -> Array:
         raise Error(f"there is no range from {start} to {limit} in steps of {delta}")
     count = math.ceil(steps) if is_float(operands[0].dtype) else -((start - limit) // delta)
     check_size([max(count, 0)], np.int64)
-    return start + np.arange(max(count, 0)) * delta
+    values: Array = start + np.arange(max(int(count), 0)) * delta
+    return values
 
 
 @kernel(ops.OneHotOp)
@@ -50,4 +51,5 @@ def one_hot(op: ops.OneHotOp, indices: Array, depth: Array, values: Array) -> Ar
     check_size((*indices.shape, size), np.int64)
     hot = np.expand_dims(indices.astype(np.int64), axis)
     positions = along(np.arange(size), axis, hot.ndim)
-    return np.where(np.where(hot < 0, hot + size, hot) == positions, values[1], values[0])
+    is_hot: Array = np.where(hot < 0, hot + size, hot) == positions
+    return values[is_hot.astype(np.intp)]

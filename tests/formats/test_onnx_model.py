@@ -118,7 +118,7 @@ def test_the_onnx_library_infers_for_ops_without_a_rule():
 
 
 def test_a_second_result_is_refused_only_if_it_is_used():
-    body = "y, i = MaxPool<kernel_shape = [2]>(x)"
+    body = "y, i = AveragePool<kernel_shape = [2]>(x)"
     assert len(body_ops(entry(load(model(body, "(float[1,1,4] x) => (float[] y)"))))) == 1
     assert "2 results" in refusal(model(body, "(float[1,1,4] x) => (float[] y, int64[] i)"))
 

@@ -261,21 +261,43 @@ class AddFloatOp(Rounded):
     channels_last = flag_prop()
 
 
+class Mean(Rounded, Averaging):
+    x = operand_def(CODES)
+    x_zero_point = array_prop(INTEGERS, 0)
+
+    def value_shape(self, *shapes: Any) -> Shape:
+        check_fits(shapes[0], x_zero_point=self.x_zero_point)
+        return Averaging.infer_shape(self, *shapes) or ()
+
+
 @define("qint.average_pool")
-class AveragePoolOp(FixedPoint, Averaging):
+class AveragePoolOp(FixedPoint, Mean):
     """`saturate(round(sum(x - x_zero_point) * multiplier / (count * 2^shift)) + zero_point)`.
 
     The sum and the count run over each window, or over the whole image if there is no
     `kernel_shape`. `x_zero_point` may vary by channel.
     """
 
-    x = operand_def(CODES)
-    x_zero_point = array_prop(INTEGERS, 0)
     multiplier = array_prop(INTEGERS, 1)
 
-    def value_shape(self, *shapes: Any) -> Shape:
-        check_fits(shapes[0], x_zero_point=self.x_zero_point)
-        return Averaging.infer_shape(self, *shapes) or ()
+
+@define("qint.average_pool_float")
+class AveragePoolFloatOp(Mean):
+    """`mean(x - x_zero_point) * x_scale / scale` as codes, in float32, by one back end's formula.
+
+    fbgemm rounds differently in the channels that fill no whole vector. docs/targets.md has all the
+    formulas.
+    """
+
+    x_scale = array_prop(FLOATS)
+    scale = array_prop(FLOATS)
+    formula = choice_prop(("onnxruntime", "fbgemm", "fbgemm-avx2", "qnnpack"))
+
+    def check(self) -> None:
+        super().check()
+        check_divisor(self.scale)
+        if self.x_scale.ndim:
+            raise Error("x_scale must be a scalar")
 
 
 Qint = Dialect("qint", ops_of("qint"))

@@ -36,12 +36,14 @@ class Target:
     add: Literal[
         "exact", "fixed", "fixed-twice", "onnxruntime", "fbgemm", "qnnpack", "xnnpack", "unknown"
     ] = "exact"
-    pool: Literal["exact", "unknown"] = "exact"
+    pool: Literal[
+        "exact", "tflite", "tosa", "onnxruntime", "fbgemm", "fbgemm-avx2", "qnnpack", "unknown"
+    ] = "exact"
     rounding: Rounding = "half_up"
     """Of the `fixed` formulas."""
     multiplier_bits: int = 31
     accumulator_bits: int = 32
-    pair_saturation: Literal["none", "dense", "all"] = "none"
+    pair_saturation: Literal["none", "depthwise", "dense", "all"] = "none"
     max_multiplier: float = math.inf
     """From this multiplier on, the back end refuses a convolution or matrix product."""
     overflow: Literal["saturates", "lowest"] = "saturates"
@@ -96,7 +98,7 @@ _ONNXRUNTIME = Target(
     conv="float32",
     mul="float32-inside",
     add="onnxruntime",
-    pool="unknown",
+    pool="onnxruntime",
     activations="8-bit",
 )
 _FBGEMM = Target(
@@ -106,7 +108,7 @@ _FBGEMM = Target(
     conv="float32-bias",
     mul="float32-reciprocal",
     add="fbgemm",
-    pool="unknown",
+    pool="fbgemm",
     overflow="lowest",
     activations="uint8",
 )
@@ -116,9 +118,9 @@ TARGETS = {
         Target(name="integer"),
         _ONNXRUNTIME,
         replace(_ONNXRUNTIME, name="onnxruntime-avx2", pair_saturation="dense"),
-        _FBGEMM,
-        replace(_FBGEMM, name="fbgemm-avx2", pair_saturation="all"),
-        replace(_FBGEMM, name="qnnpack", conv="float32-reciprocal", add="qnnpack"),
+        replace(_FBGEMM, pair_saturation="depthwise"),
+        replace(_FBGEMM, name="fbgemm-avx2", pool="fbgemm-avx2", pair_saturation="all"),
+        replace(_FBGEMM, name="qnnpack", conv="float32-reciprocal", add="qnnpack", pool="qnnpack"),
         Target(
             name="xnnpack",
             quantize="reciprocal",
@@ -126,7 +128,7 @@ TARGETS = {
             conv="float32",
             mul="float32",
             add="xnnpack",
-            pool="unknown",
+            pool="tflite",
             max_multiplier=256,
             activations="int8",
         ),
@@ -138,7 +140,7 @@ TARGETS = {
             matmul="float64",
             mul="fixed-twice",
             add="fixed-twice",
-            pool="unknown",
+            pool="tflite",
             activations="int8",
         ),
         Target(
@@ -148,7 +150,7 @@ TARGETS = {
             conv="fixed",
             mul="fixed",
             add="fixed",
-            pool="unknown",
+            pool="tosa",
             activations="int8",
         ),
     )

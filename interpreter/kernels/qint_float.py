@@ -4,9 +4,11 @@ import numpy as np
 
 from ...dialects import qint
 from ...dialects.tensors import dtype_of
-from ...numerics.arrays import Array, with_rank
+from ...numerics.accumulators import centred
+from ...numerics.arrays import Array, along, with_rank
 from ...numerics.quantization import Quantization
 from ...numerics.rounding import add_once, fma, round_float, saturate
+from .. import sliding
 from ..registry import kernel
 from .qint import finish
 
@@ -88,3 +90,27 @@ def add(op: qint.AddFloatOp, a: Array, b: Array) -> Array:
             np.moveaxis(in_tail.reshape(np.moveaxis(body, 1, -1).shape), -1, 1), tail, body
         )
     return np.where(in_tail.reshape(body.shape), tail, body)
+
+
+@kernel(qint.AveragePoolFloatOp)
+def average_pool(op: qint.AveragePoolFloatOp, x: Array) -> Array:
+    axes, channels = sliding.pool_axes(x, op.kernel_shape, op.window), x.shape[1]
+    counts = _f32(sliding.window_counts(axes, op.count_include_pad))
+    x, x_scale = centred(x, op.x_zero_point), _f32(op.x_scale)
+    scale, zero = _f32(op.scale), _f32(op.zero_point)
+    is_global = all((axis.kernel, axis.before, axis.after) == (axis.size, 0, 0) for axis in axes)
+    if op.formula == "onnxruntime" and not is_global:
+        canvas = sliding.padded(_f32(x) * x_scale, axes, 0)
+        # Unlike `sum`, `cumsum` adds in order.
+        total = sliding.multiply_patches(canvas, axes, channels, lambda p: p.cumsum(-1)[..., -1:])
+        return _convert(op, total / counts / scale + zero, inside=True)
+    sums = _f32(sliding.sum_pool(x, axes))
+    if not op.formula.startswith("fbgemm"):
+        return _convert(op, sums * (x_scale / (scale * counts)), inside=False)
+    multiplier = x_scale / scale / counts
+    if op.kernel_shape:
+        body, lanes = _convert(op, sums * multiplier, False), 16 if op.formula == "fbgemm" else 8
+    else:
+        body, lanes = _convert(op, fma(sums, multiplier, zero), True), 8
+    in_tail = along(np.arange(channels) >= channels - channels % lanes, 1, x.ndim)
+    return np.where(in_tail, _convert(op, sums * multiplier + zero, True), body)

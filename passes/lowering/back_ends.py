@@ -15,18 +15,21 @@ from xdsl.ir import SSAValue
 
 from ...dialects import qint, torch
 from ...dialects.base import Op
+from ...dialects.onnx import microsoft
 from ...dialects.onnx import quantized as onnx
 from ...dialects.onnx.constant import constant_value
-from ...dialects.tensors import dtype_of, retyped, shape_of
+from ...dialects.onnx.resize import ResizeOp
+from ...dialects.tensors import dtype_of, rank_of, retyped, shape_of
 from ...errors import Error
 from ...interpreter.registry import prepare
 from ...numerics import fixed_point
 from ...numerics.arrays import Array, all_codes, collapse
 from ...numerics.quantization import Quantization
 from ...numerics.targets import Target
-from ..rewriting import UNVERIFIED, Builder, Pattern
+from ..rewriting import DECLINED, UNVERIFIED, Builder, Decline, Pattern
 from . import fused, unconverted
 from .fused import nonzero, output_settings
+from .resize import interpolate
 from .sums import unless_zero
 
 
@@ -109,17 +112,30 @@ def _bias_steps(op: torch.Weighted, formula: str, grid: Array) -> Array:
     return np.clip(np.nan_to_num(np.rint(steps).astype(np.float64)), -(2**31), 2**31 - 1)
 
 
+def _takes_depthwise_kernel(op: torch.ConvOp) -> bool:
+    """fbgemm has kernels for the common depthwise shapes, and they use no VNNI instruction."""
+    (outputs, inputs, *kernel), window = shape_of(op.w), op.window
+    return (
+        (inputs, op.group % 8, dtype_of(op.x)) == (1, 0, np.uint8)
+        and outputs in (op.group, 2 * op.group)
+        and kernel in ([3, 3], [5, 5], [7, 7], [3, 3, 3])
+        and list(window.pads) == [(size or 0) // 2 for size in kernel] * 2
+        and set(window.strides) <= {1, 2}
+        and set(window.dilations) <= {1}
+    )
+
+
 def _saturates(target: Target, op: torch.Weighted) -> bool:
-    if target.pair_saturation == "none" or (dtype_of(op.w), op.x_quant.dtype.itemsize) != (
-        np.int8,
-        1,
-    ):
+    if dtype_of(op.w) != np.int8 or dtype_of(op.x).itemsize > 1 or op.stays_signed:
         return False
-    if isinstance(op, torch.ConvOp):
-        is_depthwise = op.group > 1 and shape_of(op.w)[:2] == (op.group, 1)
-        if op.transposed or (is_depthwise and target.pair_saturation == "dense"):
-            return False
-    return not op.stays_signed
+    choices = ["all", "dense"]
+    if isinstance(op, torch.ConvOp) and op.transposed:
+        return False
+    if isinstance(op, torch.ConvOp) and op.group > 1 and shape_of(op.w)[:2] == (op.group, 1):
+        choices.remove("dense")
+    if isinstance(op, torch.ConvOp) and _takes_depthwise_kernel(op):
+        choices.append("depthwise")
+    return target.pair_saturation in choices
 
 
 def _weighted(target: Target, formula: str, op: torch.Weighted, builder: Builder) -> SSAValue:
@@ -210,6 +226,34 @@ def _add_by_rescales(target: Target, formula: str, op: torch.AddOp, builder: Bui
     return builder.emit(qint.RescaleOp, [total], op.result.type, **settings)
 
 
+def _pool(target: Target, formula: str, op: torch.AveragePoolOp, builder: Builder) -> SSAValue:
+    x, y = op.x_quant, _result_grid(op)
+    if formula != "onnxruntime" and not x.same_grid(y):
+        raise Unknown("its average pool cannot change the scale or zero point")
+    if not x.is_per_tensor or max(op.dilations, default=1) > 1:
+        raise Unknown("it has no dilated or per-channel average pool")
+    settings = output_settings(y, op.min, op.max) | op.geometry(qint.AveragePoolOp)
+    settings["x_zero_point"] = nonzero(x.zero_point)
+    if formula in ("tflite", "tosa"):
+        if op.count_include_pad and (any(op.pads) or op.auto_pad.startswith("SAME")):
+            raise Unknown("its average pool never counts the padding")
+        if formula == "tflite":  # Ties go away from code 0, not from the zero point.
+            settings |= {"x_zero_point": None, "zero_point": None}
+        kind, settings["rounding"] = qint.AveragePoolOp, "half_away"
+        return builder.emit(kind, [op.x], op.result.type, **settings)
+    if formula == "onnxruntime" and op.ceil_mode and op.count_include_pad:
+        raise Unknown("its count for a window that overhangs the padding is not known")
+    if formula == "qnnpack":
+        if op.ceil_mode or rank_of(op.x) > 4:
+            raise Unknown("PyTorch does not hand it this average pool")
+        settings["count_include_pad"] = True  # Whatever the model asks for.
+    settings |= {"x_scale": collapse(_f32(x.scale)), "scale": _f32(y.scale), "formula": formula}
+    result = builder.emit(qint.AveragePoolFloatOp, [op.x], op.result.type, **settings)
+    if formula.startswith("fbgemm") and rank_of(op.x) != 4:
+        _mark(result, target, "its average pool is known for 2-D images only")
+    return result
+
+
 def _quantize_settings(target: Target, quant: Quantization) -> dict[str, Any]:
     inside = "reciprocal_add" if quant.scale.ndim else "reciprocal_fma"
     formula = {"reciprocal": "reciprocal", "reciprocal-inside": inside}.get(target.quantize)
@@ -220,6 +264,14 @@ def _quantize_settings(target: Target, quant: Quantization) -> dict[str, Any]:
 
 
 def _quantize(target: Target, formula: str, op: torch.QuantizeOp, builder: Builder) -> SSAValue:
+    if isinstance(resize := op.x.owner, ResizeOp) and op.x.has_one_use():
+        try:
+            codes = interpolate(resize, op, builder)
+        except Decline as reason:
+            resize.attributes[DECLINED] = StringAttr(str(reason))
+        else:
+            is_own = target.conv == "exact"
+            return codes if is_own else _mark(codes, target, "its interpolation is not known")
     if op.reciprocal or formula == "divide":
         return fused.PATTERNS[torch.QuantizeOp](op, builder)
     settings = output_settings(op.quant) | _quantize_settings(target, op.quant)
@@ -286,9 +338,14 @@ def _lower(
     return result
 
 
-def _matmul_integer(target: Target, op: onnx.MatMulIntegerOp, builder: Builder) -> SSAValue:
-    saturates = (dtype_of(op.a), dtype_of(op.b)) == (np.uint8, np.int8)
-    return unconverted.matmul_integer(op, builder, saturates and target.pair_saturation != "none")
+def _matmul_integer(target: Target, op: Op, builder: Builder) -> SSAValue:
+    a, b = (dtype_of(operand) for operand in op.operands[:2])
+    # A float first factor is quantized to uint8.
+    saturates = target.pair_saturation != "none" and a in (np.uint8, np.float32) and b == np.int8
+    if isinstance(op, onnx.MatMulIntegerOp):
+        return unconverted.matmul_integer(op, builder, saturates)
+    assert isinstance(op, microsoft.MatMulIntegerToFloatOp | microsoft.DynamicQuantizeMatMulOp)
+    return unconverted.matmul_to_float(op, builder, saturates)
 
 
 def _run_time_scales(target: Target, op: Op, builder: Builder) -> SSAValue:
@@ -308,13 +365,18 @@ def patterns(target: Target) -> dict[type[Op], Pattern]:
         torch.MatMulOp: (target.conv if target.matmul == "conv" else target.matmul, _weighted),
         torch.AddOp: (target.add, _add),
         torch.MulOp: (target.mul, _mul),
-        torch.AveragePoolOp: (target.pool, _unknown),
+        torch.AveragePoolOp: (target.pool, _pool),
     }
     found: dict[type[Op], Pattern] = {**fused.PATTERNS, **unconverted.PATTERNS}
     found |= {kind: partial(_lower, target, *choice) for kind, choice in formulas.items()}
-    found[onnx.MatMulIntegerOp] = partial(_matmul_integer, target)
+    plain = (
+        onnx.MatMulIntegerOp,
+        microsoft.MatMulIntegerToFloatOp,
+        microsoft.DynamicQuantizeMatMulOp,
+    )
+    found |= dict.fromkeys(plain, partial(_matmul_integer, target))
     if target.conv != "exact":
-        scaled = (onnx.QLinearConvOp, onnx.QLinearMatMulOp, onnx.QGemmOp)
+        scaled = (onnx.QLinearConvOp, onnx.QLinearMatMulOp, microsoft.QGemmOp)
         found |= dict.fromkeys(scaled, partial(_run_time_scales, target))
         found[qint.LookupOp] = partial(_lookup, target)
     return found

@@ -3,7 +3,7 @@
 import re
 import struct
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
@@ -222,7 +222,8 @@ def op_named(name: str) -> type[TorchOp] | None:
     """The torch-level ops are too many to list, and share a few syntaxes."""
     for pattern, family in _FAMILIES.items():
         if re.fullmatch(pattern, name):
-            return irdl_op_definition(type(family.__name__, (family,), {"name": name}))
+            kind: Any = type(family.__name__, (family,), {"name": name})
+            return irdl_op_definition(cast(type[TorchOp], kind))
     return None
 
 

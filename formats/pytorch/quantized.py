@@ -188,6 +188,10 @@ def _quantize_per_channel(
     return t.quantize(x, _parameters(x, _code_type(dtype), scale, zero_point, axis))
 
 
+def _int_repr(_: QuantizedTranslator, x: Quantized | SSAValue) -> SSAValue:
+    return codes_of(x)
+
+
 def _make(
     t: QuantizedTranslator, x: Any, scale: Any, zero_point: Any, axis: int | None = None
 ) -> Quantized:
@@ -264,6 +268,10 @@ def _sigmoid(t: QuantizedTranslator, x: Quantized, _scale: float, _zero_point: i
     return t.on_real_values("aten.sigmoid", x, x)
 
 
+def _dropout(t: QuantizedTranslator, x: Quantized, _scale: float, _zero: int, *mode: Any) -> Any:
+    return t.on_real_values("aten.dropout", x, x, *mode)
+
+
 def _cat(t: QuantizedTranslator, parts: Sequence[Quantized], axis: int, *_: Any) -> Any:
     return t.on_real_values("aten.cat", parts[0], parts, axis)
 
@@ -303,7 +311,7 @@ _PACKING: dict[str, Callable[..., Any]] = {
     "aten.quantize_per_channel": _quantize_per_channel,
     "aten._make_per_tensor_quantized_tensor": _make,
     "aten._make_per_channel_quantized_tensor": _make,
-    "aten.int_repr": lambda _, x: codes_of(x),
+    "aten.int_repr": _int_repr,
     "aten.dequantize": QuantizedTranslator.dequantize,
 }
 _ON_QUANTIZED: dict[str, Callable[..., Any]] = {
@@ -319,6 +327,7 @@ _ON_QUANTIZED: dict[str, Callable[..., Any]] = {
     "quantized.cat_relu": _cat_relu,
     "quantized.hardswish": _hardswish,
     "quantized.leaky_relu": _leaky_relu,
+    "quantized.dropout": _dropout,
     "quantized.sigmoid": _sigmoid,
     "quantized.relu6": _relu6,
     "aten.relu6": _relu6,

@@ -38,27 +38,42 @@ _FOLDED = {
     *("size", "dim", "numel", "q_scale", "q_zero_point", "is_quantized", "dtype", "device"),
     *("shape", "is_floating_point", "is_nested", "is_cuda"),
 }
-# Nodes that PyTorch has no callable op for, or whose op would copy a list.
-_STRUCTURE: dict[str, Any] = {
-    "prim::ListConstruct": lambda *items: [list(items)],
-    "prim::TupleConstruct": lambda *items: [items],
-    "prim::ListUnpack": list,
-    "prim::TupleUnpack": list,
-    "prim::TupleIndex": lambda items, index: [items[index]],
-    "prim::NumToTensor": lambda number: [torch.from_numpy(np.array(number))],
-    "prim::unchecked_cast": lambda value: [value],
-    "prim::Uninitialized": lambda: [None],
-    "aten::__getitem__": lambda items, index: [items[index]],
-    "aten::len": lambda items: [len(items)],
-    "aten::list": lambda items: [list(items)],
-    "aten::slice.t": lambda items, *bounds: [items[slice(*bounds)]],
-    "aten::add.t": lambda a, b: [a + b],
-    "aten::__is__": lambda a, b: [a is b],
-    "aten::__isnot__": lambda a, b: [a is not b],
-    "aten::append": lambda items, item: [items.append(item) or items],
-    "aten::format": lambda text, *items: [text.format(*items)],
-    "aten::warn": lambda *_: [],
-}
+
+
+def _on_containers(kind: str, overload: str, args: list[Any]) -> Sequence[Any] | None:
+    """The results of a node that Python cannot call as an op, or whose op would copy a list."""
+    match kind:
+        case "prim::ListConstruct" | "prim::TupleConstruct":
+            return [args]
+        case "prim::DictConstruct":
+            return [dict(zip(args[::2], args[1::2], strict=True))]
+        case "prim::ListUnpack" | "prim::TupleUnpack":
+            return args[0]
+        case "prim::TupleIndex" | "aten::__getitem__":
+            return [args[0][args[1]]]
+        case "aten::slice" if overload == "t":
+            return [args[0][slice(*args[1:])]]
+        case "aten::add" if overload == "t":
+            return [args[0] + args[1]]
+        case "aten::append":
+            args[0].append(args[1])
+            return args[:1]
+        case "aten::list":
+            return [list(args[0])]
+        case "aten::len":
+            return [len(args[0])]
+        case "aten::__is__" | "aten::__isnot__":
+            return [(args[0] is args[1]) == (kind == "aten::__is__")]
+        case "aten::format":
+            return [args[0].format(*args[1:])]
+        case "prim::unchecked_cast":
+            return args
+        case "prim::Uninitialized":
+            return [None]
+        case "aten::warn":
+            return []
+        case _:
+            return None
 
 
 def import_module(model: Any, examples: Sequence[Any], file: str) -> ModuleOp:
@@ -237,15 +252,16 @@ class _Reader:
                 return [self._own_copy(value) if isinstance(value, torch.Tensor) else value]
             case "prim::If":
                 return self._read_block(list(node.blocks())[0 if args[0] else 1])
-            case "prim::DictConstruct":
-                return [dict(zip(args[::2], args[1::2], strict=True))]
+            case "prim::NumToTensor":
+                return [torch.tensor(np.array(args[0]))]
             case "prim::RaiseException":
                 raise Error(f"the model refuses these inputs: {args[0]}")
-            case _ if build := _STRUCTURE.get(kind) or _STRUCTURE.get(node.schema().split("(")[0]):
-                return build(*args)
-            case _ if node.schema() == "(no schema)":
-                raise Error("unsupported op")
             case _:
+                overload = node.schema().partition("(")[0].partition(".")[2]
+                if (results := _on_containers(kind, overload, args)) is not None:
+                    return results
+                if node.schema() == "(no schema)":
+                    raise Error("unsupported op")
                 result = self._read_op(node, args)
                 return [result] if node.outputsSize() == 1 else result or ()
 
@@ -326,8 +342,20 @@ class _Reader:
         return name
 
 
+def _attribute_path(value: Any) -> list[str]:
+    node = value.node()
+    return (
+        [*_attribute_path(node.input()), node.s("name")] if node.kind() == "prim::GetAttr" else []
+    )
+
+
 def _path(node: Any) -> str:
-    """The path of the module whose `forward` holds the node."""
+    """The path of the module whose weights the node uses, or else whose `forward` holds it."""
     if scope := node.scopeName():
         return scope.split("/")[-1].removeprefix("__module.")
-    return ".".join(call.split("(")[0] for call in node.getModuleHierarchy().split(".") if call)
+    # A saved graph has no scopes, and its record of calls skips the modules that FX flattened.
+    for path in map(_attribute_path, node.inputs()):
+        if "_packed_params" in path[1:]:
+            return ".".join(path[: path.index("_packed_params", 1)])
+    calls = (call.partition("(")[0] for call in node.getModuleHierarchy().split("."))
+    return ".".join(name for name in calls if name not in ("", "UNKNOWN_INSTANCE"))

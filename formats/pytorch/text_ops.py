@@ -33,37 +33,32 @@ def _item(x: SSAValue) -> Any:
     return known(x, "the tensor").item()
 
 
-_ARITHMETIC = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "floordiv": operator.floordiv,
-    "remainder": operator.mod,
-    "neg": operator.neg,
-    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
-}
+def _list(*items: Any) -> list[Any]:
+    return list(items)
+
+
+def _rank(x: Quantized | SSAValue) -> int:
+    return rank_of(codes_of(x))
+
+
+_ARITHMETIC = ("add", "sub", "mul", "div", "floordiv", "neg", "eq", "ne", "lt", "le", "gt", "ge")
 # These are worked out as they are read.
 _FOLDED: dict[str, Callable[..., Any]] = {
     **{
-        f"aten.{name}.{overload}": function
-        for name, function in _ARITHMETIC.items()
+        f"aten.{name}.{overload}": getattr(operator, "truediv" if name == "div" else name)
+        for name in _ARITHMETIC
         for overload in ("int", "float", "float_int", "int_float")
     },
-    "prim.ListConstruct": lambda *items: list(items),
+    **dict.fromkeys(("prim.ListUnpack", "derefine", "tensor_static_info_cast"), _same),
+    "prim.ListConstruct": _list,
     "aten.__getitem__.t": operator.getitem,
     "aten.item": _item,
-    "aten.Int.Tensor": lambda x: int(_item(x)),
-    "aten.Float.Tensor": lambda x: float(_item(x)),
     "aten.Int.Scalar": int,
     "aten.Int.bool": int,
     "aten.Float.Scalar": float,
     "aten.size": _size,
     "aten.size.int": _size,
-    "aten.dim": lambda x: rank_of(codes_of(x)),
-    "prim.ListUnpack": _same,
-    "derefine": _same,
-    "tensor_static_info_cast": _same,
+    "aten.dim": _rank,
 }
 
 

@@ -114,12 +114,15 @@ def test_multiplier_report(torch, engine):
     assert_same(torch, torch.nn.Sequential(*steps), torch.randn(2, 3, 24, 24) / 2)
 
 
-def test_residual_cnn(torch, engine):
+def test_residual_cnn(torch, engine, tmp_path):
     x = torch.randn(5, 3, 18, 18)
     model = residual_cnn(torch, x)
     assert_same(torch, model, x)
-    names = {source_name(op) for op in qopt.from_torch(model, (x,)).walk()}
-    assert {"0", "4.main.0", "5.main.3", "8"} <= names
+    for form in (torch.jit.trace(model, x), torch.jit.script(model)):
+        torch.jit.save(form, tmp_path / "cnn.pt")
+        module = qopt.from_torch(torch.jit.load(tmp_path / "cnn.pt"), (x,))
+        assert {"0", "4.main.0", "5.main.3", "8"} <= set(map(source_name, module.walk()))
+        assert_same(torch, model, x, module)
 
 
 LAYERS = [
@@ -163,6 +166,7 @@ FUNCTIONS = [
     "f.add(x, x.transpose(2, 3).contiguous())",
     "f.add_relu(conv(x), conv(x))",
     "f.mul(conv(x), x)",
+    "torch.nn.functional.relu6(conv(x).contiguous())",
     "f.cat([conv(x), x], 1)",
     "x.view(x.size(0), x.size(1) * x.size(2), -1).permute(2, 0, 1).unsqueeze(1).squeeze(1)",
     "x.flatten(1).reshape(-1, 9)[2:7, 1]",
@@ -173,7 +177,7 @@ FUNCTIONS = [
 @pytest.mark.parametrize("text", FUNCTIONS)
 def test_functions(torch, engine, text):
     def forward(self, x):
-        return eval(text, {"x": x, "f": self.f, "conv": self.conv})
+        return eval(text, {"torch": torch, "x": x, "f": self.f, "conv": self.conv})
 
     f, conv = torch.ao.nn.quantized.FloatFunctional(), torch.nn.Conv2d(4, 4, 1)
     x = torch.randn(2, 4, 9, 9)

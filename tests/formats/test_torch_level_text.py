@@ -136,7 +136,7 @@ def test_fusion_truncates_the_fill_of_a_pad(convert, flags, fill):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("aten.transpose.int", "aten.foo", "m.mlir:9:3: unsupported op torch.aten.foo"),
+        ("aten.transpose.int", "aten.foo", "m.mlir:10:3: unsupported op torch.aten.foo"),
         ("constant.int 1", "constant.int 300", "a zero point is not among the int8 codes"),
         ("mm %d, %p : " + F, "mm %q, %p : " + Q, "both operands must be quantized"),
         ("aten.transpose.int", "aten.int_repr", "this form is not supported"),

@@ -27,8 +27,8 @@ _CODE_TYPES = {12: np.int8, 13: np.uint8, 14: np.int32, 27: np.int16}
 _ON_REAL_VALUES = {
     *("view", "reshape", "_unsafe_view", "flatten", "unflatten", "squeeze", "unsqueeze", "t"),
     *("permute", "transpose", "contiguous", "clone", "detach", "alias", "expand", "dropout"),
-    *("slice", "select", "narrow", "chunk", "split", "split_with_sizes", "cat", "stack"),
-    *("pad", "constant_pad_nd", "channel_shuffle", "pixel_shuffle", "pixel_unshuffle"),
+    *("slice", "select", "chunk", "split", "split_with_sizes", "cat", "stack"),
+    *("pad", "constant_pad_nd"),
     *("max_pool1d", "max_pool2d", "max_pool3d", "upsample_nearest1d", "upsample_nearest2d"),
     *("relu", "mean", "sigmoid", "hardsigmoid", "tanh"),
 }

@@ -8,9 +8,10 @@ from ..dialects import qint, torch
 from ..dialects.base import Op
 from ..dialects.onnx import layers
 from ..dialects.onnx.constant import ConstantOp
-from ..dialects.tensors import dtype_of
+from ..dialects.onnx.resize import ResizeOp
+from ..dialects.tensors import FLOATS, dtype_of
 from ..numerics import fixed_point
-from ..numerics.arrays import Array, bit_width, float_info, is_float
+from ..numerics.arrays import Array, bit_width, float_info
 from ..numerics.targets import Target
 from .layers import Cone
 
@@ -19,6 +20,7 @@ _FLOAT_SUMS = (
     layers.FloatConvolution,
     layers.MatMulOp,
     layers.GemmOp,
+    ResizeOp,
     layers.AveragePoolOp,
     layers.GlobalAveragePoolOp,
 )
@@ -49,7 +51,7 @@ def arithmetic_of(cone: Cone, target: Target, unlowered: Cone) -> Arithmetic:
     dtypes = {dtype_of(value) for value in values if not isinstance(value.owner, ConstantOp)}
     if any(isinstance(op, qint.LookupOp) for op in cone.ops):
         dtypes.add(np.dtype(np.float32))
-    floats = [float_info(dtype) for dtype in dtypes if is_float(dtype)]
+    floats = [float_info(dtype) for dtype in dtypes if FLOATS.accepts(dtype)]
     own = Arithmetic(
         roundoff=max([fixed_point.ROUNDOFF, *(float(info.eps) / 2 for info in floats)]),
         underflow=max([0.0, *(float(info.smallest_subnormal) for info in floats)]),

@@ -67,7 +67,9 @@ def _quantizer(op: Op) -> Quantization | None:
     if isinstance(op, qint.QuantizeOp):
         return Quantization(op.scale, op.zero_point.astype(dtype_of(op.result)))
     if isinstance(op, QuantizeLinearOp) and (scale := constant_value(op.scale)) is not None:
-        return op.quantization(scale, constant_value(op.zero_point))
+        return (
+            None if op.block_size else op.quantization(None, scale, constant_value(op.zero_point))
+        )
     return None
 
 

@@ -13,8 +13,9 @@ from xdsl.ir import SSAValue
 from ..dialects import qint, torch
 from ..dialects.base import Op
 from ..dialects.locations import label
-from ..dialects.onnx import elementwise, layers, movement, quantized
+from ..dialects.onnx import elementwise, layers, microsoft, movement, quantized
 from ..dialects.onnx.constant import ConstantOp
+from ..dialects.onnx.moves import is_move
 from ..dialects.program import body_ops, output_ports
 from ..dialects.shared import Convolution
 from ..interpreter import Routine
@@ -24,7 +25,6 @@ from .stages import Stage, values_of
 
 DEQUANTIZES = (quantized.DequantizeLinearOp, torch.DequantizeOp, qint.DequantizeOp)
 QUANTIZES = (quantized.QuantizeLinearOp, torch.QuantizeOp, qint.QuantizeOp)
-MOVES = (movement.Movement, layers.MaxPoolOp, layers.GlobalMaxPoolOp)
 CLAMPS = (elementwise.ReluOp, elementwise.ClipOp)
 PRODUCTS = (
     Convolution,
@@ -32,6 +32,9 @@ PRODUCTS = (
     layers.GeneralProduct,
     quantized.QLinearMatMulOp,
     quantized.MatMulIntegerOp,
+    microsoft.MatMulIntegerToFloatOp,
+    microsoft.DynamicQuantizeMatMulOp,
+    microsoft.MatMulNBitsOp,
     torch.Weighted,
     qint.Accumulating,
 )
@@ -103,7 +106,7 @@ def _dequantized_values(function: FuncOp) -> set[SSAValue]:
     found: set[SSAValue] = set()
     for op in body_ops(function):
         if isinstance(op, DEQUANTIZES) or (
-            isinstance(op, MOVES + CLAMPS) and op.operands[0] in found
+            (is_move(op) or isinstance(op, CLAMPS)) and op.operands[0] in found
         ):
             found.update(op.results)
     return found

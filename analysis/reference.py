@@ -5,8 +5,9 @@ is taken as written, with no error: no pass may change what it gives.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
+from typing import Any, cast
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -14,14 +15,16 @@ from xdsl.ir import SSAValue
 from ..dialects import torch
 from ..dialects.base import Op
 from ..dialects.onnx import elementwise, layers, quantized
+from ..dialects.onnx.moves import is_move
+from ..dialects.onnx.resize import ResizeOp
 from ..dialects.shared import Convolution, Pooling
-from ..dialects.tensors import dtype_of
+from ..dialects.tensors import FLOATS, dtype_of
 from ..interpreter.kernels import fused
 from ..interpreter.registry import prepare
-from ..numerics.arrays import Array, is_float
+from ..numerics.arrays import Array, is_float, is_integer
 from ..numerics.quantization import Quantization
 from .arithmetic import Arithmetic
-from .layers import CLAMPS, MOVES, PRODUCTS, Cone
+from .layers import CLAMPS, PRODUCTS, Cone
 
 _DEQUANTIZES = (quantized.DequantizeLinearOp, torch.DequantizeOp)
 _QUANTIZES = (quantized.QuantizeLinearOp, torch.QuantizeOp)
@@ -51,7 +54,7 @@ class Reference:
             # Integers inside a layer are taken as written, like its inputs.
             wanted = op.result is cone.output or is_float(dtype_of(op.result))
             if wanted and op.result not in foldable and (real := self._evaluate(op)) is not None:
-                self._real[op.result] = np.asarray(real)
+                self._real.update(_by_result(op, real))
                 self._ops.append(op)
         value = self._value(cone.output)
         self.unrounded: Array = self.quant.steps(value) if self.quant else value
@@ -70,15 +73,16 @@ class Reference:
     def _evaluate(self, op: Op) -> Array | None:
         if isinstance(op, _DEQUANTIZES):
             x, *parameters = self._operands(op)
-            return op.quantization(*parameters).dequantize(x, np.float64)
-        if isinstance(op, _QUANTIZES):
+            return op.quantization(x, *parameters).dequantize(x, np.float64)
+        if isinstance(op, _QUANTIZES) and is_integer(dtype_of(op.result)):
             x, *parameters = self._operands(op)
-            self.quant = op.quantization(*parameters)
+            self.quant = op.quantization(x, *parameters)
             return x
         if type(op) in fused.FORMULAS:
             real, self.quant = fused.real_result(op, *self._operands(op))
             return real
-        if isinstance(op, MOVES + CLAMPS + _MULTILINEAR) and is_float(dtype_of(op.result)):
+        has_rule = is_move(op) or isinstance(op, CLAMPS) or _is_multilinear(op)
+        if has_rule and FLOATS.accepts(dtype_of(op.result)):
             return prepare(op)(*self._operands(op))
         return None
 
@@ -87,7 +91,7 @@ class Reference:
         errors: dict[SSAValue, Array] = {}
         for op in self._ops:
             inherited = [None if value is None else errors.get(value) for value in op.inputs]
-            errors[op.result] = self._propagate(op, inherited, arithmetic)
+            errors.update(_by_result(op, self._propagate(op, inherited, arithmetic)))
         error = errors.get(self._output, np.zeros(()))
         if not self.quant:
             return error
@@ -104,21 +108,33 @@ class Reference:
         if type(op) in fused.FORMULAS:
             size = fused.FORMULAS[type(op)](op, _read_magnitude, *operands)
             return _rounding(size.value, terms + 2 * _ROUNDINGS_PER_OP, arithmetic)
+        # A Resize's other floats say where to sample, and are taken as they are.
+        carriers = operands[:1] if isinstance(op, ResizeOp) else operands
         errors = [
             np.zeros(x.shape) if error is None and x is not None and is_float(x.dtype) else error
-            for x, error in zip(operands, inherited, strict=True)
+            for x, error in zip(carriers, inherited, strict=False)
         ]
-        if isinstance(op, MOVES):
-            return prepare(op)(
-                *(x if e is None else e for x, e in zip(operands, errors, strict=True))
-            )
-        sizes = [x if e is None else np.abs(x) for x, e in zip(operands, errors, strict=True)]
-        worst = _positive(
-            op, [x if e is None else x + e for x, e in zip(sizes, errors, strict=True)]
-        )
-        return (
-            worst - _positive(op, sizes) + _rounding(worst, terms + _ROUNDINGS_PER_OP, arithmetic)
-        )
+
+        def each(make: Callable[[Array, Array], Array]) -> list[Any]:
+            return [x if e is None else make(x, e) for x, e in zip_longest(operands, errors)]
+
+        if is_move(op):
+            return prepare(op)(*each(lambda _, error: error))
+        worst = _positive(op, each(lambda x, error: np.abs(x) + error))
+        inherited_error = worst - _positive(op, each(lambda x, _: np.abs(x)))
+        return inherited_error + _rounding(worst, terms + _ROUNDINGS_PER_OP, arithmetic)
+
+
+def _is_multilinear(op: Op) -> bool:
+    """Whether the op only multiplies and adds, with no negative factor of its own."""
+    if isinstance(op, ResizeOp):
+        return op.mode == "linear" and op.extrapolation_value == 0
+    return isinstance(op, _MULTILINEAR)
+
+
+def _by_result(op: Op, computed: Any) -> Iterable[tuple[SSAValue, Array]]:
+    arrays = cast(tuple[Array, ...], computed if isinstance(computed, tuple) else (computed,))
+    return zip(op.results, map(np.asarray, arrays), strict=False)
 
 
 def _read_magnitude(values: Array, quant: Quantization | None) -> Array:
@@ -149,4 +165,6 @@ def _terms(op: Op, operands: Sequence[Any], result: Array) -> int:
         return x.shape[0 if isinstance(op, layers.GeneralProduct) and op.transA else -1]
     if isinstance(op, Pooling) and op.kernel_shape:
         return math.prod(op.kernel_shape)
+    if isinstance(op, ResizeOp):
+        return 4 * x.ndim
     return x.size // max(result.size, 1)

@@ -116,7 +116,7 @@ def _check_float_result(op: Op) -> None:
 class LinearMap(Op):
     quant = quant_prop()
 
-    def quantization(self, *parameters: Any) -> Quantization:
+    def quantization(self, *operands: Any) -> Quantization:
         """As for ONNX's ops, which take their parameters as operands."""
         return self.quant
 

@@ -12,6 +12,7 @@ from ..numerics.arrays import (
     Array,
     DType,
     bit_width,
+    float_info,
     format_shape,
     integer_range,
     is_float,
@@ -26,7 +27,13 @@ _BOOLEANS = {"true": True, "false": False, "1": True, "0": False, "-1": True}
 
 
 def element_bits(dtype: DType) -> int:
-    return 1 if dtype == np.bool_ else bit_width(dtype) if is_integer(dtype) else 8 * dtype.itemsize
+    return (
+        1
+        if dtype == np.bool_
+        else bit_width(dtype)
+        if is_integer(dtype)
+        else float_info(dtype).bits
+    )
 
 
 def from_bytes(data: bytes, shape: tuple[int, ...], dtype: DType, *, packed: bool = False) -> Array:

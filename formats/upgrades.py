@@ -5,6 +5,7 @@ that the op does not declare.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -84,8 +85,10 @@ def _quantize(node: Node) -> None:
     if node.dtype is None and all(operand is None for operand in node.operands[2:]):
         node.dtype = np.dtype(np.uint8)
     code = node.attributes.pop("precision", 0)
-    if not np.array_equal(code, 0) and onnx_dtype(code) != _operand_dtype(node, 1):
-        raise Error("a precision other than the scale's type is not supported")
+    if not np.array_equal(code, 0):
+        widest = max(_operand_dtype(node, 0), _operand_dtype(node, 1), key=lambda d: d.itemsize)
+        if onnx_dtype(code) != widest:
+            raise Error(f"a precision other than {widest}, the operands' own, is not supported")
 
 
 def _optional_results(node: Node) -> None:
@@ -120,6 +123,12 @@ def _resize(node: Node) -> None:
 def _split(node: Node) -> None:
     if all(operand is None for operand in node.operands[1:]):
         node.attributes.setdefault("num_outputs", len(node.declared))
+    # Lengths that are computed at run time still leave the other axes as they are.
+    shape, axis = _operand_shape(node, 0), node.attributes.get("axis", 0)
+    kept = tuple(
+        None if isinstance(axis, int) and i == axis % len(shape) else n for i, n in enumerate(shape)
+    )
+    node.declared = [replace(result, shape=kept) for result in node.declared]
 
 
 def _top_k(node: Node) -> None:
@@ -136,12 +145,12 @@ def _constant(node: Node) -> None:
 
 # Before opset 7, broadcasting had to be asked for. With an `axis` it differs, and is refused.
 _BROADCAST = _implied("broadcast", 0, 1)
-_LINEAR_MAP = (_chooses_dtype("output_dtype"), _implied("block_size", 0))
-# These two matter only for a result of float8.
-_FLOAT8_ROUNDING = (_implied("saturate", 1, 0), _implied("round_mode", "up", "down", "nearest"))
+_OUTPUT_DTYPE = _chooses_dtype("output_dtype")
+# It matters only for float8_e8m0fnu, which is refused.
+_ROUND_MODE = _implied("round_mode", "up", "down", "nearest")
 _AXES = _now_operand("axes", 1, np.int64)
 _INFERENCE = (_default_before(7, is_test=0), _implied("is_test", 1))
-# These ops compute in float64, which serves for a request of float32 too.
+# It asks for float32 at least, and these ops compute in float64.
 _STASH = _implied("stash_type", 1)
 _BINARY = ("Add", "Sub", "Mul", "Div", "Pow", "Equal", "Less", "Greater", "And", "Or", "Xor")
 _REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "SumSquare", "L1", "L2", "LogSum", "LogSumExp")
@@ -155,19 +164,20 @@ UPGRADES: dict[str, tuple[Upgrade, ...]] = {
         _implied("training_mode", 0),
         _batch_normalization,
     ),
-    "Cast": (_chooses_dtype("to"), _cast, *_FLOAT8_ROUNDING),
+    "Cast": (_chooses_dtype("to"), _cast, _ROUND_MODE),
     "Clip": (_now_operand("min", 1), _now_operand("max", 2)),
     "Concat": (_default_before(4, axis=1),),
     "Constant": (_constant,),
-    "DequantizeLinear": _LINEAR_MAP,
+    "DequantizeLinear": (_OUTPUT_DTYPE,),
     "Dropout": _INFERENCE,
     "Gemm": (_BROADCAST,),
     "GroupNormalization": (_STASH,),
     "LayerNormalization": (_STASH, _optional_results),
+    "MatMulNBits": (_implied("weight_prepacked", 0),),
     "MaxPool": (_optional_results,),
     "PRelu": (_parametric_relu,),
     "Pad": (_now_operand("pads", 1, np.int64), _now_operand("value", 2)),
-    "QuantizeLinear": (*_LINEAR_MAP, _quantize),
+    "QuantizeLinear": (_OUTPUT_DTYPE, _quantize),
     "RMSNormalization": (_STASH,),
     "Range": (_STASH,),
     "Reshape": (_now_operand("shape", 1, np.int64),),

@@ -88,3 +88,11 @@ def split_multiplier(multiplier: Array, bits: int) -> tuple[Array, Array]:
     whole, exponent = np.where(carried, whole / 2, whole), exponent + carried
     kept = exponent >= -31
     return np.asarray(whole * kept, np.int32), np.asarray(bits - exponent * kept, np.int32)
+
+
+def common_shift(multipliers: Array) -> tuple[Array, int]:
+    """Multipliers of at most 256 as integers, with the least shift that loses nothing more."""
+    whole = np.rint(np.ldexp(multipliers, _SUM_SHIFT + 8)).astype(np.int64)
+    bits = int(np.bitwise_or.reduce(whole, axis=None)) | 1 << _SUM_SHIFT + 8
+    spare = (bits & -bits).bit_length() - 1
+    return whole >> spare, _SUM_SHIFT + 8 - spare

@@ -99,3 +99,11 @@ def check_divisor(scale: Array) -> None:
     if len(unusable := np.flatnonzero(~np.isfinite(values) | (values == 0))):
         place = f" (element {unusable[0]})" if values.size > 1 else ""
         raise Error(f"cannot quantize with a scale of {values[unusable[0]]}{place}")
+
+
+def dynamic_grid(real: Array) -> Quantization:
+    """The uint8 grid that spans the values and 0, as DynamicQuantizeLinear finds it."""
+    low, high = real.min(initial=0), real.max(initial=0)
+    scale = np.asarray((high - low) / 255 if high != low else 1, real.dtype)
+    check_divisor(scale)
+    return Quantization(scale, saturate(np.asarray(round_float(-low / scale)), np.uint8))

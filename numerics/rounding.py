@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .arrays import Array, integer_range
+from .arrays import Array, float_info, integer_range
 
 Rounding: TypeAlias = Literal["half_even", "half_away", "half_up"]
 """Where ties go: to the even neighbour, away from zero, or toward +infinity."""
@@ -76,3 +76,10 @@ def add_once(a: Array, b: Array) -> Array:
 def fma(a: Array, b: Array, c: Array) -> Array:
     """`a * b + c` of float32 values with one rounding. The product is exact in float64."""
     return add_once(np.asarray(a, np.float64) * b, c)
+
+
+def to_small_float(values: Array, dtype: DTypeLike, saturates: bool) -> Array:
+    """The nearest float8 or float4. Unless it saturates, an overflow is infinity or NaN."""
+    largest = float(float_info(dtype).max)
+    values = values.astype(np.float32)
+    return np.asarray(np.clip(values, -largest, largest) if saturates else values).astype(dtype)

@@ -7,12 +7,14 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ..dialects import torch
+from ..dialects.onnx import microsoft
 from ..dialects.onnx import quantized as onnx
-from ..dialects.onnx.movement import TransposeOp
-from ..dialects.tensors import dtype_of, rank_of
-from ..numerics.arrays import Array, along
+from ..dialects.onnx.activations import LeakyReluOp, SigmoidOp
+from ..dialects.onnx.movement import ConcatOp, TransposeOp
+from ..dialects.tensors import dtype_of, rank_of, retyped
+from ..numerics.arrays import Array, along, is_integer
 from ..numerics.quantization import Quantization, grid
-from .rewriting import Builder, optional_constant, required_constant, sweep
+from .rewriting import Builder, Decline, optional_constant, required_constant, sweep
 
 
 def _parameters(scale: SSAValue, zero_point: SSAValue | None) -> tuple[Array, Array | None]:
@@ -36,7 +38,12 @@ def _bias_quant(bias: SSAValue | None, scale: Array) -> Quantization | None:
 
 def _linear_map(op: onnx.QuantizeLinearOp | onnx.DequantizeLinearOp, builder: Builder) -> SSAValue:
     kind = torch.QuantizeOp if isinstance(op, onnx.QuantizeLinearOp) else torch.DequantizeOp
-    quant = op.quantization(*_parameters(op.scale, op.zero_point))
+    scale, zero_point = _parameters(op.scale, op.zero_point)
+    if op.block_size and scale.size > 1:
+        raise Decline("its scales are blocked, so they vary within a sum")
+    quant = op.quantization(None, scale, zero_point)
+    if not is_integer(quant.dtype):
+        raise Decline(f"its codes are {quant.dtype}, not integers")
     return builder.emit(kind, [op.x], op.result.type, quant=quant)
 
 
@@ -69,7 +76,7 @@ def _matmul(op: onnx.QLinearMatMulOp, builder: Builder) -> SSAValue:
     )
 
 
-def _gemm(op: onnx.QGemmOp, builder: Builder) -> SSAValue:
+def _gemm(op: microsoft.QGemmOp, builder: Builder) -> SSAValue:
     x = _per_tensor(op.a, op.a_scale, op.a_zero_point)
     w = _per_channel(op.b_scale, op.b_zero_point).map(onnx.per_column)
     a = builder.emit(TransposeOp, [op.a]) if op.transA else op.a
@@ -87,9 +94,9 @@ def _gemm(op: onnx.QGemmOp, builder: Builder) -> SSAValue:
     )
 
 
-def _add(op: onnx.QLinearAddOp, builder: Builder) -> SSAValue:
+def _binary(op: microsoft.QLinearBinary, builder: Builder) -> SSAValue:
     return builder.emit(
-        torch.AddOp,
+        torch.AddOp if isinstance(op, microsoft.QLinearAddOp) else torch.MulOp,
         [op.a, op.b],
         op.result.type,
         a_quant=_per_tensor(op.a, op.a_scale, op.a_zero_point),
@@ -98,17 +105,46 @@ def _add(op: onnx.QLinearAddOp, builder: Builder) -> SSAValue:
     )
 
 
-def _global_pool(op: onnx.QLinearGlobalAveragePoolOp, builder: Builder) -> SSAValue:
-    grids = {
+def _pool(op: microsoft.QLinearPool, builder: Builder) -> SSAValue:
+    settings = op.geometry(torch.AveragePoolOp) | {
         "x_quant": _per_tensor(op.x, op.x_scale, op.x_zero_point),
         "y_quant": _per_tensor(op.result, op.y_scale, op.y_zero_point),
     }
     if not op.channels_last:
-        return builder.emit(torch.AveragePoolOp, [op.x], op.result.type, **grids)
+        return builder.emit(torch.AveragePoolOp, [op.x], op.result.type, **settings)
     rank = rank_of(op.x)
     image = builder.emit(TransposeOp, [op.x], perm=(0, rank - 1, *range(1, rank - 1)))
-    pooled = builder.emit(torch.AveragePoolOp, [image], **grids)
+    pooled = builder.emit(torch.AveragePoolOp, [image], **settings)
     return builder.emit(TransposeOp, [pooled], op.result.type, perm=(0, *range(2, rank), 1))
+
+
+def _real(
+    builder: Builder, codes: SSAValue, scale: SSAValue, zero_point: SSAValue | None
+) -> SSAValue:
+    """In float64, as the ops that it serves are defined."""
+    quant = _per_tensor(codes, scale, zero_point)
+    return builder.emit(torch.DequantizeOp, [codes], retyped(codes, np.float64), quant=quant)
+
+
+def _codes(
+    op: microsoft.QLinearUnary | microsoft.QLinearConcatOp, builder: Builder, real: SSAValue
+) -> SSAValue:
+    quant = _per_tensor(op.result, op.y_scale, op.y_zero_point)
+    return builder.emit(torch.QuantizeOp, [real], op.result.type, quant=quant)
+
+
+def _function(
+    op: microsoft.QLinearSigmoidOp | microsoft.QLinearLeakyReluOp, builder: Builder
+) -> SSAValue:
+    x = _real(builder, op.x, op.x_scale, op.x_zero_point)
+    if isinstance(op, microsoft.QLinearSigmoidOp):
+        return _codes(op, builder, builder.emit(SigmoidOp, [x]))
+    return _codes(op, builder, builder.emit(LeakyReluOp, [x], alpha=op.alpha))
+
+
+def _concat(op: microsoft.QLinearConcatOp, builder: Builder) -> SSAValue:
+    parts = [_real(builder, *op.parts[i : i + 3]) for i in range(0, len(op.parts), 3)]
+    return _codes(op, builder, builder.emit(ConcatOp, parts, axis=op.axis))
 
 
 @dataclass(frozen=True)
@@ -132,8 +168,11 @@ class ConvertOnnxToTorch(ModulePass):
                 onnx.DequantizeLinearOp: _linear_map,
                 onnx.QLinearConvOp: _conv,
                 onnx.QLinearMatMulOp: _matmul,
-                onnx.QGemmOp: _gemm,
-                onnx.QLinearAddOp: _add,
-                onnx.QLinearGlobalAveragePoolOp: _global_pool,
+                microsoft.QGemmOp: _gemm,
+                microsoft.QLinearBinary: _binary,
+                microsoft.QLinearPool: _pool,
+                microsoft.QLinearSigmoidOp: _function,
+                microsoft.QLinearLeakyReluOp: _function,
+                microsoft.QLinearConcatOp: _concat,
             },
         )

@@ -8,12 +8,14 @@ from xdsl.passes import ModulePass
 from ..dialects import torch
 from ..dialects.base import Op
 from ..dialects.onnx.constant import ConstantOp
+from ..dialects.onnx.microsoft import MatMulNBitsOp, Microsoft
 from ..dialects.onnx.movement import Movement
-from ..dialects.onnx.quantized import QuantizeLinearOp
+from ..dialects.onnx.quantized import DynamicQuantizeLinearOp, QuantizeLinearOp
+from ..dialects.onnx.shapes import Measure
 from ..dialects.program import body_ops, functions
 from ..dialects.tensors import dtype_of
 from ..numerics.arrays import is_float
-from .rewriting import DECLINED, UNVERIFIED
+from .rewriting import DECLINED, UNVERIFIED, WEIGHT_ONLY
 
 
 def _reason(op: Op) -> str | None:
@@ -21,13 +23,15 @@ def _reason(op: Op) -> str | None:
     if isinstance(op, ConstantOp) or op.dialect_name() == "qint":
         return None
     touches_floats = any(is_float(dtype_of(value)) for value in (*op.operands, *op.results))
-    if not touches_floats and not isinstance(op, torch.Fused):
+    if not touches_floats and not isinstance(op, torch.Fused | Microsoft):
         return None
     if isinstance(declined := op.attributes.get(DECLINED), StringAttr):
         return declined.data
-    if isinstance(op, Movement):
+    if isinstance(op, Movement | Measure):
         return None  # It computes nothing.
-    if isinstance(op, QuantizeLinearOp) or dtype_of(op.result).name == "float64":
+    if isinstance(op, MatMulNBitsOp):
+        return WEIGHT_ONLY
+    if isinstance(op, QuantizeLinearOp | DynamicQuantizeLinearOp):
         return "a scale is known only at run time"
     return "it is not between a dequantize and a quantize, or has no integer form"
 

@@ -28,6 +28,7 @@ DECLINED = "qopt.float"
 """The attribute that says why an op was not lowered."""
 UNVERIFIED = "qopt.unverified"
 """The attribute that says why an op may differ from the target's real back end."""
+WEIGHT_ONLY = "it is weight-only: the input is not quantized"
 
 
 class Decline(Exception):

@@ -1,5 +1,6 @@
 """ONNX's own single-node cases: each one passes or is refused, and none is wrong."""
 
+import re
 import warnings
 
 import numpy as np
@@ -62,3 +63,11 @@ def test_most_cases_pass(outcomes):
 def test_every_op_of_onnx_passes_a_case(outcomes):
     names = {kind.name.removeprefix("onnx.") for kind in Onnx.operations}
     assert set(filter(onnx.defs.has, names)) - set(outcomes["passed"].values()) == set()
+
+
+def test_all_quantization_cases_pass(outcomes):
+    ops = (
+        r"test_(dequantizelinear|quantizelinear|dynamicquantize|qlinear|convinteger|matmulinteger)"
+    )
+    assert {name: why for name, why in outcomes["refused"].items() if re.match(ops, name)} == {}
+    assert sum(bool(re.match(ops, name)) for name in outcomes["passed"]) >= 40

@@ -128,9 +128,13 @@ class ClipOp(Op):
 
 @define("onnx.Cast")
 class CastOp(Elementwise):
-    """`x` in the result's element type. Floats become integers by truncation."""
+    """`x` in the result's element type. Floats become integers by truncation.
+
+    A float8 result overflows unless `saturate` is set.
+    """
 
     x = operand_def(ANY)
+    saturate = flag_prop(True)
 
     def infer_dtype(self) -> DType | None:
         return None

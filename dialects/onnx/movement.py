@@ -120,13 +120,17 @@ class ConcatOp(Movement):
         check_same_dtype(*self.parts)
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
-        first: Shape = shapes[0]
-        axis = normalize_axis(self.axis, len(first))
-        for shape in shapes:
-            if not compatible((*first[:axis], None, *first[axis + 1 :]), shape):
-                raise Error(f"cannot join shapes {format_shape(first)} and {format_shape(shape)}")
-        lengths = [shape[axis] for shape in shapes]
-        return (*first[:axis], None if None in lengths else sum(lengths), *first[axis + 1 :])
+        return joined_shape(shapes, self.axis)
+
+
+def joined_shape(shapes: Sequence[Shape], axis: int) -> Shape:
+    first: Shape = shapes[0]
+    axis = normalize_axis(axis, len(first))
+    for shape in shapes:
+        if not compatible((*first[:axis], None, *first[axis + 1 :]), shape):
+            raise Error(f"cannot join shapes {format_shape(first)} and {format_shape(shape)}")
+    lengths = [shape[axis] for shape in shapes]
+    return (*first[:axis], None if None in lengths else sum(lengths), *first[axis + 1 :])
 
 
 @define("onnx.Pad")

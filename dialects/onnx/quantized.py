@@ -1,4 +1,4 @@
-"""ONNX's quantized ops, and those of onnxruntime's `com.microsoft` domain.
+"""ONNX's quantized ops.
 
 Below, `Q` is QuantizeLinear and `DQ` is DequantizeLinear. Where ONNX leaves the precision open, an
 op computes the real value in float64 and rounds it once, ties to even.
@@ -16,36 +16,33 @@ from ...numerics.arrays import (
     DType,
     Shape,
     along,
-    broadcast_shapes,
+    compatible,
     format_shape,
+    is_float,
+    is_integer,
     matmul_shape,
     normalize_axis,
 )
 from ...numerics.quantization import Quantization, check_divisor
 from ..base import Op, check_same_dtype, define
 from ..properties import flag_prop, int_prop
-from ..shared import Convolution, check_channels, check_fits, global_pool_shape
-from ..tensors import CODES, FLOATS, INDICES, INTEGERS, dtype_of, rank_of
+from ..shared import Convolution, check_channels, check_fits
+from ..tensors import CODES, FLOATS, INDICES, TensorOf, dtype_of, rank_of
 from .constant import constant_value
-from .layers import GeneralProduct
 
 
-class Microsoft(Op):
-    DOMAIN: ClassVar[str] = "com.microsoft"
-
-
-def _check_output_scale(scale: SSAValue | None) -> None:
+def check_output_scale(scale: SSAValue | None) -> None:
     if (values := constant_value(scale)) is not None:
         check_divisor(values)
 
 
-def _check_per_tensor(op: Op, shapes: tuple[Any, ...], *names: str) -> None:
+def check_per_tensor(op: Op, shapes: tuple[Any, ...], *names: str) -> None:
     for (name, _), shape in zip(op.get_irdl_definition().operands, shapes, strict=True):
         if name.startswith(names) and shape and set(shape) - {1, None}:
             raise Error(f"{name} must have one element, not shape {format_shape(shape)}")
 
 
-def _check_factor(name: str, factor: Shape, summed: int, *parameters: Shape | None) -> None:
+def check_factor(name: str, factor: Shape, summed: int, *parameters: Shape | None) -> None:
     """A factor's parameters are per-tensor, or constant along the axis that is summed."""
     kept = "row" if summed == -1 else "column"
     for suffix, shape in zip(("zero_point", "scale"), parameters, strict=False):
@@ -67,45 +64,69 @@ def per_column(parameter: Array) -> Array:
     return parameter.reshape(()) if parameter.size == 1 else parameter
 
 
+_STORED = TensorOf(
+    "integers of up to 32 bits, or floats of up to 8",
+    lambda dtype: dtype.itemsize <= (4 if is_integer(dtype) else int(is_float(dtype))),
+)
+
+
 class LinearMap(Op):
-    """The scale and zero point have one element, or one for each index of `axis`."""
+    """Parameters are per tensor, per index of `axis`, or per `block_size` indices of it."""
 
     axis = int_prop(1)
+    block_size = int_prop(0)
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
         x: Shape = shapes[0]
+        if self.block_size < 0:
+            raise Error(f"block_size is {self.block_size}")
         for name, shape in zip(("scale", "zero_point"), shapes[1:], strict=True):
-            if shape and set(shape) - {1, None}:
-                length = x[normalize_axis(self.axis, len(x))]
+            if not shape or not set(shape) - {1, None}:
+                continue
+            length = x[axis := normalize_axis(self.axis, len(x))]
+            if not self.block_size:
                 check_channels(name, shape, length, f"axis {self.axis}")
+                continue
+            blocks = (*x[:axis], length and -(-length // self.block_size), *x[axis + 1 :])
+            if not compatible(shape, blocks):
+                raise Error(f"{name} has shape {format_shape(shape)}, not {format_shape(blocks)}")
         return x
 
-    def quantization(self, *parameters: Any) -> Quantization:
-        """What the op's scale and zero point mean, given their values."""
-        scale, zero_point = parameters
-        x = self.operands[0]
+    def quantization(self, *operands: Any) -> Quantization:
+        """What the op's scale and zero point mean, given the values of its operands.
+
+        Only blocked parameters need `x`.
+        """
+        x, scale, zero_point = operands
+        source = self.operands[0]
         if zero_point is None:
-            zero_point = np.zeros((), dtype_of(self.result if FLOATS.accepts(dtype_of(x)) else x))
-        return Quantization(scale, zero_point).map(lambda p: along(p, self.axis, rank_of(x)))
+            codes = self.result if isinstance(self, QuantizeLinearOp) else source
+            zero_point = np.zeros((), dtype_of(codes))
+
+        def spread(parameter: Array) -> Array:
+            if not self.block_size or parameter.size == 1:
+                return along(parameter, self.axis, rank_of(source))
+            return parameter.take(np.arange(x.shape[self.axis]) // self.block_size, self.axis)
+
+        return Quantization(scale, zero_point).map(spread)
 
 
 @define("onnx.QuantizeLinear")
 class QuantizeLinearOp(LinearMap):
     """`saturate(round(x / scale) + zero_point)`, ties to even. NaN gives the lowest code.
 
-    The scale must be finite and not zero.
+    The scale must be finite and not zero. Parameters are per tensor, per index of `axis`, or per
+    `block_size` indices of it. A float8 result overflows unless `saturate` is set.
     """
 
     x = operand_def(FLOATS)
     scale = operand_def(FLOATS)
-    zero_point = opt_operand_def(INTEGERS)
+    zero_point = opt_operand_def(_STORED)
     saturate = flag_prop(True)
 
     def check(self) -> None:
-        _check_output_scale(self.scale)
-        if self.results and not (
-            INTEGERS.accepts(dtype := dtype_of(self.result)) and dtype.itemsize < 8
-        ):
+        check_output_scale(self.scale)
+        if self.results and not _STORED.accepts(dtype := dtype_of(self.result)):
             raise Error(f"cannot quantize to {dtype}")
 
     def infer_dtype(self) -> DType | None:
@@ -114,17 +135,19 @@ class QuantizeLinearOp(LinearMap):
 
 @define("onnx.DequantizeLinear")
 class DequantizeLinearOp(LinearMap):
-    """`(x - zero_point) * scale`."""
+    """`(x - zero_point) * scale`, with parameters as for QuantizeLinear."""
 
-    x = operand_def(INTEGERS)
+    x = operand_def(_STORED)
     scale = operand_def(FLOATS)
-    zero_point = opt_operand_def(INTEGERS)
+    zero_point = opt_operand_def(_STORED)
 
     def check(self) -> None:
         check_same_dtype(self.x, self.zero_point)
+        if self.results and not FLOATS.accepts(dtype := dtype_of(self.result)):
+            raise Error(f"cannot dequantize to {dtype}")
 
     def infer_dtype(self) -> DType | None:
-        return dtype_of(self.scale)
+        return None if self.results else dtype_of(self.scale)
 
 
 @define("onnx.QLinearConv")
@@ -148,11 +171,11 @@ class QLinearConvOp(Convolution):
     def check(self) -> None:
         check_same_dtype(self.x, self.x_zero_point)
         check_same_dtype(self.w, self.w_zero_point)
-        _check_output_scale(self.y_scale)
+        check_output_scale(self.y_scale)
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
         shape = self.conv_shape(shapes[0], shapes[3], shapes[8])
-        _check_per_tensor(self, shapes, "x_", "y_")
+        check_per_tensor(self, shapes, "x_", "y_")
         check_channels("w_scale", shapes[4], shape[1], "the output channel axis")
         check_channels("w_zero_point", shapes[5], shape[1], "the output channel axis")
         return shape
@@ -177,13 +200,13 @@ class QLinearMatMulOp(Op):
     def check(self) -> None:
         check_same_dtype(self.a, self.a_zero_point)
         check_same_dtype(self.b, self.b_zero_point)
-        _check_output_scale(self.y_scale)
+        check_output_scale(self.y_scale)
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
         shape = matmul_shape(shapes[0], shapes[3])
-        _check_factor("a", shapes[0], -1, shapes[2], shapes[1])
-        _check_factor("b", shapes[3], -2, shapes[5], shapes[4])
-        _check_per_tensor(self, shapes, "y_")
+        check_factor("a", shapes[0], -1, shapes[2], shapes[1])
+        check_factor("b", shapes[3], -2, shapes[5], shapes[4])
+        check_per_tensor(self, shapes, "y_")
         return shape
 
     def infer_dtype(self) -> DType | None:
@@ -205,7 +228,7 @@ class ConvIntegerOp(Convolution):
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
         shape = self.conv_shape(shapes[0], shapes[1])
-        _check_per_tensor(self, shapes, "x_")
+        check_per_tensor(self, shapes, "x_")
         check_channels("w_zero_point", shapes[3], shape[1], "the output channel axis")
         return shape
 
@@ -228,96 +251,24 @@ class MatMulIntegerOp(Op):
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
         shape = matmul_shape(shapes[0], shapes[1])
-        _check_factor("a", shapes[0], -1, shapes[2])
-        _check_factor("b", shapes[1], -2, shapes[3])
+        check_factor("a", shapes[0], -1, shapes[2])
+        check_factor("b", shapes[1], -2, shapes[3])
         return shape
 
     def infer_dtype(self) -> DType | None:
         return np.dtype(np.int32)
 
 
-@define("onnx.QGemm")
-class QGemmOp(GeneralProduct, Microsoft):
-    """`Q(alpha * (DQ(a) @ DQ(b) + c * a_scale * b_scale))`, or float without `y_scale`."""
+@define("onnx.DynamicQuantizeLinear")
+class DynamicQuantizeLinearOp(Op):
+    """`x` as uint8 codes, then their scale and zero point, which fit the range of `x` and 0."""
 
-    a = operand_def(CODES)
-    a_scale = operand_def(FLOATS)
-    a_zero_point = operand_def(CODES)
-    b = operand_def(CODES)
-    b_scale = operand_def(FLOATS)
-    b_zero_point = operand_def(CODES)
-    c = opt_operand_def(INDICES)
-    y_scale = opt_operand_def(FLOATS)
-    y_zero_point = opt_operand_def(CODES)
+    x = operand_def(FLOATS)
 
-    def check(self) -> None:
-        check_same_dtype(self.a, self.a_zero_point)
-        check_same_dtype(self.b, self.b_zero_point)
-        _check_output_scale(self.y_scale)
-        if bool(self.y_scale) != bool(self.y_zero_point):
-            raise Error("y_scale and y_zero_point must be given together")
+    MOST_RESULTS: ClassVar[int] = 3
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
-        shape = self.gemm_shape(shapes[0], shapes[3], shapes[6])
-        _check_per_tensor(self, shapes, "a_", "y_")
-        check_channels("b_scale", shapes[4], shape[1], "the column axis")
-        check_channels("b_zero_point", shapes[5], shape[1], "the column axis")
-        return shape
-
-    def infer_dtype(self) -> DType | None:
-        return dtype_of(self.y_zero_point or self.a_scale)
-
-
-class QLinearBinary(Microsoft):
-    a = operand_def(CODES)
-    a_scale = operand_def(FLOATS)
-    a_zero_point = opt_operand_def(CODES)
-    b = operand_def(CODES)
-    b_scale = operand_def(FLOATS)
-    b_zero_point = opt_operand_def(CODES)
-    y_scale = operand_def(FLOATS)
-    y_zero_point = opt_operand_def(CODES)
-
-    def check(self) -> None:
-        check_same_dtype(self.a, self.a_zero_point, self.b, self.b_zero_point, self.y_zero_point)
-        _check_output_scale(self.y_scale)
-
-    def infer_shape(self, *shapes: Any) -> Shape | None:
-        _check_per_tensor(self, shapes, "a_", "b_", "y_")
-        return broadcast_shapes(shapes[0], shapes[3])
-
-
-@define("onnx.QLinearAdd")
-class QLinearAddOp(QLinearBinary):
-    """`Q(DQ(a) + DQ(b))`, per tensor."""
-
-
-class QLinearUnary(Microsoft):
-    x = operand_def(CODES)
-    x_scale = operand_def(FLOATS)
-    x_zero_point = opt_operand_def(CODES)
-    y_scale = operand_def(FLOATS)
-    y_zero_point = opt_operand_def(CODES)
-
-    def check(self) -> None:
-        check_same_dtype(self.x, self.x_zero_point, self.y_zero_point)
-        _check_output_scale(self.y_scale)
-
-    def infer_shape(self, *shapes: Any) -> Shape | None:
-        _check_per_tensor(self, shapes, "x_", "y_")
         return shapes[0]
 
-
-@define("onnx.QLinearGlobalAveragePool")
-class QLinearGlobalAveragePoolOp(QLinearUnary):
-    """`Q(GlobalAveragePool(DQ(x)))`. With `channels_last`, channels are the last axis."""
-
-    channels_last = flag_prop()
-
-    def infer_shape(self, *shapes: Any) -> Shape | None:
-        super().infer_shape(*shapes)
-        x: Shape = shapes[0]
-        if not self.channels_last:
-            return global_pool_shape(x)
-        pooled = global_pool_shape((*x[:1], *x[1:][-1:], *x[1:-1]))
-        return (pooled[0], *pooled[2:], pooled[1])
+    def infer_dtype(self) -> DType | None:
+        return np.dtype(np.uint8)

@@ -6,8 +6,10 @@ import numpy as np
 
 from ...dialects.onnx import elementwise as ops
 from ...dialects.onnx import logic
+from ...dialects.tensors import dtype_of
 from ...errors import Error
 from ...numerics.arrays import Array, is_float, widened
+from ...numerics.rounding import to_small_float
 from ..registry import kernel
 from .tables import double, register
 
@@ -101,4 +103,7 @@ def clip(op: ops.ClipOp, x: Array, low: Array | None, high: Array | None) -> Arr
 
 @kernel(ops.CastOp)
 def cast(op: ops.CastOp, x: Array) -> Array:
-    return x  # Every result is cast to its declared type.
+    if is_float(dtype := dtype_of(op.result)) and dtype.itemsize == 1:
+        return to_small_float(x, dtype, op.saturate)
+    # Every result is cast to its declared type, but ml_dtypes casts only to NumPy's own.
+    return x.astype(np.float32) if x.dtype.kind == "V" else x

@@ -17,7 +17,7 @@ from ...numerics.quantization import Quantization, check_divisor, grid
 from ...numerics.windows import output_major
 from .. import sliding
 from ..registry import kernel
-from .layers import average_pool, general_product
+from .layers import average_pool
 
 Reader = Callable[[Array, Quantization | None], Array]
 """Turns codes, or floats if there is no quantization, into float64."""
@@ -115,30 +115,3 @@ def qlinear_matmul(op: onnx.QLinearMatMulOp, dq: Reader, *operands: Any) -> Real
     left = dq(a, Quantization(a_scale, a_zero).map(onnx.per_row))
     right = dq(b, Quantization(b_scale, b_zero).map(onnx.per_column))
     return Real(left @ right, grid(y_scale, y_zero))
-
-
-@formula(onnx.QGemmOp)
-def qgemm(op: onnx.QGemmOp, dq: Reader, *operands: Any) -> Real:
-    a, a_scale, a_zero, b, b_scale, b_zero, c, y_scale, y_zero = operands
-    right = dq(b, Quantization(b_scale, b_zero).map(lambda p: along(p, 0 if op.transB else 1, 2)))
-    sums = general_product(op, dq(a, grid(a_scale, a_zero)), right)
-    if c is not None:
-        scale = a_scale.astype(np.float64).ravel() * b_scale.astype(np.float64).ravel()
-        sums += dq(c, Quantization(scale, np.array(0)))
-    quant = None if y_scale is None else grid(y_scale, y_zero)
-    return Real(dq(np.array(op.alpha), None) * sums, quant)
-
-
-@formula(onnx.QLinearAddOp)
-def qlinear_add(op: onnx.QLinearAddOp, dq: Reader, *operands: Any) -> Real:
-    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
-    total = dq(a, grid(a_scale, a_zero, a.dtype)) + dq(b, grid(b_scale, b_zero, a.dtype))
-    return Real(total, grid(y_scale, y_zero, a.dtype))
-
-
-@formula(onnx.QLinearGlobalAveragePoolOp)
-def qlinear_global_pool(op: onnx.QLinearGlobalAveragePoolOp, dq: Reader, *operands: Any) -> Real:
-    x, x_scale, x_zero, y_scale, y_zero = operands
-    image = tuple(range(1, x.ndim - 1) if op.channels_last else range(2, x.ndim))
-    mean = dq(x, grid(x_scale, x_zero, x.dtype)).mean(image, keepdims=True)
-    return Real(mean, grid(y_scale, y_zero, x.dtype))

@@ -11,15 +11,19 @@ from ..registry import kernel
 from .tables import double
 
 
-def _below_peak(x: Array, axis: int) -> Array:
+def _below_peak(x: Array, axis: int | tuple[int, ...]) -> Array:
     x = double(x)
     return x - x.max(axis, keepdims=True, initial=-np.inf)
 
 
+def softmax_over(x: Array, axes: int | tuple[int, ...]) -> Array:
+    powers = np.exp(_below_peak(x, axes))
+    return powers / powers.sum(axes, keepdims=True)
+
+
 @kernel(ops.SoftmaxOp)
 def softmax(op: ops.SoftmaxOp, x: Array) -> Array:
-    powers = np.exp(_below_peak(x, op.axis))
-    return powers / powers.sum(op.axis, keepdims=True)
+    return softmax_over(x, op.axis)
 
 
 @kernel(ops.LogSoftmaxOp)

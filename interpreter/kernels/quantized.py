@@ -5,24 +5,38 @@ import numpy as np
 from ...dialects import torch
 from ...dialects.onnx import quantized as ops
 from ...dialects.tensors import dtype_of
-from ...numerics.arrays import Array
-from ...numerics.quantization import check_divisor
+from ...numerics.arrays import Array, is_integer
+from ...numerics.quantization import check_divisor, dynamic_grid
+from ...numerics.rounding import to_small_float
 from ..products import IntegerConv, IntegerMatMul, operand_range
 from ..registry import kernel
 
 
 @kernel(ops.QuantizeLinearOp, torch.QuantizeOp)
 def quantize(op: ops.QuantizeLinearOp | torch.QuantizeOp, x: Array, *parameters: Array) -> Array:
-    quant = op.quantization(*parameters)
+    quant = op.quantization(x, *parameters)
     check_divisor(quant.scale)
-    return quant.quantize(x, isinstance(op, torch.QuantizeOp) and op.reciprocal)
+    if isinstance(op, torch.QuantizeOp):
+        return quant.quantize(x, op.reciprocal)
+    if is_integer(quant.dtype):
+        return quant.quantize(x)
+    steps = quant.steps(x)
+    # Adding a zero point of 0 would lose the sign of -0.
+    shifted = steps + quant.zero_point.astype(steps.dtype) if quant.zero_point.any() else steps
+    return to_small_float(shifted, quant.dtype, op.saturate)
 
 
 @kernel(ops.DequantizeLinearOp, torch.DequantizeOp)
 def dequantize(
     op: ops.DequantizeLinearOp | torch.DequantizeOp, x: Array, *parameters: Array
 ) -> Array:
-    return op.quantization(*parameters).dequantize(x, dtype_of(op.result))
+    return op.quantization(x, *parameters).dequantize(x, dtype_of(op.result))
+
+
+@kernel(ops.DynamicQuantizeLinearOp)
+def quantize_dynamically(op: object, x: Array) -> tuple[Array, Array, Array]:
+    quant = dynamic_grid(x)
+    return quant.quantize(x), quant.scale, quant.zero_point
 
 
 @kernel(ops.ConvIntegerOp)
@@ -34,7 +48,7 @@ def conv_integer(
 
 @kernel(ops.MatMulIntegerOp)
 def matmul_integer(
-    op: ops.MatMulIntegerOp, a: Array, b: Array, a_zero: Array | None, b_zero: Array | None
+    op: object, a: Array, b: Array, a_zero: Array | None, b_zero: Array | None
 ) -> Array:
     a_zero = ops.per_row(np.array(0) if a_zero is None else a_zero)
     b_zero = ops.per_column(np.array(0) if b_zero is None else b_zero)

@@ -8,14 +8,14 @@ from xdsl.ir import SSAValue
 
 from ...dialects import torch
 from ...dialects.base import Op
-from ...dialects.onnx import layers, movement
+from ...dialects.onnx import movement
+from ...dialects.onnx.indexing import GatherOp
+from ...dialects.onnx.moves import MAX_POOLS, data_of, is_move
 from ...dialects.onnx.quantized import DequantizeLinearOp
 from ...dialects.tensors import CODES, dtype_of, rank_of, retyped, shape_of
-from ...numerics.arrays import Array, Shape, collapse, with_rank
+from ...numerics.arrays import Array, Shape, collapse, is_integer, with_rank
 from ...numerics.quantization import Quantization
 from ..rewriting import Builder, Decline, Pattern, optional_constant, required_constant
-
-MAX_POOLS = (layers.MaxPoolOp, layers.GlobalMaxPoolOp)
 
 
 class Codes(NamedTuple):
@@ -33,6 +33,8 @@ def codes_of(value: SSAValue, what: str) -> Codes:
     if isinstance(op, DequantizeLinearOp):
         required_constant(op.scale, f"the scale of {what}")
         optional_constant(op.zero_point, f"the zero point of {what}")
+        if op.block_size or not is_integer(dtype_of(op.x)):
+            raise Decline(f"{what} has blocked scales or float codes")
     if not isinstance(op, torch.DequantizeOp):
         raise Decline(f"{what} is not quantized")
     if not CODES.accepts(dtype_of(op.x)):
@@ -40,16 +42,6 @@ def codes_of(value: SSAValue, what: str) -> Codes:
     if not np.isfinite(op.quant.scale).all():
         raise Decline(f"{what} has a scale that is not finite")
     return Codes(op.x, op.quant)
-
-
-def is_move(op: Op) -> bool:
-    """Whether every element of every result is one of the op's `data_of`, or its fill."""
-    return isinstance(op, movement.Movement) or (isinstance(op, MAX_POOLS) and len(op.results) == 1)
-
-
-def data_of(op: Op) -> list[SSAValue]:
-    """The operands whose elements a movement op or a max pool passes on."""
-    return list(op.data) if isinstance(op, movement.Movement) else [op.operands[0]]
 
 
 def pad_fill(op: Op) -> Array | None:
@@ -106,6 +98,8 @@ def _moved(op: Op, parameter: Array) -> Array:
         return parameter
     if isinstance(op, movement.TransposeOp):
         return with_rank(parameter, rank).transpose(op.order)
+    if isinstance(op, GatherOp) and collapse(parameter).ndim < rank - op.axis % rank:
+        return collapse(parameter)  # It varies only along later axes, which stay last.
     if isinstance(op, movement.Reshaping):
         return _reshaped(parameter, shape_of(source), shape_of(op.result))
     parameter = collapse(parameter)
@@ -142,4 +136,4 @@ def sink_dequantize(op: Op, builder: Builder) -> list[SSAValue] | None:
     ]
 
 
-PATTERNS: dict[type[Op], Pattern] = dict.fromkeys((movement.Movement, *MAX_POOLS), sink_dequantize)
+PATTERNS: dict[type[Op], Pattern] = {Op: sink_dequantize}

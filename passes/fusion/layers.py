@@ -9,13 +9,14 @@ from ...dialects import torch
 from ...dialects.base import Op
 from ...dialects.onnx import elementwise, layers
 from ...dialects.onnx.constant import constant_value
-from ...dialects.onnx.movement import TransposeOp
+from ...dialects.onnx.movement import Movement, TransposeOp
+from ...dialects.onnx.quantized import DequantizeLinearOp
 from ...dialects.shared import Averaging
 from ...dialects.tensors import FLOATS, dtype_of, rank_of, shape_of
 from ...numerics.arrays import along, broadcasts_to, with_rank
 from ...numerics.quantization import Quantization
 from ..channels import check_constant_in_windows, per_output_channel, product_scales
-from ..rewriting import Builder, Decline, Pattern
+from ..rewriting import WEIGHT_ONLY, Builder, Decline, Pattern
 from .inputs import Codes, codes_of
 from .outputs import extend, open_producer
 
@@ -61,7 +62,16 @@ def _with_bias(
     return extend(builder, fused, op.result.type, [fused.x, fused.w, value], bias_quant=quant)
 
 
+def _decline_weight_only(x: SSAValue, w: SSAValue) -> None:
+    while isinstance(w.owner, Movement):
+        w = w.owner.operands[0]
+    kinds = (torch.DequantizeOp, DequantizeLinearOp)
+    if isinstance(w.owner, kinds) and not isinstance(x.owner, kinds):
+        raise Decline(WEIGHT_ONLY)
+
+
 def _conv(op: layers.FloatConvolution, builder: Builder) -> SSAValue:
+    _decline_weight_only(op.x, op.w)
     x, w = codes_of(op.x, "the input"), codes_of(op.w, "the weight")
     settings = {"x_quant": x.quant, "w_quant": w.quant, **op.geometry(torch.ConvOp)}
     fused = torch.ConvOp.of([x.value, w.value], op.result.type, **settings)
@@ -79,6 +89,7 @@ def _product(op: Op, builder: Builder, x: Codes, w: Codes, alpha: float = 1) -> 
 
 
 def _factors(op: layers.MatMulOp | layers.GemmOp) -> tuple[Codes, Codes]:
+    _decline_weight_only(op.a, op.b)
     return codes_of(op.a, "the first factor"), codes_of(op.b, "the second factor")
 
 

@@ -12,11 +12,12 @@ from xdsl.ir import Attribute, SSAValue
 from ...dialects import torch
 from ...dialects.base import Op
 from ...dialects.onnx import elementwise
+from ...dialects.onnx.moves import data_of, is_move
 from ...dialects.tensors import CODES, FLOATS, dtype_of, retyped
 from ...numerics.arrays import collapse, integer_range
 from ...numerics.quantization import Quantization
 from ..rewriting import Builder, Decline, Pattern, optional_constant
-from .inputs import codes_of, data_of, is_dequantized, is_move, move_codes, pad_fill
+from .inputs import codes_of, is_dequantized, move_codes, pad_fill
 from .tables import tabulate
 
 _CLAMPS = (elementwise.ReluOp, elementwise.ClipOp)

@@ -9,6 +9,7 @@ from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.elementwise import ClipOp
 from ...dialects.shared import Elementwise
 from ...dialects.tensors import CODES, dtype_of, retyped, shape_of
+from ...errors import Error
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, all_codes
 from ...numerics.quantization import Quantization
@@ -57,7 +58,10 @@ class _Tabulator:
 def tabulate(value: SSAValue, quant: Quantization, builder: Builder) -> SSAValue:
     """The codes of `value` by a lookup. Declines unless it is such a function."""
     tabulator = _Tabulator()
-    real = tabulator.value(value)
+    try:
+        real = tabulator.value(value)
+    except Error:  # The function refuses some code, which the data may never hold.
+        raise Decline from None
     if (source := tabulator.source) is None or shape_of(source) != shape_of(value):
         raise Decline
     reciprocal = isinstance(builder.anchor, torch.QuantizeOp) and builder.anchor.reciprocal

@@ -7,10 +7,11 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
+from ...dialects.onnx import microsoft
 from ...dialects.onnx import quantized as onnx
-from ...dialects.onnx.elementwise import CastOp, MulOp
+from ...dialects.onnx.elementwise import AddOp, CastOp, MulOp
 from ...dialects.onnx.movement import TransposeOp
-from ...dialects.tensors import rank_of, retyped, shape_of
+from ...dialects.tensors import dtype_of, rank_of, retyped, shape_of, tensor_type
 from ..rewriting import Builder, Decline
 from .sums import Sums, accumulator_type
 
@@ -47,8 +48,29 @@ def matmul_integer(op: onnx.MatMulIntegerOp, builder: Builder, saturates: bool =
     return sums.emit(builder, np.int32, pair_saturation=saturates)
 
 
+def matmul_to_float(
+    op: microsoft.MatMulIntegerToFloatOp | microsoft.DynamicQuantizeMatMulOp,
+    builder: Builder,
+    saturates: bool = False,
+) -> SSAValue:
+    if dtype_of(op.result) != np.float32:
+        raise Decline("it computes in float32, but its operands are narrower")
+    if isinstance(op, microsoft.DynamicQuantizeMatMulOp):
+        types = retyped(op.a, np.uint8), tensor_type((), np.float32), tensor_type((), np.uint8)
+        a, a_scale, a_zero = builder.emit_all(onnx.DynamicQuantizeLinearOp, [op.a], *types)
+    else:
+        a, a_scale, a_zero = op.a, builder.along(op.a_scale, 0, 1), op.a_zero_point
+    sums = _product(op, builder, a, op.b, a_zero, op.b_zero_point)
+    total = builder.emit(
+        CastOp, [sums.emit(builder, np.int32, pair_saturation=saturates)], op.result.type
+    )
+    scale = builder.emit(MulOp, [a_scale, _laid_along(builder, op.b_scale, 1)])
+    real = builder.emit(MulOp, [total, scale], op.result.type)
+    return builder.emit(AddOp, [real, op.bias], op.result.type) if op.bias else real
+
+
 def _scaled(
-    op: onnx.QLinearConvOp | onnx.QLinearMatMulOp | onnx.QGemmOp,
+    op: onnx.QLinearConvOp | onnx.QLinearMatMulOp | microsoft.QGemmOp,
     builder: Builder,
     sums: Sums,
     bias: SSAValue | None,
@@ -84,7 +106,7 @@ def _matmul(op: onnx.QLinearMatMulOp, builder: Builder) -> SSAValue:
     return _scaled(op, builder, sums, None, *scales)
 
 
-def _gemm(op: onnx.QGemmOp, builder: Builder) -> SSAValue:
+def _gemm(op: microsoft.QGemmOp, builder: Builder) -> SSAValue:
     a = builder.emit(TransposeOp, [op.a]) if op.transA else op.a
     b = builder.emit(TransposeOp, [op.b]) if op.transB else op.b
     sums = _product(op, builder, a, b, op.a_zero_point, op.b_zero_point)
@@ -97,7 +119,9 @@ def _gemm(op: onnx.QGemmOp, builder: Builder) -> SSAValue:
 PATTERNS: dict[type[Op], Callable[[Any, Builder], SSAValue]] = {
     onnx.ConvIntegerOp: _conv_integer,
     onnx.MatMulIntegerOp: matmul_integer,
+    microsoft.MatMulIntegerToFloatOp: matmul_to_float,
+    microsoft.DynamicQuantizeMatMulOp: matmul_to_float,
     onnx.QLinearConvOp: _conv,
     onnx.QLinearMatMulOp: _matmul,
-    onnx.QGemmOp: _gemm,
+    microsoft.QGemmOp: _gemm,
 }

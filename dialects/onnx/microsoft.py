@@ -1,0 +1,296 @@
+"""The quantized ops of onnxruntime's `com.microsoft` domain."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+from xdsl.irdl import operand_def, opt_operand_def, var_operand_def
+
+from ...errors import Error
+from ...numerics.arrays import (
+    DType,
+    Shape,
+    broadcast_shapes,
+    format_shape,
+    matmul_shape,
+    normalize_axis,
+)
+from ..base import Op, check_same_dtype, define
+from ..properties import flag_prop, float_prop, int_prop
+from ..shared import Averaging, check_channels, check_fits
+from ..tensors import CODES, FLOATS, INDICES, NUMBERS, dtype_of, shape_of
+from .layers import GeneralProduct
+from .movement import joined_shape
+from .quantized import check_factor, check_output_scale, check_per_tensor
+
+
+class Microsoft(Op):
+    DOMAIN: ClassVar[str] = "com.microsoft"
+
+
+@define("onnx.QGemm")
+class QGemmOp(GeneralProduct, Microsoft):
+    """`Q(alpha * (DQ(a) @ DQ(b) + c * a_scale * b_scale))`, or float without `y_scale`."""
+
+    a = operand_def(CODES)
+    a_scale = operand_def(FLOATS)
+    a_zero_point = operand_def(CODES)
+    b = operand_def(CODES)
+    b_scale = operand_def(FLOATS)
+    b_zero_point = operand_def(CODES)
+    c = opt_operand_def(INDICES)
+    y_scale = opt_operand_def(FLOATS)
+    y_zero_point = opt_operand_def(CODES)
+
+    def check(self) -> None:
+        check_same_dtype(self.a, self.a_zero_point)
+        check_same_dtype(self.b, self.b_zero_point)
+        check_output_scale(self.y_scale)
+        if bool(self.y_scale) != bool(self.y_zero_point):
+            raise Error("y_scale and y_zero_point must be given together")
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        shape = self.gemm_shape(shapes[0], shapes[3], shapes[6])
+        check_per_tensor(self, shapes, "a_", "y_")
+        check_channels("b_scale", shapes[4], shape[1], "the column axis")
+        check_channels("b_zero_point", shapes[5], shape[1], "the column axis")
+        return shape
+
+    def infer_dtype(self) -> DType | None:
+        return dtype_of(self.y_zero_point or self.a_scale)
+
+
+class QLinearBinary(Microsoft):
+    a = operand_def(CODES)
+    a_scale = operand_def(FLOATS)
+    a_zero_point = opt_operand_def(CODES)
+    b = operand_def(CODES)
+    b_scale = operand_def(FLOATS)
+    b_zero_point = opt_operand_def(CODES)
+    y_scale = operand_def(FLOATS)
+    y_zero_point = opt_operand_def(CODES)
+
+    def check(self) -> None:
+        check_same_dtype(self.a, self.a_zero_point, self.b, self.b_zero_point, self.y_zero_point)
+        check_output_scale(self.y_scale)
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        check_per_tensor(self, shapes, "a_", "b_", "y_")
+        return broadcast_shapes(shapes[0], shapes[3])
+
+
+@define("onnx.QLinearAdd")
+class QLinearAddOp(QLinearBinary):
+    """`Q(DQ(a) + DQ(b))`, per tensor."""
+
+
+@define("onnx.QLinearMul")
+class QLinearMulOp(QLinearBinary):
+    """`Q(DQ(a) * DQ(b))`, per tensor."""
+
+
+class QLinearUnary(Microsoft):
+    x = operand_def(CODES)
+    x_scale = operand_def(FLOATS)
+    x_zero_point = opt_operand_def(CODES)
+    y_scale = operand_def(FLOATS)
+    y_zero_point = opt_operand_def(CODES)
+
+    def check(self) -> None:
+        check_same_dtype(self.x, self.x_zero_point, self.y_zero_point)
+        check_output_scale(self.y_scale)
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        check_per_tensor(self, shapes, "x_", "y_")
+        return shapes[0]
+
+
+@define("onnx.QLinearSigmoid")
+class QLinearSigmoidOp(QLinearUnary):
+    """`Q(Sigmoid(DQ(x)))`."""
+
+
+@define("onnx.QLinearLeakyRelu")
+class QLinearLeakyReluOp(QLinearUnary):
+    """`Q(LeakyRelu(DQ(x)))`."""
+
+    alpha = float_prop(float(np.float32(0.01)))
+
+
+@define("onnx.QLinearSoftmax")
+class QLinearSoftmaxOp(QLinearUnary):
+    """`Q(Softmax(DQ(x)))` along `axis`, or for an `opset` below 13 over all axes from it on."""
+
+    axis = int_prop(-1)
+    opset = int_prop()
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        axis = normalize_axis(self.axis, rank := len(shape_of(self.x)))
+        return tuple(range(axis, rank if self.opset < 13 else axis + 1))
+
+    def check(self) -> None:
+        super().check()
+        normalize_axis(self.axis, len(shape_of(self.x)))
+
+
+class QLinearPool(QLinearUnary, Averaging):
+    channels_last = flag_prop()
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        x: Shape = super().infer_shape(*shapes) or ()
+        if not self.channels_last:
+            return Averaging.infer_shape(self, x)
+        pooled = Averaging.infer_shape(self, (*x[:1], *x[1:][-1:], *x[1:-1])) or ()
+        return (pooled[0], *pooled[2:], pooled[1])
+
+
+@define("onnx.QLinearAveragePool")
+class QLinearAveragePoolOp(QLinearPool):
+    """`Q(AveragePool(DQ(x)))`. With `channels_last`, channels are the last axis."""
+
+    def check(self) -> None:
+        super().check()
+        if not self.kernel_shape:
+            raise Error("attribute 'kernel_shape' is missing")
+
+
+@define("onnx.QLinearGlobalAveragePool")
+class QLinearGlobalAveragePoolOp(QLinearPool):
+    """`Q(GlobalAveragePool(DQ(x)))`. With `channels_last`, channels are the last axis."""
+
+    def check(self) -> None:
+        super().check()
+        if self.kernel_shape:
+            raise Error("unknown attribute 'kernel_shape'")
+
+
+@define("onnx.QLinearConcat")
+class QLinearConcatOp(Microsoft):
+    """`Q(Concat(DQ(x), ...))`. `parts` holds each `x` with its scale and zero point."""
+
+    y_scale = operand_def(FLOATS)
+    y_zero_point = operand_def(CODES)
+    parts = var_operand_def(NUMBERS)
+    axis = int_prop()
+
+    def check(self) -> None:
+        check_output_scale(self.y_scale)
+        scales = self.parts[1::3]
+        if (
+            not self.parts
+            or len(self.parts) % 3
+            or not all(FLOATS.accepts(dtype_of(s)) for s in scales)
+        ):
+            raise Error("each tensor to join needs a float scale and a zero point")
+        check_same_dtype(self.y_zero_point, *self.parts[0::3], *self.parts[2::3])
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        for shape in (*shapes[0::3], *shapes[1::3]):
+            if set(shape) - {1, None}:
+                raise Error(f"a parameter must have one element, not shape {format_shape(shape)}")
+        return joined_shape(shapes[2::3], self.axis)
+
+    def infer_dtype(self) -> DType | None:
+        return dtype_of(self.y_zero_point)
+
+
+def _check_columns(
+    shape: Shape, b: Shape, scale: Shape, zero_point: Shape | None, bias: Shape | None
+) -> Shape:
+    if len(b) < 2:
+        raise Error("the second factor must be a matrix")
+    check_factor("b", b, -2, zero_point, scale)
+    check_fits(shape, bias=bias)
+    return shape
+
+
+@define("onnx.MatMulIntegerToFloat")
+class MatMulIntegerToFloatOp(Microsoft):
+    """`Cast(MatMulInteger(a, b)) * (a_scale * b_scale) + bias`, with `b`'s parameters by column."""
+
+    a = operand_def(CODES)
+    b = operand_def(CODES)
+    a_scale = operand_def(FLOATS)
+    b_scale = operand_def(FLOATS)
+    a_zero_point = opt_operand_def(CODES)
+    b_zero_point = opt_operand_def(CODES)
+    bias = opt_operand_def(FLOATS)
+
+    def check(self) -> None:
+        check_same_dtype(self.a, self.a_zero_point)
+        check_same_dtype(self.b, self.b_zero_point)
+        check_same_dtype(self.a_scale, self.b_scale, self.bias)
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        a, b, _, b_scale, _, b_zero_point, bias = shapes
+        check_per_tensor(self, shapes, "a_")
+        return _check_columns(matmul_shape(a, b), b, b_scale, b_zero_point, bias)
+
+    def infer_dtype(self) -> DType | None:
+        return dtype_of(self.a_scale)
+
+
+@define("onnx.DynamicQuantizeMatMul")
+class DynamicQuantizeMatMulOp(Microsoft):
+    """DynamicQuantizeLinear of `a`, then MatMulIntegerToFloat."""
+
+    a = operand_def(FLOATS)
+    b = operand_def(CODES)
+    b_scale = operand_def(FLOATS)
+    b_zero_point = opt_operand_def(CODES)
+    bias = opt_operand_def(FLOATS)
+
+    def check(self) -> None:
+        check_same_dtype(self.b, self.b_zero_point)
+        check_same_dtype(self.a, self.b_scale, self.bias)
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        return _check_columns(matmul_shape(shapes[0], shapes[1]), *shapes[1:])
+
+
+@define("onnx.MatMulNBits")
+class MatMulNBitsOp(Microsoft):
+    """`a @ DQ(b).T + bias` in float, for `N` rows of `K` packed codes of 2, 4 or 8 `bits`.
+
+    Each `block_size` codes have a scale and a zero point, which is packed too, or float, or by
+    default the middle code. `accuracy_level` allows a runtime to be less exact; qopt never is.
+    """
+
+    a = operand_def(FLOATS)
+    b = operand_def(CODES)
+    scales = operand_def(FLOATS)
+    zero_points = opt_operand_def(NUMBERS)
+    g_idx = opt_operand_def(INDICES)
+    bias = opt_operand_def(FLOATS)
+    K = int_prop()
+    N = int_prop()
+    bits = int_prop(4)
+    block_size = int_prop()
+    accuracy_level = int_prop(0)
+
+    def check(self) -> None:
+        check_same_dtype(self.a, self.scales, self.bias)
+        if self.bits not in (2, 4, 8) or self.block_size < 8 or self.block_size.bit_count() != 1:
+            raise Error("bits must be 2, 4 or 8, and block_size a power of two from 8")
+        if self.g_idx:
+            raise Error("g_idx is not supported")
+        if dtype_of(self.b) != np.uint8 or dtype_of(self.zero_points or self.b) not in (
+            np.uint8,
+            dtype_of(self.a),
+        ):
+            raise Error("packed codes must be uint8")
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        blocks = -(-self.K // self.block_size)
+        is_packed = self.zero_points and dtype_of(self.zero_points) == np.uint8
+        per_row = {
+            "b": blocks * self.block_size * self.bits // 8,
+            "scales": blocks,
+            "zero_points": -(-blocks * self.bits // 8) if is_packed else blocks,
+        }
+        for (name, length), shape in zip(per_row.items(), shapes[1:], strict=False):
+            if shape is not None and None not in shape and math.prod(shape) != self.N * length:
+                raise Error(f"{name} has shape {format_shape(shape)}, but N x {length} is needed")
+        check_channels("bias", shapes[5], self.N, "the column axis")
+        return matmul_shape(shapes[0], (self.K, self.N))

@@ -32,6 +32,8 @@ from .fused import nonzero, output_settings
 from .resize import interpolate
 from .sums import unless_zero
 
+_NOT_DELEGATED = "with these scales LiteRT runs the op on a kernel of its own"
+
 
 class Unknown(Exception):
     """The back end has no such op, or its arithmetic is not known. The message says which."""
@@ -176,6 +178,8 @@ def _weighted(target: Target, formula: str, op: torch.Weighted, builder: Builder
 
 def _mul(target: Target, formula: str, op: torch.MulOp, builder: Builder) -> SSAValue:
     scales = op.a_quant.scale, op.b_quant.scale
+    if target.add == "xnnpack" and (scales[0] * scales[1] / _result_grid(op).scale >= 256).any():
+        raise Unknown(_NOT_DELEGATED)
     return _rescale(target, formula, op, builder, fused.products(op, builder), scales)
 
 
@@ -198,6 +202,8 @@ def _add(target: Target, formula: str, op: torch.AddOp, builder: Builder) -> SSA
     )
     least, bits, rounding = (-14, 21, "half_away") if formula == "qnnpack" else (-10, 20, "half_up")
     if not ((ratios >= 2.0**least) & (ratios < 256)).all():
+        if formula == "xnnpack":
+            raise Unknown(_NOT_DELEGATED)
         raise Error(
             f"{target.name} refuses an add whose input scales are {ratios[0].max():.6g} and "
             f"{ratios[1].max():.6g} times the output's; each must lie in [2^{least}, 256)"

@@ -1,0 +1,73 @@
+"""Saturating pair sums, on any processor: against a plain loop, and against recorded outputs."""
+
+import numpy as np
+import pytest
+from backends import BACK_ENDS
+from backends.cases import Case, Tensor, run_lowered
+from backends.layers import LOUD, cases_of
+
+import qopt
+
+
+def small_conv(group):
+    x = (255 - np.arange(36) * 29 % 97).astype(np.uint8).reshape(1, 4, 3, 3)
+    w = (127 - np.arange(144 // group) ** 2 * 7 % 200).astype(np.int8).reshape(4, -1, 3, 3)
+    return Case(
+        "conv",
+        [Tensor(x, np.array(1, np.float32), 200)],
+        Tensor(np.empty((1, 4, 2, 2), np.uint8), np.array(1024, np.float32), 128),
+        Tensor(w, np.array(1, np.float32)),
+        np.zeros(4, np.int32),
+        {"group": group, "pads": (1, 1, 1, 1), "strides": (2, 2)},
+    )
+
+
+def by_loop(case):
+    group, zero = case.window["group"], case.x.zero_point
+    image = np.pad(case.x.values[0], ((0, 0), (1, 1), (1, 1)), constant_values=zero)
+    y = np.empty_like(case.y.values)
+    for out, row, column in np.ndindex(y.shape[1:]):
+        channels = np.split(image, group)[out * group // 4]
+        patch = channels[:, 2 * row : 2 * row + 3, 2 * column : 2 * column + 3]
+        x, w = (a.transpose(1, 2, 0).ravel().astype(int) for a in (patch, case.w.values[out]))
+        pairs = [x[i : i + 2] @ w[i : i + 2] for i in range(0, len(x), 2)]
+        total = sum(min(max(pair, -32768), 32767) for pair in pairs) - zero * w.sum()
+        y[0, out, row, column] = round(total / 1024) + 128
+    return y
+
+
+@pytest.mark.parametrize("group", [1, 2, 4])
+def test_formula(group):
+    case = small_conv(group)
+    np.testing.assert_array_equal(run_lowered(case, "fbgemm-avx2")[0], by_loop(case))
+    assert (run_lowered(case, "integer")[0] != by_loop(case)).any()
+
+
+# From onnxruntime 1.32.0 with its default options, under `valgrind --tool=none`, which offers AVX2
+# without VNNI.
+RECORDED = {
+    1: [107, 114, 99, 118, 114, 107, 99, 125, 123, 108, 103, 122, 128, 111, 115, 118],
+    2: [120, 118, 112, 123, 122, 122, 124, 124, 114, 115, 108, 113, 134, 126, 118, 130],
+    4: [131, 132, 125, 136, 127, 121, 126, 125, 125, 131, 126, 129, 125, 131, 126, 130],
+}
+
+
+@pytest.mark.parametrize("group", RECORDED)
+def test_recorded_onnxruntime(group):
+    assert run_lowered(small_conv(group), "onnxruntime-avx2")[0].ravel().tolist() == RECORDED[group]
+
+
+@pytest.mark.parametrize(
+    ("layer", "wrong"),
+    [
+        ("loud-conv", {"onnxruntime-avx2", "fbgemm-avx2"}),
+        ("loud-matmul", {"onnxruntime-avx2", "fbgemm-avx2"}),
+        ("loud-depthwise-6-3x3", {"fbgemm-avx2"}),
+        ("loud-depthwise-8-3x3", {"fbgemm", "fbgemm-avx2"}),
+    ],
+)
+def test_check_calls_saturation_wrong(layer, wrong):
+    (case,) = cases_of(BACK_ENDS["onnxruntime"], LOUD[layer], [2])
+    for target in ("onnxruntime", "onnxruntime-avx2", "fbgemm", "fbgemm-avx2", "qnnpack"):
+        report = qopt.check(case.module(), case.arguments, target=target)
+        assert (report.verdict == "wrong") == (target in wrong), target

@@ -94,7 +94,7 @@ def add(op: qint.AddFloatOp, a: Array, b: Array) -> Array:
 
 @kernel(qint.AveragePoolFloatOp)
 def average_pool(op: qint.AveragePoolFloatOp, x: Array) -> Array:
-    axes, channels = sliding.pool_axes(x, op.kernel_shape, op.window), x.shape[1]
+    axes, channels = sliding.pool_axes(x, op.kernel_shape, op.window), int(x.shape[1])
     counts = _f32(sliding.window_counts(axes, op.count_include_pad))
     x, x_scale = centred(x, op.x_zero_point), _f32(op.x_scale)
     scale, zero = _f32(op.scale), _f32(op.zero_point)
@@ -112,5 +112,5 @@ def average_pool(op: qint.AveragePoolFloatOp, x: Array) -> Array:
         body, lanes = _convert(op, sums * multiplier, False), 16 if op.formula == "fbgemm" else 8
     else:
         body, lanes = _convert(op, fma(sums, multiplier, zero), True), 8
-    in_tail = along(np.arange(channels) >= channels - channels % lanes, 1, x.ndim)
+    in_tail = along(np.arange(channels), 1, x.ndim) >= channels - channels % lanes
     return np.where(in_tail, _convert(op, sums * multiplier + zero, True), body)

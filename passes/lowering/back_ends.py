@@ -120,7 +120,8 @@ def _takes_depthwise_kernel(op: torch.ConvOp) -> bool:
     return (
         (inputs, op.group % 8, dtype_of(op.x)) == (1, 0, np.uint8)
         and outputs in (op.group, 2 * op.group)
-        and kernel in ([3, 3], [5, 5], [7, 7], [3, 3, 3])
+        and kernel[-2:] in ([3, 3], [5, 5], [7, 7])
+        and kernel[0] in (3, 5, 7)
         and list(window.pads) == [(size or 0) // 2 for size in kernel] * 2
         and set(window.strides) <= {1, 2}
         and set(window.dilations) <= {1}
@@ -347,7 +348,8 @@ def _lower(
 def _matmul_integer(target: Target, op: Op, builder: Builder) -> SSAValue:
     a, b = (dtype_of(operand) for operand in op.operands[:2])
     # A float first factor is quantized to uint8.
-    saturates = target.pair_saturation != "none" and a in (np.uint8, np.float32) and b == np.int8
+    saturates = target.pair_saturation in ("dense", "all")
+    saturates &= a.name in ("uint8", "float32") and b.name == "int8"
     if isinstance(op, onnx.MatMulIntegerOp):
         return unconverted.matmul_integer(op, builder, saturates)
     assert isinstance(op, microsoft.MatMulIntegerToFloatOp | microsoft.DynamicQuantizeMatMulOp)

@@ -7,6 +7,7 @@ from backends.cases import Case, Tensor, run_lowered
 from backends.layers import LOUD, cases_of
 
 import qopt
+from support.programs import parse_graph
 
 
 def small_conv(group):
@@ -71,3 +72,13 @@ def test_check_calls_saturation_wrong(layer, wrong):
     for target in ("onnxruntime", "onnxruntime-avx2", "fbgemm", "fbgemm-avx2", "qnnpack"):
         report = qopt.check(case.module(), case.arguments, target=target)
         assert (report.verdict == "wrong") == (target in wrong), target
+
+
+@pytest.mark.parametrize(
+    ("target", "total"), [("onnxruntime-avx2", 32767), ("onnxruntime", 64770), ("fbgemm", 64770)]
+)
+def test_matmul_integer(target, total):
+    graph = "main (uint8[1, 2] x, int8[2, 1] w) => (int32[1, 1] y) { y = MatMulInteger(x, w) }"
+    lowered = qopt.lower(qopt.load(parse_graph(graph)), target=target)
+    inputs = [np.full((1, 2), 255, np.uint8), np.full((2, 1), 127, np.int8)]
+    assert qopt.run(lowered, inputs)["y"].item() == total

@@ -10,6 +10,7 @@ from xdsl.irdl import OptOperandDef, VarOperandDef
 
 from qopt.dialects import DIALECTS
 from qopt.dialects.base import declared_properties
+from qopt.formats.rewrites import REWRITES
 from qopt.passes.pipelines import PASSES
 
 NOTICE = "<!-- Generated from docstrings by docs/generate.py. -->"
@@ -23,6 +24,14 @@ def op_row(op) -> str:
     return f"| `{op.name}` | {operands} | {', '.join(declared_properties(op))} | {meaning} |"
 
 
+def rewrites_table() -> str:
+    rows = ["| Node | How it is read |", "|---|---|"]
+    for rewrite, names in groupby(REWRITES, REWRITES.get):
+        listed = ", ".join(f"`{name}`" for name in names)
+        rows.append(f"| {listed} | {' '.join(inspect.getdoc(rewrite).split())} |")
+    return "\n".join(rows)
+
+
 def ops_page() -> str:
     parts = ["# Ops", NOTICE, "An operand marked `?` is optional."]
     for dialect in DIALECTS:
@@ -34,6 +43,7 @@ def ops_page() -> str:
                 parts += [f"### {title}", inspect.getdoc(module)]
             header = ["| Op | Operands | Attributes | Meaning |", "|---|---|---|---|"]
             parts.append("\n".join([*header, *map(op_row, ops)]))
+    parts += ["## ONNX ops that are read as others", rewrites_table()]
     return "\n\n".join(parts) + "\n"
 
 

@@ -10,7 +10,7 @@ from ..dialects.locations import printable
 from ..dialects.program import functions
 from ..errors import Error
 from . import pytorch
-from .text import decode_text, parse_text, refuse_other_files
+from .text import decode_text, onnx_syntax, parse_text, refuse_other_files
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -20,7 +20,7 @@ _ONNX_START = b"\x08"
 
 
 def load(source: "str | os.PathLike[str] | ModelProto") -> ModuleOp:
-    """Read a model from an `.onnx`, `.mlir`, `.pt` or `.pt2` file, or from an `onnx.ModelProto`."""
+    """Read a model from an ONNX, MLIR or PyTorch file, or from an `onnx.ModelProto`."""
     if not isinstance(source, str | os.PathLike):
         from .onnx_model import import_model
 
@@ -33,13 +33,16 @@ def load_file(
 ) -> ModuleOp:
     """`examples` serves TorchScript files, whose inputs have no shapes of their own."""
     path, name = Path(source), printable(os.fspath(source), 1000)
+    return read(_contents(path, name), name, path=path, examples=examples)
+
+
+def _contents(path: Path, name: str) -> bytes:
     try:
         if path.is_char_device() or path.is_block_device():
             raise Error(f"{name}: this is a device, not a model")
-        data = path.read_bytes()
+        return path.read_bytes()
     except (OSError, ValueError) as error:
         raise Error(f"{name}: {getattr(error, 'strerror', error)}") from None
-    return read(data, name, path=path, examples=examples)
 
 
 def read(
@@ -60,7 +63,9 @@ def read(
         refuse_other_files(data, name)
         from .onnx_model import import_model, parse_model
 
-        return import_model(parse_model(data, name), name, path)
+        model = parse_model(data, name)
+        del data  # It would be a third copy of the weights.
+        return import_model(model, name, path)
     module = parse_text(decode_text(data, name), name)
     if not functions(module):
         raise Error(f"{name}: the module holds no function")
@@ -72,6 +77,6 @@ def detect_format(data: bytes, name: str) -> str:
     # Loading a PyTorch file can run code, so no file is taken for one unless its name says so.
     if name.lower().endswith(pytorch.SUFFIXES):
         return "pytorch"
-    if data.startswith(_ONNX_START):
+    if data.startswith(_ONNX_START) or onnx_syntax(data):
         return "onnx"
     return "onnx" if name.lower().endswith(".onnx") and b"func.func" not in data[:4096] else "mlir"

@@ -19,13 +19,18 @@ from ..errors import Error
 from ..numerics.arrays import check_size
 from .importer import Importer, Problems, suggest_name
 from .node import NEWEST_OPSET, Node, Result, onnx_dtype
+from .onnx_functions import FlatNode, domain_of, flat_nodes, node_name
 from .onnx_tensors import declared_shape, read_tensor, text
+from .onnx_text import parse_text_model
+from .text import decode_text, onnx_syntax
 
 # Exporters write these for any dynamic dimension, so they do not say that two sizes are equal.
 _ANONYMOUS_DIMS = ("?", "*", "None", "-1")
 
 
 def parse_model(data: bytes, name: str) -> ModelProto:
+    if syntax := onnx_syntax(data):
+        return parse_text_model(decode_text(data, name), syntax, name)
     try:
         return ModelProto.FromString(data)
     except (DecodeError, UnicodeError):
@@ -40,21 +45,19 @@ def import_model(model: object, name: str, path: Path | None = None) -> ModuleOp
     return module
 
 
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else text(name)
-
-
-def _node_name(node: NodeProto) -> str:
-    return text(node.name or next(filter(None, node.output), ""))
-
-
 class _Reader:
     def __init__(self, model: ModelProto, name: str, path: Path | None) -> None:
         self.graph, self.file, self.path = model.graph, name, path
-        self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+        if not self.graph.output or not model.opset_import:
+            missing = "opset" if self.graph.output else "graph with outputs"
+            raise self._error(f"this is not an ONNX model, or it is truncated: it has no {missing}")
+        try:
+            self.nodes = flat_nodes(model)
+        except Error as error:
+            raise self._error(str(error)) from None
         self.initializers = {tensor.name: tensor for tensor in self.graph.initializer}
         self.declared = {i.name: i.type for i in (*self.graph.value_info, *self.graph.output)}
-        self.used = {name for node in self.graph.node for name in node.input}
+        self.used = {name for node in self.nodes for name in node.proto.input}
         self.used |= {output.name for output in self.graph.output}
         self.problems = Problems()
         self.importer = Importer(self.problems)
@@ -64,28 +67,25 @@ class _Reader:
         return Error(f"{self.file}: {printable(cause, 400)}")
 
     def read(self) -> ModuleOp:
-        if not self.graph.output or not self.opsets:
-            missing = "opset" if self.graph.output else "graph with outputs"
-            raise self._error(f"this is not an ONNX model, or it is truncated: it has no {missing}")
-        opset, newest = self.opsets.get("", 1), onnx.defs.onnx_opset_version()
-        if not 1 <= opset <= newest:
-            raise self._error(f"opset {opset} is unknown; the installed onnx has 1 to {newest}")
-        if self.graph.sparse_initializer:
-            raise self._error("sparse initializers are not supported")
+        for sparse in self.graph.sparse_initializer:
+            where = location(text(sparse.values.name), self.file)
+            self.problems.add("initializer", where, "sparse tensors are not supported")
+            self.values[sparse.values.name] = self.importer.unknown
         # An initializer that is also an input is a default, which old exporters wrote for all.
         arguments = [info for info in self.graph.input if info.name not in self.initializers]
         nodes = list(self._sorted_nodes(arguments))
         inputs = [self._read_input(info) for info in arguments]
         for node in nodes:
-            self._read_node(node)
+            self._read_node(*node)
         outputs = [self._read_output(info) for info in self.graph.output]
         self.problems.refuse()
         return ModuleOp([self.importer.finish("main", inputs, outputs, location(file=self.file))])
 
-    def _sorted_nodes(self, arguments: list[ValueInfoProto]) -> Iterator[NodeProto]:
+    def _sorted_nodes(self, arguments: list[ValueInfoProto]) -> Iterator[FlatNode]:
         """Producers before consumers, and otherwise in the file's order."""
-        nodes = list(self.graph.node)
+        nodes = [node.proto for node in self.nodes]
         defined = [(value.name, -1) for value in (*arguments, *self.graph.initializer)]
+        defined += [(sparse.values.name, -1) for sparse in self.graph.sparse_initializer]
         defined += [(name, i) for i, node in enumerate(nodes) for name in node.output if name]
         producers: dict[str, int] = {}
         for name, index in defined:
@@ -95,7 +95,7 @@ class _Reader:
         order = TopologicalSorter[int]()
         for index, node in enumerate(nodes):
             if missing := [name for name in node.input if name and name not in producers]:
-                user = f"{text(node.op_type)} '{_node_name(node)}'"
+                user = f"{text(node.op_type)} '{node_name(node)}'"
                 raise self._error(f"{user} reads '{text(missing[0])}', which is not defined")
             order.add(index, *{producers[name] for name in node.input if name} - {-1})
         if missing := [info.name for info in self.graph.output if info.name not in producers]:
@@ -104,14 +104,14 @@ class _Reader:
             order.prepare()
         except CycleError as error:
             members: list[int] = error.args[1]
-            cycle = " -> ".join(f"'{_node_name(nodes[index])}'" for index in members)
+            cycle = " -> ".join(f"'{node_name(nodes[index])}'" for index in members)
             raise self._error(f"the graph has a cycle: {cycle}") from None
         ready: list[int] = []
         while order.is_active():
             for index in order.get_ready():
                 heapq.heappush(ready, index)
             order.done(index := heapq.heappop(ready))
-            yield nodes[index]
+            yield self.nodes[index]
 
     def _define(self, name: str, value: SSAValue) -> None:
         self.values[name] = value
@@ -158,9 +158,9 @@ class _Reader:
         ]
         return Port(text(info.name), value, tuple(dims))
 
-    def _read_node(self, proto: NodeProto) -> None:
-        op_type, domain = text(proto.op_type), _domain(proto.domain)
-        where = location(_node_name(proto), self.file)
+    def _read_node(self, proto: NodeProto, opsets: dict[str, int]) -> None:
+        op_type, domain = text(proto.op_type), domain_of(proto)
+        where = location(node_name(proto), self.file)
         operands: list[Any] = [self._value(name) if name else None for name in proto.input]
         results = [self.importer.unknown] * len(proto.output)
         with self.problems.collect(f"onnx.{op_type}", where):
@@ -168,7 +168,7 @@ class _Reader:
             if len(attributes) != len(proto.attribute):
                 raise Error("an attribute is given twice")
             declared = [self._declared(name) for name in proto.output]
-            opset = self.opsets.get(domain, NEWEST_OPSET)
+            opset = opsets.get(domain, NEWEST_OPSET)
             node = Node(op_type, operands, attributes, where, declared, domain, opset)
             results = self.importer.add(node)
         for name, value in zip(proto.output, results, strict=True):
@@ -176,6 +176,8 @@ class _Reader:
                 self._define(name, value)
 
     def _attribute(self, attribute: AttributeProto) -> Any:
+        if attribute.ref_attr_name:
+            raise Error(f"'@{text(attribute.ref_attr_name)}' is used outside a function")
         match attribute.type:
             case AttributeProto.FLOAT | AttributeProto.INT:
                 return attribute.f if attribute.type == AttributeProto.FLOAT else attribute.i

@@ -36,12 +36,13 @@ def _operands(node: Node, count: int) -> list[SSAValue]:
 
 
 def _cast_like(node: Node, emit: Emit) -> list[SSAValue]:
+    """A Cast to the second operand's element type."""
     x, like = _operands(node, 2)
     return [emit("Cast", x, **node.attributes | {"to": ELEMENT_NAMES.index(dtype_of(like).name)})]
 
 
 def _dropout(node: Node, emit: Emit) -> list[SSAValue]:
-    """Outside training it drops nothing, whatever the ratio and the seed."""
+    """An Identity: outside training it drops nothing, whatever the ratio and the seed."""
     x, _, mode, *others = [*node.operands, *[None] * (3 - len(node.operands))]
     training = constant_value(mode) if isinstance(mode, SSAValue) else np.False_
     if training is None or training.any():
@@ -97,10 +98,12 @@ def _old_resize(node: Node, emit: Emit) -> list[SSAValue] | None:
 
 
 def _scatter(node: Node, emit: Emit) -> list[SSAValue]:
+    """ScatterElements, under its old name."""
     return [emit("ScatterElements", *node.operands, **node.attributes)]
 
 
 def _sum(node: Node, emit: Emit) -> list[SSAValue] | None:
+    """With two operands, an Add."""
     return [emit("Add", *node.operands, **node.attributes)] if len(node.operands) == 2 else None
 
 

@@ -26,7 +26,13 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_SAMPLE = 1024
+# How each textual form of an ONNX model starts. No MLIR text starts in one of these ways.
+_ONNX_SYNTAXES = {
+    "onnxtxt": r"<\s*\w+\s*:|(?!module\b)\w+\s*\([^{%]*=>",
+    "textproto": r"(ir_version|producer_name|opset_import|graph)\s*[:{]",
+    "json": r'\{\s*"',
+}
+_SAMPLE, _LONGEST_PREAMBLE = 1024, 2**16
 
 
 def refuse_other_files(data: bytes, name: str) -> None:
@@ -44,6 +50,15 @@ def decode_text(data: bytes, name: str) -> str:
     if re.search(r"[\x00-\x08]", text[:_SAMPLE]):
         raise Error(f"{name}: this is neither an ONNX model nor MLIR text")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def onnx_syntax(data: bytes) -> str | None:
+    """Which textual form of an ONNX model this is, if any."""
+    start = data[:_LONGEST_PREAMBLE].decode(_encoding(data), errors="replace")
+    for syntax, pattern in _ONNX_SYNTAXES.items():
+        if re.match(rf"(?:\s|#[^\r\n]*)*+(?:{pattern})", start):
+            return syntax
+    return None
 
 
 def _encoding(data: bytes) -> str:

@@ -165,7 +165,7 @@ def test_a_dense_array_holds_bit_patterns():
         ('dense<"0x01zz"> : tensor<2xsi8>', "hexadecimal"),
         ("dense<1> : tensor<?xsi8>", "dynamic"),
         ("dense<1> : tensor<99999x99999x99999xsi8>", "beyond the limit"),
-        ("dense<1.0> : tensor<f8E5M2>", "unsupported element type"),
+        ("dense<1.0> : tensor<tf32>", "unsupported element type"),
         ("dense_resource<__elided__> : tensor<2xf32>", "elided"),
         ("dense_resource<w> : tensor<2xf32>", "resource 'w' has no data"),
         ("200 : i8", "200 is out of range for int8"),

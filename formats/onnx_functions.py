@@ -1,0 +1,122 @@
+"""Replacing calls of a model's own functions by their bodies.
+
+`onnx.inliner` does not serve: it drops attributes' defaults, and skips functions of another opset.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, helper
+from onnx.defs import onnx_opset_version
+
+from ..errors import Error
+from .onnx_tensors import text
+
+_MOST_DEPTH, _MOST_NODES, _MOST_BYTES = 50, 100_000, 2**30
+
+_Key = tuple[str, str, str]
+
+
+class FlatNode(NamedTuple):
+    proto: NodeProto
+    opsets: dict[str, int]
+    """Those of the function that it comes from, or else the model's."""
+
+
+def domain_of(entry: NodeProto | FunctionProto | OperatorSetIdProto) -> str:
+    return "" if entry.domain == "ai.onnx" else text(entry.domain)
+
+
+def node_name(node: NodeProto) -> str:
+    return text(node.name or next(filter(None, node.output), ""))
+
+
+def flat_nodes(model: ModelProto) -> list[FlatNode]:
+    """The graph's nodes, without calls. What a call brings in is named `call/inner`."""
+    return list(_Inliner(model).expand(model.graph.node, _opsets(model), ()))
+
+
+def _opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:
+    opsets = {domain_of(entry): entry.version for entry in owner.opset_import}
+    opset, newest = opsets.get("", 1), onnx_opset_version()
+    if not 1 <= opset <= newest:
+        raise Error(f"opset {opset} is unknown; the installed onnx has 1 to {newest}")
+    return opsets
+
+
+class _Inliner:
+    def __init__(self, model: ModelProto) -> None:
+        self.functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
+        if len(self.functions) != len(model.functions):
+            raise Error("a function is defined twice")
+        graph = model.graph
+        self.taken = {name for node in graph.node for name in (*node.input, *node.output)}
+        for values in (graph.input, graph.output, graph.initializer, graph.value_info):
+            self.taken.update(value.name for value in values)
+        self.nodes = self.bytes = 0
+
+    def expand(
+        self, nodes: Iterable[NodeProto], opsets: dict[str, int], callers: tuple[_Key, ...]
+    ) -> Iterator[FlatNode]:
+        for node in nodes:
+            key = (domain_of(node), node.op_type, node.overload)
+            if (function := self.functions.get(key)) is None:
+                yield FlatNode(node, opsets)
+            elif key in callers:
+                raise Error(f"function '{text(function.name)}' calls itself")
+            elif len(callers) == _MOST_DEPTH:
+                raise Error(f"calls of functions nest more than {_MOST_DEPTH} deep")
+            else:
+                body = self._body(node, function)
+                yield from self.expand(body, opsets | _opsets(function), (*callers, key))
+
+    def _body(self, call: NodeProto, function: FunctionProto) -> Iterator[NodeProto]:
+        attributes, prefix = _attributes(call, function), node_name(call)
+        if len(call.input) > len(function.input) or len(call.output) > len(function.output):
+            raise Error(f"'{prefix}' has more operands or results than '{text(function.name)}'")
+        names = dict.fromkeys(["", *function.input], "")
+        names.update(zip(function.input, call.input, strict=False))
+        returned = [pair for pair in zip(function.output, call.output, strict=False) if pair[1]]
+        for name in (name for node in function.node for name in node.output if name):
+            if name in names:
+                raise Error(f"function '{text(function.name)}' defines '{text(name)}' twice")
+            names[name] = dict(returned).get(name) or self._fresh(f"{prefix}/{text(name)}")
+
+        def outer(name: str) -> str:
+            if name not in names:
+                raise Error(f"function '{text(function.name)}' does not define '{text(name)}'")
+            return text(names[name])
+
+        for node in function.node:
+            copy = NodeProto(op_type=text(node.op_type), domain=text(node.domain))
+            copy.name, copy.overload = f"{prefix}/{node_name(node)}", text(node.overload)
+            copy.input.extend(map(outer, node.input))
+            copy.output.extend(map(outer, node.output))
+            for attribute in node.attribute:
+                reference = attribute.ref_attr_name
+                if (given := attributes.get(reference) if reference else attribute) is not None:
+                    copy.attribute.append(given)
+                    copy.attribute[-1].name = text(attribute.name)
+            yield self._counted(copy)
+        for name, result in returned:
+            if outer(name) != result:  # It is an input, or is returned twice.
+                yield self._counted(helper.make_node("Identity", [outer(name)], [result], prefix))
+
+    def _fresh(self, name: str) -> str:
+        while name in self.taken:
+            name += f".{len(self.taken)}"
+        self.taken.add(name)
+        return name
+
+    def _counted(self, node: NodeProto) -> NodeProto:
+        self.nodes, self.bytes = self.nodes + 1, self.bytes + node.ByteSize()
+        if self.nodes > _MOST_NODES or self.bytes > _MOST_BYTES:
+            raise Error(f"the functions expand to more than {_MOST_NODES:,} nodes or 1 GiB")
+        return node
+
+
+def _attributes(call: NodeProto, function: FunctionProto) -> dict[str, AttributeProto]:
+    declared = {*function.attribute, *(default.name for default in function.attribute_proto)}
+    if unknown := [given.name for given in call.attribute if given.name not in declared]:
+        raise Error(f"'{node_name(call)}': unknown attribute '{text(unknown[0])}'")
+    return {entry.name: entry for entry in (*function.attribute_proto, *call.attribute)}

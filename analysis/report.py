@@ -74,7 +74,7 @@ class Report:
 
     def __str__(self) -> str:
         changed = [layer for layer in self._layers if layer.judgements]
-        layers = table(("layer", "op", "verdict", "differ", "of", "by up to"), map(_row, changed))
+        layers = table(("layer", "op", "verdict", "differ", "of", "by up to"), _rows(changed))
         if unchanged := len(self._layers) - len(changed):
             layers += f"\n({unchanged} of {len(self._layers)} layers are changed by no pass)"
         passes = table(("pass", "verdict", "layers changed"), self._pass_rows())
@@ -94,6 +94,20 @@ class Report:
             f"first wrong: {culprit}, in layer '{printable(first.name)}': {first.outcome.detail}\n"
             "verdict: wrong"
         )
+
+
+def _rows(layers: list[LayerReport], most: int = 40) -> list[tuple[str | int, ...]]:
+    """In a long table, the exact layers of each op share a row."""
+    rows: dict[str | int, list[LayerReport]] = {}
+    for index, layer in enumerate(layers):
+        shares = len(layers) > most and layer.outcome.verdict == "exact"
+        rows.setdefault(layer.kind if shares else index, []).append(layer)
+    return [
+        (f"({len(same)} layers)", same[0].kind, "exact", 0, sum(x.elements for x in same), "")
+        if len(same) > 1
+        else _row(same[0])
+        for same in rows.values()
+    ]
 
 
 def _row(layer: LayerReport) -> tuple[str | int, ...]:
@@ -121,8 +135,12 @@ def describe_notes(floats: Notes, unverified: Notes, most: int = 5) -> str:
         for name, reason in notes:
             names.setdefault((heading, reason), []).append(f"'{printable(name, 80)}'")
     return "\n".join(
-        f"{heading}: {', '.join(group[:most])}"
-        + (f" and {len(group) - most} more" if len(group) > most else "")
-        + f": {printable(reason)}"
+        f"{heading}: {_first_few(group, most)}: {printable(reason)}"
         for (heading, reason), group in names.items()
     )
+
+
+def _first_few(names: list[str], most: int, width: int = 60) -> str:
+    while most > 1 and len(", ".join(names[:most])) > width:
+        most -= 1
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

@@ -1,6 +1,6 @@
 """A program is a module with one straight-line function, whose inputs and outputs have names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -105,10 +105,21 @@ def _ports(
     return ports
 
 
-def verify(module: ModuleOp) -> None:
+def _state(op: Operation) -> object:
+    values = (*op.operands, *op.results)
+    return values, [value.type for value in values], {**op.properties}, {**op.attributes}
+
+
+def snapshot(module: ModuleOp) -> dict[Operation, object]:
+    """What lets `verify` tell later which ops have changed."""
+    return {op: _state(op) for function in functions(module) for op in body_ops(function)}
+
+
+def verify(module: ModuleOp, verified: Mapping[Operation, object] | None = None) -> None:
     """Raise a short `Error` at the first op that is not well formed.
 
     xDSL's own `verify` accepts a use before its definition, and prints the module on failure.
+    Given a snapshot of the verified module, only changed ops and their users are judged again.
     """
     for function in module.ops:
         with blame(function):
@@ -116,14 +127,17 @@ def verify(module: ModuleOp) -> None:
                 raise Error("a module holds only functions, each with one block")
             _verify_op(function)
             _verify_ports(function)
-        defined = set[SSAValue](function.args)
+        defined, changed = set[SSAValue](function.args), set[SSAValue]()
         for op in function.body.block.ops:
             with blame(op):
                 if not isinstance(op, Op) and op is not function.get_return_op():
                     raise Error("unsupported op")
                 if not defined.issuperset(op.operands):
                     raise Error("an operand is used before it is defined")
-                _verify_op(op)
+                is_new = not verified or verified.get(op) != _state(op)
+                if is_new or not changed.isdisjoint(op.operands):
+                    _verify_op(op)
+            changed.update(op.results if is_new else ())
             defined.update(op.results)
 
 

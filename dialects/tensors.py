@@ -57,9 +57,9 @@ _DTYPES: dict[Attribute, DType] = {
 
 def element_dtype(element: Attribute) -> DType:
     """Signless integers are read as signed."""
-    if element not in _DTYPES:
+    if (dtype := _DTYPES.get(element)) is None:
         raise Error(f"unsupported element type {element}")
-    return _DTYPES[element]
+    return dtype
 
 
 def tensor_type(shape: Iterable[int | None], dtype: DTypeLike) -> Tensor:

@@ -141,3 +141,18 @@ def all_codes(dtype: DTypeLike) -> Array:
     """Every value of a narrow integer type, in rising order."""
     low, high = integer_range(dtype)
     return np.arange(low, high + 1).astype(dtype)
+
+
+def slabs(axis: int, *arrays: Array, elements: int = 2**20) -> list[list[Array]]:
+    """Matching pieces of arrays that broadcast to the first, so that temporaries stay small."""
+    first, from_end = arrays[0], axis - arrays[0].ndim
+    if first.size <= elements:
+        return [list(arrays)]
+    count = min(first.shape[axis], math.ceil(first.size / elements))
+    pieces = [
+        np.array_split(array, count, from_end)
+        if array.ndim >= -from_end and array.shape[from_end] > 1
+        else [array] * count
+        for array in arrays
+    ]
+    return list(map(list, zip(*pieces, strict=True)))

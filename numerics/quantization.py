@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import Error
-from .arrays import Array, DType, collapse, integer_range
+from .arrays import Array, DType, collapse, integer_range, slabs
 from .rounding import round_float, saturate
 
 
@@ -70,7 +70,11 @@ class Quantization:
         return saturate(np.asarray(shifted), self.dtype, *self.code_range)
 
     def quantize(self, real: Array, reciprocal: bool = False) -> Array:
-        return self.codes(self.steps(real, reciprocal))
+        axis, pieces = real.shape.index(max(real.shape)) if real.ndim else 0, list[Array]()
+        for piece, scale, zero_point in slabs(axis, real, self.scale, self.zero_point):
+            quant = replace(self, scale=scale, zero_point=zero_point)
+            pieces.append(quant.codes(quant.steps(piece, reciprocal)))
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis - real.ndim)
 
     def dequantize(self, codes: Array, dtype: DTypeLike) -> Array:
         """Multiply in float32, or in float64 if the scale or the result is that wide."""

@@ -9,7 +9,7 @@ from xdsl.utils.arg_spec import parse_pipeline as parse_specs
 from xdsl.utils.exceptions import ArgSpecParseError
 
 from ..dialects import new_context
-from ..dialects.program import verify
+from ..dialects.program import snapshot, verify
 from ..errors import Error
 from ..numerics.targets import Target
 from .broadcast_group_scales import BroadcastGroupScales
@@ -69,9 +69,10 @@ def parse_pipeline(text: str) -> list[ModulePass]:
 
 
 def run_pass(step: ModulePass, module: ModuleOp) -> None:
-    """Apply a pass in place, and verify what it leaves."""
+    """Apply a pass in place to a verified module, and verify what it leaves."""
+    before = snapshot(module)
     step.apply(new_context(), module)
     try:
-        verify(module)
+        verify(module, before)
     except Error as error:
         raise Error(f"{error} (after {step.name})") from None

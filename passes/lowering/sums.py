@@ -14,7 +14,7 @@ from ...dialects.onnx.constant import constant_value
 from ...dialects.shared import Convolution
 from ...dialects.tensors import dtype_of, rank_of, retyped, shape_of
 from ...numerics.accumulators import centred, centred_range, sum_bound
-from ...numerics.arrays import Array, along
+from ...numerics.arrays import Array, along, slabs
 from ...numerics.windows import output_major
 from ..rewriting import Builder
 
@@ -42,10 +42,13 @@ class Sums:
         if (w := constant_value(self.w)) is None or w_zero is None:
             w_range = centred_range(dtype_of(self.w), w_zero)
             return self._length() * max(map(abs, x_range)) * max(map(abs, w_range))
-        if not isinstance(self.op, Convolution):
-            return sum_bound(centred(w, w_zero), max(w.ndim - 2, 0), x_range)
-        w = output_major(w, self.op.group, self.op.window.transposed)
-        return sum_bound(centred(w, along(w_zero, 0, w.ndim)), tuple(range(1, w.ndim)), x_range)
+        if isinstance(self.op, Convolution):
+            w = output_major(w, self.op.group, self.op.window.transposed)
+            pieces, summed = slabs(0, w, along(w_zero, 0, w.ndim)), tuple(range(1, w.ndim))
+        else:
+            w = w[:, None] if w.ndim == 1 else w
+            pieces, summed = slabs(w.ndim - 1, w, w_zero), -2
+        return max(sum_bound(centred(*piece), summed, x_range) for piece in pieces)
 
     def _length(self) -> int:
         w = shape_of(self.w)

@@ -1,5 +1,6 @@
 """How inexact a layer's arithmetic is allowed to be. docs/correctness.md derives the figures."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -76,6 +77,8 @@ def _slack(op: Op, target: Target) -> float:
     slack = 2 * _FLOAT32 * codes  # The zero point may be added in float32.
     if isinstance(op, qint.AddFloatOp):  # Raw codes are scaled before their zero points cancel.
         return slack + 8 * _FLOAT32 * codes * _largest((op.a_scale + op.b_scale) / op.scale)
+    if isinstance(op, qint.AveragePoolFloatOp):  # The window may be summed in float32.
+        return slack * (math.prod(op.kernel_shape) + 4) * max(_largest(op.x_scale / op.scale), 1)
     if isinstance(op, qint.AddOp) and target.add != "exact":  # Each multiplier is off by a half.
         return slack + codes * _largest(0.5**op.shift)
     if isinstance(op, qint.RescaleOp):

@@ -288,7 +288,12 @@ class RequantizeOp(Unary):
 
 @define("torch.quantized.average_pool")
 class AveragePoolOp(Unary, Averaging):
-    """`AveragePool(DQ(x))`, over the whole image if there is no `kernel_shape`."""
+    """`AveragePool(DQ(x))`, over the whole image if there is no `kernel_shape`.
+
+    `other_kernel` marks a PyTorch pool that fbgemm rounds in a way that qopt does not know.
+    """
+
+    other_kernel = flag_prop()
 
     def real_shape(self, *shapes: Any) -> Shape:
         return Averaging.infer_shape(self, super().real_shape(*shapes)) or ()

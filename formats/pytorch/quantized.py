@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -108,6 +108,11 @@ class QuantizedTranslator(Translator):
     """The parameters that PyTorch gives the next op's result, if they are known."""
     channels_last = False
     """Whether PyTorch lays the next op's result out with the channels innermost."""
+
+    @cached_property
+    def laid_channels_last(self) -> set[SSAValue]:
+        """The earlier results that PyTorch laid out so."""
+        return set()
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         operands: list[Any] = []
@@ -237,6 +242,9 @@ def _average(name: str, t: QuantizedTranslator, x: Quantized, *args: Any) -> Qua
     geometry = pool.geometry(torch.AveragePoolOp) if isinstance(pool, Averaging) else {}
     while body.last_op and body.last_op is not last:
         body.erase_op(body.last_op)
+    geometry["other_kernel"] = x.codes not in t.laid_channels_last or bool(
+        geometry and "adaptive" in name
+    )
     return t.fuse(torch.AveragePoolOp, [x.codes], x.quant, x_quant=x.quant, **geometry)
 
 

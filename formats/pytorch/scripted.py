@@ -316,6 +316,8 @@ class _Reader:
         if len(values) != len(results):
             raise Error(f"{len(results)} results are not supported")
         for tensor, value in zip(results, values, strict=True):
+            if _is_channels_last(tensor):
+                translator.laid_channels_last.add(codes_of(value))
             _check_result(tensor, value)
         return values
 

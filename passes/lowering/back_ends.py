@@ -256,8 +256,8 @@ def _pool(target: Target, formula: str, op: torch.AveragePoolOp, builder: Builde
         settings["count_include_pad"] = True  # Whatever the model asks for.
     settings |= {"x_scale": collapse(_f32(x.scale)), "scale": _f32(y.scale), "formula": formula}
     result = builder.emit(qint.AveragePoolFloatOp, [op.x], op.result.type, **settings)
-    if formula.startswith("fbgemm") and rank_of(op.x) != 4:
-        _mark(result, target, "its average pool is known for 2-D images only")
+    if formula.startswith("fbgemm") and (rank_of(op.x) != 4 or op.other_kernel):
+        _mark(result, target, "only its plain and global pools of channels-last images are known")
     return result
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import Error
 
 if TYPE_CHECKING:
-    from .api import Interpreter, Report, Target, check, from_torch, load, lower, run
+    from .api import Interpreter, Report, Target, check, from_torch, load, lower, quantize, run, save
 
 __all__ = [
     "Error",
@@ -20,7 +20,9 @@ __all__ = [
     "from_torch",
     "load",
     "lower",
+    "quantize",
     "run",
+    "save",
 ]
 
 

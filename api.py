@@ -1,6 +1,8 @@
 """The functions that `qopt` exports."""
 
-from typing import cast
+from collections.abc import Iterable
+from os import PathLike
+from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -15,7 +17,18 @@ from .numerics.arrays import Array
 from .numerics.targets import Target
 from .passes.pipelines import lowering_passes, run_pass
 
-__all__ = ["Interpreter", "Report", "Target", "check", "from_torch", "load", "lower", "run"]
+__all__ = [
+    "Interpreter",
+    "Report",
+    "Target",
+    "check",
+    "from_torch",
+    "load",
+    "lower",
+    "quantize",
+    "run",
+    "save",
+]
 
 
 def _verified(module: ModuleOp) -> ModuleOp:
@@ -23,6 +36,11 @@ def _verified(module: ModuleOp) -> ModuleOp:
         raise Error(f"expected a module from qopt.load, not {type(module).__name__}")
     verify(module)
     return module
+
+
+def save(module: ModuleOp, path: str | PathLike[str]) -> None:
+    """Write an `.onnx` or `.mlir` file. An existing one is replaced only by a complete one."""
+    formats.save(_verified(module), path)
 
 
 def lower(module: ModuleOp, target: str | Target = "integer") -> ModuleOp:
@@ -36,6 +54,21 @@ def lower(module: ModuleOp, target: str | Target = "integer") -> ModuleOp:
 def run(module: ModuleOp, inputs: Inputs) -> dict[str, Array]:
     """Execute a module as written, on inputs given by name or in argument order."""
     return Interpreter(_verified(module)).run(inputs)
+
+
+def quantize(
+    module: ModuleOp,
+    calibration: str | PathLike[str] | Iterable[Any],
+    *,
+    observer: str | None = None,
+    target: str | Target = "integer",
+    quiet: bool = False,
+) -> ModuleOp:
+    """A new QDQ module from a float one. Unless `quiet`, progress and a report go to stderr."""
+    from . import formats, quantizer
+
+    observer = quantizer.DEFAULT_OBSERVER if observer is None else observer
+    return quantizer.quantize(_verified(module), calibration, observer, target, quiet)
 
 
 def check(

@@ -130,6 +130,7 @@ _FLAG = Kind(
     lambda value: IntegerAttr.from_bool(bool(value)) if value in (0, 1) else _encode_int(value),
     lambda attribute: {0: False, 1: True, None: None}.get(_decode_int(attribute)),
 )
+FLOAT_LIST = _list_of(_FLOAT, "a list of numbers")
 INT_LIST = _list_of(_INT, "a list of integers")
 
 

@@ -1,0 +1,105 @@
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ..dialects.base import Op
+from ..dialects.locations import location, position, source_name
+from ..dialects.onnx import layers
+from ..dialects.onnx.constant import constant_value
+from ..dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp
+from ..dialects.onnx.shapes import Measure
+from ..dialects.program import body_ops, entry, input_ports
+from ..dialects.tensors import shape_of
+from ..numerics.arrays import Array
+from ..numerics.quantization import Quantization
+from ..numerics.targets import Target, find_target
+from ..passes.rewriting import Builder, erase_unused
+from .marks import activations, erase_marks, weight_of
+from .parameters import Layer, Parameters, channel_axis
+from .regions import integer_ops
+
+
+def _pair(
+    anchor: Op, name: str, real: SSAValue | Array, quant: Quantization, axis: int = 1
+) -> SSAValue:
+    """The value after a quantize and a dequantize. A constant is stored as its codes."""
+    builder = Builder(anchor)
+
+    def step(suffix: str) -> Builder:
+        builder.location = location(name and f"{name}_{suffix}", position(anchor))
+        return builder
+
+    flat = quant.map(lambda p: p.reshape(()) if p.size == 1 else p.ravel())
+    parameters = [step("scale").constant(flat.scale), step("zero_point").constant(flat.zero_point)]
+    if isinstance(real, SSAValue):
+        codes = step("QuantizeLinear").emit(QuantizeLinearOp, [real, *parameters])
+    else:
+        codes = step("quantized").constant(quant.quantize(real.astype(np.float64)))
+    axis = axis if flat.scale.ndim else 1
+    return step("DequantizeLinear").emit(DequantizeLinearOp, [codes, *parameters], axis=axis)
+
+
+def _quantize_weights(layer: Layer, parameters: Parameters) -> None:
+    op, quant = layer.main, parameters.weight_grid(layer)
+    if quant is None or (weight := constant_value(weight_of(op))) is None:
+        return
+    name, x_scale = source_name(op), parameters.grids[op.operands[0]].scale
+    axis = channel_axis(op, weight) or 0
+    op.operands[1] = _pair(op, name and f"{name}_weight", weight, quant, axis)
+    bias = constant_value(op.operands[2]) if len(op.operands) > 2 else None
+    is_scaled = isinstance(op, layers.GemmOp) and (op.alpha, op.beta) != (1, 1)
+    if bias is None or is_scaled or bias.shape != shape_of(op.result)[1:2]:
+        return  # It stays float, which loses nothing.
+    with np.errstate(over="ignore"):
+        scale = np.resize(x_scale * quant.scale.ravel(), len(bias))  # Each group repeats them.
+    if np.isfinite(scale).all():
+        grid = Quantization(scale, np.zeros(len(bias), np.int32))
+        op.operands[2] = _pair(op, name and f"{name}_bias", bias, grid, 0)
+
+
+def insert_qdq(function: FuncOp, target: Target) -> list[Layer]:
+    """Quantize the marked ops in place, and give the layers."""
+    parameters = Parameters(integer_ops(function), target)
+    names = {port.value: port.name for port in input_ports(function)}
+    order = {op: index for index, op in enumerate(body_ops(function))}
+    dequantized: dict[SSAValue, SSAValue] = {}
+    for layer in parameters.layers:
+        op, inputs = layer.main, activations(layer.main)
+        _quantize_weights(layer, parameters)
+        for index, value in enumerate(inputs):
+            if value not in dequantized:
+                owner, constant = value.owner, constant_value(value)
+                name = source_name(owner) if isinstance(owner, Operation) else names[value]
+                real = value if constant is None else constant
+                dequantized[value] = _pair(op, name, real, parameters.grids[value])
+                # A later Shape would keep the float value alive, and its layer from fusing.
+                for user in [use.operation for use in value.uses]:
+                    if isinstance(user, Measure) and order[user] > order[op]:
+                        user.operands[0] = dequantized[value]
+            op.operands[index] = dequantized[value]
+    for op in function.walk():
+        erase_marks(op)
+    erase_unused(body_ops(function))
+    return parameters.layers
+
+
+@dataclass(frozen=True)
+class InsertQdq(ModulePass):
+    """Put a quantize and a dequantize before each operand of the marked ops, to suit `target`.
+
+    Activations get 8 bits, with one grid across data movement; weights get int8 for each output
+    channel, and biases int32. A Relu, a Clip or a bias joins its layer, with no quantize between.
+    Float ops and the outputs read unrounded values, and cheap ops among float ones stay float.
+    """
+
+    name = "insert-qdq"
+
+    target: str = "integer"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        insert_qdq(entry(op), find_target(self.target))

@@ -1,0 +1,104 @@
+"""The attributes by which the quantizer's passes talk to each other, and the roles of ops."""
+
+import numpy as np
+from xdsl.dialects.builtin import BoolAttr, StringAttr
+from xdsl.ir import Operation, SSAValue
+
+from ..dialects.base import Op
+from ..dialects.onnx import elementwise, layers
+from ..dialects.onnx.constant import constant_value
+from ..dialects.onnx.moves import data_of, is_move
+from ..dialects.onnx.shapes import Measure
+from ..dialects.properties import FLOAT_LIST
+from ..dialects.tensors import dtype_of, rank_of
+from ..errors import Error
+from ..passes.rewriting import DECLINED
+from .observers import Range
+
+QUANTIZE, RANGE = "qopt.quantize", "qopt.range"
+PRODUCTS = (layers.FloatConvolution, layers.MatMulOp, layers.GemmOp)
+CLAMPS = (elementwise.ReluOp, elementwise.ClipOp)
+
+
+def mark(op: Op) -> None:
+    op.attributes[QUANTIZE] = BoolAttr.from_bool(True)
+
+
+def is_marked(op: object) -> bool:
+    return isinstance(op, Operation) and QUANTIZE in op.attributes
+
+
+def keep_float(op: Op, reason: str | None) -> None:
+    op.attributes.pop(QUANTIZE, None)
+    if reason:
+        op.attributes.setdefault(DECLINED, StringAttr(reason))
+
+
+def _range_slot(value: SSAValue) -> tuple[Operation, str]:
+    """A result's range stands on its op, and an argument's on the function."""
+    if isinstance(owner := value.owner, Operation):
+        index = owner.results.index(value)
+        return owner, f"{RANGE}{index or ''}"
+    function = owner.parent_op()
+    assert function
+    return function, f"{RANGE}{owner.args.index(value)}"
+
+
+def set_range(value: SSAValue, extremes: Range) -> None:
+    op, name = _range_slot(value)
+    op.attributes[name] = FLOAT_LIST.encode(extremes)
+
+
+def range_of(value: SSAValue) -> Range:
+    if (values := constant_value(value)) is not None:
+        extremes = float(values.min(initial=0)), float(values.max(initial=0))
+    else:
+        op, name = _range_slot(value)
+        extremes = FLOAT_LIST.decode(op.attributes.get(name))
+    if extremes is None or len(extremes) != 2 or not np.isfinite(extremes).all():
+        raise Error("an operand has no finite range; run calibrate first")
+    return extremes
+
+
+def erase_marks(op: Operation) -> None:
+    for name in [name for name in op.attributes if name.startswith((QUANTIZE, RANGE))]:
+        del op.attributes[name]
+
+
+def is_real(value: SSAValue) -> bool:
+    return dtype_of(value) == np.float32
+
+
+def users(value: SSAValue) -> list[Operation]:
+    """The ops that read the value's elements."""
+    return [use.operation for use in value.uses if not isinstance(use.operation, Measure)]
+
+
+def weight_of(op: object) -> SSAValue | None:
+    """The constant second factor of a convolution or matrix product."""
+    if isinstance(op, PRODUCTS) and constant_value(op.operands[1]) is not None:
+        return op.operands[1]
+    return None
+
+
+def activations(op: Op) -> list[SSAValue]:
+    """The operands that get one scale and zero point each if the op is quantized."""
+    if isinstance(op, PRODUCTS):
+        return list(op.operands[: 1 if weight_of(op) else 2])
+    return list(op.operands) if isinstance(op, elementwise.Arithmetic) else data_of(op)
+
+
+def continued(op: Op) -> Op | None:
+    """The layer that `op` is the bias or the clamp of. No quantize comes between the two."""
+    for index, value in enumerate(op.operands):
+        layer = value.owner
+        if not (isinstance(layer, Op) and is_marked(layer) and value.has_one_use()):
+            continue
+        if isinstance(op, CLAMPS) and not is_move(layer):
+            return layer
+        if isinstance(op, elementwise.AddOp) and isinstance(layer, layers.MatMulOp):
+            bias = op.operands[1 - index]
+            is_vector = rank_of(bias) == 1 and rank_of(value) > 1 and value.type == op.result.type
+            if weight_of(layer) and is_vector and constant_value(bias) is not None:
+                return layer
+    return None

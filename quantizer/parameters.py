@@ -1,0 +1,128 @@
+"""Choosing every scale of a model together, so that each layer suits the target."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ..dialects.base import Op
+from ..dialects.locations import blame
+from ..dialects.onnx import elementwise, layers
+from ..dialects.onnx.constant import constant_value
+from ..dialects.onnx.moves import is_move
+from ..errors import Error
+from ..numerics.arrays import Array
+from ..numerics.quantization import Quantization
+from ..numerics.targets import Target
+from .grids import activation_grid, weight_grid
+from .marks import PRODUCTS, activations, continued, range_of, weight_of
+from .regions import sharing_groups
+
+_LARGEST_MULTIPLIER = 128
+"""With more, a result has at most three values, so a coarser scale loses nothing."""
+_SMALLEST_ADD_RATIO = 2.0**-9
+_MOST_ROUNDS = 20
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A quantized op, with the bias and the clamp that continue it."""
+
+    ops: list[Op]
+
+    @property
+    def main(self) -> Op:
+        return self.ops[0]
+
+    @property
+    def result(self) -> SSAValue:
+        return self.ops[-1].result
+
+    @property
+    def bias(self) -> Array | None:
+        adds = [op for op in self.ops[1:] if isinstance(op, elementwise.AddOp)]
+        operands = adds[0].operands if adds else self.main.operands[2:]
+        return next((v for v in map(constant_value, operands) if v is not None), None)
+
+
+def group_layers(ops: list[Op]) -> list[Layer]:
+    found: dict[Op, Layer] = {}
+    for op in ops:
+        layer = found[op] = found[earlier] if (earlier := continued(op)) else Layer([])
+        layer.ops.append(op)
+    return [layer for op, layer in found.items() if op is layer.main]
+
+
+def channel_axis(op: Op, weight: Array) -> int | None:
+    """The axis of the weight along which no sum runs, and each index has its own outputs."""
+    if isinstance(op, layers.ConvTransposeOp):
+        return 0 if weight.shape[:2] == (op.group, 1) else 1
+    if isinstance(op, layers.GemmOp):
+        return 0 if op.transB else 1
+    return 0 if isinstance(op, layers.ConvOp) else 1 if weight.ndim == 2 else None
+
+
+class Parameters:
+    def __init__(self, ops: list[Op], target: Target) -> None:
+        self._target, self._groups = target, sharing_groups(ops)
+        self._dtype = np.int8 if target.activations == "int8" else np.uint8
+        self.layers = group_layers(ops)
+        self.grids: dict[SSAValue, Quantization] = {}
+        for op in ops:
+            with blame(op):
+                for value in (*op.operands, *op.results):
+                    if value in self._groups and value not in self.grids:
+                        self._set_grid(value)
+        # Scales only grow, and a grown one can put another layer out of range.
+        for _ in range(_MOST_ROUNDS):
+            if not sum(self._fit(layer) for layer in self.layers if not is_move(layer.main)):
+                return
+        raise Error(f"no scales were found that suit {target.name}")
+
+    def _set_grid(self, value: SSAValue, least: float = 0) -> None:
+        lows, highs = zip(*map(range_of, self._groups[value]), strict=True)
+        grid = activation_grid((min(lows), max(highs)), self._dtype, least)
+        self.grids |= dict.fromkeys(self._groups[value], grid)
+
+    def _at_least(self, value: SSAValue, least: float) -> bool:
+        before = self.grids[value].scale
+        if least > before:
+            self._set_grid(value, least)
+        return bool(self.grids[value].scale != before)
+
+    def _fit(self, layer: Layer) -> bool:
+        """Coarsen scales until the layer's multipliers are in range. Says whether any changed."""
+        if layer.result not in self.grids:
+            return False
+        op, operands = layer.main, activations(layer.main)
+        scales = [float(self.grids[x].scale) for x in operands]
+        if weight := self.weight_grid(layer):
+            scales.append(float(weight.scale.max()))
+        multiplies = isinstance(op, (*PRODUCTS, elementwise.MulOp))
+        step = float(np.prod(scales)) if multiplies else max(scales)
+        limit = min(_LARGEST_MULTIPLIER, self._target.max_multiplier * 0.99)
+        adds = isinstance(op, elementwise.AddOp | layers.AveragePoolOp | layers.GlobalAveragePoolOp)
+        changed = (multiplies or adds) and self._at_least(layer.result, step / limit)
+        if isinstance(op, elementwise.AddOp) and self._target.add in ("qnnpack", "xnnpack"):
+            least = float(self.grids[layer.result].scale) * _SMALLEST_ADD_RATIO
+            changed |= sum(self._at_least(x, least) for x in operands) > 0
+        return changed
+
+    def weight_grid(self, layer: Layer) -> Quantization | None:
+        op = layer.main
+        if (weight := constant_value(weight_of(op))) is None:
+            return None
+        axis, bias = channel_axis(op, weight), layer.bias
+        channels = 1 if axis is None else weight.shape[axis]
+        bias = np.abs(np.zeros(1) if bias is None else bias)
+        by_channel = bias.ndim > 0 and bias.shape[-1] % channels == 0 and axis is not None
+        peaks = bias.reshape(-1, channels).max(0) if by_channel else bias.max(initial=0)
+        is_depthwise = (
+            isinstance(op, layers.ConvOp) and op.group > 1 and weight.shape[:2] == (op.group, 1)
+        )
+        saturates = self._target.pair_saturation in (("all",) if is_depthwise else ("all", "dense"))
+        # Two codes of at most 64, times 255, fit int16.
+        largest_code = 64 if saturates else 127
+        return weight_grid(
+            weight, axis, largest_code, float(self.grids[op.operands[0]].scale), peaks
+        )

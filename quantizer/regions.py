@@ -1,0 +1,63 @@
+"""Which marked ops are worth quantizing, and which tensors share their parameters."""
+
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import SSAValue
+
+from ..dialects.base import Op
+from ..dialects.onnx.constant import constant_value
+from ..dialects.onnx.moves import data_of, is_move
+from ..dialects.program import body_ops
+from .marks import PRODUCTS, activations, continued, is_marked, keep_float, users
+
+
+def integer_ops(function: FuncOp) -> list[Op]:
+    """The marked ops, less the cheap ones that lie among float ops: they would only add noise."""
+    ops = [op for op in body_ops(function) if is_marked(op)]
+    floats = {result for op in body_ops(function) if not is_marked(op) for result in op.results}
+    for op in ops:
+        if isinstance(op, PRODUCTS) or continued(op):
+            continue
+        if any(
+            x in floats and constant_value(x) is None and not _is_factor(x) for x in activations(op)
+        ):
+            floats.update(op.results)
+            keep_float(op, None)
+    for op in reversed(ops):
+        readers = [user for result in op.results for user in users(result)]
+        if is_move(op):
+            is_wanted = all(map(is_marked, readers))
+        else:
+            is_wanted = isinstance(op, PRODUCTS) or continued(op) or _reaches_integers(op.result)
+        if not is_wanted:
+            keep_float(op, None)
+    return [op for op in ops if is_marked(op)]
+
+
+def _is_factor(value: SSAValue) -> bool:
+    """Then it is quantized anyway."""
+    return any(isinstance(user, PRODUCTS) and is_marked(user) for user in users(value))
+
+
+def _reaches_integers(value: SSAValue) -> bool:
+    """Whether a quantized op or the caller gets the value, perhaps moved."""
+    pending = [value]
+    while pending:
+        for user in users(pending.pop()):
+            if isinstance(user, Op) and (is_move(user) or continued(user)):
+                pending += user.results
+            elif is_marked(user) or isinstance(user, ReturnOp):
+                return True
+    return False
+
+
+def sharing_groups(ops: list[Op]) -> dict[SSAValue, list[SSAValue]]:
+    """For each tensor to quantize, all that data movement ties it to. They get one grid."""
+    groups = {x: [x] for op in ops if not continued(op) for x in activations(op)}
+    for op in filter(is_move, ops):
+        tied = [groups.setdefault(x, [x]) for x in (*data_of(op), *op.results)]
+        largest = max(tied, key=len)
+        for group in tied:
+            if groups[group[0]] is not largest:
+                largest += group
+                groups |= dict.fromkeys(group, largest)
+    return groups

@@ -72,7 +72,7 @@ class Reference:
 
     def _evaluate(self, op: Op) -> Array | None:
         if isinstance(op, _DEQUANTIZES):
-            x, *parameters = self._operands(op)
+            x, parameters = self._written[op.x], self._operands(op)[1:]
             return op.quantization(x, *parameters).dequantize(x, np.float64)
         if isinstance(op, _QUANTIZES) and is_integer(dtype_of(op.result)):
             x, *parameters = self._operands(op)
@@ -127,9 +127,7 @@ class Reference:
 
 def _is_multilinear(op: Op) -> bool:
     """Whether the op only multiplies and adds, with no negative factor of its own."""
-    if isinstance(op, ResizeOp):
-        return op.mode == "linear" and op.extrapolation_value == 0
-    return isinstance(op, _MULTILINEAR)
+    return op.mode == "linear" if isinstance(op, ResizeOp) else isinstance(op, _MULTILINEAR)
 
 
 def _by_result(op: Op, computed: Any) -> Iterable[tuple[SSAValue, Array]]:
@@ -152,7 +150,7 @@ def _positive(op: Op, sizes: Sequence[Any]) -> Array:
     if isinstance(op, layers.GemmOp):
         a, b, c = sizes
         sizes = [a * np.sign(op.alpha), b, None if c is None else c * np.sign(op.beta)]
-    return prepare(op)(*sizes)
+    return np.abs(prepare(op)(*sizes))  # A Resize's extrapolation value may be negative.
 
 
 def _terms(op: Op, operands: Sequence[Any], result: Array) -> int:

@@ -39,7 +39,7 @@ def _bias_quant(bias: SSAValue | None, scale: Array) -> Quantization | None:
 def _linear_map(op: onnx.QuantizeLinearOp | onnx.DequantizeLinearOp, builder: Builder) -> SSAValue:
     kind = torch.QuantizeOp if isinstance(op, onnx.QuantizeLinearOp) else torch.DequantizeOp
     scale, zero_point = _parameters(op.scale, op.zero_point)
-    if op.block_size and scale.size > 1:
+    if op.block_size and any(p is not None and p.size > 1 for p in (scale, zero_point)):
         raise Decline("its scales are blocked, so they vary within a sum")
     quant = op.quantization(None, scale, zero_point)
     if not is_integer(quant.dtype):

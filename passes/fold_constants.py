@@ -1,5 +1,7 @@
+import math
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -9,13 +11,28 @@ from ..dialects import qint, torch
 from ..dialects.base import Op
 from ..dialects.onnx.constant import ConstantOp
 from ..dialects.onnx.quantized import DequantizeLinearOp
+from ..dialects.onnx.shapes import ShapeOp, SizeOp
+from ..dialects.tensors import shape_of
 from .rewriting import Builder, fold, sweep
 
-_KEPT = (ConstantOp, DequantizeLinearOp, torch.DequantizeOp, qint.DequantizeOp)
+_DEQUANTIZES = (DequantizeLinearOp, torch.DequantizeOp, qint.DequantizeOp)
+
+
+def _measure(op: ShapeOp | SizeOp, builder: Builder) -> list[SSAValue] | None:
+    sizes = shape_of(op.x)[op.start : op.end] if isinstance(op, ShapeOp) else shape_of(op.x)
+    known = [size for size in sizes if size is not None]
+    if len(known) == len(sizes) and None not in shape_of(op.result):
+        measured = known if isinstance(op, ShapeOp) else math.prod(known)
+        return [builder.constant(np.array(measured, np.int64))]
+    if isinstance(source := op.x.owner, _DEQUANTIZES):
+        return builder.emit_all(type(op), [source.x], op.result.type, **op.settings())
+    return None
 
 
 def fold_op(op: Op, builder: Builder) -> list[SSAValue] | None:
-    if isinstance(op, _KEPT) or (folded := fold(op)) is None:
+    if isinstance(op, ShapeOp | SizeOp):
+        return _measure(op, builder)
+    if isinstance(op, (ConstantOp, *_DEQUANTIZES)) or (folded := fold(op)) is None:
         return None
     return [builder.constant(values) for values in folded]
 
@@ -25,7 +42,8 @@ class FoldConstants(ModulePass):
     """Replace each op whose operands are all constants by its result, computed by the interpreter.
 
     A dequantize is kept, so that weights stay integers; so is an op whose result is much larger
-    than its operands. The pass is bit-exact.
+    than its operands. Shape and Size become constants where the sizes are static, and otherwise
+    measure the codes behind a dequantize. The pass is bit-exact.
     """
 
     name = "fold-constants"

@@ -66,8 +66,6 @@ def test_every_op_of_onnx_passes_a_case(outcomes):
 
 
 def test_all_quantization_cases_pass(outcomes):
-    ops = (
-        r"test_(dequantizelinear|quantizelinear|dynamicquantize|qlinear|convinteger|matmulinteger)"
-    )
+    ops = r"test_((de|dynamic)?quantizelinear|qlinear|convinteger|matmulinteger)"
     assert {name: why for name, why in outcomes["refused"].items() if re.match(ops, name)} == {}
-    assert sum(bool(re.match(ops, name)) for name in outcomes["passed"]) >= 40
+    assert sum(bool(re.match(ops, name)) for name in outcomes["passed"]) == 43

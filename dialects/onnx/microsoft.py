@@ -1,6 +1,7 @@
 """The quantized ops of onnxruntime's `com.microsoft` domain."""
 
 import math
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -142,7 +143,7 @@ class QLinearPool(QLinearUnary, Averaging):
         if not self.channels_last:
             return Averaging.infer_shape(self, x)
         pooled = Averaging.infer_shape(self, (*x[:1], *x[1:][-1:], *x[1:-1])) or ()
-        return (pooled[0], *pooled[2:], pooled[1])
+        return (*pooled[:1], *pooled[2:], *pooled[1:2])
 
 
 @define("onnx.QLinearAveragePool")
@@ -153,6 +154,15 @@ class QLinearAveragePoolOp(QLinearPool):
         super().check()
         if not self.kernel_shape:
             raise Error("attribute 'kernel_shape' is missing")
+        if self.ceil_mode and self.count_include_pad and self._may_overhang():
+            # onnxruntime then divides by the whole kernel, which no other average pool does.
+            raise Error("count_include_pad is not supported where ceil_mode lets a window overhang")
+
+    def _may_overhang(self) -> bool:
+        sizes = shape_of(self.x)[1:-1] if self.channels_last else shape_of(self.x)[2:]
+        windows = self.window, replace(self.window, ceil_mode=False)
+        ceiled, floored = (window.output_sizes(sizes, self.kernel_shape) for window in windows)
+        return None in sizes or ceiled != floored
 
 
 @define("onnx.QLinearGlobalAveragePool")
@@ -195,11 +205,14 @@ class QLinearConcatOp(Microsoft):
         return dtype_of(self.y_zero_point)
 
 
-def _check_columns(
-    shape: Shape, b: Shape, scale: Shape, zero_point: Shape | None, bias: Shape | None
+def _scaled_product_shape(
+    a: Shape, b: Shape, scale: Shape, zero_point: Shape | None, bias: Shape | None
 ) -> Shape:
     if len(b) < 2:
         raise Error("the second factor must be a matrix")
+    if len(a) == 1 and len(scale) > 1:
+        raise Error("the first factor is a vector, so b_scale must be one too, or a scalar")
+    shape = matmul_shape(a, b)
     check_factor("b", b, -2, zero_point, scale)
     check_fits(shape, bias=bias)
     return shape
@@ -225,7 +238,7 @@ class MatMulIntegerToFloatOp(Microsoft):
     def infer_shape(self, *shapes: Any) -> Shape | None:
         a, b, _, b_scale, _, b_zero_point, bias = shapes
         check_per_tensor(self, shapes, "a_")
-        return _check_columns(matmul_shape(a, b), b, b_scale, b_zero_point, bias)
+        return _scaled_product_shape(a, b, b_scale, b_zero_point, bias)
 
     def infer_dtype(self) -> DType | None:
         return dtype_of(self.a_scale)
@@ -246,7 +259,7 @@ class DynamicQuantizeMatMulOp(Microsoft):
         check_same_dtype(self.a, self.b_scale, self.bias)
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
-        return _check_columns(matmul_shape(shapes[0], shapes[1]), *shapes[1:])
+        return _scaled_product_shape(*shapes)
 
 
 @define("onnx.MatMulNBits")

@@ -12,7 +12,7 @@ from ...dialects.tensors import CODES, dtype_of, retyped, shape_of
 from ...errors import Error
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, all_codes
-from ...numerics.quantization import Quantization
+from ...numerics.quantization import Quantization, grid
 from ..rewriting import Builder, Decline
 
 _READ_CODES = (torch.DequantizeOp, torch.RequantizeOp, torch.Binary)
@@ -51,8 +51,18 @@ class _Tabulator:
         if any(isinstance(q, Quantization) and not q.is_per_tensor for q in op.settings().values()):
             raise Decline
         self.ops.append(op)
+        if isinstance(op, torch.Binary) and not op.y_quant:
+            return self._unfused(op)
         read = self.codes if isinstance(op, _READ_CODES) else self.value
         return prepare(op)(*(operand and read(operand) for operand in op.inputs))
+
+    def _unfused(self, op: torch.Binary) -> Array:
+        """With the roundings that fusing dropped, since a later op may magnify them."""
+        a, b = (
+            grid(quant.scale, quant.zero_point).dequantize(self.codes(x), dtype_of(op.result))
+            for x, quant in ((op.a, op.a_quant), (op.b, op.b_quant))
+        )
+        return np.clip(a + b if isinstance(op, torch.AddOp) else a * b, op.min, op.max)
 
 
 def tabulate(value: SSAValue, quant: Quantization, builder: Builder) -> SSAValue:

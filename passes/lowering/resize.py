@@ -12,6 +12,7 @@ from ...numerics.arrays import along, collapse
 from ...numerics.resampling import Taps
 from ..rewriting import Builder, Decline, optional_constant
 from .fused import nonzero, output_settings
+from .unconverted import plain_dequantize
 
 _FRACTION_BITS = 32
 """Between axes, values are kept on a grid this much finer than the input's."""
@@ -31,17 +32,14 @@ def _taps(op: ResizeOp) -> dict[int, Taps]:
 
 
 def interpolate(op: ResizeOp, quantize: torch.QuantizeOp, builder: Builder) -> SSAValue:
-    source, y = op.x.owner, quantize.quant
-    if not isinstance(source, qint.DequantizeOp) or source.settings().keys() - {
-        "scale",
-        "zero_point",
-    }:
-        raise Decline("the input is not quantized")
+    source, y = plain_dequantize(op.x), quantize.quant
+    if not source:
+        raise Decline("the input is not quantized to 16 bits or fewer")
     if not (source.scale.size == source.zero_point.size == 1 and y.is_per_tensor):
         raise Decline("its parameters are per-channel")
     ratio = source.scale.astype(np.float64).reshape(()) / y.real_scale.reshape(())
-    if not (CODES.accepts(dtype_of(source.x)) and CODES.accepts(y.dtype) and abs(ratio) <= 256):
-        raise Decline("its codes are too wide, or its result's scale too fine")
+    if not (CODES.accepts(y.dtype) and abs(ratio) <= 256):
+        raise Decline("its result's codes are too wide, or their scale too fine")
     if not (axes := _taps(op)):
         raise Decline("it changes no size")
     builder.like(op)

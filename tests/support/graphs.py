@@ -274,6 +274,40 @@ def add(g, x):
 
 
 @layer
+def mul(g, x):
+    operands = [g.dequantize(x), g.dequantize(partner(g, x))]
+    return g.node("Mul", *operands[:: g.pick(1, -1)])
+
+
+@layer
+def function(g, x):
+    y = g.node("LeakyRelu", g.dequantize(x), alpha=0.25)
+    return g.quantize(g.node("Abs", y) if g.chance(0.3) else y)
+
+
+@layer
+def resize(g, x):
+    require(len(shape := g.shape(x)) > 2)
+    scales = g.constant([1, 1, *(g.pick(0.5, 1, 2, 2) for _ in shape[2:])])
+    mode = g.pick("nearest", "linear")
+    y = g.node("Resize", g.dequantize(x), "", scales, mode=mode)
+    return y if mode == "nearest" else g.quantize(y)
+
+
+@layer
+def index(g, x):
+    a, axis = g.dequantize(x), g.axis(len(shape := g.shape(x)))
+    if g.chance(0.5):
+        indices = g.rng.integers(-shape[axis], shape[axis], g.numbers(1, 3, g.number(0, 2)))
+        return g.node("Gather", a, g.constant(indices, np.int64), axis=axis)
+    if g.chance(0.3):
+        sizes = [1, *(3 if size == 1 else 1 for size in shape[1:])]
+        return g.node("Expand", a, g.constant(sizes, np.int64))
+    bounds = g.number(0, 2), g.pick(-1, 9), axis, g.number(1, 2)
+    return g.node("Slice", a, *(g.constant([bound], np.int64) for bound in bounds))
+
+
+@layer
 def activation(g, x):
     return clamp(g, real(g, x))
 
@@ -356,10 +390,32 @@ def qgemm(g, x):
 
 
 @layer
-def qlinear_add(g, x):
+def qlinear_add(g, x, op="QLinearAdd"):
     a, b = [x, partner(g, x, g.dtype(x))][:: g.pick(1, -1)]
     operands = *operator_operand(g, a), *operator_operand(g, b)
-    return requantizing(g, "QLinearAdd", operands, (), g.dtype(x), MICROSOFT)
+    return requantizing(g, op, operands, (), g.dtype(x), MICROSOFT)
+
+
+@layer
+def qlinear_mul(g, x):
+    return qlinear_add(g, x, "QLinearMul")
+
+
+@layer
+def qlinear_concat(g, x):
+    other, axis = partner(g, x, g.dtype(x)), g.axis(len(g.shape(x)))
+    require(g.shape(other) == g.shape(x) and other.codes not in g.constants)
+    parts = *operator_operand(g, x), *operator_operand(g, other)
+    return requantizing(g, "QLinearConcat", (), parts, g.dtype(x), MICROSOFT, axis=axis)
+
+
+@layer
+def qlinear_average_pool(g, x):
+    attributes = pooling(g, x, "count_include_pad")
+    attributes.pop("dilations", None)
+    require(not {"ceil_mode", "count_include_pad"} <= attributes.keys())
+    operands = operator_operand(g, x)
+    return requantizing(g, "QLinearAveragePool", operands, (), g.dtype(x), MICROSOFT, **attributes)
 
 
 @layer

@@ -172,6 +172,35 @@ class Reference:
     def Add(self, a, b):
         return a + b
 
+    def Mul(self, a, b):
+        return a * b
+
+    def Abs(self, x):
+        return np.abs(x)
+
+    def LeakyRelu(self, x, alpha):
+        return np.where(x < 0, x * self.real(alpha), x)
+
+    def Resize(self, x, roi, scales, mode):
+        """With the default coordinates, `half_pixel`."""
+        for axis, (size, scale) in enumerate(zip(x.shape, scales.astype(float), strict=True)):
+            at = np.clip((np.arange(int(size * scale)) + 0.5) / scale - 0.5, 0, size - 1)
+            at = np.ceil(at - 0.5) if mode == "nearest" else at
+            low, high = (x.take(whole(at).astype(int), axis) for whole in (np.floor, np.ceil))
+            x = low + (high - low) * along(self.real(at % 1), axis, x.ndim)
+            if not x.size:
+                raise Undefined
+        return x
+
+    def Gather(self, x, indices, axis):
+        return np.asarray(x.take(indices, axis))
+
+    def Expand(self, x, shape):
+        return np.broadcast_to(x, np.broadcast_shapes(x.shape, shape))
+
+    def Slice(self, x, starts, ends, axes, steps):
+        return x.take(np.arange(x.shape[axes[0]])[starts[0] : ends[0] : steps[0]], axes[0])
+
     def Relu(self, x):
         return np.maximum(x, 0 * x)
 
@@ -242,6 +271,18 @@ class Reference:
 
     def QLinearAdd(self, a, sa, az, b, sb, bz, ys, yz):
         y = self.DequantizeLinear(a, sa, az) + self.DequantizeLinear(b, sb, bz)
+        return self.QuantizeLinear(y, ys, yz)
+
+    def QLinearMul(self, a, sa, az, b, sb, bz, ys, yz):
+        y = self.DequantizeLinear(a, sa, az) * self.DequantizeLinear(b, sb, bz)
+        return self.QuantizeLinear(y, ys, yz)
+
+    def QLinearConcat(self, ys, yz, *parts, axis):
+        reals = [self.DequantizeLinear(*parts[i : i + 3]) for i in range(0, len(parts), 3)]
+        return self.QuantizeLinear(self.Concat(*reals, axis=axis), ys, yz)
+
+    def QLinearAveragePool(self, x, xs, xz, ys, yz, **attributes):
+        y = self.AveragePool(self.DequantizeLinear(x, xs, xz), **attributes)
         return self.QuantizeLinear(y, ys, yz)
 
     def QLinearGlobalAveragePool(self, x, xs, xz, ys, yz, channels_last=0):

@@ -59,7 +59,7 @@ func.func @matmul_by_row_and_column(%a: !matrix, %b: !matrix) -> !matrix {
 // CHECK-LABEL: @gemm_with_float_result(
 // CHECK-NEXT: %[[B:.*]] = onnx.Transpose(%b)
 // CHECK-NEXT: torch.quantized.matmul(%a, %[[B]], %c) {x_quant
-// CHECK-SAME: bias_quant = #torch.quant<scale = 0.75, zero_point = 0 : si32>, alpha = 3.0}
+// CHECK-SAME: bias_quant = #torch.quant<scale = 0.75, zero_point = 0 : si32>, stays_signed = true, alpha = 3.0}
 func.func @gemm_with_float_result(%a: !matrix, %b: !matrix, %c: tensor<2xsi32>) -> !real_matrix {
   %s = onnx.Constant dense<0.5> : tensor<f32>
   %z = onnx.Constant dense<3> : tensor<si8>

@@ -44,3 +44,24 @@ func.func @an_input_is_no_constant(%x: tensor<2xf32>) -> tensor<2xf32> {
   %y = onnx.Add(%x, %c) : tensor<2xf32>
   func.return %y : tensor<2xf32>
 }
+
+// CHECK-LABEL: @static_sizes_are_constants(
+// CHECK-NEXT: onnx.Constant dense<[3, 4]> : tensor<2xsi64>
+// CHECK-NEXT: onnx.Constant dense<10> : tensor<si64>
+// CHECK-NEXT: func.return
+func.func @static_sizes_are_constants(%x: tensor<?x3x4xf32>, %y: tensor<2x5xf32>)
+    -> (tensor<2xsi64>, tensor<si64>) {
+  %shape = onnx.Shape(%x) {start = -2} : tensor<2xsi64>
+  %size = onnx.Size(%y) : tensor<si64>
+  func.return %shape, %size : tensor<2xsi64>, tensor<si64>
+}
+
+// CHECK-LABEL: @a_dynamic_shape_is_read_from_the_codes(
+// CHECK-NEXT: onnx.Shape(%x) {end = 1}
+// CHECK-NEXT: func.return
+func.func @a_dynamic_shape_is_read_from_the_codes(%x: tensor<?x3xui8>, %s: tensor<f32>)
+    -> tensor<1xsi64> {
+  %real = onnx.DequantizeLinear(%x, %s) : tensor<?x3xf32>
+  %shape = onnx.Shape(%real) {end = 1} : tensor<1xsi64>
+  func.return %shape : tensor<1xsi64>
+}

@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING, Any
 from .errors import Error
 
 if TYPE_CHECKING:
-    from .api import Interpreter, Report, Target, check, from_torch, load, lower, quantize, run, save
+    from .api import (
+        Interpreter,
+        Report,
+        Target,
+        check,
+        from_torch,
+        load,
+        lower,
+        quantize,
+        run,
+        save,
+    )
 
 __all__ = [
     "Error",

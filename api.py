@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
+from . import formats
 from .analysis.check import check_passes
 from .analysis.report import Report
 from .dialects.program import verify
@@ -65,7 +66,7 @@ def quantize(
     quiet: bool = False,
 ) -> ModuleOp:
     """A new QDQ module from a float one. Unless `quiet`, progress and a report go to stderr."""
-    from . import formats, quantizer
+    from . import quantizer
 
     observer = quantizer.DEFAULT_OBSERVER if observer is None else observer
     return quantizer.quantize(_verified(module), calibration, observer, target, quiet)

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib.metadata import version
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from ..errors import Error
 
@@ -37,8 +37,11 @@ class Tensors(argparse.Action):
         setattr(namespace, self.dest, [*getattr(namespace, self.dest), *values])
 
 
-def add_model_and_inputs(parser: argparse.ArgumentParser, metavar: str, description: str) -> None:
+def add_model(parser: argparse.ArgumentParser, metavar: str, description: str) -> None:
     parser.add_argument("model", metavar=metavar, help=description).required = False
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--input",
         action=Tensors,
@@ -83,6 +86,12 @@ def execute(
 
 def note(text: str) -> None:
     print(text, file=sys.stderr)
+
+
+def binary_output(path: str) -> AbstractContextManager[BinaryIO]:
+    from ..formats.output import write_bytes
+
+    return nullcontext(sys.stdout.buffer) if path == "-" else write_bytes(path)
 
 
 def text_output(path: str) -> AbstractContextManager[TextIO]:

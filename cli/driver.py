@@ -10,17 +10,18 @@ from pathlib import Path
 from typing import TextIO
 
 from xdsl.dialects.builtin import ModuleOp, UnregisteredOp
+from xdsl.passes import ModulePass
 
 from ..dialects.base import Op
 from ..dialects.locations import blame, printable
 from ..dialects.program import verify
 from ..errors import Error
-from ..formats import detect_format, read
+from ..formats import detect_format, read, write
 from ..formats.printer import print_module
 from ..formats.pytorch import SUFFIXES
 from ..formats.text import decode_text, parse_text
 from ..passes.pipelines import parse_pipeline, run_pass
-from .command import FINE, WRONG, note, text_output
+from .command import FINE, WRONG, binary_output, note, text_output
 from .printing import note_float_ops
 from .tensor_arguments import example_inputs, read_inputs
 
@@ -31,32 +32,54 @@ class _Failed(Exception):
     """A check did not hold, so the output file must stay as it was."""
 
 
+def _quantizer_passes() -> dict[str, type[ModulePass]]:
+    from ..quantizer import PASSES
+
+    return PASSES
+
+
 class Driver:
     def __init__(self, flags: Namespace) -> None:
         self.flags = flags
-        self.passes = parse_pipeline(flags.passes) if flags.passes.strip() else []
+        self.passes = (
+            parse_pipeline(flags.passes, _quantizer_passes) if flags.passes.strip() else []
+        )
         self.path = None if flags.model in (None, "-") else Path(flags.model)
         self.name = printable(str(flags.model), 1000) if self.path else "<stdin>"
         self.expects_errors: bool = flags.parsing_diagnostics or flags.verify_diagnostics
         if flags.check_each and not self.passes:
             raise Error("--check-each needs passes to check; give them with -p")
+        if flags.target == "onnx" and (flags.split_input_file or self.expects_errors):
+            raise Error("-t onnx writes one model, so it can neither split nor print diagnostics")
+        if flags.target == "onnx" and flags.output_file == "-" and sys.stdout.isatty():
+            raise Error("-t onnx writes a binary file; name one with -o")
         if flags.input and not (flags.check_each or self.name.lower().endswith(SUFFIXES)):
             raise Error("--input is of use only with --check-each, or with a TorchScript file")
 
     def run(self) -> int:
         parts = list(self._parts(self._read_file()))
         try:
-            with text_output(self.flags.output_file) as stream:
-                for index, (line, parse) in enumerate(parts):
-                    stream.write("// -----\n" if index else "")
-                    if self.expects_errors:
-                        print(self._diagnose(line, parse), file=stream)
-                    else:
-                        self._print(self._transform(parse()), stream)
+            if self.flags.target == "onnx":
+                self._write_onnx(parts[0][1])
+            else:
+                self._write_text(parts)
         except _Failed as failure:
             note(f"qopt-opt: {failure}")
             return WRONG
         return FINE
+
+    def _write_text(self, parts: list[tuple[int, Callable[[], ModuleOp]]]) -> None:
+        with text_output(self.flags.output_file) as stream:
+            for index, (line, parse) in enumerate(parts):
+                stream.write("// -----\n" if index else "")
+                if self.expects_errors:
+                    print(self._diagnose(line, parse), file=stream)
+                else:
+                    self._print(self._transform(parse()), stream)
+
+    def _write_onnx(self, parse: Callable[[], ModuleOp]) -> None:
+        with binary_output(self.flags.output_file) as stream:
+            write(self._transform(parse()), stream, "onnx")
 
     def _read_file(self) -> bytes:
         try:

@@ -4,10 +4,10 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from ..errors import Error
-from . import check, run
-from .command import add_model_and_inputs, execute, new_parser
+from . import check, quantize, run
+from .command import add_inputs, add_model, execute, new_parser
 
-_SUBCOMMANDS = {"run": run, "check": check}
+_SUBCOMMANDS = {"run": run, "check": check, "quantize": quantize}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,7 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = subparsers.add_parser(
             name, help=summary, description=summary, allow_abbrev=False
         )
-        add_model_and_inputs(subparser, "MODEL", "an .onnx, .pt or .pt2 file, or MLIR text")
+        add_model(subparser, "MODEL", "an .onnx, .pt or .pt2 file, or MLIR text")
+        if subcommand is not quantize:
+            add_inputs(subparser)
         subcommand.add_arguments(subparser)
     return execute(parser, argv, _dispatch)
 

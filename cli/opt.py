@@ -1,9 +1,9 @@
-"""Read a model, apply passes to it, and print it as MLIR text."""
+"""Read a model, apply passes to it, and write it as MLIR text or ONNX."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
-from .command import add_model_and_inputs, execute, new_parser
+from .command import add_inputs, add_model, execute, new_parser
 
 _SWITCHES = {
     "--check-each": "compare each layer before and after each pass, and print a table to stderr",
@@ -22,9 +22,8 @@ _SWITCHES = {
 
 def _parser() -> ArgumentParser:
     parser = new_parser("qopt-opt", __doc__)
-    add_model_and_inputs(
-        parser, "FILE", "an .onnx, .pt or .pt2 file, or MLIR text (default: -, for stdin)"
-    )
+    add_model(parser, "FILE", "an .onnx, .pt or .pt2 file, or MLIR text (default: -, for stdin)")
+    add_inputs(parser)
     add = parser.add_argument
     add(
         "-p",
@@ -35,7 +34,7 @@ def _parser() -> ArgumentParser:
     )
     add("-o", "--output-file", metavar="FILE", default="-", help="(default: stdout)")
     add("-f", "--frontend", choices=["mlir", "onnx"], help="the input's format (default: detected)")
-    add("-t", "--target", choices=["mlir"], default="mlir", help="the output's format")
+    add("-t", "--target", choices=["mlir", "onnx"], default="mlir", help="the output's format")
     for flag, description in _SWITCHES.items():
         add(flag, action="store_true", help=description)
     return parser

@@ -1,8 +1,9 @@
 """Reading and writing models: ONNX, PyTorch, qopt's text and torch-mlir's text."""
 
+import codecs
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO, TextIO, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -10,6 +11,8 @@ from ..dialects.locations import printable
 from ..dialects.program import functions
 from ..errors import Error
 from . import pytorch
+from .output import write_bytes
+from .printer import print_module
 from .text import decode_text, onnx_syntax, parse_text, refuse_other_files
 
 if TYPE_CHECKING:
@@ -80,3 +83,26 @@ def detect_format(data: bytes, name: str) -> str:
     if data.startswith(_ONNX_START) or onnx_syntax(data):
         return "onnx"
     return "onnx" if name.lower().endswith(".onnx") and b"func.func" not in data[:4096] else "mlir"
+
+
+def save(module: ModuleOp, path: "str | os.PathLike[str]") -> None:
+    format = output_format(path)
+    with write_bytes(path) as stream:
+        write(module, stream, format)
+
+
+def output_format(path: "str | os.PathLike[str]") -> str:
+    if not isinstance(cast(object, path), str | os.PathLike):
+        raise Error(f"expected a path, not {type(path).__name__}")
+    if (format := Path(path).suffix.lower()[1:]) not in ("onnx", "mlir"):
+        raise Error(f"{printable(os.fspath(path), 1000)}: the name must end in .onnx or .mlir")
+    return format
+
+
+def write(module: ModuleOp, stream: BinaryIO, format: str) -> None:
+    if format == "mlir":
+        print_module(module, cast(TextIO, codecs.getwriter("utf-8")(stream)))
+    else:
+        from .onnx_writer import export_model
+
+        stream.write(export_model(module).SerializeToString())

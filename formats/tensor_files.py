@@ -103,10 +103,17 @@ def exactly_as(values: Array, dtype: DType) -> Array:
 
 @contextmanager
 def _reading(path: str, kind: str) -> Generator[IO[bytes]]:
+    with reading_errors(path, kind), open(path, "rb") as stream:
+        yield stream if stream.seekable() else io.BytesIO(_read_all(stream))
+
+
+@contextmanager
+def reading_errors(path: str, kind: str) -> Generator[None]:
+    """Turn whatever goes wrong inside into an `Error` that names the file."""
     name = printable(path, 1000)
     try:
-        with open(path, "rb") as stream, warnings.catch_warnings(action="ignore"):
-            yield stream if stream.seekable() else io.BytesIO(_read_all(stream))
+        with warnings.catch_warnings(action="ignore"):
+            yield
     except Error as error:
         raise Error(f"{name}: {error}") from None
     except OSError as error:
@@ -133,15 +140,30 @@ def _read_all(stream: IO[bytes]) -> bytes:
 
 def _read_array(stream: IO[bytes]) -> Array:
     """`np.load` allocates whatever the header claims before it reads any data."""
+    return read_elements(stream, *read_header(stream))
+
+
+def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, DType]:
+    """A .npy file's shape, whether it is in Fortran's order, and its element type."""
     reader: Any = npy
     old = reader.read_magic(stream) == (1, 0)
     header = reader.read_array_header_1_0 if old else reader.read_array_header_2_0
     shape, fortran_order, dtype = header(stream)
     if dtype.kind not in "biuf":
         raise Error(f"it holds elements of type {printable(str(dtype), 40)}, not plain numbers")
+    return shape, fortran_order, dtype
+
+
+def read_elements(
+    stream: IO[bytes],
+    shape: tuple[int, ...],
+    fortran_order: bool,
+    dtype: DType,
+    to_end: bool = True,
+) -> Array:
     check_size(shape, dtype)
     length = math.prod(shape) * dtype.itemsize
-    data = _read_up_to(stream, length + 1)
+    data = _read_up_to(stream, length + to_end)
     if len(data) != length:
         found = "more" if len(data) > length else len(data)
         raise Error(f"its header promises {length} bytes of data, but it has {found}")

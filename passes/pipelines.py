@@ -1,5 +1,6 @@
 """The passes by name, and the pipeline that joins them."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -51,14 +52,20 @@ PASSES: dict[str, type[ModulePass]] = {
 }
 
 
-def parse_pipeline(text: str) -> list[ModulePass]:
-    """The passes of `a,b{option=value}`, with `lower-to-integer` spelled out."""
+def parse_pipeline(
+    text: str, others: Callable[[], Mapping[str, type[ModulePass]]] = dict
+) -> list[ModulePass]:
+    """The passes of `a,b{option=value}`, with `lower-to-integer` spelled out.
+
+    `others` is asked only for a name that is not in `PASSES`.
+    """
     passes: list[ModulePass] = []
     try:
         for spec in parse_specs(text):
-            if spec.name not in PASSES:
-                raise Error(f"unknown pass '{spec.name}'; choose from {', '.join(PASSES)}")
-            step = PASSES[spec.name].from_spec(spec)
+            known = PASSES if spec.name in PASSES else {**PASSES, **others()}
+            if spec.name not in known:
+                raise Error(f"unknown pass '{spec.name}'; choose from {', '.join(known)}")
+            step = known[spec.name].from_spec(spec)
             passes += lowering_passes(step.target) if isinstance(step, LowerToInteger) else [step]
     except ArgSpecParseError as error:
         cause = str(error).strip().splitlines()[-1].strip()

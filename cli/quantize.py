@@ -1,0 +1,40 @@
+"""Quantize a float model, and write it as a standard QDQ model."""
+
+from argparse import ArgumentParser, Namespace
+
+from .command import FINE
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--calibration",
+        metavar="DATA",
+        required=True,
+        help="an .npz or .npy file with samples along the first axis, or a folder of them",
+    )
+    add("-o", "--output", metavar="OUT", required=True, help="an .onnx or .mlir file")
+    add("--observer", help="how ranges are chosen: minmax, percentile or histogram")
+    add("--target", default="integer", help="the back end to suit (default: integer)")
+    add("--quiet", action="store_true", help="print neither progress nor the report")
+
+
+def main(arguments: Namespace) -> int:
+    from .. import quantize
+    from ..formats import load_file, output_format, write
+    from ..formats.datasets import first_sample
+    from ..formats.output import write_bytes
+    from ..quantizer import DEFAULT_OBSERVER
+
+    format = output_format(arguments.output)
+    # Opened first, so that an output that cannot be written is known before the long work.
+    with write_bytes(arguments.output) as stream:
+        quantized = quantize(
+            load_file(arguments.model, lambda names: first_sample(arguments.calibration, names)),
+            arguments.calibration,
+            observer=DEFAULT_OBSERVER if arguments.observer is None else arguments.observer,
+            target=arguments.target,
+            quiet=arguments.quiet,
+        )
+        write(quantized, stream, format)
+    return FINE

@@ -1,0 +1,238 @@
+"""Many samples of a model's inputs, from files or from Python, one at a time."""
+
+import itertools
+import math
+import os
+import zipfile
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, cast
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from ..dialects.locations import printable
+from ..dialects.program import Port, input_ports
+from ..errors import Error
+from ..interpreter import bind_inputs
+from ..numerics.arrays import Array, DType, compatible, format_shape
+from .tensor_files import exactly_as, numpy_dtype, read_elements, read_header, reading_errors
+
+_SUFFIXES = (".npz", ".npy")
+
+
+@dataclass(frozen=True)
+class _Stack:
+    """The values of one input for several samples."""
+
+    shape: tuple[int, ...]
+    rows: Callable[[int, int], Array]
+    """Gives `[start:stop]`, or all of a scalar. A file's rows must be asked for in order."""
+
+
+def samples(source: Any, function: FuncOp) -> Iterator[tuple[str, dict[SSAValue, Array]]]:
+    """Each sample's label and arguments. docs/commands.md lists what a source may be."""
+    ports, count = input_ports(function), 0
+    for origin, stacks in _groups(source, ports):
+        with _naming(origin):
+            cuts = _cut(stacks, ports)
+        for index in range(_count(stacks, cuts)):
+            label = f"{origin}, sample {index}" if origin else f"sample {count}"
+            with _naming(label):
+                arrays = list(map(_piece, stacks, ports, cuts, itertools.repeat(index)))
+                arguments = bind_inputs(function, arrays)
+            yield label, arguments
+            count += 1
+    if not count:
+        raise Error(f"{_name(source) if _is_path(source) else 'the data'} holds no samples")
+
+
+def sample_count(source: Any, function: FuncOp) -> int | None:
+    """`None` where counting might use the samples up."""
+    if not (_is_path(source) or _is_array(source) or isinstance(source, Mapping | list | tuple)):
+        return None
+    ports, count = input_ports(function), 0
+    for origin, stacks in _groups(source, ports):
+        with _naming(origin):
+            count += _count(stacks, _cut(stacks, ports))
+    return count
+
+
+def first_sample(source: str, names: Sequence[str]) -> dict[str, Array]:
+    """A batch of one, for a model that learns its inputs' shapes from an example."""
+    path = _files(source)[0]
+    with reading_errors(os.fspath(path), "NumPy arrays"), ExitStack() as files:
+        streams = zip(names, _for_inputs(_open(path, files), names), strict=True)
+        return {name: _streamed(stream, name).rows(0, 1) for name, stream in streams}
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _is_array(source: Any) -> bool:
+    return hasattr(source, "__array__") and hasattr(source, "shape")
+
+
+def _name(path: Any) -> str:
+    return printable(os.fspath(path), 1000)
+
+
+@contextmanager
+def _naming(label: str) -> Generator[None]:
+    try:
+        yield
+    except Error as error:
+        raise Error(f"{label}: {error}" if label else str(error)) from None
+
+
+def _groups(source: Any, ports: Sequence[Port]) -> Iterator[tuple[str, list[_Stack]]]:
+    """A stack for each input, and the file that they come from, if any."""
+    if _is_path(source):
+        for path in _files(source):
+            with ExitStack() as files:
+                with reading_errors(os.fspath(path), "NumPy arrays"):
+                    names = [port.name for port in ports]
+                    streams = _for_inputs(_open(path, files), names)
+                    stacks = list(map(_streamed, streams, names, (p.dtype for p in ports)))
+                yield _name(path), stacks
+    elif _is_array(source) or isinstance(source, Mapping):
+        yield "", list(map(_in_memory, _arrays(source, ports)))
+    elif isinstance(source, Iterable):
+        for index, item in enumerate(cast(Iterable[Any], source)):
+            with _naming(f"sample {index}"):
+                stacks = list(map(_in_memory, _as_stacks(_arrays(item, ports), ports)))
+                _cut(stacks, ports)
+            yield "", stacks
+    else:
+        raise Error(f"the data must be a path, arrays or an iterable, not {type(source).__name__}")
+
+
+def _files(source: "str | os.PathLike[str]") -> list[Path]:
+    """The file itself, or a folder's NumPy files in order."""
+    with reading_errors(os.fspath(source), "a folder"):
+        if not os.path.isdir(source):
+            return [Path(source)]
+        visible = (path for path in Path(source).iterdir() if not path.name.startswith("."))
+        if not (paths := sorted(path for path in visible if path.suffix.lower() in _SUFFIXES)):
+            raise Error("the folder holds no .npz or .npy file, so there are no samples")
+        return paths
+
+
+def _for_inputs(named: Mapping[Any, Any], names: Sequence[str]) -> list[Any]:
+    """By name, or by position where the names say nothing. Others, such as labels, are left."""
+    for keys in (names, [f"arr_{index}" for index in range(len(names))]):
+        if all(key in named for key in keys):
+            return [named[key] for key in keys]
+    if len(named) == len(names) == 1:
+        return list(named.values())
+    missing = next(name for name in names if name not in named)
+    found = printable(", ".join(f"'{name}'" for name in named)) or "none"
+    raise Error(f"input '{printable(missing)}' is missing; the arrays are {found}")
+
+
+def _open(path: Path, files: ExitStack) -> dict[str, IO[bytes]]:
+    stream = files.enter_context(path.open("rb"))
+    if path.suffix.lower() == ".npy":
+        return {"arr_0": stream}
+    archive = files.enter_context(zipfile.ZipFile(stream))
+    members = {
+        member.filename.removesuffix(".npy"): files.enter_context(archive.open(member))
+        for member in archive.infolist()
+    }
+    if len(members) != len(archive.infolist()):
+        raise Error("two arrays have the same name")
+    return members
+
+
+def _streamed(stream: IO[bytes], name: str, wanted: DType | None = None) -> _Stack:
+    shape, fortran_order, dtype = read_header(stream)
+
+    def typed(values: Array) -> Array:
+        if wanted is not None and values.dtype == numpy_dtype(wanted):
+            return exactly_as(values, wanted)
+        return values
+
+    if fortran_order or not shape:  # Its rows do not lie one after another.
+        return _in_memory(typed(read_elements(stream, shape, fortran_order, dtype)))
+
+    def rows(start: int, stop: int) -> Array:
+        with reading_errors(name, "an array"):
+            size = (min(stop, shape[0]) - start, *shape[1:])
+            return typed(read_elements(stream, size, False, dtype, to_end=stop >= shape[0]))
+
+    return _Stack(shape, rows)
+
+
+def _in_memory(array: Array) -> _Stack:
+    return _Stack(array.shape, lambda start, stop: array[start:stop] if array.ndim else array)
+
+
+def _arrays(item: Any, ports: Sequence[Port]) -> list[Array]:
+    if isinstance(item, Mapping):
+        values = _for_inputs(cast(Mapping[Any, Any], item), [port.name for port in ports])
+    else:
+        values = cast(Sequence[Any], item if isinstance(item, list | tuple) else [item])
+    if len(values) != len(ports):
+        raise Error(f"{len(values)} arrays were given for {len(ports)} inputs")
+    return list(map(_array, values, ports))
+
+
+def _array(value: Any, port: Port) -> Array:
+    try:
+        array: Array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Error(f"input '{printable(port.name)}' is not an array: {error}") from None
+    if type(value) in (list, tuple, int, float) and array.dtype.kind in "iuf":
+        # Python's numbers have no width of their own.
+        return array.astype(port.dtype) if port.dtype.kind == "f" else exactly_as(array, port.dtype)
+    return array
+
+
+def _as_stacks(arrays: list[Array], ports: Sequence[Port]) -> list[Array]:
+    """An iterable's item stays whole if it fits. It may lack the batch axis, or be many batches."""
+    pairs = list(zip(arrays, ports, strict=True))
+    if all(compatible(array.shape, port.shape) for array, port in pairs):
+        return [array[None] for array in arrays]
+    return [array[None] if array.ndim == len(port.shape) - 1 else array for array, port in pairs]
+
+
+def _cut(stacks: Sequence[_Stack], ports: Sequence[Port]) -> list[int]:
+    """How many rows of each stack make a sample. A lone scalar, with 0, serves every sample."""
+    batch = next((port.shape[0] for port in ports if port.shape and port.shape[0]), 1)
+    lengths = {stack.shape[0] for stack in stacks if stack.shape}
+    cuts: list[int] = []
+    pairs = list(zip(stacks, ports, strict=True))
+    # A dynamic batch follows another input's fixed one.
+    follows = len(lengths) == 1 and all(len(s.shape) == len(p.shape) for s, p in pairs)
+    for stack, port in pairs:
+        if stack.shape and compatible(stack.shape[1:], port.shape):
+            cuts.append(1)
+        elif len(stack.shape) == len(port.shape) and compatible(stack.shape[1:], port.shape[1:]):
+            cuts.append((port.shape[0] or (batch if follows else 1)) if port.shape else 0)
+        else:
+            raise Error(
+                f"input '{printable(port.name)}' has shape {format_shape(port.shape)}, so an array "
+                f"of shape {format_shape(stack.shape)} does not hold samples along its first axis"
+            )
+    counts = {_count([stack], [cut]) for stack, cut in zip(stacks, cuts, strict=True) if cut}
+    if len(counts) > 1 or (len(lengths) > 1 and len(set(cuts) - {0}) == 1):
+        found = ", ".join(f"{s.shape[0]} for '{printable(p.name)}'" for s, p in pairs if s.shape)
+        raise Error(f"the arrays hold different numbers of samples: {found}")
+    return cuts
+
+
+def _count(stacks: Sequence[_Stack], cuts: Sequence[int]) -> int:
+    pairs = zip(stacks, cuts, strict=True)
+    return next((math.ceil(stack.shape[0] / cut) for stack, cut in pairs if cut), 1)
+
+
+def _piece(stack: _Stack, port: Port, cut: int, index: int) -> Array:
+    rows = stack.rows(index * cut, (index + 1) * cut)
+    if rows.ndim > len(port.shape):
+        return rows[0, ...]
+    # A leftover fills its batch by repeating itself, which adds no value that the data lacks.
+    return rows[np.arange(cut) % len(rows)] if cut and len(rows) < cut else rows

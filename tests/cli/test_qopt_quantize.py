@@ -1,0 +1,72 @@
+"""`qopt quantize`, and `qopt-opt -t onnx`."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+
+import qopt
+
+X = np.random.default_rng(0).normal(size=(16, 2)).astype(np.float32)
+QUANTIZE = ("quantize", "m.onnx", "--calibration", "d.npz", "-o")
+
+
+@pytest.fixture(autouse=True)
+def files(invoke):
+    text = """<ir_version: 8, opset_import: ["": 17]> g (float[N,2] x) => (float[N,2] y)
+        <float[2,2] w = {1, 2, 3, 4}> { [dense] y = MatMul(x, w) }"""
+    onnx.save(onnx.parser.parse_model(text), "m.onnx")
+    np.savez("d.npz", x=X)
+
+
+def error_of(path):
+    (y,) = qopt.run(qopt.load(path), [X]).values()
+    return np.abs(y - X @ [[1, 2], [3, 4]]).max()
+
+
+def test_quantize(qopt_main):
+    outcome = qopt_main(*QUANTIZE, "q.onnx")
+    assert (outcome.status, outcome.out) == (0, "") and "dB  dense" in outcome.err
+    assert 1e-4 < error_of("q.onnx") < 0.1
+    outcome = qopt_main(*QUANTIZE, "q.mlir", "--quiet", "--observer", "histogram")
+    assert (outcome.status, outcome.err) == (0, "")
+    assert qopt_main("check", "q.mlir").status == 0
+
+
+def test_refusals_leave_the_output(qopt_main):
+    Path("q.onnx").write_text("old")
+    assert qopt_main(*QUANTIZE, "q.onnx", "--observer", "best").is_refusal("best", "minmax")
+    assert qopt_main(*QUANTIZE, "q.onnx", "--target", "abacus").is_refusal("abacus")
+    assert qopt_main(*QUANTIZE, "q.onnx", "--input", "d.npz").is_refusal("--input")
+    np.savez("d.npz", x=np.float32([[1, 2], [np.nan, 0]]))
+    assert qopt_main(*QUANTIZE, "q.onnx", "--quiet").is_refusal("d.npz, sample 1", "'x'", "NaN")
+    assert qopt_main(*QUANTIZE, "absent/q.onnx").is_refusal("absent/q.onnx", "cannot write")
+    assert Path("q.onnx").read_text() == "old"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["m.pt2", "m.pt"])
+def test_pytorch_files(name, qopt_main, peer_module):
+    torch = peer_module("torch")
+    layer, example = torch.nn.Linear(2, 2, bias=False).eval(), (torch.zeros(16, 2),)
+    layer.weight.data = torch.tensor([[1.0, 3], [2, 4]])
+    if name == "m.pt2":
+        torch.export.save(torch.export.export(layer, example), name)
+    else:
+        torch.jit.trace(layer, example).save(name)
+    outcome = qopt_main("quantize", name, "--calibration", "d.npz", "-o", "q.onnx")
+    assert outcome.status == 0, outcome.err
+    module = qopt.load("q.onnx")
+    rows = X if name == "m.pt2" else X[:1]
+    (y,) = qopt.run(module, [rows]).values()
+    assert 0 < np.abs(y - rows @ [[1, 2], [3, 4]]).max() < 0.1
+
+
+def test_the_passes_and_the_writer_in_qopt_opt(qopt_opt):
+    passes = 'annotate-quantization,calibrate{data="d.npz"},insert-qdq'
+    assert qopt_opt("m.onnx", "-p", passes, "-t", "onnx", "-o", "q.onnx").status == 0
+    assert 1e-4 < error_of("q.onnx") < 0.1
+    outcome = qopt_opt("q.onnx", "-p", "lower-to-integer", "-t", "onnx", "-o", "l.onnx")
+    assert outcome.is_refusal("qint.matmul 'dense'") and not Path("l.onnx").exists()

@@ -10,6 +10,7 @@ from ..dialects.base import Op
 from ..dialects.onnx.constant import ConstantOp
 from ..dialects.onnx.microsoft import MatMulNBitsOp, Microsoft
 from ..dialects.onnx.movement import Movement
+from ..dialects.onnx.moves import is_move
 from ..dialects.onnx.quantized import DynamicQuantizeLinearOp, QuantizeLinearOp
 from ..dialects.onnx.shapes import Measure
 from ..dialects.program import body_ops, functions
@@ -24,6 +25,8 @@ def _reason(op: Op) -> str | None:
         return None
     touches_floats = any(is_float(dtype_of(value)) for value in (*op.operands, *op.results))
     if not touches_floats and not isinstance(op, torch.Fused | Microsoft):
+        return None
+    if is_move(op) and not is_float(dtype_of(op.result)):
         return None
     if isinstance(declined := op.attributes.get(DECLINED), StringAttr):
         return declined.data

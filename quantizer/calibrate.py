@@ -1,6 +1,7 @@
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from xdsl.context import Context
@@ -14,6 +15,7 @@ from ..dialects.program import body_ops, entry
 from ..errors import Error
 from ..formats.datasets import samples
 from ..numerics.arrays import Array, is_float
+from .bias_correction import InputMeans
 from .harm import spare_harmed_ops
 from .marks import activations, continued, is_marked, is_real, set_range
 from .observers import DEFAULT_OBSERVER, OBSERVERS, Statistics
@@ -30,37 +32,44 @@ def calibrate(function: FuncOp, data: Iterable[tuple[str, Sample]], observer: st
     observed: dict[SSAValue, Statistics] = defaultdict(Statistics)
     extreme: dict[SSAValue, Sample] = {}
     marked = [op for op in body_ops(function) if is_marked(op) and not continued(op)]
-    constants = [x for op in marked for x in activations(op) if constant_value(x) is not None]
-    run = Watcher(function, constants)
-    for label, sample in data:
+    run, means = (
+        Watcher(function, [x for op in marked for x in activations(op)]),
+        InputMeans(marked),
+    )
+
+    def observe(sample: Sample, value: SSAValue, array: Array) -> None:
+        if is_real(value) and (observed[value].update(array) or value not in extreme):
+            extreme[value] = sample
+        means.update(value, array)
+
+    for label, given in data:
         # An iterable may refill the same buffers, and some samples are kept for a trial.
-        _observe(function, run, label, {k: v.copy() for k, v in sample.items()}, observed, extreme)
+        sample = {value: array.copy() for value, array in given.items()}
+        _run_refusing_nan(function, run, label, sample, partial(observe, sample))
     for value, statistics in observed.items():
         if constant_value(value) is None:
             set_range(value, OBSERVERS[observer](statistics))
     spare_harmed_ops(function, dict(observed), extreme, run)
+    means.note()
 
 
-def _observe(
+def _run_refusing_nan(
     function: FuncOp,
     run: Watcher,
     label: str,
     sample: Sample,
-    observed: dict[SSAValue, Statistics],
-    extreme: dict[SSAValue, Sample],
+    observe: Callable[[SSAValue, Array], None],
 ) -> None:
     with_nan: list[SSAValue] = []
 
-    def observe(value: SSAValue, array: Array) -> Array:
-        if is_real(value) and (observed[value].update(array) or value not in extreme):
-            extreme[value] = sample
-        may_hold_nan = not observed[value].is_finite if is_real(value) else is_float(array.dtype)
-        if may_hold_nan and np.isnan(array).any():
+    def hook(value: SSAValue, array: Array) -> Array:
+        observe(value, array)
+        if is_float(array.dtype) and np.isnan(array).any():
             with_nan.append(value)
         return array
 
     try:
-        outputs = run(sample, observe)
+        outputs = run(sample, hook)
     except Error as error:
         raise Error(f"{label}: {error}") from None
     # A NaN that the model itself discards, as after a fully masked softmax, only keeps ops float.

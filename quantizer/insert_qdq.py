@@ -19,6 +19,7 @@ from ..numerics.arrays import Array
 from ..numerics.quantization import Quantization
 from ..numerics.targets import Target, find_target
 from ..passes.rewriting import Builder, erase_unused
+from .bias_correction import mean_shift
 from .marks import activations, erase_marks, weight_of
 from .parameters import Layer, Parameters, channel_axis
 from .regions import integer_ops
@@ -55,6 +56,9 @@ def _quantize_weights(layer: Layer, parameters: Parameters) -> None:
     is_scaled = isinstance(op, layers.GemmOp) and (op.alpha, op.beta) != (1, 1)
     if bias is None or is_scaled or bias.shape != shape_of(op.result)[1:2]:
         return  # It stays float, which loses nothing.
+    error = quant.dequantize(quant.quantize(weight.astype(np.float64)), np.float64) - weight
+    if (shift := mean_shift(op, error)) is not None:
+        bias = bias - shift
     with np.errstate(over="ignore"):
         scale = np.resize(x_scale * quant.scale.ravel(), len(bias))  # Each group repeats them.
     if np.isfinite(scale).all():

@@ -15,7 +15,7 @@ from ..errors import Error
 from ..passes.rewriting import DECLINED
 from .observers import Range
 
-QUANTIZE, RANGE = "qopt.quantize", "qopt.range"
+QUANTIZE, RANGE, MEANS = "qopt.quantize", "qopt.range", "qopt.means"
 PRODUCTS = (layers.FloatConvolution, layers.MatMulOp, layers.GemmOp)
 CLAMPS = (elementwise.ReluOp, elementwise.ClipOp)
 
@@ -61,7 +61,7 @@ def range_of(value: SSAValue) -> Range:
 
 
 def erase_marks(op: Operation) -> None:
-    for name in [name for name in op.attributes if name.startswith((QUANTIZE, RANGE))]:
+    for name in [name for name in op.attributes if name.startswith((QUANTIZE, RANGE, MEANS))]:
         del op.attributes[name]
 
 

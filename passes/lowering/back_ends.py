@@ -356,9 +356,10 @@ def _matmul_integer(target: Target, op: Op, builder: Builder) -> SSAValue:
     return unconverted.matmul_to_float(op, builder, saturates)
 
 
-def _run_time_scales(target: Target, op: Op, builder: Builder) -> SSAValue:
+def _run_time_scales(target: Target, lower: Pattern, op: Op, builder: Builder) -> Any:
     reason = "scales are known only at run time, so the arithmetic is qopt's own"
-    return _mark(unconverted.PATTERNS[type(op)](op, builder), target, reason)
+    result = lower(op, builder)
+    return _mark(result, target, reason) if isinstance(result, SSAValue) else result
 
 
 def _lookup(target: Target, op: qint.LookupOp, builder: Builder) -> None:
@@ -384,7 +385,7 @@ def patterns(target: Target) -> dict[type[Op], Pattern]:
     )
     found |= dict.fromkeys(plain, partial(_matmul_integer, target))
     if target.conv != "exact":
-        scaled = (onnx.QLinearConvOp, onnx.QLinearMatMulOp, microsoft.QGemmOp)
-        found |= dict.fromkeys(scaled, partial(_run_time_scales, target))
+        scaled = unconverted.PATTERNS.keys() - {onnx.ConvIntegerOp, *plain}
+        found |= {kind: partial(_run_time_scales, target, found[kind]) for kind in scaled}
         found[qint.LookupOp] = partial(_lookup, target)
     return found

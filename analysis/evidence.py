@@ -1,0 +1,32 @@
+"""A layer cut out as a module of its own, so that anything can run it and be judged."""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+
+from ..dialects.program import Port, build_function
+from ..dialects.tensors import tensor_type
+from ..numerics.arrays import Array
+from .layers import Cone
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One layer, and what the judged side made of it."""
+
+    module: ModuleOp
+    """From `cut_out`."""
+    inputs: dict[str, Array]
+    got: Array
+    expected: Array
+
+
+def cut_out(cone: Cone, values: dict[SSAValue, Array]) -> tuple[ModuleOp, dict[str, Array]]:
+    """The cone as a function from `x0`, `x1`, ... to `y`, and those inputs from `values`."""
+    inputs = {f"x{index}": values[source] for index, source in enumerate(cone.inputs.values())}
+    body = Block(arg_types=[tensor_type(array.shape, array.dtype) for array in inputs.values()])
+    copies: dict[SSAValue, SSAValue] = dict(zip(cone.inputs, body.args, strict=True))
+    body.add_ops([op.clone(copies) for op in cone.ops])
+    ports = [Port(name, argument) for name, argument in zip(inputs, body.args, strict=True)]
+    return ModuleOp([build_function("main", body, ports, [Port("y", copies[cone.output])])]), inputs

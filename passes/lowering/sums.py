@@ -13,7 +13,7 @@ from ...dialects.base import Op
 from ...dialects.onnx.constant import constant_value
 from ...dialects.shared import Convolution
 from ...dialects.tensors import dtype_of, rank_of, retyped, shape_of
-from ...numerics.accumulators import centred, centred_range, sum_bound
+from ...numerics.accumulators import centred, centred_range, sum_bound, sum_range
 from ...numerics.arrays import Array, along, slabs
 from ...numerics.windows import output_major
 from ..rewriting import Builder
@@ -45,10 +45,10 @@ class Sums:
         if isinstance(self.op, Convolution):
             w = output_major(w, self.op.group, self.op.window.transposed)
             pieces, summed = slabs(0, w, along(w_zero, 0, w.ndim)), tuple(range(1, w.ndim))
-        else:
-            w = w[:, None] if w.ndim == 1 else w
-            pieces, summed = slabs(w.ndim - 1, w, w_zero), -2
-        return max(sum_bound(centred(*piece), summed, x_range) for piece in pieces)
+            return max(sum_bound(centred(*piece), summed, x_range) for piece in pieces)
+        axis = max(w.ndim - 2, 0)
+        ranges = (sum_range(centred(*piece), axis, x_range) for piece in slabs(axis, w, w_zero))
+        return int(np.max(np.abs(sum(map(np.array, ranges))), initial=0))
 
     def _length(self) -> int:
         w = shape_of(self.w)

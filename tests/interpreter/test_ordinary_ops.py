@@ -157,10 +157,17 @@ def test_a_function_does_not_depend_on_size_or_layout(name):
     np.testing.assert_array_equal(run(proto, x[::-7]), run(proto, x)[::-7])
 
 
-@pytest.mark.parametrize("name", ["squeezenet", "shufflenet"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50"),
+        *("shufflenet", "squeezenet", "vgg19", "zfnet512"),
+    ],
+)
 def test_published_architectures_agree_with_onnxruntime(name):
     proto = onnx.load(Path(onnx.__file__).parent / f"backend/test/data/light/light_{name}.onnx")
     # With their uniform weights, the final Softmax would hide any error.
-    proto.graph.node[-1].op_type = "Identity"
+    if proto.graph.node[-1].op_type == "Softmax":
+        proto.graph.node[-1].op_type = "Identity"
     x = np.random.default_rng(0).random((1, 3, 224, 224), np.float32)
     np.testing.assert_allclose(run(proto, x), peer(proto, x), rtol=1e-3)

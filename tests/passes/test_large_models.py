@@ -27,7 +27,7 @@ def model(signature, body):
     return onnx.parser.parse_model(f"{header} main {signature} {{ {body} }}")
 
 
-def test_the_last_slab_of_weights_can_widen_the_accumulator():
+def test_slabs_of_weights_together_widen_the_accumulator():
     proto = model(
         "(uint8[1,70000] x) => (float[] y) <float s = {1.0}>",
         "a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) y = MatMul(a, b)",

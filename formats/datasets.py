@@ -69,7 +69,7 @@ def first_sample(source: str, names: Sequence[str]) -> dict[str, Array]:
         return {name: _streamed(stream, name).rows(0, 1) for name, stream in streams}
 
 
-def _is_path(source: Any) -> bool:
+def _is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
@@ -78,7 +78,7 @@ def _is_array(source: Any) -> bool:
 
 
 def _name(path: Any) -> str:
-    return printable(os.fspath(path), 1000)
+    return printable(str(path), 1000)
 
 
 @contextmanager

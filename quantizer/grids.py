@@ -7,7 +7,7 @@ from ..numerics.arrays import Array, integer_range
 from ..numerics.quantization import Quantization
 from .observers import STEPS, Range
 
-SMALLEST_SCALE = 2.0**-100
+SMALLEST_SCALE = 2.0**-120
 _LARGEST_SCALE = 2.0**120
 _LARGEST_BIAS = 2**30
 """Half of int32, which leaves the other half to the sum."""

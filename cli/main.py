@@ -4,10 +4,10 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from ..errors import Error
-from . import check, quantize, run
+from . import check, lint, quantize, run
 from .command import add_inputs, add_model, execute, new_parser
 
-_SUBCOMMANDS = {"run": run, "check": check, "quantize": quantize}
+_SUBCOMMANDS = {"run": run, "check": check, "lint": lint, "quantize": quantize}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

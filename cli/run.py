@@ -9,6 +9,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--target", help="lower to this arithmetic first, such as integer")
     parser.add_argument("--output", metavar="OUT.npz", help="save the outputs, not print them")
     parser.add_argument(
+        "--dump", metavar="DIR", help="lower, and save each layer's integers as .npy and hex"
+    )
+    parser.add_argument(
         "--expect",
         action=Tensors,
         nargs="+",
@@ -20,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from .. import lower, run
+    from ..analysis.dump import dump
     from ..analysis.inputs import sample_inputs
     from ..dialects.locations import printable
     from ..dialects.program import entry, output_ports
@@ -34,10 +38,14 @@ def main(arguments: Namespace) -> int:
     expected = read_tensors(arguments.expect, output_ports(entry(module)), "output")
     if inputs is None and (inputs := sample_inputs(module)):
         note("No --input was given, so the inputs are seeded values.")
-    if arguments.target is not None:
-        module = lower(module, arguments.target)
+    target = "integer" if arguments.target is None else arguments.target
+    if arguments.target is not None or arguments.dump is not None:
+        module = lower(module, target)
         note_float_ops(module)
-    outputs = run(module, inputs)
+    if arguments.dump is None:
+        outputs = run(module, inputs)
+    else:
+        outputs = dump(module, inputs, target, arguments.dump)
 
     if arguments.output is not None:
         write_npz(arguments.output, outputs)

@@ -1,0 +1,87 @@
+"""Finding faults in a quantized model without data. docs/lint.md states each rule."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects import qint, torch
+from ...dialects.base import Op
+from ...dialects.locations import label
+from ...dialects.program import body_ops, functions
+from ...errors import Error
+from ...numerics.targets import TARGETS, Target, find_target
+from ...passes.convert_torch_to_qint import ConvertTorchToQint
+from ...passes.fuse_quantized_ops import FuseQuantizedOps
+from ...passes.list_float_ops import float_ops
+from ...passes.lowering import back_ends
+from ...passes.pipelines import lowering_passes, run_pass
+from ...passes.rewriting import Builder, Pattern, sweep
+from .findings import Finding, Findings
+from .ranges import destructive_ranges
+from .scales import degenerate_scales, layer_scales
+from .sums import accumulator_overflow, pair_saturation
+
+_COMMONEST_SATURATING = TARGETS["onnxruntime-avx2"]
+
+
+def lint(module: ModuleOp, target: str | Target = "integer") -> Findings:
+    """Lower a copy of `module`, and apply each rule at the stage that shows its subject."""
+    target, module = find_target(target), module.clone()
+    found: list[Finding] = []
+    saturating, paired = target, module
+    with np.errstate(all="ignore"):
+        for step in lowering_passes(target):
+            if isinstance(step, FuseQuantizedOps):  # Fusion drops the scales that cancel.
+                found += (x for op in _ops(module, Op) for x in degenerate_scales(op))
+            if not isinstance(step, ConvertTorchToQint):
+                run_pass(step, module)
+                continue
+            found += destructive_ranges(_ops(module, Op))
+            found += (x for op in _ops(module, torch.Weighted) for x in layer_scales(op, target))
+            if target == TARGETS["integer"]:
+                saturating, paired = _COMMONEST_SATURATING, module.clone()
+                _lower(paired, saturating)
+            found += _lower(module, target)
+        pairing = [op for op in _ops(paired, qint.Accumulating) if op.pair_saturation]
+        proofs = {
+            "accumulator-overflow": [*map(accumulator_overflow, _ops(module, qint.Accumulating))],
+            "pair-saturation": [pair_saturation(op, saturating, target) for op in pairing],
+        }
+    found += (finding for results in proofs.values() for finding in results if finding)
+    found += _float_ops(module)
+    return Findings(found, {id: (x.count(None), len(x)) for id, x in proofs.items() if x})
+
+
+def _ops(module: ModuleOp, kind: type[Op]) -> list[Any]:
+    return [op for f in functions(module) for op in body_ops(f) if isinstance(op, kind)]
+
+
+def _lower(module: ModuleOp, target: Target) -> list[Finding]:
+    """The target's refusals. A refused op gets the `integer` arithmetic, so that lint goes on."""
+    refusals: list[Finding] = []
+    fallbacks = back_ends.patterns(TARGETS["integer"])
+    advice = "Calibrate the op's output again, keep the op in float, or choose another target."
+
+    def attempt(pattern: Pattern, fallback: Pattern, op: Op, builder: Builder) -> Any:
+        try:
+            return pattern(op, builder)
+        except Error as refusal:
+            result = fallback(op, builder)  # If this fails too, the target is not the cause.
+            refusals.append(Finding("multiplier-range", "error", label(op), str(refusal), advice))
+            return result
+
+    patterns = back_ends.patterns(target)
+    sweep(module, {k: partial(attempt, p, fallbacks.get(k, p)) for k, p in patterns.items()})
+    return refusals
+
+
+def _float_ops(module: ModuleOp) -> Iterator[Finding]:
+    advice = (
+        "Such an op still runs, in float. For hardware without floats, give its inputs and its "
+        "output constant scales, or replace it by an op that has an integer form."
+    )
+    for op, reason in float_ops(module):
+        yield Finding("stays-float", "info", label(op), f"{op.name}: {reason}", advice)

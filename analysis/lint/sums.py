@@ -23,10 +23,10 @@ _NARROWER = (
 
 
 def _extremes(op: qint.Accumulating) -> tuple[Array, Array, bool]:
-    """The least and the greatest accumulator, and whether some input is known to give them."""
-    x_zero, w_zero, bias = (
+    """The least and the greatest sum of products, and whether some input is known to give them."""
+    x_zero, w_zero = (
         constant_value(value) if value else np.array(0)
-        for value in (op.x_zero_point, op.w_zero_point, op.bias)
+        for value in (op.x_zero_point, op.w_zero_point)
     )
     if (w := constant_value(op.w)) is None or w_zero is None:
         high = np.array(Sums(op, op.x, op.w, op.x_zero_point, op.w_zero_point).bound())
@@ -42,10 +42,7 @@ def _extremes(op: qint.Accumulating) -> tuple[Array, Array, bool]:
         else:
             ends = sum_range(centred(w, w_zero), max(w.ndim - 2, 0), x_range)
             low, high = (np.expand_dims(end, -2) if w.ndim > 2 else end for end in ends)
-    if bias is None:
-        least, most = integer_range(np.int32)
-        return low + least, high + most, False
-    return low + bias, high + bias, reached
+    return low, high, reached
 
 
 def _uses_whole_kernel(op: qint.ConvOp) -> bool:
@@ -80,6 +77,12 @@ def accumulator_overflow(op: qint.Accumulating) -> Finding | None:
     if isinstance(op, qint.MatMulOp) and {shape_of(op.x)[-1], shape_of(op.w)[-2:][0]} == {None}:
         return _open_length(op, bits)
     low, high, reached = _extremes(op)
+    products = np.maximum(high, -1 - low)
+    if (bias := constant_value(op.bias) if op.bias else np.array(0)) is None:
+        least, most = integer_range(np.int32)
+        low, high, reached = low + least, high + most, False
+    else:
+        low, high = low + bias, high + bias
     magnitude = np.maximum(high, -1 - low)
     if not (magnitude >= 2 ** (bits - 1)).any():
         return None
@@ -91,6 +94,10 @@ def accumulator_overflow(op: qint.Accumulating) -> Finding | None:
     detail = f"{place}{claim} {extreme}, which needs {needed} bits"
     wraps = needed > used
     detail += f" and wraps at {used}" if wraps else f"; qopt uses {used}, but {bits} would wrap"
+    if products.max() < 2 ** (bits - 1):
+        # Quantizers do this to the dead channels of models that work.
+        advice = "The bias leaves the sums too little room. Give these weights a larger scale."
+        return Finding("accumulator-overflow", "warning", label(op), detail, advice)
     severity: Severity = "error" if wraps and reached else "warning"
     return Finding("accumulator-overflow", severity, label(op), detail, _NARROWER)
 

@@ -92,7 +92,8 @@ def test_int16_products_overflow_32_bits(lint):
 
 def test_the_bias_counts_toward_overflow(lint):
     model = dense(np.full((4, 1), 100, I8), sw=1, sy=2**24, bias=2**31 - 2**16)
-    assert severities(lint(model, "onnxruntime", "accumulator-overflow")) == ["error"]
+    assert severities(lint(model, "onnxruntime", "accumulator-overflow")) == ["warning"]
+    assert f"a sum of {2**31 - 2**16 + 4 * 100 * 255}" in lint.text
 
 
 def test_a_sum_of_open_length_says_how_long_it_may_be(lint):

@@ -1,5 +1,6 @@
 """The functions that `qopt` exports."""
 
+import os
 from collections.abc import Iterable
 from os import PathLike
 from typing import Any, cast
@@ -7,9 +8,12 @@ from typing import Any, cast
 from xdsl.dialects.builtin import ModuleOp
 
 from . import formats
-from .analysis.check import check_passes
+from .analysis import peers
+from .analysis.against import check_file, check_peer
+from .analysis.check import check_passes, one_sample, stream
 from .analysis.report import Report
-from .dialects.program import verify
+from .dialects.locations import printable
+from .dialects.program import entry, verify
 from .errors import Error
 from .formats import load
 from .formats.pytorch import from_torch
@@ -73,7 +77,36 @@ def quantize(
 
 
 def check(
-    module: ModuleOp, inputs: Inputs | None = None, target: str | Target = "integer"
+    module: ModuleOp,
+    inputs: Inputs | None = None,
+    target: str | Target = "integer",
+    *,
+    data: str | PathLike[str] | Iterable[Any] | None = None,
+    against: str | PathLike[str] | ModuleOp | None = None,
+    against_command: str | None = None,
+    time_limit: float = peers.TIME_LIMIT,
+    quiet: bool = False,
 ) -> Report:
-    """Lower a module, and judge every layer after every pass. Without inputs, seeded ones serve."""
-    return check_passes(_verified(module), lowering_passes(target), inputs)[0]
+    """Judge every layer: after every pass of a lowering, or in the hands of another stack.
+
+    `inputs` is one sample and `data` many. With neither, a seeded one serves. `against` is
+    "onnxruntime", "iree", a file or a module. Unless `quiet`, progress goes to stderr.
+    """
+    _verified(module)
+    if inputs is not None and data is not None:
+        raise Error("give either inputs or a data set, not both")
+    if (against is not None) + (against_command is not None) + (target != "integer") > 1:
+        raise Error("give only one of a target, a peer or file, and a command")
+    if against is None and against_command is None:
+        samples = None if data is None else stream(data, entry(module), quiet)
+        return check_passes(module, lowering_passes(target), inputs, samples)[0]
+    function = entry(module)
+    samples = [one_sample(function, inputs)] if data is None else stream(data, function, quiet)
+    if isinstance(against, ModuleOp):
+        return check_file(module, _verified(against), "the other module", samples)
+    if against is None or against in peers.PACKAGES:
+        peer = peers.find_peer(against and str(against), against_command, time_limit)
+        return check_peer(module, peer, samples)
+    if isinstance(against, str) and not os.path.exists(against):
+        raise Error(f"{printable(against)}: it is neither a file, nor onnxruntime or iree")
+    return check_file(module, load(against), os.fspath(against), samples)

@@ -12,7 +12,7 @@ from ..dialects.onnx.constant import ConstantOp
 from ..dialects.onnx.resize import ResizeOp
 from ..dialects.tensors import FLOATS, dtype_of
 from ..numerics import fixed_point
-from ..numerics.arrays import Array, bit_width, float_info
+from ..numerics.arrays import Array, bit_width, float_info, is_integer
 from ..numerics.targets import Target
 from .layers import Cone
 
@@ -39,6 +39,15 @@ class Arithmetic:
     """A further error, in steps of the result."""
     ties_to_even: bool = True
 
+    def roundings_in_sum(self, terms: int) -> int:
+        return terms if self.float_sums else 0
+
+
+class PeerArithmetic(Arithmetic):
+    def roundings_in_sum(self, terms: int) -> int:
+        """A long sum's roundings do not all lean one way. See Hoeffding's inequality."""
+        return min(terms, math.ceil(8 * math.sqrt(terms)))
+
 
 def is_fused(cone: Cone) -> bool:
     """Whether the cone does more with integers than quantize, dequantize and look up."""
@@ -60,9 +69,37 @@ def arithmetic_of(cone: Cone, target: Target, unlowered: Cone) -> Arithmetic:
     )
     if replace(target, name="") == Target(name=""):
         return own
-    slack = sum(_slack(op, target) for op in cone.ops) + _bias_slack(unlowered, target)
+    slack = sum(_slack(op, target) for op in cone.ops)
+    slack += 0 if target.conv in ("exact", "float32-bias") else _bias_slack(unlowered)
     roundoff = max(own.roundoff, _FLOAT32, 2.0**-target.multiplier_bits)
     return replace(own, roundoff=roundoff, slack=own.slack + slack, ties_to_even=False)
+
+
+def peer_arithmetic(source: Cone, fused: Cone) -> Arithmetic:
+    """What any sound stack keeps to, in float32 or fixed point. `fused` is the `torch` form."""
+    own = arithmetic_of(source, Target(name=""), fused)
+    slack = own.slack + _bias_slack(fused)
+    for op in fused.ops:
+        if isinstance(op, torch.QuantizeOp | torch.Fused) and dtype_of(op.result).itemsize <= 2:
+            slack += _float_slack(op) if is_integer(dtype_of(op.result)) else 0
+    flushed = float(np.finfo(np.float32).smallest_normal)
+    return PeerArithmetic(
+        max(own.roundoff, _FLOAT32), max(own.underflow, flushed), True, slack, ties_to_even=False
+    )
+
+
+def _float_slack(op: Op) -> float:
+    """Raw codes may be scaled in float32, before their zero points cancel."""
+    gain = 0.0
+    if isinstance(op, torch.Binary) and op.y_quant and op.a_quant and op.b_quant:
+        gain = (_largest(op.a_quant.scale) + _largest(op.b_quant.scale)) * isinstance(
+            op, torch.AddOp
+        )
+    elif isinstance(op, torch.Unary):
+        gain = _largest(op.x_quant.scale)
+    if isinstance(op, torch.Fused) and op.y_quant:
+        gain *= _largest(1 / op.y_quant.real_scale)
+    return (2 + 8 * gain) * _FLOAT32 * 2.0 ** bit_width(dtype_of(op.result))
 
 
 def _largest(values: Array) -> float:
@@ -90,10 +127,8 @@ def _slack(op: Op, target: Target) -> float:
     return slack
 
 
-def _bias_slack(cone: Cone, target: Target) -> float:
+def _bias_slack(cone: Cone) -> float:
     """A back end with an int32 bias must round a float one. A quantized one has no such excuse."""
-    if target.conv in ("exact", "float32-bias"):
-        return 0
     for op in cone.ops:
         if isinstance(op, torch.Weighted) and op.bias and not op.bias_quant and op.y_quant:
             grid = _largest(op.x_quant.scale) * _largest(op.w_quant.scale)

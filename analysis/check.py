@@ -1,7 +1,6 @@
 """The checker: every layer after every pass, against the source's real values."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -15,91 +14,104 @@ from ..dialects.base import Op
 from ..dialects.locations import label
 from ..dialects.program import entry
 from ..errors import Error
-from ..interpreter import Inputs, bind_inputs
+from ..formats import datasets
+from ..interpreter import Inputs, Interpreter, bind_inputs
 from ..interpreter.registry import Kernel, prepare
 from ..numerics.arrays import Array
 from ..numerics.rounding import ROUNDINGS
 from ..passes.list_float_ops import float_ops, unverified_ops
 from .arithmetic import Arithmetic, arithmetic_of, is_fused
 from .inputs import sample_function_inputs
-from .layers import Cone, Layer, foldable_values, split_layers
+from .layers import Cone, Layer, Values, foldable_values, split_layers, walk
 from .reference import Reference
-from .report import LayerReport, Report
+from .report import Report
 from .stages import Stage, run_stages
-from .verdicts import Judgement, differs, judge
+from .tally import Tally
+from .verdicts import Judgement, differs, failed, judge
 
 
 def check_passes(
-    module: ModuleOp, passes: Sequence[ModulePass], inputs: Inputs | None = None
+    module: ModuleOp,
+    passes: Sequence[ModulePass],
+    inputs: Inputs | None = None,
+    samples: Iterable[Values] | None = None,
 ) -> tuple[Report, ModuleOp]:
     """The report, and what the passes make of `module`. Seeded inputs try every function."""
     stages, result = run_stages(module, passes)
-    layers: list[LayerReport] = []
-    for function in stages if inputs is None and stages else [entry(module)]:
-        given = bind_inputs(
-            function, sample_function_inputs(function) if inputs is None else inputs
-        )
-        with np.errstate(all="ignore"):
-            layers += _check_function(function, stages[function], given)
+    tally = Tally()
+    for function in stages if inputs is None and samples is None and stages else [entry(module)]:
+        layers, foldable = split_layers(function, stages[function]), foldable_values(function)
+        tally.samples = 0
+        for values in [one_sample(function, inputs)] if samples is None else samples:
+            free = dict(values)
+            with np.errstate(all="ignore"):
+                for layer, written in walk(layers, values, free):
+                    _check_layer(tally, layer, stages[function], written, free, foldable)
+            tally.samples += 1
+
+    def rerun(module: ModuleOp, inputs: Mapping[str, Array]) -> Array:
+        return next(iter(Interpreter(run_stages(module, passes)[1]).run(inputs).values()))
+
     floats = [(label(op), reason) for op, reason in float_ops(result)]
     unverified = [(label(op), reason) for op, reason in unverified_ops(result)]
-    return Report([step.name for step in passes], layers, floats, unverified), result
+    targets = (stage.target.name for found in stages.values() for stage in reversed(found))
+    flags = ["--target", next(targets, "integer")]
+    names = [step.name for step in passes]
+    return Report(names, tally, floats, unverified, rerun=rerun, flags=flags), result
 
 
-def _check_function(
-    function: FuncOp, stages: list[Stage], values: dict[SSAValue, Array]
-) -> list[LayerReport]:
-    layers, foldable = split_layers(function, stages), foldable_values(function)
-    reads = [{s for cone in (x.source, *x.stages) for s in cone.inputs.values()} for x in layers]
-    readers = Counter(value for read in reads for value in read)
-    reports: list[LayerReport] = []
-    for layer, read in zip(layers, reads, strict=True):
-        source = layer.source
-        kept = [*source.inputs, *(result for op in source.ops for result in op.results)]
-        written = dict(zip(kept, source.run(values, kept), strict=True))
-        values[source.output] = written[source.output]
-        reports.append(_check_layer(layer, stages, values, written, foldable))
-        readers.subtract(read)
-        for value in {*read, source.output}:
-            if not readers[value]:
-                del values[value]
-    return reports
+def one_sample(function: FuncOp, inputs: Inputs | None) -> Values:
+    return bind_inputs(function, sample_function_inputs(function) if inputs is None else inputs)
+
+
+def stream(data: object, function: FuncOp, quiet: bool) -> Iterator[Values]:
+    """A data set's samples, with progress on stderr."""
+    from tqdm import tqdm
+
+    samples = (values for _, values in datasets.samples(data, function))
+    total = datasets.sample_count(data, function)
+    yield from tqdm(samples, "checking", total, leave=False, unit=" samples", disable=quiet)
 
 
 def _check_layer(
+    tally: Tally,
     layer: Layer,
     stages: list[Stage],
-    values: dict[SSAValue, Array],
-    written: dict[SSAValue, Array],
+    written: Values,
+    free: Values,
     foldable: set[SSAValue],
-) -> LayerReport:
+) -> None:
     """Judge each stage that changes the layer, up to the first wrong one."""
     result = written[layer.source.output]
     reference = cache(lambda: Reference(layer.source, written, foldable))
 
-    def judge_stage(cone: Cone, arithmetic: Arithmetic) -> Judgement:
+    def judge_stage(cone: Cone, arithmetic: Arithmetic) -> tuple[Judgement, Array | None, Array]:
         try:
-            (got,) = cone.run(values)
+            (got,) = cone.run(written)
         except Error as error:
-            return Judgement("wrong", result.size, result.size, np.inf, 0, f"it fails: {error}")
+            return failed(result.size, error), None, result
         if not is_fused(cone) and got.shape == result.shape and not differs(got, result).any():
-            return Judgement("exact", result.size)
-        return judge(got, reference(), result, arithmetic, lambda: _own_ties(cone, values, got))
+            return Judgement("exact", result.size), got, result
+        judgement = judge(
+            got, reference(), result, arithmetic, lambda: _own_ties(cone, written, got)
+        )
+        return judgement, got, reference().expected
 
     judgements: dict[int, Judgement] = {}
-    previous = unlowered = layer.source
+    got = expected = result
+    last = unlowered = layer.source
     for index, cone in enumerate(layer.stages):
+        previous, last = last, cone
         if cone.structure != previous.structure:
-            judgements[index] = judge_stage(
-                cone, arithmetic_of(cone, stages[index].target, unlowered)
-            )
+            arithmetic = arithmetic_of(cone, stages[index].target, unlowered)
+            judgements[index], got, expected = judge_stage(cone, arithmetic)
             if judgements[index].verdict == "wrong":
                 break
-        previous = cone
         if any(isinstance(op, torch.Fused) for op in cone.ops):
             unlowered = cone
-    kind = layer.main_op.name if layer.main_op else ""
-    return LayerReport(layer.name, kind, result.size, result.dtype.kind in "iub", judgements)
+    if got is not None:
+        layer.run_free(written, got, free, lambda values: last.run(values)[0])
+    tally.add(layer, written, judgements, got, expected, free.get(layer.source.output))
 
 
 def _own_ties(cone: Cone, values: dict[SSAValue, Array], got: Array) -> Array:

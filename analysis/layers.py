@@ -3,10 +3,14 @@
 A layer ends at a value that every stage still has, and reaches back to the nearest such values.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
+import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
@@ -18,10 +22,13 @@ from ..dialects.onnx.constant import ConstantOp
 from ..dialects.onnx.moves import is_move
 from ..dialects.program import body_ops, output_ports
 from ..dialects.shared import Convolution
+from ..errors import Error
 from ..interpreter import Routine
 from ..interpreter.registry import Kernel, prepare
 from ..numerics.arrays import Array
 from .stages import Stage, values_of
+
+Values: TypeAlias = dict[SSAValue, Array]
 
 DEQUANTIZES = (quantized.DequantizeLinearOp, torch.DequantizeOp, qint.DequantizeOp)
 QUANTIZES = (quantized.QuantizeLinearOp, torch.QuantizeOp, qint.QuantizeOp)
@@ -70,6 +77,11 @@ class Cone:
         routine = Routine(self.ops, outputs or [self.output], engine)
         return routine({value: values[source] for value, source in self.inputs.items()})
 
+    def trace(self, values: Values) -> Values:
+        """Every value that a cone of the source reads or defines, as written."""
+        kept = [*self.inputs, *(result for op in self.ops for result in op.results)]
+        return dict(zip(kept, self.run(values, kept), strict=True))
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -90,6 +102,33 @@ class Layer:
     @property
     def name(self) -> str:
         return label(self.main_op) if self.main_op else "(an input, returned)"
+
+    def run_free(
+        self, values: Values, got: Array, free: Values, run: Callable[[Values], Array]
+    ) -> None:
+        """Add to `free` what `run` makes of `free`, where it made `got` of `values`."""
+        read = {value for cone in (self.source, *self.stages) for value in cone.inputs.values()}
+        if all(v in free and np.array_equal(free[v], values.get(v, ())) for v in read):
+            free[self.source.output] = got
+            return
+        # An earlier layer gave nothing, or something that this one cannot take.
+        with suppress(KeyError, Error):
+            free[self.source.output] = run(free)
+
+
+def walk(layers: Sequence[Layer], values: Values, free: Values) -> Iterator[tuple[Layer, Values]]:
+    """Each layer with its values as written. Results leave both dicts after their last use."""
+    reads = [{s for cone in (x.source, *x.stages) for s in cone.inputs.values()} for x in layers]
+    readers = Counter(value for read in reads for value in read)
+    for layer, read in zip(layers, reads, strict=True):
+        written, output = layer.source.trace(values), layer.source.output
+        values[output] = written[output]
+        yield layer, {value: values[value] for value in read} | written
+        readers.subtract(read)
+        for value in {*read, output}:
+            if not readers[value]:
+                del values[value]
+                free.pop(value, None)
 
 
 def foldable_values(function: FuncOp) -> set[SSAValue]:
@@ -112,7 +151,7 @@ def _dequantized_values(function: FuncOp) -> set[SSAValue]:
     return found
 
 
-class _Cutter:
+class Cutter:
     """Finds cones in one stage."""
 
     def __init__(self, function: FuncOp, cuts: dict[SSAValue, SSAValue]) -> None:
@@ -144,7 +183,7 @@ def split_layers(source: FuncOp, stages: Sequence[Stage]) -> list[Layer]:
         if value not in interior and all(value in stage.counterparts for stage in stages)
     ]
     cutters = [
-        _Cutter(function, {cut[index]: cut[0] for cut in arguments + cuts})
+        Cutter(function, {cut[index]: cut[0] for cut in arguments + cuts})
         for index, function in enumerate(functions)
     ]
     # Results are matched by position, so that a pass cannot return something else unnoticed.

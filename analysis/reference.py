@@ -14,7 +14,7 @@ from xdsl.ir import SSAValue
 
 from ..dialects import torch
 from ..dialects.base import Op
-from ..dialects.onnx import elementwise, layers, quantized
+from ..dialects.onnx import elementwise, layers, quantized, reductions
 from ..dialects.onnx.moves import is_move
 from ..dialects.onnx.resize import ResizeOp
 from ..dialects.shared import Convolution, Pooling
@@ -44,6 +44,9 @@ _ROUNDINGS_PER_OP = 4
 class Reference:
     """What the source's `cone` should give. `written` holds its values as written."""
 
+    doubt = ""
+    """Why a result that `might_give` allows cannot be called right."""
+
     def __init__(self, cone: Cone, written: dict[SSAValue, Array], foldable: set[SSAValue]) -> None:
         self._written, self._output = written, cone.output
         self._real: dict[SSAValue, Array] = {}
@@ -54,7 +57,7 @@ class Reference:
             # Integers inside a layer are taken as written, like its inputs.
             wanted = op.result is cone.output or is_float(dtype_of(op.result))
             if wanted and op.result not in foldable and (real := self._evaluate(op)) is not None:
-                self._real.update(_by_result(op, real))
+                self._real.update(by_result(op, real))
                 self._ops.append(op)
         value = self._value(cone.output)
         self.unrounded: Array = self.quant.steps(value) if self.quant else value
@@ -63,6 +66,10 @@ class Reference:
             self.quant.codes(self.unrounded) if self.quant else value.astype(dtype_of(cone.output))
         )
 
+    def might_give(self, got: Array, arithmetic: Arithmetic) -> Array:
+        """Which elements, beyond the bound, are still not proved wrong."""
+        return np.zeros(got.shape, bool)
+
     def _value(self, value: SSAValue) -> Array:
         known = self._real[value] if value in self._real else self._written[value]
         return known.astype(np.float64, copy=False) if is_float(known.dtype) else known
@@ -70,10 +77,15 @@ class Reference:
     def _operands(self, op: Op) -> list[Any]:
         return [value and self._value(value) for value in op.inputs]
 
+    def _dequantized(self, op: Op) -> tuple[Array, Quantization]:
+        assert isinstance(op, _DEQUANTIZES)
+        codes = self._real.get(op.x, self._written[op.x])
+        return codes, op.quantization(codes, *self._operands(op)[1:])
+
     def _evaluate(self, op: Op) -> Array | None:
         if isinstance(op, _DEQUANTIZES):
-            x, parameters = self._written[op.x], self._operands(op)[1:]
-            return op.quantization(x, *parameters).dequantize(x, np.float64)
+            codes, quant = self._dequantized(op)
+            return quant.dequantize(codes, np.float64)
         if isinstance(op, _QUANTIZES) and is_integer(dtype_of(op.result)):
             x, *parameters = self._operands(op)
             self.quant = op.quantization(x, *parameters)
@@ -91,23 +103,20 @@ class Reference:
         errors: dict[SSAValue, Array] = {}
         for op in self._ops:
             inherited = [None if value is None else errors.get(value) for value in op.inputs]
-            errors.update(_by_result(op, self._propagate(op, inherited, arithmetic)))
+            errors.update(by_result(op, self._propagate(op, inherited, arithmetic)))
         error = errors.get(self._output, np.zeros(()))
-        if not self.quant:
-            return error
-        own = 2 * arithmetic.roundoff * np.abs(self.unrounded)
-        return error / np.abs(self.quant.real_scale) + own + arithmetic.slack
+        return in_steps(error, self.unrounded, self.quant, arithmetic) if self.quant else error
 
     def _propagate(self, op: Op, inherited: list[Array | None], arithmetic: Arithmetic) -> Array:
         operands, real = self._operands(op), self._real[op.result]
         if isinstance(op, _DEQUANTIZES):
-            return _rounding(np.abs(real), 2, arithmetic)
+            return rounding_error(np.abs(real), 2, arithmetic)
         if isinstance(op, _QUANTIZES + CLAMPS):
             return np.zeros(real.shape) if inherited[0] is None else inherited[0]
-        terms = _terms(op, operands, real) if arithmetic.float_sums else 0
+        terms = arithmetic.roundings_in_sum(_terms(op, operands, real))
         if type(op) in fused.FORMULAS:
             size = fused.FORMULAS[type(op)](op, _read_magnitude, *operands)
-            return _rounding(size.value, terms + 2 * _ROUNDINGS_PER_OP, arithmetic)
+            return rounding_error(size.value, terms + 2 * _ROUNDINGS_PER_OP, arithmetic)
         # A Resize's other floats say where to sample, and are taken as they are.
         carriers = operands[:1] if isinstance(op, ResizeOp) else operands
         errors = [
@@ -122,7 +131,13 @@ class Reference:
             return prepare(op)(*each(lambda _, error: error))
         worst = _positive(op, each(lambda x, error: np.abs(x) + error))
         inherited_error = worst - _positive(op, each(lambda x, _: np.abs(x)))
-        return inherited_error + _rounding(worst, terms + _ROUNDINGS_PER_OP, arithmetic)
+        return inherited_error + rounding_error(worst, terms + _ROUNDINGS_PER_OP, arithmetic)
+
+
+def in_steps(error: Array, steps: Array, quant: Quantization, arithmetic: Arithmetic) -> Array:
+    """A real value's error, once it is divided by the scale."""
+    own = 2 * arithmetic.roundoff * np.abs(steps)
+    return error / np.abs(quant.real_scale) + own + arithmetic.slack
 
 
 def _is_multilinear(op: Op) -> bool:
@@ -130,7 +145,7 @@ def _is_multilinear(op: Op) -> bool:
     return op.mode == "linear" if isinstance(op, ResizeOp) else isinstance(op, _MULTILINEAR)
 
 
-def _by_result(op: Op, computed: Any) -> Iterable[tuple[SSAValue, Array]]:
+def by_result(op: Op, computed: Any) -> Iterable[tuple[SSAValue, Array]]:
     arrays = cast(tuple[Array, ...], computed if isinstance(computed, tuple) else (computed,))
     return zip(op.results, map(np.asarray, arrays), strict=False)
 
@@ -139,7 +154,7 @@ def _read_magnitude(values: Array, quant: Quantization | None) -> Array:
     return np.abs(fused.read(values, quant))
 
 
-def _rounding(size: Array, count: int, arithmetic: Arithmetic) -> Array:
+def rounding_error(size: Array, count: int, arithmetic: Arithmetic) -> Array:
     """The error of `count` roundings in a row, of values no larger than `size`."""
     growth = math.expm1(min(count * arithmetic.roundoff, 100))
     return size * growth + count * arithmetic.underflow
@@ -165,4 +180,10 @@ def _terms(op: Op, operands: Sequence[Any], result: Array) -> int:
         return math.prod(op.kernel_shape)
     if isinstance(op, ResizeOp):
         return 4 * x.ndim
+    if isinstance(op, reductions.CumSumOp):
+        return max(x.shape)
+    if isinstance(op, reductions.EinsumOp):
+        return math.prod(operand.size for operand in operands) // max(result.size, 1)
+    if isinstance(op, elementwise.Variadic):
+        return len(operands)
     return x.size // max(result.size, 1)

@@ -1,7 +1,7 @@
 """Judging one stage's result for one layer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -10,8 +10,8 @@ from ..numerics.arrays import Array, is_float
 from .arithmetic import Arithmetic
 from .reference import Reference
 
-Verdict: TypeAlias = Literal["exact", "rounding", "wrong"]
-VERDICTS: tuple[Verdict, ...] = ("exact", "rounding", "wrong")
+Verdict: TypeAlias = Literal["exact", "rounding", "unjudged", "wrong"]
+VERDICTS: tuple[Verdict, ...] = ("exact", "rounding", "unjudged", "wrong")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,12 @@ class Judgement:
     index: int | None = None
     """The flat index of the first wrong element."""
     detail: str = ""
+    wrong: Array | None = field(default=None, compare=False, repr=False)
+    """Which elements are wrong."""
+
+
+def failed(elements: int, reason: object) -> Judgement:
+    return Judgement("wrong", elements, elements, np.inf, 0, f"it fails: {reason}")
 
 
 def differs(first: Array, second: Array) -> Array:
@@ -36,7 +42,7 @@ def judge(
     reference: Reference,
     written: Array,
     arithmetic: Arithmetic,
-    own_ties: Callable[[], Array],
+    own_ties: Callable[[], Array] | None = None,
 ) -> Judgement:
     """`own_ties` tells where the judged arithmetic itself landed exactly halfway."""
     expected, real, quant = reference.expected, reference.unrounded, reference.quant
@@ -53,16 +59,19 @@ def judge(
     if quant:
         real = real + quant.zero_point.astype(np.float64)
         excused |= (distance == 1) & (np.abs(wide - real) <= 0.5 + reference.error(arithmetic))
-        if arithmetic.ties_to_even and (tied := mismatch & (reference.unrounded % 1 == 0.5)).any():
+        tied = mismatch & (reference.unrounded % 1 == 0.5)
+        if own_ties and arithmetic.ties_to_even and tied.any():
             excused &= ~(tied & own_ties())
     elif is_float(got.dtype):
         excused |= np.abs(wide - real) <= reference.error(arithmetic)
     count, largest = int(mismatch.sum()), float(distance[mismatch].max())
-    if not len(wrong := np.flatnonzero(mismatch & ~excused)):
+    if not (wrong := mismatch & ~excused).any():
         return Judgement("rounding", got.size, count, largest)
-    index = int(wrong[0])
+    if not (wrong := wrong & ~reference.might_give(wide, arithmetic)).any():
+        return Judgement("unjudged", got.size, count, largest, detail=reference.doubt)
+    index = int(np.argmax(wrong))
     place = [int(i) for i in np.unravel_index(index, got.shape)]
     detail = f"element {index} {place} is {got.flat[index]!s}, expected {expected.flat[index]!s}"
     if quant:
         detail += f" ({np.asarray(real).flat[index]:.6f} before rounding)"
-    return Judgement("wrong", got.size, count, largest, index, detail)
+    return Judgement("wrong", got.size, count, largest, index, detail, wrong)

@@ -1,29 +1,95 @@
-"""Lower a model, and compare each layer before and after each pass."""
+"""Judge each layer of a model: after each pass of a lowering, or in another stack."""
 
 import json
+import os
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
-from .command import FINE, WRONG, text_output
+from ..errors import Error
+from .command import FINE, WRONG, note, text_output
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+    from ..analysis.report import Report
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--target", default="integer", help="the arithmetic to lower to (default: integer)"
-    )
-    parser.add_argument("--json", metavar="FILE", help="also write the report as JSON; - is stdout")
+    add = parser.add_argument
+    add("--data", help="many samples: an .npz or .npy file, or a folder of them")
+    add("--target", default="integer", help="the arithmetic to lower to (default: integer)")
+    add("--against", metavar="PEER", help="judge onnxruntime, iree or another compiler's FILE")
+    add("--against-command", metavar="CMD", help="judge `CMD MODEL.onnx INPUTS.npz OUTPUTS.npz`")
+    add("--time-limit", metavar="SECONDS", type=float, help="for each run of a peer (default: 300)")
+    add("--json", metavar="FILE", help="also write the report as JSON; - is stdout")
+    add("--html", metavar="FILE", help="also write the report as one self-contained page")
+    add("--reduce", metavar="DIR", help="shrink the first wrong layer to a reproducer")
+    add("--quiet", action="store_true", help="print no progress")
 
 
 def main(arguments: Namespace) -> int:
     from .. import check
-    from ..formats import load_file
-    from .tensor_arguments import example_inputs, read_inputs
+    from ..analysis.peers import TIME_LIMIT
 
-    module = load_file(arguments.model, example_inputs(arguments.input))
-    report = check(module, read_inputs(arguments.input, module), arguments.target)
-    # The file comes first, so that it is written even if the table's reader stops early.
+    module, samples = _load(arguments)
+    report = check(
+        module,
+        target=arguments.target,
+        against=arguments.against,
+        against_command=arguments.against_command,
+        time_limit=TIME_LIMIT if arguments.time_limit is None else arguments.time_limit,
+        quiet=arguments.quiet,
+        **samples,
+    )
+    # The files come first, so that they are written even if the table's reader stops early.
     if arguments.json is not None:
         with text_output(arguments.json) as stream:
             print(json.dumps(report.to_json(), indent=2), file=stream)
-    print(report, file=sys.stderr if arguments.json == "-" else sys.stdout)
+    if arguments.html is not None:
+        from ..analysis.html import page
+
+        with text_output(arguments.html) as stream:
+            stream.write(page(report, os.path.basename(arguments.model)))
+    print(report, file=sys.stderr if "-" in (arguments.json, arguments.html) else sys.stdout)
+    if arguments.reduce is not None:
+        _reduce(report, arguments.reduce)
     return WRONG if report.verdict == "wrong" else FINE
+
+
+def _load(arguments: Namespace) -> tuple["ModuleOp", dict[str, Any]]:
+    """The model, and its `inputs` or `data`. An `--input` of many samples is a data set too."""
+    from ..dialects.program import entry
+    from ..formats import load_file
+    from ..formats.datasets import first_sample, sample_count
+    from ..interpreter import bind_inputs
+    from .tensor_arguments import example_inputs, read_inputs
+
+    given, data = arguments.input, arguments.data
+    if given and data is not None:
+        raise Error("give either --input or --data, not both")
+    path = given[0] if len(given) == 1 and os.path.exists(given[0]) else None
+    if data is not None or (path and os.path.isdir(data := path)):
+        return load_file(arguments.model, lambda names: first_sample(data, names)), {"data": data}
+    module = load_file(arguments.model, example_inputs(given))
+    try:
+        if (inputs := read_inputs(given, module)) is not None:
+            bind_inputs(entry(module), inputs)
+    except Error:
+        with suppress(Error):
+            if path and (sample_count(path, entry(module)) or 0) > 1:
+                return module, {"data": path}
+        raise
+    return module, {"inputs": inputs}
+
+
+def _reduce(report: "Report", folder: str) -> None:
+    from ..analysis.reduce import write_reproducer
+    from ..analysis.report import reproduction
+
+    evidence, rerun, flags = reproduction(report)
+    if evidence is None:
+        note("nothing to reduce: no layer gave a wrong result")
+    else:
+        write_reproducer(evidence, rerun, flags, folder)

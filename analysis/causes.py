@@ -1,0 +1,154 @@
+"""Why a layer is wrong: the known fault, or the target's arithmetic, that gives the same result."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from ..dialects import qint
+from ..dialects.base import Op
+from ..dialects.program import body_ops, entry
+from ..errors import Error
+from ..interpreter import Interpreter
+from ..numerics.arrays import Array, is_float
+from ..numerics.targets import TARGETS, Target
+from ..passes.convert_torch_to_qint import ConvertTorchToQint
+from ..passes.pipelines import lowering_passes, run_pass
+from ..passes.rewriting import Builder, Decline, sweep
+from .against import judge_module
+from .causes_faults import FAULTS, PAIR_SATURATION, Fault, Site
+from .evidence import Evidence
+from .verdicts import differs
+
+Imitation = Callable[[Evidence, int], tuple[ModuleOp, str]]
+"""A fused layer with a fault put in, and what that does to the element of this flat index."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    id: str
+    explanation: str
+    imitation: Imitation | None = field(default=None, compare=False, repr=False)
+
+
+def find_cause(evidence: Evidence) -> Cause | None:
+    """The cause that reproduces `evidence.got`, up to rounding, with the fewest differences."""
+    got, best, fewest = evidence.got, None, np.inf
+    if got.shape != evidence.expected.shape or not differs(got, evidence.expected).any():
+        return None
+    with np.errstate(all="ignore"):
+        wrong = wrong_elements(evidence)
+        try:
+            fused = _fused(evidence)
+        except Error:
+            return None
+        for id, imitation in _suspects():
+            with suppress(Error, Decline):
+                faulty, explanation = imitation(fused, int(wrong.argmax()))
+                if (misses := _misses(faulty, evidence, wrong)) < fewest:
+                    best, fewest = Cause(id, explanation, imitation), misses
+            if not fewest:
+                break
+    return best
+
+
+def with_cause(cause: Cause, module: ModuleOp, inputs: dict[str, Array]) -> ModuleOp | None:
+    """Another layer with the same fault put in, unless the fault cannot occur there."""
+    with suppress(Error, Decline), np.errstate(all="ignore"):
+        if cause.imitation:
+            result = result_of(module, inputs)
+            return cause.imitation(_fused(Evidence(module, inputs, result, result)), 0)[0]
+    return None
+
+
+def wrong_elements(evidence: Evidence) -> Array:
+    """qopt's own passes are judged more strictly than a peer, so any difference may be meant."""
+    wrong = judge_module(evidence.module, evidence.inputs, evidence.got)[0].wrong
+    return differs(evidence.got, evidence.expected) if wrong is None else wrong
+
+
+def result_of(module: ModuleOp, inputs: dict[str, Array]) -> Array:
+    return next(iter(Interpreter(module, "numpy").run(inputs).values()))
+
+
+def _misses(faulty: ModuleOp, evidence: Evidence, wrong: Array) -> float:
+    """How many elements differ by rounding from what `faulty` gives. Infinite if any is wrong."""
+    got, predicted = evidence.got, result_of(faulty, evidence.inputs)
+    if not (misses := int(differs(predicted, got).sum())):
+        return 0
+    seen, imitated, right = (x.astype(np.float64) for x in (got, predicted, evidence.expected))
+    # The fault itself must account for the wrong elements, not a looser bound around it.
+    if (np.abs(seen - imitated) < np.abs(seen - right))[wrong].mean() <= 0.5:
+        return np.inf
+    if not is_float(got.dtype) and np.abs(seen - imitated).max() > 1:
+        return np.inf
+    verdict = judge_module(faulty, evidence.inputs, got)[0].verdict
+    return misses if verdict in ("exact", "rounding") else np.inf
+
+
+def _after(module: ModuleOp, passes: list[ModulePass]) -> ModuleOp:
+    module = module.clone()
+    for step in passes:
+        run_pass(step, module)
+    return module
+
+
+def _fused(evidence: Evidence) -> Evidence:
+    passes = lowering_passes()
+    end = [type(step) for step in passes].index(ConvertTorchToQint)
+    return replace(evidence, module=_after(evidence.module, passes[:end]))
+
+
+def _suspects() -> Iterator[tuple[str, Imitation]]:
+    for fault in FAULTS:
+        yield fault.id, partial(_with_fault, fault)
+    for target in TARGETS.values():
+        if not target.name.endswith("-avx2"):
+            yield "rounding-mode", partial(_with_target, replace(target, pair_saturation="none"))
+    for target in TARGETS.values():
+        if target.pair_saturation != "none":
+            yield "pair-saturation", partial(_with_target, target)
+
+
+def _with_fault(fault: Fault, fused: Evidence, index: int) -> tuple[ModuleOp, str]:
+    faulty = replace(fused, module=fused.module.clone())
+    stories: list[str] = []
+
+    def pattern(op: Op, builder: Builder) -> SSAValue | None:
+        with suppress(Decline):
+            value, story = fault.rewrite(Site(faulty, index, op, builder))
+            stories.append(story)
+            return value
+
+    sweep(faulty.module, dict.fromkeys(fault.kinds, pattern))
+    if not stories:
+        raise Decline
+    return faulty.module, stories[-1]
+
+
+def _with_target(target: Target, fused: Evidence, index: int) -> tuple[ModuleOp, str]:
+    """A back end's arithmetic. Unless it saturates pairs, only its roundings may differ."""
+    lowered = _after(fused.module, [ConvertTorchToQint(target)])
+    result = result_of(lowered, fused.inputs)
+    if target.pair_saturation != "none":
+        story = PAIR_SATURATION
+        exact = _after(fused.module, [ConvertTorchToQint(replace(target, pair_saturation="none"))])
+        is_to_blame = differs(result, result_of(exact, fused.inputs)).any()
+    else:
+        twice = any(
+            isinstance(op, qint.RescaleOp) and op.double_rounding for op in body_ops(entry(lowered))
+        )
+        story = "the result was rounded twice" if twice else "the result was rounded another way"
+        distance = np.abs(result.astype(np.float64) - fused.expected)
+        is_to_blame = not is_float(result.dtype) and distance.max(initial=0) == 1
+    if not is_to_blame:
+        raise Decline
+    return lowered, (
+        f"{story}; target {target.name} also gives {result.flat[index]!s} "
+        f"for element {index}, not {fused.expected.flat[index]!s}"
+    )

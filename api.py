@@ -105,7 +105,7 @@ def check(
     if isinstance(against, ModuleOp):
         return check_file(module, _verified(against), "the other module", samples)
     if against is None or against in peers.PACKAGES:
-        peer = peers.find_peer(against and str(against), against_command, time_limit)
+        peer = peers.find_peer(str(against), against_command, time_limit)
         return check_peer(module, peer, samples)
     if isinstance(against, str) and not os.path.exists(against):
         raise Error(f"{printable(against)}: it is neither a file, nor onnxruntime or iree")

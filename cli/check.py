@@ -92,4 +92,4 @@ def _reduce(report: "Report", folder: str) -> None:
     if evidence is None:
         note("nothing to reduce: no layer gave a wrong result")
     else:
-        write_reproducer(evidence, rerun, flags, folder)
+        note(f"reproduce it with: {write_reproducer(evidence, rerun, flags, folder)}")

@@ -1,7 +1,7 @@
 """Runs a straight line of ops, checking each result and freeing it after its last use."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -11,18 +11,42 @@ from ..dialects.locations import describe
 from ..dialects.onnx.constant import ConstantOp
 from ..dialects.tensors import dtype_of, shape_of
 from ..errors import Error
-from ..numerics.arrays import Array, check_size, compatible, format_shape
+from ..numerics.arrays import Array, Shape, check_size, compatible, format_shape
 from . import kernels
 from .registry import Kernel, prepare
 
 __all__ = ["Routine", "Step", "evaluate", "kernels"]
 
 
+class Stage(Protocol):
+    """One op or several, ready to run."""
+
+    @property
+    def inputs(self) -> Sequence[SSAValue | None]: ...
+
+    @property
+    def results(self) -> Sequence[SSAValue]: ...
+
+    def __call__(self, operands: Sequence[Array | None], /) -> list[Array]: ...
+
+
+Scheduler: TypeAlias = Callable[[Sequence[Op], Sequence[SSAValue]], Iterable[Stage]]
+"""Makes stages of ops, given the values that must come out of them."""
+
+
+def check_shape(actual: Shape, declared: Shape) -> None:
+    if actual != declared and not compatible(actual, declared):
+        raise Error(
+            f"the result has shape {format_shape(actual)}, "
+            f"but is declared as {format_shape(declared)}"
+        )
+
+
 class Step:
-    """One op, ready to run."""
+    """One op as a stage."""
 
     def __init__(self, op: Op, engine: Callable[[Op], Kernel] = prepare) -> None:
-        self.op, self.inputs = op, op.inputs
+        self.op, self.inputs, self.results = op, op.inputs, op.results
         self._engine, self._kernel = engine, None
         self._results = [(shape_of(result), dtype_of(result)) for result in op.results]
         self._verified_shapes = op.operand_shapes()
@@ -48,11 +72,7 @@ class Step:
         results: list[Array] = []
         for value, (shape, dtype) in zip(computed, self._results, strict=False):
             results.append(result := np.asarray(value).astype(dtype, copy=False))
-            if result.shape != shape and not compatible(result.shape, shape):
-                raise Error(
-                    f"the result has shape {format_shape(result.shape)}, "
-                    f"but is declared as {format_shape(shape)}"
-                )
+            check_shape(result.shape, shape)
         return results
 
 
@@ -70,28 +90,33 @@ class Routine:
         ops: Sequence[Op],
         outputs: Sequence[SSAValue],
         engine: Callable[[Op], Kernel] = prepare,
+        scheduler: Scheduler | None = None,
     ) -> None:
         self._outputs = outputs
-        self._constants: dict[SSAValue, Array] = {}
-        self._steps: list[tuple[Step, list[SSAValue]]] = []
-        live = set(outputs)
+        live, needed = set[SSAValue | None](outputs), list[Op]()
         for op in reversed(ops):
-            if live.isdisjoint(op.results):
-                continue
-            if isinstance(op, ConstantOp):
-                self._constants[op.result] = op.value
-                continue
-            last_used = {*op.operands, *op.results} - live
-            self._steps.append((Step(op, engine), list(last_used)))
+            if not live.isdisjoint(op.results):
+                needed.append(op)
+                live.update(op.operands)
+        self._constants = {op.result: op.value for op in needed if isinstance(op, ConstantOp)}
+        computed = [op for op in reversed(needed) if not isinstance(op, ConstantOp)]
+        stages = (
+            scheduler(computed, outputs) if scheduler else (Step(op, engine) for op in computed)
+        )
+        self._steps: list[tuple[Stage, list[SSAValue]]] = []
+        live = {None, *outputs}
+        for stage in reversed(list(stages)):
+            last_used = {*stage.inputs, *stage.results} - live
+            self._steps.append((stage, [value for value in last_used if value]))
             live |= last_used
         self._steps.reverse()
 
     def __call__(self, given: Mapping[SSAValue, Array]) -> list[Array]:
-        values = {**self._constants, **given}
+        values: dict[SSAValue, Array] = {**self._constants, **given}
         with np.errstate(all="ignore"):  # Overflow to infinity and NaN are results like any other.
             for step, last_used in self._steps:
                 operands = [None if value is None else values[value] for value in step.inputs]
-                values.update(zip(step.op.results, step(operands), strict=True))
+                values.update(zip(step.results, step(operands), strict=True))
                 del operands
                 for value in last_used:
                     del values[value]

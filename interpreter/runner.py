@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from threading import Lock
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -14,10 +15,10 @@ from ..dialects.locations import position, printable
 from ..dialects.program import Port, body_ops, entry, input_ports, output_ports, verify
 from ..errors import Error
 from ..numerics.arrays import Array, compatible, format_shape, is_float
-from .routine import Routine
+from .routine import Routine, Scheduler
 
 Inputs: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike]
-ENGINES = ("auto", "numpy")
+ENGINES = ("auto", "numpy", "native")
 
 
 class Interpreter:
@@ -31,16 +32,32 @@ class Interpreter:
         verify(module)
         self._function, self._threads = entry(module), threads
         self._outputs = output_ports(self._function)
-        self._routine = Routine(body_ops(self._function), [port.value for port in self._outputs])
+        scheduler = None if engine == "numpy" else native_engine(threads, engine == "native")
+        returned = [port.value for port in self._outputs]
+        self._routine = Routine(body_ops(self._function), returned, scheduler=scheduler)
+        self._lock = Lock()  # Runs share their buffers.
 
     def run(self, inputs: Inputs) -> dict[str, Array]:
         """The outputs by name, for inputs given by name or in argument order."""
         given = bind_inputs(self._function, inputs)
-        with _blas().limit(limits=self._threads):
+        with self._lock, _blas().limit(limits=self._threads):
             results = self._routine(given)
         # A copy, since a result may be a view of an input or of the module's constants.
         pairs = zip(self._outputs, results, strict=True)
         return {port.name: np.array(result, order="C") for port, result in pairs}
+
+
+def native_engine(
+    threads: int = 1, required: bool = False, floats: bool = True
+) -> Scheduler | None:
+    """`None` where llvmlite cannot load. Without `floats`, it leaves float ops to NumPy."""
+    try:
+        from .native import Engine
+    except (ImportError, OSError, RuntimeError) as error:
+        if required:
+            raise Error(f"the native engine needs llvmlite, which cannot load: {error}") from None
+        return None
+    return Engine(threads, floats=floats)
 
 
 @cache

@@ -29,7 +29,7 @@ def padded(x: Array, axes: list[Axis], fill: ArrayLike, spacing: list[int] | Non
     """Exactly what the windows cover, channels last. `spacing` spreads the input's elements out."""
     source = np.moveaxis(x, 1, -1)
     if not spacing and all(a.before == 0 and a.reach <= a.size for a in axes):
-        return source[(slice(None), *(slice(a.reach) for a in axes))]
+        return np.ascontiguousarray(source[(slice(None), *(slice(a.reach) for a in axes))])
     shape = (len(x), *(axis.reach for axis in axes), x.shape[1])
     check_size(shape, np.int8)
     canvas = np.full(shape, fill, x.dtype)
@@ -58,6 +58,11 @@ def forward_weight(weight: Array, group: int, window: Window) -> Array:
     return np.flip(weight, tuple(range(2, weight.ndim))) if window.transposed else weight
 
 
+def forward_axes(axes: list[Axis]) -> list[Axis]:
+    """Those of a transposed convolution, once its input is spread out by the strides."""
+    return [axis._replace(stride=1, before=axis.extent - 1 - axis.before) for axis in axes]
+
+
 def forward_canvas(
     x: Array, kernel: tuple[int, ...], window: Window, fill: ArrayLike = 0
 ) -> tuple[Array, list[Axis]]:
@@ -65,7 +70,7 @@ def forward_canvas(
     axes = window.axes(x.shape[2:], kernel)
     if not window.transposed:
         return padded(x, axes, fill), axes
-    forward = [axis._replace(stride=1, before=axis.extent - 1 - axis.before) for axis in axes]
+    forward = forward_axes(axes)
     return padded(x, forward, fill, [axis.stride for axis in axes]), forward
 
 

@@ -51,7 +51,7 @@ def quantize(
 
     calibrate(function, stream(), observer)
     original = function.clone()
-    twins = {
+    twins: dict[SSAValue, SSAValue] = {
         op.result: twin.result
         for op, twin in zip(body_ops(function), body_ops(original), strict=True)
     }

@@ -10,15 +10,20 @@ from .. import sliding
 from ..registry import kernel
 
 
+def _ordered(x: Array) -> Array:
+    """The order of a float sum follows the layout in memory, on which no result may depend."""
+    return np.asarray(widened(x), order="C")
+
+
 @kernel(ops.ConvOp, ops.ConvTransposeOp)
 def conv(op: ops.FloatConvolution, x: Array, w: Array, bias: Array | None) -> Array:
-    sums = sliding.convolve(widened(x), widened(w), op.group, op.window)
+    sums = sliding.convolve(widened(x), _ordered(w), op.group, op.window)
     return sums if bias is None else sums + along(widened(bias), 1, sums.ndim)
 
 
 @kernel(ops.MatMulOp)
 def matmul(op: ops.MatMulOp, a: Array, b: Array) -> Array:
-    return widened(a) @ widened(b)
+    return _ordered(a) @ _ordered(b)
 
 
 def general_product(op: ops.GeneralProduct, a: Array, b: Array) -> Array:
@@ -27,7 +32,7 @@ def general_product(op: ops.GeneralProduct, a: Array, b: Array) -> Array:
 
 @kernel(ops.GemmOp)
 def gemm(op: ops.GemmOp, a: Array, b: Array, c: Array | None) -> Array:
-    product = op.alpha * general_product(op, widened(a), widened(b))
+    product = op.alpha * general_product(op, _ordered(a), _ordered(b))
     return product if c is None or op.beta == 0 else product + op.beta * widened(c)
 
 
@@ -68,4 +73,4 @@ def global_max_pool(op: ops.GlobalMaxPoolOp, x: Array) -> Array:
 
 @kernel(ops.GlobalAveragePoolOp)
 def global_average_pool(op: ops.GlobalAveragePoolOp, x: Array) -> Array:
-    return widened(x).mean(tuple(range(2, x.ndim)), keepdims=True)
+    return _ordered(x).mean(tuple(range(2, x.ndim)), keepdims=True)

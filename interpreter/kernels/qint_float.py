@@ -12,7 +12,7 @@ from .. import sliding
 from ..registry import kernel
 from .qint import finish
 
-_FBGEMM_VECTOR = 64
+FBGEMM_VECTOR = 64
 
 
 def _f32(values: Array) -> Array:
@@ -84,7 +84,7 @@ def add(op: qint.AddFloatOp, a: Array, b: Array) -> Array:
     body = _convert(op, total * (1 / scale), inside=False)
     total = (a - a_zero) * a_scale + (b - b_zero) * b_scale
     tail = _convert(op, total * (1 / scale) + zero, inside=True)
-    in_tail = np.arange(body.size) >= body.size - body.size % _FBGEMM_VECTOR
+    in_tail = np.arange(body.size) >= body.size - body.size % FBGEMM_VECTOR
     if op.channels_last and body.ndim > 2:
         return np.where(
             np.moveaxis(in_tail.reshape(np.moveaxis(body, 1, -1).shape), -1, 1), tail, body

@@ -148,7 +148,7 @@ def _weighted(op: torch.Weighted, builder: Builder) -> SSAValue:
     bias = constant_bias(op)
     # Whole steps go into the accumulator if they fit. What is left is never rounded onto its grid.
     steps = np.rint(bias / scale)
-    steps = np.where(np.abs(steps) <= max(2**31 - 1, 2 * bound), steps, 0)
+    steps = np.where(np.abs(steps) <= max(2**31 - 1 - bound, 2 * bound), steps, 0)
     rest = np.asarray(bias - steps * scale)
     bound += largest_magnitude(steps)
     dtype = accumulator_type(bound)

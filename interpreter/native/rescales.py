@@ -1,0 +1,102 @@
+"""What a product kernel does to a vector of accumulators before it stores them.
+
+Each rescale has one parameter of each kind for every output channel. The formulas are those of
+`qint.rescale` and `qint.rescale_float`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ...dialects import qint
+from ...dialects.tensors import dtype_of
+from ...numerics.arrays import Array, integer_range, largest_magnitude
+from .ir import Value
+
+Load: TypeAlias = Callable[[str, DTypeLike], Value]
+Rescale: TypeAlias = Callable[[Value], Value]
+
+
+def shift_right(total: Value, shift: Value, rounding: str) -> Value:
+    rounds = shift.at_most(1)
+    half = rounds << shift - rounds
+    if rounding == "half_even":
+        return (total + (half - rounds) + (total >> shift & rounds)) >> shift
+    return (
+        total + half - (total >> 63 & rounds) if rounding == "half_away" else total + half
+    ) >> shift
+
+
+@dataclass(frozen=True)
+class Fixed:
+    rounding: str
+    twice: bool
+
+    def prepare(self, load: Load) -> Rescale:
+        multiplier = load("multiplier", np.int32).to(np.int64)
+        shift, offset = load("shift", np.int32).to(np.int64), load("offset", np.int64)
+        low, high = (load(name, np.int32).to(np.int64) for name in ("low", "high"))
+        zero_point = load("zero_point", np.int32)
+
+        def rescale(sums: Value) -> Value:
+            if self.twice:
+                sums = sums << load("left", np.int32)
+            total = sums.to(np.int64) * multiplier + offset
+            if self.twice:
+                total = (total + 2**30) >> 31
+            steps = shift_right(total, shift, self.rounding)
+            return steps.at_least(low).at_most(high).to(np.int32) + zero_point
+
+        return rescale
+
+
+@dataclass(frozen=True)
+class Float:
+    overflows: bool
+
+    def prepare(self, load: Load) -> Rescale:
+        multiplier, offset = load("multiplier", np.float32), load("offset", np.float32)
+        low, high = (load(name, np.int32).to(np.float32) for name in ("low", "high"))
+        zero_point = load("zero_point", np.int32)
+
+        def rescale(sums: Value) -> Value:
+            steps = (sums.to(np.float32) + offset) * multiplier
+            if self.overflows:
+                steps = steps.where(steps < 2.0**31, low)
+            return steps.at_least(low).at_most(high).call("roundeven").to(np.int32) + zero_point
+
+        return rescale
+
+
+def describe(
+    op: qint.RescaleOp | qint.RescaleFloatOp,
+) -> tuple[Fixed | Float, dict[str, Array]] | None:
+    """The variant and its parameters, unless the op needs more than 64 bits or float32."""
+    dtype = dtype_of(op.result)
+    if dtype.name not in ("int8", "uint8") or op.x_zero_point.any():
+        return None
+    zero_point, (smallest, largest) = op.zero_point.astype(np.int32), integer_range(dtype)
+    parameters = {
+        "zero_point": zero_point,
+        "low": (smallest if op.min is None else op.min.astype(np.int32)) - zero_point,
+        "high": (largest if op.max is None else op.max.astype(np.int32)) - zero_point,
+    }
+    if isinstance(op, qint.RescaleFloatOp):
+        offset = np.zeros((), np.float32) if op.offset is None else op.offset
+        is_plain = op.rounding == "half_even" and not op.zero_point_inside
+        if not (is_plain and op.multiplier.dtype == offset.dtype == np.float32):
+            return None
+        return Float(op.overflows), parameters | {"multiplier": op.multiplier, "offset": offset}
+    limits = (op.multiplier, 2**31), (op.offset, 2**61), (op.shift, 63)
+    if any(largest_magnitude(values) >= limit for values, limit in limits):
+        return None
+    shift = op.shift.astype(np.int32)
+    return Fixed(op.rounding, op.double_rounding), parameters | {
+        "multiplier": op.multiplier.astype(np.int32),
+        "offset": op.offset.astype(np.int64),
+        "left": np.maximum(31 - shift, 0),
+        "shift": np.maximum(shift - 31, 0) if op.double_rounding else shift,
+    }

@@ -1,0 +1,82 @@
+"""Running a list of jobs with one native call on each thread.
+
+Threads take a job's tasks from a shared counter, and wait until all are done before the next job.
+Each task writes its own part of the result, so the number of threads never changes it.
+"""
+
+import ctypes
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+
+from .ir import Code, Pointer, Value, llvm, type_of
+from .jit import Job, Processor, compiled, whole
+
+_CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_SHARES_PER_THREAD = 4
+_COUNTER_SPACING = 8
+"""A cache line each."""
+_SPINS_PER_YIELD = 1024
+
+
+def _fetch_add(counter: Pointer, amount: Value) -> Value:
+    return replace(
+        amount, raw=counter.code.raw.atomic_rmw("add", counter.raw, amount.raw, "acq_rel")
+    )
+
+
+def _write_driver(code: Code, processor: Processor) -> None:
+    with code.loop(code.begin, code.end) as index:
+        job = code.array("jobs", np.int64) + index * 4
+        kernel, arguments, tasks, share = (job[field] for field in range(4))
+        taken = code.array("counters", np.int64) + index * (2 * _COUNTER_SPACING)
+        done = taken + _COUNTER_SPACING
+        with code.forever() as after:
+            code.leave_unless((begin := _fetch_add(taken, share)) < tasks, after)
+            end = (begin + share).at_most(tasks)
+            signature = llvm.FunctionType(llvm.VoidType(), [tasks.type.raw] * 3)
+            function = code.raw.inttoptr(kernel.raw, signature.as_pointer())
+            code.raw.call(function, [arguments.raw, begin.raw, end.raw])
+            _fetch_add(done, end - begin)
+        spins = code.variable(code.index(1))
+        with code.forever() as after:
+            finished = code.raw.load_atomic(done.raw, "acquire", 8, typ=tasks.type.raw)
+            code.leave_unless(replace(tasks, raw=finished) < tasks, after)
+            spins.set(spins.value + 1)
+            if os.name == "posix":  # The thread that is waited for may need this core.
+                with code.when(spins.value % _SPINS_PER_YIELD < 1):
+                    code.call("sched_yield", type_of(np.int32))
+
+
+class Batch:
+    def __init__(
+        self, jobs: Sequence[Job], processor: Processor, threads: int, pool: ThreadPoolExecutor
+    ) -> None:
+        self._jobs, self._threads, self._pool = jobs, threads, pool
+        shares = 1 if threads == 1 else threads * _SHARES_PER_THREAD
+        table = [
+            (j.kernel.address, j.arguments.ctypes.data, j.tasks, max(j.tasks // shares, 1))
+            for j in jobs
+        ]
+        self._counters = np.zeros(len(jobs) * 2 * _COUNTER_SPACING, np.int64)
+        driver = compiled(_write_driver, processor)
+        self._driver = driver.bind(
+            len(jobs), jobs=whole(table, np.int64), counters=whole(self._counters)
+        )
+        self._function, self._address = _CALL(driver.address), self._driver.arguments.ctypes.data
+
+    def _work(self) -> None:
+        self._function(self._address, 0, len(self._jobs))
+
+    def __call__(self) -> None:
+        self._counters.fill(0)
+        helpers = [self._pool.submit(self._work) for _ in range(self._threads - 1)]
+        try:
+            self._work()
+        finally:
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()

@@ -1,0 +1,218 @@
+"""The native engine must give the NumPy engine's bits, on every instruction set it can use here."""
+
+import sys
+
+import numpy as np
+import onnx.parser
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+import qopt
+from qopt.dialects import qint, torch
+from qopt.dialects.onnx.constant import ConstantOp
+from qopt.dialects.onnx.layers import MaxPoolOp
+from qopt.dialects.program import Port, body_ops, build_function, entry, output_ports
+from qopt.dialects.tensors import tensor_type
+from qopt.interpreter import Routine, bind_inputs
+from qopt.interpreter.native import HOST, Engine, Processor
+from qopt.interpreter.native.jit import Reach
+from qopt.interpreter.native.segments import Segment
+from qopt.numerics.quantization import Quantization
+from qopt.numerics.targets import TARGETS
+from support.graphs import random_graph
+
+BASELINE = {"64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2"}
+AVX2 = BASELINE | {"sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma"}
+AVX512 = AVX2 | {"f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl"}
+PROCESSORS = {"host": HOST} | {
+    name: Processor("x86-64", frozenset(features))
+    for name, features in {"portable": BASELINE, "avx2": AVX2, "avx512": AVX512}.items()
+    if features <= HOST.features
+}
+every_processor = pytest.mark.parametrize("processor", PROCESSORS.values(), ids=PROCESSORS)
+
+
+def assert_identical(module, inputs, processor=HOST, threads=1):
+    """Gives the routine, after two runs: the second reuses the first one's buffers."""
+    function = entry(module)
+    outputs = [port.value for port in output_ports(function)]
+    routine = Routine(body_ops(function), outputs, scheduler=Engine(threads, processor))
+    expected = qopt.Interpreter(module, "numpy").run(inputs).values()
+    for _ in range(2):
+        for got, wanted in zip(routine(bind_inputs(function, inputs)), expected, strict=True):
+            np.testing.assert_array_equal(got, wanted, strict=True)
+    return routine
+
+
+def is_all_native(routine):
+    stages = [stage for stage, _ in routine._steps]
+    return all(isinstance(stage, Segment) for stage in stages) and not any(
+        "run_in_numpy" in repr(action) for stage in stages for action in stage._planned[2]
+    )
+
+
+def program(inputs, build):
+    body = Block(arg_types=[tensor_type(x.shape, x.dtype) for x in inputs])
+
+    def emit(kind, *operands, type=None, **properties):
+        operands = [emit(ConstantOp, value=x) if isinstance(x, np.ndarray) else x for x in operands]
+        body.add_op(op := kind.of(operands, *[type] * bool(type), **properties))
+        return op.result
+
+    results = [Port(f"result{i}", value) for i, value in enumerate(build(emit, *body.args))]
+    ports = [Port(f"arg{i}", value) for i, value in enumerate(body.args)]
+    return ModuleOp([build_function("main", body, ports, results)])
+
+
+def codes(random, shape, dtype):
+    """Half of them extreme."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    extremes, others = random.choice([low, high], shape), random.integers(low, high + 1, shape)
+    return np.asarray(np.where(random.random(shape) < 0.5, extremes, others), dtype)
+
+
+def grid(random, dtype, scale):
+    return Quantization(np.asarray(scale, np.float32), codes(random, (), dtype))
+
+
+@every_processor
+@settings(max_examples=60)
+@given(seed=st.integers(0, 2**32), target=st.sampled_from(list(TARGETS)))
+def test_convolutions(processor, seed, target):
+    random = np.random.default_rng(seed)
+    rank, dtype = int(random.integers(1, 4)), random.choice([np.uint8, np.int8])
+    group = int(random.choice([1, 1, 3, 19]))
+    inner, outer = (1, 1) if group == 19 else map(int, random.integers(1, [12, 70 // group]))
+    transposed = random.random() < 0.2
+    channels = (group * inner, outer) if transposed else (group * outer, inner)
+    w = codes(
+        random, (*channels, *random.integers(1, 4, rank)), random.choice([np.int8] * 3 + [np.uint8])
+    )
+    x = codes(random, (random.integers(1, 3), group * inner, *random.integers(5, 9, rank)), dtype)
+    column = (-1, *[1] * rank)
+    scales = random.choice([2.0**-9, 2.0**-11, 0.001, 0.0003], group * outer).reshape(*column, 1)
+    settings = {
+        "x_quant": grid(random, dtype, 1),
+        "w_quant": Quantization(
+            np.float32(scales), codes(random, (), w.dtype) * w.dtype.type(seed % 3 == 0)
+        ),
+        "y_quant": grid(random, dtype, 0.5),
+        "per_output": True,
+        "transposed": transposed,
+        "group": group,
+        "strides": random.integers(1, 3, rank).tolist(),
+        "dilations": random.integers(1, 3, rank).tolist(),
+        "pads": random.integers(0, 3, 2 * rank).tolist(),
+        "min": random.choice([-np.inf, 0]),
+    }
+    bias = np.float32(random.normal(0, 4, group * outer).reshape(column))
+    module = program([x], lambda emit, x: [emit(torch.ConvOp, x, w, bias, **settings)])
+    assert_identical(qopt.lower(module, target), [x], processor, threads=1 + seed % 3)
+
+
+@every_processor
+@settings(max_examples=25)
+@given(seed=st.integers(0, 2**32), saturates=st.booleans())
+def test_watched_accumulators_and_run_time_zero_points(processor, seed, saturates):
+    random = np.random.default_rng(seed)
+    m, k, n = map(int, random.integers(1, [110, 40, 80]))
+    dtype = random.choice([np.uint8, np.int8])
+    inputs = [codes(random, (2, m, k), dtype), codes(random, (), dtype)]
+    w, bias = codes(random, (k, n), np.int8), codes(random, n, np.int32)
+    fixed = {
+        "multiplier": codes(random, n, np.int32) // 2,
+        "shift": random.integers(0, 63, n),
+        "rounding": str(random.choice(["half_even", "half_up", "half_away"])),
+    }
+
+    def build(emit, x, zero_point):
+        operands = x, w, zero_point, None, bias
+        settings = {"type": tensor_type((2, m, n), np.int32), "pair_saturation": saturates}
+        watched, fused = (emit(qint.MatMulOp, *operands, **settings) for _ in range(2))
+        return [watched, emit(qint.RescaleOp, fused, type=tensor_type((2, m, n), dtype), **fixed)]
+
+    assert is_all_native(assert_identical(program(inputs, build), inputs, processor))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("shape", [(1, 64, 13, 11), (2, 37, 12, 11)])
+def test_a_residual_block(target, shape):
+    random = np.random.default_rng(0)
+    dtype = np.int8 if TARGETS[target].activations == "int8" else np.uint8
+    x = np.float32(random.integers(-300, 300, shape) / 8)
+    x.flat[:3] = np.inf, -np.inf, np.nan
+    a, b, c = (grid(random, dtype, scale) for scale in (0.25, 0.5, 0.3))
+    w, w_quant = (
+        codes(random, (shape[1], shape[1], 3, 3), np.int8),
+        Quantization(np.float32(2**-11), np.int8(0)),
+    )
+
+    def build(emit, x):
+        q = emit(torch.QuantizeOp, x, quant=a)
+        y = emit(torch.ConvOp, q, w, x_quant=a, w_quant=w_quant, y_quant=b, pads=[1] * 4)
+        y = emit(torch.AddOp, y, q, a_quant=b, b_quant=a, y_quant=c)
+        y = emit(
+            MaxPoolOp, y, kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 1], ceil_mode=True
+        )
+        return [
+            emit(torch.DequantizeOp, y, type=tensor_type(y.type.get_shape(), np.float32), quant=c)
+        ]
+
+    routine = assert_identical(qopt.lower(program([x], build), target), [x], threads=2)
+    assert target != "integer" or is_all_native(routine)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_graphs(seed):
+    model, inputs = random_graph(seed)
+    assert_identical(qopt.lower(qopt.load(model)), inputs)
+
+
+FLOATS = """
+<ir_version: 10, opset_import: ["" : 17]>
+g (float[n,5,k] x, float[k] v) => (float[n,5,k] y, float[n,5,k] p, uint8[n,5,k] q, float s, uint8 z)
+<float two = {2.0}>
+{
+  m = ReduceMean<axes = [-1]>(x)   c = Sub(x, m)   c2 = Pow(c, two)
+  var = ReduceMean<axes = [-1]>(c2)   d = Sqrt(var)   u = Div(c, d)   w = Mul(u, v)
+  y = Erf(w)   p = Softmax(x)   q, s, z = DynamicQuantizeLinear(v2)   v2 = Add(v, m)
+}
+"""
+
+
+@every_processor
+def test_float_kernels_across_changing_shapes(processor):
+    function = entry(module := qopt.load(onnx.parser.parse_model(FLOATS)))
+    outputs = [port.value for port in output_ports(function)]
+    routine = Routine(body_ops(function), outputs, scheduler=Engine(2, processor))
+    random = np.random.default_rng(0)
+    for n, k in [(2, 37), (1, 130), (0, 4), (3, 2)]:
+        inputs = [np.float32(random.normal(0, 30, (n, 5, k))), np.float32(random.normal(0, 3, k))]
+        expected = qopt.Interpreter(module, "numpy").run(inputs).values()
+        for got, wanted in zip(routine(bind_inputs(function, inputs)), expected, strict=True):
+            np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def test_shapes_that_do_not_fit_are_refused_before_any_kernel_runs():
+    text = """<ir_version: 10, opset_import: ["" : 21]> g (uint8[n,k] x) => (int32[n,2] y)
+        <int8[3,2] w = {1, 2, 3, 4, 5, 6}> { [dense] y = MatMulInteger(x, w) }"""
+    runner = qopt.Interpreter(qopt.lower(qopt.load(onnx.parser.parse_model(text))), "native")
+    with pytest.raises(qopt.Error, match="'dense': cannot multiply"):
+        runner.run([np.ones((4, 2), np.uint8)])
+    assert runner.run([np.ones((1, 3), np.uint8)])["y"].tolist() == [[9, 12]]
+    with pytest.raises(AssertionError, match="beyond its buffer"):
+        Reach(np.zeros(8, np.int32)[4:], 5).address()
+
+
+def test_without_llvmlite_auto_falls_back_and_native_says_why(monkeypatch):
+    monkeypatch.setitem(sys.modules, "qopt.interpreter.native", None)
+    x = np.uint8([3])
+    module = program(
+        [x], lambda emit, x: [emit(qint.RescaleOp, x, type=x.type, multiplier=np.array(2))]
+    )
+    assert qopt.run(module, [x])["result0"] == 6
+    with pytest.raises(qopt.Error, match="needs llvmlite"):
+        qopt.Interpreter(module, "native")

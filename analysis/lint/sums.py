@@ -95,7 +95,7 @@ def accumulator_overflow(op: qint.Accumulating) -> Finding | None:
     wraps = needed > used
     detail += f" and wraps at {used}" if wraps else f"; qopt uses {used}, but {bits} would wrap"
     if products.max() < 2 ** (bits - 1):
-        # Quantizers do this to the dead channels of models that work.
+        # Quantizers do this to the dead channels of models that are otherwise sound.
         advice = "The bias leaves the sums too little room. Give these weights a larger scale."
         return Finding("accumulator-overflow", "warning", label(op), detail, advice)
     severity: Severity = "error" if wraps and reached else "warning"

@@ -2,19 +2,18 @@
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import sysconfig
 import tempfile
-import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import models
 import numpy as np
 import onnx
-import onnxruntime
+from speed import in_turns, session
 from xdsl.dialects.builtin import ModuleOp
 
 import qopt
@@ -49,11 +48,8 @@ Runner = Callable[[np.ndarray], np.ndarray]
 
 
 def onnxruntime_runner(path: Path) -> Runner:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return lambda x: session.run(None, {"x": x})[0]
+    exact = session(path)
+    return lambda x: exact.run(None, {"x": x})[0]
 
 
 def qopt_runner(module: ModuleOp) -> Runner:
@@ -71,18 +67,6 @@ def float_ops_inside(module: ModuleOp) -> int:
 
 def sqnr(signal: np.ndarray, approximation: np.ndarray) -> float:
     return 20 * np.log10(np.linalg.norm(signal) / np.linalg.norm(approximation - signal))
-
-
-def median_seconds(runners: list[Runner], x: np.ndarray, rounds: int) -> list[float]:
-    """The runners take turns, so that both meet the same load. Each turn starts with a warm-up."""
-    times: list[list[float]] = [[] for _ in runners]
-    for _ in range(rounds):
-        for run, samples in zip(runners, times, strict=True):
-            run(x)
-            start = time.perf_counter()
-            run(x)
-            samples.append(time.perf_counter() - start)
-    return [statistics.median(samples) for samples in times]
 
 
 def check_cost(path: Path, x: np.ndarray) -> tuple[float, int]:
@@ -107,7 +91,7 @@ def measure(name: str, form: str, rounds: int) -> list[object]:
 
     runners = [qopt_runner(lowered), onnxruntime_runner(path)]
     logits = onnxruntime_runner(float_path)(photographs)
-    ours, theirs = median_seconds(runners, photographs[:1], rounds)
+    ours, theirs = in_turns([partial(run, photographs[:1]) for run in runners], rounds)
     check_seconds, check_bytes = check_cost(path, photographs[:1])
     return [
         name,

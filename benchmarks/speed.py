@@ -1,0 +1,126 @@
+"""Time qopt and its peers in turns: inference, threads and start-up. Prints Markdown tables."""
+
+import argparse
+import statistics
+import subprocess
+import sysconfig
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import minilm
+import models
+import numpy as np
+import onnx.reference
+import onnxruntime
+from threadpoolctl import threadpool_limits
+
+import qopt
+
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def in_turns(works: list[Callable[[], object]], rounds: int, warm: bool = True) -> list[float]:
+    """Median times. The sides take turns, so that all meet the same load."""
+    times: list[list[float]] = [[] for _ in works]
+    for _ in range(rounds):
+        for work, samples in zip(works, times, strict=True):
+            if warm:
+                work()
+            samples.append(seconds(work))
+    return [statistics.median(samples) for samples in times]
+
+
+def session(path: Path, exact: bool = True) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def case(name: str) -> tuple[Path, dict[str, np.ndarray]]:
+    if name == "minilm":
+        return minilm.model("quantized"), minilm.tokenize(minilm.SENTENCES[:1], 128)
+    return models.model(name, "qdq"), {"x": np.load(models.photographs("held-out"))["x"][:1]}
+
+
+def reference_time(path: Path, inputs: dict[str, np.ndarray]) -> float | None:
+    try:
+        with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+            return seconds(partial(onnx.reference.ReferenceEvaluator(str(path)).run, None, inputs))
+    except RuntimeError:  # It has no DequantizeLinear below opset 19.
+        return None
+
+
+def inference(rounds: int) -> None:
+    print(
+        "| Model | onnxruntime, exact | qopt | qopt, NumPy | onnxruntime, default | onnx.reference |"
+    )
+    print("|---" * 6 + "|")
+    for name in (*models.MODELS, "minilm"):
+        path, inputs = case(name)
+        lowered = qopt.lower(qopt.load(path))
+        exact, default = (partial(session(path, mode).run, None, inputs) for mode in (True, False))
+        ours = [partial(qopt.Interpreter(lowered, e).run, inputs) for e in ("native", "numpy")]
+        base, *others = in_turns([exact, *ours, default], rounds)
+        times = [*others, reference_time(path, inputs)]
+        cells = " | ".join("refuses" if t is None else f"{t / base:.2f}x" for t in times)
+        print(f"| {name} | {base * 1e3:.1f} ms | {cells} |", flush=True)
+
+
+def threads(rounds: int) -> None:
+    path, inputs = case("resnet50")
+    lowered = qopt.lower(qopt.load(path))
+    runs = [partial(qopt.Interpreter(lowered, "native", count).run, inputs) for count in (1, 2)]
+    one, two = in_turns(runs, rounds)
+    print(f"\nTwo threads are {one / two:.2f}x as fast as one on resnet50.\n")
+
+
+PREPARE = """
+import sys, time, numpy, qopt
+lowered, x = qopt.lower(qopt.load(sys.argv[1])), numpy.zeros((1, 3, 224, 224), "float32")
+start = time.perf_counter()
+qopt.Interpreter(lowered, "native").run([x])
+print(time.perf_counter() - start)
+"""
+
+
+def start_up(rounds: int) -> None:
+    path, run = case("resnet18")[0], partial(subprocess.run, check=True, capture_output=True)
+    pipeline = (
+        "torch-onnx-to-torch-backend-pipeline,torch-backend-to-linalg-on-tensors-backend-pipeline"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        imported, output = Path(folder, "imported.mlir"), Path(folder, "output.mlir")
+
+        def peers() -> None:
+            run([SCRIPTS / "iree-import-onnx", path, "-o", imported])
+            flag = f"--pass-pipeline=builtin.module({pipeline})"
+            run([SCRIPTS / "torch-mlir-opt", flag, imported, "-o", output])
+
+        ours = partial(run, [SCRIPTS / "qopt-opt", path, "-p", "lower-to-integer", "-o", output])
+        theirs, lowering = in_turns([peers, ours], rounds, warm=False)
+    command = [SCRIPTS / "python", "-c", PREPARE, case("resnet50")[0]]
+    preparing = statistics.median(float(run(command).stdout) for _ in range(rounds))
+    print("| Work | Time |\n|---|---|")
+    print(f"| `iree-import-onnx`, then `torch-mlir-opt` to linalg, on resnet18 | {theirs:.2f} s |")
+    print(f"| `qopt-opt -p lower-to-integer` on resnet18 | {lowering / theirs:.2f}x |")
+    print(f"| Preparing resnet50 for the native engine, and one run | {preparing / theirs:.2f}x |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15, help="timed runs of each side")
+    count = parser.parse_args().rounds
+    inference(count)
+    threads(2 * count)
+    start_up(max(count // 5, 1))

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from threading import get_ident
 from typing import TypeAlias
 
 import numpy as np
@@ -25,6 +26,8 @@ from ..dialects.shared import Convolution
 from ..errors import Error
 from ..interpreter import Routine
 from ..interpreter.registry import Kernel, prepare
+from ..interpreter.routine import Scheduler
+from ..interpreter.runner import native_engine
 from ..numerics.arrays import Array
 from .stages import Stage, values_of
 
@@ -45,6 +48,12 @@ PRODUCTS = (
     torch.Weighted,
     qint.Accumulating,
 )
+
+
+@lru_cache(maxsize=8)
+def _integer_engine(thread: int) -> Scheduler | None:
+    """A thread's cones share its buffers. Floats must have NumPy's bits, as the reference's do."""
+    return native_engine(floats=False)
 
 
 @dataclass(frozen=True)
@@ -74,8 +83,16 @@ class Cone:
         engine: Callable[[Op], Kernel] = prepare,
     ) -> list[Array]:
         """`outputs`, by default the cone's own, given the source's `values`."""
-        routine = Routine(self.ops, outputs or [self.output], engine)
+        routine = None if outputs or engine is not prepare else self._native_routine
+        routine = routine or Routine(self.ops, outputs or [self.output], engine)
         return routine({value: values[source] for value, source in self.inputs.items()})
+
+    @cached_property
+    def _native_routine(self) -> Routine | None:
+        """Kept, so that a data set packs the weights once."""
+        if not any(isinstance(op, qint.Accumulating) for op in self.ops):
+            return None
+        return Routine(self.ops, [self.output], scheduler=_integer_engine(get_ident()))
 
     def trace(self, values: Values) -> Values:
         """Every value that a cone of the source reads or defines, as written."""

@@ -4,6 +4,7 @@ Commands import the compiler only once their arguments are parsed, so that `--he
 """
 
 import argparse
+import gc
 import os
 import sys
 import traceback
@@ -58,6 +59,8 @@ def execute(
     command: Callable[[argparse.Namespace], int],
 ) -> int:
     """Run `command` on the parsed arguments, and turn whatever stops it into an exit status."""
+    # The IR is many small objects that live to the end, which the collector would keep revisiting.
+    gc.set_threshold(100_000)
     # MLIR text is UTF-8 whatever the locale.
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(encoding="utf-8", errors="backslashreplace")

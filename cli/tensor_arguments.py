@@ -16,9 +16,9 @@ from ..dialects.tensors import ELEMENT_TYPES, tensor_type
 from ..errors import Error
 from ..formats.pytorch import Examples
 from ..formats.tensor_files import exactly_as, numpy_dtype, read_npy, read_npz, read_pb, read_raw
-from ..numerics.arrays import Array, DType, check_size, is_float
+from ..numerics.arrays import Array, DType, check_size, is_float, named_dtype
 
-_DTYPES = {str(element): dtype for dtype, element in ELEMENT_TYPES.items()}
+_NAMES = {str(element): name for name, element in ELEMENT_TYPES.items()}
 _TYPED = re.compile(
     r"(?P<sizes>(?:\d{1,20}x)*)(?P<element>(?:[su]?i|b?f)\d+)(?:=(?P<data>.*))?", re.DOTALL
 )
@@ -127,9 +127,10 @@ def _read_typed(typed: re.Match[str], port: Port) -> Array:
     element, data = typed["element"], typed["data"] or "0"
     try:
         # IREE's integers are signless, so i8 also spells the bytes of a ui8 port.
-        sign = "u" if port.dtype == _DTYPES.get(f"u{element}", object) else "s"
-        if (dtype := _DTYPES.get(element, _DTYPES.get(sign + element))) is None:
+        sign = "u" if port.dtype.name == _NAMES.get(f"u{element}") else "s"
+        if (name := _NAMES.get(element, _NAMES.get(sign + element))) is None:
             raise Error(f"unsupported element type {element}")
+        dtype = named_dtype(name)
         check_size(shape, dtype)
         if not data.startswith("@"):
             values = _parse_values(data, dtype)

@@ -107,7 +107,7 @@ def encode_array(values: Array) -> Attribute:
     values = np.asarray(values)
     if values.ndim or values.dtype.kind not in "iuf":
         return dense(values)
-    element: Any = builtin.i64 if values.dtype == np.int64 else ELEMENT_TYPES[values.dtype]
+    element: Any = builtin.i64 if values.dtype == np.int64 else ELEMENT_TYPES[values.dtype.name]
     if is_float(values.dtype):
         return FloatAttr(float(values), element)
     return IntegerAttr(int(values), element)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeAlias, cast
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 from xdsl.dialects import builtin
@@ -25,41 +24,37 @@ from xdsl.irdl import AttrConstraint
 from xdsl.utils.exceptions import VerifyException
 
 from ..errors import Error
-from ..numerics.arrays import Array, DType, Shape, bit_width, is_float, is_integer
+from ..numerics.arrays import Array, DType, Shape, bit_width, is_float, is_integer, named_dtype
 
 Tensor: TypeAlias = TensorType[Attribute]
 
 
-def _dtype(name: str) -> DType:
-    return np.dtype(getattr(ml_dtypes, name, name))
-
-
 _WIDTHS = (2, 4, 8, 16, 32, 64)
-ELEMENT_TYPES: dict[DType, Attribute] = {
-    _dtype("bool"): builtin.i1,
-    **{_dtype(f"int{width}"): IntegerType(width, Signedness.SIGNED) for width in _WIDTHS},
-    **{_dtype(f"uint{width}"): IntegerType(width, Signedness.UNSIGNED) for width in _WIDTHS},
-    _dtype("float4_e2m1fn"): builtin.f4E2M1FN,
-    _dtype("float8_e4m3fn"): builtin.f8E4M3FN,
-    _dtype("float8_e4m3fnuz"): builtin.f8E4M3FNUZ,
-    _dtype("float8_e5m2"): builtin.f8E5M2,
-    _dtype("float8_e5m2fnuz"): builtin.f8E5M2FNUZ,
-    _dtype("float16"): builtin.f16,
-    _dtype("bfloat16"): builtin.bf16,
-    _dtype("float32"): builtin.f32,
-    _dtype("float64"): builtin.f64,
+ELEMENT_TYPES: dict[str, Attribute] = {
+    "bool": builtin.i1,
+    **{f"int{width}": IntegerType(width, Signedness.SIGNED) for width in _WIDTHS},
+    **{f"uint{width}": IntegerType(width, Signedness.UNSIGNED) for width in _WIDTHS},
+    "float4_e2m1fn": builtin.f4E2M1FN,
+    "float8_e4m3fn": builtin.f8E4M3FN,
+    "float8_e4m3fnuz": builtin.f8E4M3FNUZ,
+    "float8_e5m2": builtin.f8E5M2,
+    "float8_e5m2fnuz": builtin.f8E5M2FNUZ,
+    "float16": builtin.f16,
+    "bfloat16": builtin.bf16,
+    "float32": builtin.f32,
+    "float64": builtin.f64,
 }
-_DTYPES: dict[Attribute, DType] = {
-    **{element: dtype for dtype, element in ELEMENT_TYPES.items()},
-    **{IntegerType(width): _dtype(f"int{width}") for width in _WIDTHS},
+_NAMES: dict[Attribute, str] = {
+    **{element: name for name, element in ELEMENT_TYPES.items()},
+    **{IntegerType(width): f"int{width}" for width in _WIDTHS},
 }
 
 
 def element_dtype(element: Attribute) -> DType:
     """Signless integers are read as signed."""
-    if (dtype := _DTYPES.get(element)) is None:
+    if (name := _NAMES.get(element)) is None:
         raise Error(f"unsupported element type {element}")
-    return dtype
+    return named_dtype(name)
 
 
 def tensor_type(shape: Iterable[int | None], dtype: DTypeLike) -> Tensor:
@@ -68,10 +63,10 @@ def tensor_type(shape: Iterable[int | None], dtype: DTypeLike) -> Tensor:
 
 @lru_cache(maxsize=4096)
 def _tensor_type(shape: Shape, dtype: DType) -> Tensor:
-    if dtype not in ELEMENT_TYPES:
+    if dtype.name not in ELEMENT_TYPES:
         raise Error(f"unsupported element type {dtype}")
     sizes = [DYNAMIC_INDEX if size is None else int(size) for size in shape]
-    return TensorType(ELEMENT_TYPES[dtype], sizes)
+    return TensorType(ELEMENT_TYPES[dtype.name], sizes)
 
 
 def _as_tensor(value: SSAValue | Attribute) -> Tensor:

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from ..dialects.tensors import ELEMENT_TYPES
 from ..errors import Error
-from ..numerics.arrays import Array, DType, Shape
+from ..numerics.arrays import Array, DType, Shape, named_dtype
 
 NEWEST_OPSET = sys.maxsize
 
@@ -20,15 +20,14 @@ ELEMENT_NAMES = (
     *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "uint4", "int4"),
     *("float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2"),
 )
-_DTYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
 
 
 def onnx_dtype(code: object) -> DType:
     if not isinstance(code, int) or not 0 <= code < len(ELEMENT_NAMES):
         raise Error(f"{str(code)[:40]} is not the code of an element type")
-    if (name := ELEMENT_NAMES[code]) not in _DTYPES:
+    if (name := ELEMENT_NAMES[code]) not in ELEMENT_TYPES:
         raise Error(f"unsupported element type {name}")
-    return _DTYPES[name]
+    return named_dtype(name)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, TypeAlias, cast
+from importlib import import_module
+from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -30,9 +30,24 @@ def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 
 
-def integer_range(dtype: DTypeLike) -> tuple[int, int]:
-    info: Any = ml_dtypes.iinfo(dtype)
+def _home(name: str) -> Any:
+    """The library that defines a type. ml_dtypes can take a second to import."""
+    return np if hasattr(np, name) else import_module("ml_dtypes")
+
+
+@cache
+def named_dtype(name: str) -> DType:
+    return np.dtype(getattr(_home(name), name))
+
+
+@cache
+def _integer_range(dtype: DType) -> tuple[int, int]:
+    info = _home(dtype.name).iinfo(dtype)
     return int(info.min), int(info.max)
+
+
+def integer_range(dtype: DTypeLike) -> tuple[int, int]:
+    return _integer_range(np.dtype(dtype))
 
 
 def bit_width(dtype: DTypeLike) -> int:
@@ -42,7 +57,7 @@ def bit_width(dtype: DTypeLike) -> int:
 
 def float_info(dtype: DTypeLike) -> Any:
     """`np.finfo`, also for the float types that NumPy lacks."""
-    return cast(Any, ml_dtypes).finfo(dtype)
+    return _home(np.dtype(dtype).name).finfo(dtype)
 
 
 def largest_magnitude(values: Array) -> int:

@@ -13,7 +13,7 @@ from ...dialects.locations import location
 from ...dialects.onnx.constant import constant_value
 from ...dialects.tensors import ELEMENT_TYPES, dtype_of, rank_of
 from ...errors import Error
-from ...numerics.arrays import Array, DType, is_float
+from ...numerics.arrays import Array, DType, is_float, named_dtype
 from ..importer import Importer
 from ..node import ELEMENT_NAMES, Node
 
@@ -28,7 +28,6 @@ TRANSLATIONS: dict[str, Translation] = {}
 F = TypeVar("F", bound=Translation)
 
 FLOAT, INT, BOOL = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.bool_)
-_DTYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
 _DTYPE_CODES = {
     **dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32"))),
     7: "float64",
@@ -50,9 +49,9 @@ def translates(names: str, namespace: str = "aten") -> Callable[[F], F]:
 def torch_dtype(dtype: object) -> DType:
     """The element type for PyTorch's code or `torch.dtype`, or for NumPy's."""
     name = _DTYPE_CODES.get(dtype, "") if isinstance(dtype, int) else str(dtype)
-    if (name := name.removeprefix("torch.")) not in _DTYPES:
+    if (name := name.removeprefix("torch.")) not in ELEMENT_TYPES:
         raise Error(f"unsupported element type {dtype}")
-    return _DTYPES[name]
+    return named_dtype(name)
 
 
 def _category(dtype: DType) -> int:

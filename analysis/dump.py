@@ -111,10 +111,12 @@ class _Recorder:
     def engine(self, op: Op) -> Kernel:
         step = Step(op)
         has_codes = any(CODES.accepts(dtype_of(value)) for value in (*op.operands, *op.results))
+        # A `torch` op is left only where it stays float.
+        is_recorded = op.dialect_name() == "qint" or (has_codes and op.dialect_name() != "torch")
 
         def run(*operands: Array | None) -> Any:
             results = step(operands)
-            if has_codes or op.dialect_name() == "qint":
+            if is_recorded:
                 self._record(op, [*operands, *results])
             return tuple(results)
 

@@ -38,7 +38,8 @@ def _step(quant: Quantization) -> float:
 
 
 def _range(quant: Quantization) -> tuple[float, float]:
-    ends = np.array([quant.dequantize(np.array(code), np.float64) for code in quant.code_range])
+    codes = [np.full(quant.zero_point.shape, code) for code in quant.code_range]
+    ends = np.array([quant.dequantize(end, np.float64) for end in codes])
     return float(ends.min(initial=0)), float(ends.max(initial=0))
 
 

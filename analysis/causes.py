@@ -1,6 +1,6 @@
 """Why a layer is wrong: the known fault, or the target's arithmetic, that gives the same result."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,10 +23,13 @@ from ..passes.rewriting import Builder, Decline, sweep
 from .against import judge_module
 from .causes_faults import FAULTS, PAIR_SATURATION, Fault, Site
 from .evidence import Evidence
+from .reduce_crop import Cropper
 from .verdicts import differs
 
 Imitation = Callable[[Evidence, int], tuple[ModuleOp, str]]
 """A fused layer with a fault put in, and what that does to the element of this flat index."""
+Suspect = tuple[str, Imitation]
+_LARGE = 2**12
 
 
 @dataclass(frozen=True)
@@ -38,23 +41,40 @@ class Cause:
 
 def find_cause(evidence: Evidence) -> Cause | None:
     """The cause that reproduces `evidence.got`, up to rounding, with the fewest differences."""
-    got, best, fewest = evidence.got, None, np.inf
+    got = evidence.got
     if got.shape != evidence.expected.shape or not differs(got, evidence.expected).any():
         return None
-    with np.errstate(all="ignore"):
-        wrong = wrong_elements(evidence)
-        try:
-            fused = _fused(evidence)
-        except Error:
-            return None
-        for id, imitation in _suspects():
-            with suppress(Error, Decline):
-                faulty, explanation = imitation(fused, int(wrong.argmax()))
-                if (misses := _misses(faulty, evidence, wrong)) < fewest:
-                    best, fewest = Cause(id, explanation, imitation), misses
-            if not fewest:
-                break
+    with suppress(Error), np.errstate(all="ignore"):
+        fused, wrong = _fused(evidence), wrong_elements(evidence)
+        faults = [(fault.id, partial(_with_fault, fault)) for fault in FAULTS]
+        return _best(_screened(faults, fused, wrong), fused, wrong) or _best(
+            _targets(), fused, wrong
+        )
+    return None
+
+
+def _best(suspects: Iterable[Suspect], fused: Evidence, wrong: Array) -> Cause | None:
+    best, fewest = None, np.inf
+    for id, imitation in suspects:
+        with suppress(Error, Decline):
+            faulty, explanation = imitation(fused, int(wrong.argmax()))
+            if (misses := _misses(faulty, fused, wrong)) < fewest:
+                best, fewest = Cause(id, explanation, imitation), misses
+        if not fewest:
+            break
     return best
+
+
+def _screened(suspects: Sequence[Suspect], fused: Evidence, wrong: Array) -> Iterable[Suspect]:
+    """Of a large layer's suspects, those that explain a few pixels at the first wrong element."""
+    with suppress(Error):
+        if wrong.size > _LARGE:
+            cropper = Cropper(fused.module, fused.inputs)
+            box = cropper.around(int(wrong.argmax()), channels=wrong.size, pixels=4)
+            part = cropper.results(box)
+            few = Evidence(*cropper.crop(box), fused.got.take(part), fused.expected.take(part))
+            return (s for s in suspects if _best([s], few, wrong.take(part)))
+    return suspects
 
 
 def with_cause(cause: Cause, module: ModuleOp, inputs: dict[str, Array]) -> ModuleOp | None:
@@ -104,9 +124,7 @@ def _fused(evidence: Evidence) -> Evidence:
     return replace(evidence, module=_after(evidence.module, passes[:end]))
 
 
-def _suspects() -> Iterator[tuple[str, Imitation]]:
-    for fault in FAULTS:
-        yield fault.id, partial(_with_fault, fault)
+def _targets() -> Iterator[Suspect]:
     for target in TARGETS.values():
         if not target.name.endswith("-avx2"):
             yield "rounding-mode", partial(_with_target, replace(target, pair_saturation="none"))

@@ -134,7 +134,10 @@ def _accumulated(story: str, site: Site, **flaw: Any) -> Rewritten:
     """The op with its sums and bias in an accumulator that has a flaw."""
     op, builder, grid = site.op, site.builder, site.grid()
     sums = factors(op, builder)[0]
-    bias = builder.constant(collapse(np.asarray(np.rint(constant_bias(op) / grid), np.int64)))
+    steps = np.rint(constant_bias(op) / grid)
+    if op.bias_quant and np.allclose(op.bias_quant.scale, grid, rtol=2.0**-23, atol=0):
+        steps = _bias_codes(op)  # Its scale is the grid, as nearly as float32 can say.
+    bias = builder.constant(collapse(np.asarray(steps, np.int64)))
     flawed = sums.emit(builder, np.int64, bias, **flaw)
     right, got = site.compute(sums.emit(builder, np.int64, bias), flawed)
     if (right == got).all():
@@ -261,6 +264,15 @@ FAULTS = [
         *(
             partial(_accumulated, f"the accumulator wrapped at {bits} bits", bits=bits)
             for bits in (32, 24, 16)
+        ),
+    ),
+    *_weighted(
+        "pair-saturation",
+        partial(
+            _accumulated,
+            f"{PAIR_SATURATION}, in an accumulator that also wraps at 32 bits",
+            pair_saturation=True,
+            bits=32,
         ),
     ),
     Fault("zero-padding", (torch.ConvOp, torch.AveragePoolOp), _zero_padding),

@@ -36,67 +36,66 @@ _HEADER = "#!/bin/sh\n# Written by qopt check --reduce. Exits with 1 while the f
 
 
 class _Search:
-    """Holds the smallest box so far that fails in the same way."""
+    """Holds the smallest layer so far that fails in the same way."""
 
     def __init__(self, evidence: Evidence, cause: Cause | None, rerun: Rerun | None) -> None:
-        self.evidence, self._cause, self._rerun = evidence, cause, rerun
+        self._evidence, self._cause, self._rerun = evidence, cause, rerun
         self._cropper = Cropper(evidence.module, evidence.inputs)
-        self._box = self._cropper.whole
-        self._tried, self._reruns = {self._box}, 0
+        self._tried, self._reruns = set[Box](), 0
 
     def run(self) -> Evidence:
-        anchors = self._anchors()
-        # One channel is per-tensor, so a fault of per-channel layers needs two.
-        for width in (1, 2):
-            if any(self._accepts(self._around(anchor, width)) for anchor in anchors):
-                break
-        while sum(self._shrink(axis) for axis in range(len(self._box))):
-            pass
-        return self.evidence
+        whole = self._cropper.whole
+        start = next(filter(self._accepts, self._guesses()), whole)
+        _descend(start, range(len(whole)), self._accepts)
+        return self._evidence
 
-    def _anchors(self) -> list[tuple[int, ...]]:
-        """The first wrong element, and the one that is furthest off."""
-        evidence, wrong = self.evidence, wrong_elements(self.evidence)
+    def _guesses(self) -> Iterator[Box]:
+        """The first wrong element and the one furthest off, first with as few terms as may do."""
+        evidence, wrong = self._evidence, wrong_elements(self._evidence)
         distance = np.abs(evidence.got.astype(np.float64) - evidence.expected.astype(np.float64))
-        measures = wrong, np.where(wrong, distance, 0)
-        return [self._cropper.place(int(measure.argmax())) for measure in measures]
+        summed = range(self._cropper.first_summed, len(self._cropper.whole))
+        for measure in (wrong, np.where(wrong, distance, 0)):
+            # One channel is per-tensor, so a fault of per-channel layers needs two.
+            boxes = [self._cropper.around(int(measure.argmax()), count, 1) for count in (1, 2)]
+            yield from (_descend(box, summed, self._imitated) for box in boxes)
+            yield from boxes
 
-    def _around(self, place: tuple[int, ...], width: int) -> Box:
-        spans = zip(self._box, place, strict=False)
-        near = [span[max(min(at, len(span) - width), 0) :][:width] for span, at in spans]
-        return (*near, *self._box[len(place) :])
-
-    def _shrink(self, axis: int) -> bool:
-        before = self._box
-        while any(
-            self._accepts((*self._box[:axis], span, *self._box[axis + 1 :]))
-            for span in _smaller(self._box[axis])
-        ):
-            pass
-        return self._box != before
+    def _imitated(self, box: Box) -> Evidence | None:
+        """The failure that the cause predicts. It costs the judged side no run."""
+        with suppress(Error):
+            module, inputs = self._cropper.crop(box)
+            if self._cause and (faulty := with_cause(self._cause, module, inputs)):
+                return _if_wrong(module, inputs, result_of(faulty, inputs))
+        return None
 
     def _accepts(self, box: Box) -> bool:
         if box in self._tried or self._reruns == _MOST_RERUNS:
             return False
         self._tried.add(box)
-        with suppress(Error, PeerFailure):
-            if small := self._failure(*self._cropper.crop(box)):
-                self._box, self.evidence = box, small
-                return True
-        return False
-
-    def _failure(self, module: ModuleOp, inputs: dict[str, Array]) -> Evidence | None:
-        small = None
-        if self._cause:  # Its imitation rules most boxes out, at no cost to the judged side.
-            faulty = with_cause(self._cause, module, inputs)
-            if not (faulty and (small := _if_wrong(module, inputs, result_of(faulty, inputs)))):
-                return None
+        if not (small := self._cause and self._imitated(box)) and self._cause:
+            return False
         if self._rerun:
-            self._reruns += 1
-            small = _if_wrong(module, inputs, self._rerun(module, inputs))
-        if small and self._cause and getattr(find_cause(small), "id", None) != self._cause.id:
-            return None
-        return small
+            try:
+                module, inputs = self._cropper.crop(box)
+                self._reruns += 1
+                small = _if_wrong(module, inputs, self._rerun(module, inputs))
+            except (Error, PeerFailure):
+                return False
+        if not small or (self._cause and getattr(find_cause(small), "id", "") != self._cause.id):
+            return False
+        self._evidence = small
+        return True
+
+
+def _descend(box: Box, axes: range, fails: Callable[[Box], object]) -> Box:
+    """Cut these axes down, until no cut leaves a box that `fails`."""
+    before = None
+    while box != before:
+        before = box
+        for axis in axes:
+            while smaller := next(filter(fails, _cuts(box, axis)), None):
+                box = smaller
+    return box
 
 
 def _if_wrong(module: ModuleOp, inputs: dict[str, Array], got: Array) -> Evidence | None:
@@ -104,13 +103,12 @@ def _if_wrong(module: ModuleOp, inputs: dict[str, Array], got: Array) -> Evidenc
     return Evidence(module, inputs, got, expected) if judgement.verdict == "wrong" else None
 
 
-def _smaller(span: range) -> Iterator[range]:
+def _cuts(box: Box, axis: int) -> Iterator[Box]:
     """Either half, then ever less cut from either end. Even cuts keep neighbours paired."""
-    size = len(span)
-    cuts = [size // parts // 2 * 2 for parts in (2, 4, 8)]
-    for cut in dict.fromkeys([*cuts, 2, 1]):
-        if 0 < cut < size:
-            yield from (span[:-cut], span[cut:])
+    span = box[axis]
+    for cut in dict.fromkeys([*(len(span) // parts // 2 * 2 for parts in (2, 4, 8)), 2, 1]):
+        for rest in (span[:-cut], span[cut:]) if 0 < cut < len(span) else ():
+            yield (*box[:axis], rest, *box[axis + 1 :])
 
 
 def shrink(evidence: Evidence, rerun: Rerun | None) -> Evidence:

@@ -89,11 +89,28 @@ class Cropper:
             summed = (self._factor_shapes(op)[0][0 if getattr(op, "transA", False) else -1],)
         elif op and not getattr(op, "kernel_shape", ()):
             summed = self._values[op.operands[0]].shape[2:]
+        self.first_summed = len(self._kept)
         self.whole: Box = tuple(map(range, (*self._kept, *summed)))
 
     def place(self, index: int) -> tuple[int, ...]:
         """Where on a box's first axes the result's element of this flat index lies."""
         return tuple(map(int, np.unravel_index(index, self._kept)))
+
+    def around(self, index: int, channels: int, pixels: int) -> Box:
+        """A box of so many results at the element of this flat index, with their whole sums."""
+        place = self.place(index)
+        by_channel = (1, 2) if isinstance(self._main, Convolution) else (len(place) - 1,)
+        box = list(self.whole)
+        for axis, at in enumerate(place):
+            width = channels if axis in by_channel else pixels
+            box[axis] = box[axis][max(min(at, len(box[axis]) - width), 0) :][:width]
+        return tuple(box)
+
+    def results(self, box: Box) -> Array:
+        """The part of the result that a box holds."""
+        part = _part(self._kept, *box[: len(self._kept)])
+        is_grouped = isinstance(self._main, Convolution)
+        return part.reshape(len(part), -1, *part.shape[3:]) if is_grouped else part
 
     def _find_main(self, value: SSAValue) -> Op | None:
         """The sum or pool whose result reaches `value` element by element."""
@@ -113,10 +130,7 @@ class Cropper:
         """Raises `Error` for a box that this layer cannot be cut to."""
         self._box, self._body = box, Block()
         self._inputs: dict[str, Array] = {}
-        part = _part(self._kept, *box[: len(self._kept)])
-        if isinstance(self._main, Convolution):
-            part = part.reshape(len(part), -1, *part.shape[3:])
-        result = self._take(self._output, part)
+        result = self._take(self._output, self.results(box))
         ports = [Port(*port) for port in zip(self._inputs, self._body.args, strict=True)]
         module = ModuleOp([build_function("main", self._body, ports, [Port("y", result)])])
         verify(module)

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import onnx.parser
 import pytest
-from support.faulty import conv_layer, run_faulty
 
 import qopt
 from qopt.analysis.causes import find_cause
 from qopt.analysis.evidence import Evidence
+from support.faulty import conv_layer, run_faulty
 
 COARSE = {
     "bias_scale": 1e-5,

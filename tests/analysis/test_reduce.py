@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support.faulty import conv_layer, run_faulty
 
 import qopt
 from qopt.analysis.causes import find_cause
@@ -16,6 +15,7 @@ from qopt.analysis.peers import PeerFailure
 from qopt.analysis.reduce import shrink, write_reproducer
 from qopt.cli.main import main
 from qopt.formats.onnx_writer import export_model
+from support.faulty import conv_layer, run_faulty
 
 
 def failing(fault, **layer):

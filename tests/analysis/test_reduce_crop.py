@@ -4,15 +4,34 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.graphs import random_layer
 
 import qopt
 from qopt.analysis.reduce_crop import Cropper
 from qopt.formats.onnx_writer import export_model
+from support.graphs import random_layer
 
-KINDS = """conv conv_transpose depthwise_per_channel matmul matmul_of_activations gemm add mul
-    function activation max_pool average_pool requantize qlinear_conv qlinear_matmul qgemm
-    qlinear_add qlinear_global_average_pool conv_integer matmul_integer""".split()
+KINDS = [
+    "conv",
+    "conv_transpose",
+    "depthwise_per_channel",
+    "matmul",
+    "matmul_of_activations",
+    "gemm",
+    "add",
+    "mul",
+    "function",
+    "activation",
+    "max_pool",
+    "average_pool",
+    "requantize",
+    "qlinear_conv",
+    "qlinear_matmul",
+    "qgemm",
+    "qlinear_add",
+    "qlinear_global_average_pool",
+    "conv_integer",
+    "matmul_integer",
+]
 REFUSALS = ("wholly in the padding", "keeps its image", "layout cannot")
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Error
-from .command import FINE, WRONG, note, text_output
+from .command import FINE, WRONG, add_target, note, text_output
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", help="many samples: an .npz or .npy file, or a folder of them")
-    add("--target", default="integer", help="the arithmetic to lower to (default: integer)")
+    add_target(parser, "the arithmetic to lower to")
     add("--against", metavar="PEER", help="judge onnxruntime, iree or another compiler's FILE")
     add("--against-command", metavar="CMD", help="judge `CMD MODEL.onnx INPUTS.npz OUTPUTS.npz`")
     add("--time-limit", metavar="SECONDS", type=float, help="for each run of a peer (default: 300)")

@@ -53,6 +53,16 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_target(
+    parser: argparse.ArgumentParser, purpose: str, default: str | None = "integer"
+) -> None:
+    names = (
+        "integer, onnxruntime[-avx2], fbgemm[-avx2], qnnpack, xnnpack, tflite, tosa or FILE.toml"
+    )
+    description = f"{purpose}: {names} (default: {default or 'none'})"
+    parser.add_argument("--target", default=default, help=description)
+
+
 def execute(
     parser: argparse.ArgumentParser,
     argv: Sequence[str] | None,

@@ -4,13 +4,11 @@ import json
 import sys
 from argparse import ArgumentParser, Namespace
 
-from .command import FINE, WRONG, text_output
+from .command import FINE, WRONG, add_target, text_output
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--target", default="integer", help="the arithmetic to judge it for (default: integer)"
-    )
+    add_target(parser, "the arithmetic to judge it for")
     parser.add_argument("--json", metavar="FILE", help="also write findings as JSON; - is stdout")
 
 

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from .command import FINE
+from .command import FINE, add_target
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("-o", "--output", metavar="OUT", required=True, help="an .onnx or .mlir file")
     add("--observer", help="how ranges are chosen: minmax, percentile or histogram")
-    add("--target", default="integer", help="the back end to suit (default: integer)")
+    add_target(parser, "the back end to suit")
     add("--quiet", action="store_true", help="print neither progress nor the report")
 
 

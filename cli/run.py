@@ -2,12 +2,14 @@
 
 from argparse import ArgumentParser, Namespace
 
-from .command import FINE, WRONG, Tensors, note
+from .command import FINE, WRONG, Tensors, add_target, note
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--target", help="lower to this arithmetic first, such as integer")
-    parser.add_argument("--output", metavar="OUT.npz", help="save the outputs, not print them")
+    add_target(parser, "lower to this arithmetic first", None)
+    parser.add_argument(
+        "-o", "--output", metavar="OUT.npz", help="save the outputs, not print them"
+    )
     parser.add_argument(
         "--dump", metavar="DIR", help="lower, and save each layer's integers as .npy and hex"
     )

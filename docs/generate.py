@@ -2,17 +2,19 @@
 
 import inspect
 import sys
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from itertools import groupby
 from pathlib import Path
 
 from xdsl.irdl import OptOperandDef, VarOperandDef
 
+from qopt import quantizer
 from qopt.dialects import DIALECTS
 from qopt.dialects.base import declared_properties
 from qopt.formats.rewrites import REWRITES
 from qopt.passes.pipelines import PASSES
 
+EXAMPLES = "../tests/filecheck/passes"
 NOTICE = "<!-- Generated from docstrings by docs/generate.py. -->"
 
 
@@ -49,14 +51,12 @@ def ops_page() -> str:
 
 def passes_page() -> str:
     parts = ["# Passes", NOTICE, "Run any of them with `qopt-opt FILE -p 'a,b{option=value}'`."]
-    for name, kind in PASSES.items():
+    for name, kind in (PASSES | quantizer.PASSES).items():
         parts += [f"## {name}", inspect.getdoc(kind)]
-        parts += [f"Option `{field.name}`, by default `{field.default}`." for field in fields(kind)]
-        if (
-            Path(__file__)
-            .parent.joinpath(test := f"../tests/filecheck/passes/{name}.mlir")
-            .exists()
-        ):
+        for field in fields(kind):
+            default = "required" if field.default is MISSING else f"by default `{field.default}`"
+            parts.append(f"Option `{field.name}`, {default}.")
+        if Path(__file__).parent.joinpath(test := f"{EXAMPLES}/{name}.mlir").exists():
             parts.append(f"Examples: [{name}.mlir]({test}).")
     return "\n\n".join(parts) + "\n"
 

@@ -1,0 +1,63 @@
+"""The direction of imports, what a wheel holds, and what is public."""
+
+import ast
+import re
+import subprocess
+import sys
+import tomllib
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import qopt
+
+ROOT = Path(__file__).parent.parent
+ORDER = ["cli", "analysis", "quantizer", "formats", "passes", "interpreter", "dialects", "numerics"]
+
+
+def package_of(path):
+    return ".".join(["qopt", *path.parent.relative_to(ROOT).parts])
+
+
+def imported_parts(path):
+    """The top-level parts of qopt that a file imports, also inside functions."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        if isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), package_of(path))
+            names = [f"{base}.{alias.name}" for alias in node.names]
+        yield from (name.split(".")[1] for name in names if name.startswith("qopt."))
+
+
+@pytest.mark.parametrize("folder", ORDER[1:])
+def test_imports_run_down(folder):
+    allowed = {*ORDER[ORDER.index(folder) :], "errors"}
+    found = {
+        (path, part) for path in (ROOT / folder).rglob("*.py") for part in imported_parts(path)
+    }
+    assert found
+    assert [(path, part) for path, part in found if part not in allowed] == []
+
+
+def test_every_package_is_shipped():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {package_of(path) for folder in ORDER for path in (ROOT / folder).rglob("*.py")}
+    assert set(listed) == {"qopt", *found}
+
+
+def test_the_manual_lists_the_public_names_and_its_example_runs(monkeypatch):
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert sorted(re.findall(r"^\| `(\w+)[(`](?! and)", page, re.MULTILINE)) == sorted(qopt.__all__)
+    monkeypatch.chdir(ROOT)
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+
+
+def test_a_small_text_file_needs_no_heavy_library(tmp_path):
+    script = (
+        "import sys; from qopt.cli.opt import main; assert main(sys.argv[1:]) == 0; "
+        "print(*{'onnx', 'llvmlite', 'torch', 'ml_dtypes'} & sys.modules.keys())"
+    )
+    arguments = [ROOT / "examples/bias-scale.mlir", "-p", "lower-to-integer", "-o", "out.mlir"]
+    loaded = subprocess.check_output([sys.executable, "-c", script, *arguments], cwd=tmp_path)
+    assert loaded.split() == []

@@ -62,16 +62,14 @@ def reference_time(path: Path, inputs: dict[str, np.ndarray]) -> float | None:
 
 
 def inference(rounds: int) -> None:
-    print(
-        "| Model | onnxruntime, exact | qopt | qopt, NumPy | onnxruntime, default | onnx.reference |"
-    )
+    print("| Model | onnxruntime, exact | its default | qopt | qopt, NumPy | onnx.reference |")
     print("|---" * 6 + "|")
     for name in (*models.MODELS, "minilm"):
         path, inputs = case(name)
         lowered = qopt.lower(qopt.load(path))
         exact, default = (partial(session(path, mode).run, None, inputs) for mode in (True, False))
         ours = [partial(qopt.Interpreter(lowered, e).run, inputs) for e in ("native", "numpy")]
-        base, *others = in_turns([exact, *ours, default], rounds)
+        base, *others = in_turns([exact, default, *ours], rounds)
         times = [*others, reference_time(path, inputs)]
         cells = " | ".join("refuses" if t is None else f"{t / base:.2f}x" for t in times)
         print(f"| {name} | {base * 1e3:.1f} ms | {cells} |", flush=True)

@@ -109,5 +109,6 @@ def dynamic_grid(real: Array) -> Quantization:
     """The uint8 grid that spans the values and 0, as DynamicQuantizeLinear finds it."""
     low, high = real.min(initial=0), real.max(initial=0)
     scale = np.asarray((high - low) / 255 if high != low else 1, real.dtype)
-    check_divisor(scale)
-    return Quantization(scale, saturate(np.asarray(round_float(-low / scale)), np.uint8))
+    if not 0 < float(scale) < np.inf:
+        check_divisor(scale)
+    return Quantization(scale, np.array(min(round(float(-low / scale)), 255), np.uint8))

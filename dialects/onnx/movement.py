@@ -130,7 +130,8 @@ def joined_shape(shapes: Sequence[Shape], axis: int) -> Shape:
         if not compatible((*first[:axis], None, *first[axis + 1 :]), shape):
             raise Error(f"cannot join shapes {format_shape(first)} and {format_shape(shape)}")
     lengths = [shape[axis] for shape in shapes]
-    return (*first[:axis], None if None in lengths else sum(lengths), *first[axis + 1 :])
+    total = None if None in lengths else sum(length or 0 for length in lengths)
+    return (*first[:axis], total, *first[axis + 1 :])
 
 
 @define("onnx.Pad")

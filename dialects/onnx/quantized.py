@@ -106,7 +106,8 @@ class LinearMap(Op):
         def spread(parameter: Array) -> Array:
             if not self.block_size or parameter.size == 1:
                 return along(parameter, self.axis, rank_of(source))
-            return parameter.take(np.arange(x.shape[self.axis]) // self.block_size, self.axis)
+            length: int = x.shape[self.axis]
+            return parameter.take(np.arange(length) // self.block_size, self.axis)
 
         return Quantization(scale, zero_point).map(spread)
 

@@ -1,5 +1,6 @@
 """Ops that move elements."""
 
+from functools import lru_cache
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -8,7 +9,7 @@ from ...dialects.onnx import movement as ops
 from ...dialects.onnx.constant import ConstantOp
 from ...errors import Error
 from ...numerics.arrays import Array, check_size
-from ..registry import kernel
+from ..registry import Kernel, kernel, prepares
 
 
 @kernel(ConstantOp)
@@ -22,10 +23,16 @@ def reshape_by_rule(op: ops.Reshaping, x: Array) -> Array:
     return x.reshape(shape)
 
 
-@kernel(ops.ReshapeOp)
-def reshape(op: ops.ReshapeOp, x: Array, wanted: Array) -> Array:
-    shape: Any = op.resolve(x.shape, wanted)
-    return x.reshape(shape)
+@prepares(ops.ReshapeOp)
+def reshape(op: ops.ReshapeOp) -> Kernel:
+    @lru_cache(maxsize=1)
+    def resolve(old: tuple[int, ...], *wanted: int) -> Any:
+        return op.resolve(old, np.array(wanted, np.int64))
+
+    def run(x: Array, wanted: Array) -> Array:
+        return x.reshape(resolve(x.shape, *wanted.tolist()))
+
+    return run
 
 
 @kernel(ops.TransposeOp)

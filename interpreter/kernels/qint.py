@@ -110,8 +110,12 @@ def add(op: qint.AddOp, a: Array, b: Array) -> Array:
 @kernel(qint.AveragePoolOp)
 def average_pool(op: qint.AveragePoolOp, x: Array) -> Array:
     axes = sliding.pool_axes(x, op.kernel_shape, op.window)
-    counts = sliding.window_counts(axes, op.count_include_pad)
-    sums, zero = sliding.sum_pool(centred(x, op.x_zero_point), axes), np.array(0)
+    sums = sliding.sum_pool(centred(x, op.x_zero_point), axes)
+    return scaled_mean(op, sums, sliding.window_counts(axes, op.count_include_pad))
+
+
+def scaled_mean(op: qint.AveragePoolOp, sums: Array, counts: Array) -> Array:
+    zero = np.array(0)
     total = _weighted_sum(op, zero, (sums, zero, op.multiplier), headroom=4 * int(counts.max()))
     divisor = counts.astype(total.dtype) << np.atleast_1d(op.shift).astype(total.dtype)
     return finish(op, divide(total, divisor, op.rounding))

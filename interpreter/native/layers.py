@@ -1,7 +1,7 @@
 """Planning convolutions, matrix products and max pools."""
 
 import math
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -9,17 +9,19 @@ from xdsl.ir import SSAValue
 
 from ...dialects import qint
 from ...dialects.onnx.constant import constant_value
-from ...dialects.onnx.layers import MaxPoolOp
+from ...dialects.onnx.layers import MatMulOp, MaxPoolOp
+from ...dialects.shared import Pooling
 from ...dialects.tensors import dtype_of, rank_of
 from ...numerics.accumulators import centred
 from ...numerics.arrays import Array, along, integer_range, with_rank
 from ...numerics.windows import Axis
 from .. import sliding
+from ..kernels.qint import scaled_mean
 from . import rescales
 from .jit import Processor, Reach, whole
 from .plan import Plan, Unsuitable, aligned, all_of, in_memory_order
 from .products import ROWS, ROWS_PER_TASK, Tile, write_product
-from .rows import write_max_pool, write_stage
+from .rows import write_pool, write_stage
 
 BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
 
@@ -79,24 +81,48 @@ def _geometry(canvas: Array, axes: list[Axis], tapped: int) -> tuple[Array, Arra
     )
 
 
-def max_pool(plan: Plan, op: MaxPoolOp) -> None:
-    x = in_memory_order(plan.operand(op.x, channels_last=True), True)
-    axes = op.window.axes(x.shape[1:-1], op.kernel_shape)
-    if not all(axis.counts(include_pad=False).all() for axis in axes):
+def _pool(plan: Plan, op: Pooling, fill: Array | int, y: Array) -> list[Axis]:
+    """Into `y`: each window's sum if that holds int32, and else its maximum."""
+    x = plan.operand(op.operands[0], channels_last=True)
+    axes, channels = sliding.pool_axes(x, op.kernel_shape, op.window), x.shape[1]
+    is_empty = not all(axis.counts(include_pad=False).all() for axis in axes)
+    if is_empty or math.prod(axis.kernel for axis in axes) >= 2**23:
         raise Unsuitable
-    canvas = _canvas(plan, x, axes, whole([integer_range(x.dtype)[0]], x.dtype), "uint8", 0)
-    (rows, taps), channels = _geometry(canvas, axes, len(axes)), x.shape[-1]
+    canvas = _canvas(plan, in_memory_order(x, True), axes, whole(fill, x.dtype), "uint8", 0)
+    rows, taps = _geometry(canvas, axes, len(axes))
     lanes = min(1 << channels.bit_length() - 1, 4 * plan.processor.lanes)
-    job = plan.kernel(write_max_pool, x.dtype.name, lanes).bind(
+    job = plan.kernel(write_pool, x.dtype.name, lanes, y.dtype == np.int32).bind(
         len(rows),
         x=Reach(canvas, int(rows[-1] + taps[-1]) + channels),
-        y=Reach(plan.result(op.result, channels_last=True), len(rows) * channels),
+        y=Reach(y, len(rows) * channels),
         rows=whole(rows),
         taps=whole(taps),
         tap_count=len(taps),
         channels=channels,
     )
     plan.actions.append(job)
+    return axes
+
+
+def max_pool(plan: Plan, op: MaxPoolOp) -> None:
+    _pool(plan, op, integer_range(dtype_of(op.x))[0], plan.result(op.result, channels_last=True))
+
+
+def average_pool(plan: Plan, op: qint.AveragePoolOp) -> None:
+    """The sums are few, and their exact division may need more than 64 bits: it stays NumPy's."""
+    if op.x_zero_point.size != 1 or op.x_zero_point.astype(dtype_of(op.x)) != op.x_zero_point:
+        raise Unsuitable
+    sums = plan.buffer(plan.shapes[op.result], np.int32, channels_last=True)
+    axes = _pool(plan, op, op.x_zero_point, sums)
+    excess = math.prod(axis.kernel for axis in axes) * op.x_zero_point.astype(np.int64)
+    counts, y = sliding.window_counts(axes, op.count_include_pad), plan.result(op.result, True)
+    plan.actions.append(lambda: np.copyto(y, scaled_mean(op, sums - excess, counts)))
+
+
+def float_matmul(plan: Plan, op: MatMulOp) -> None:
+    """BLAS does the work, on the plan's buffers, so that attention scores are not copied."""
+    a, b = map(plan.small_operand, op.operands)
+    plan.actions.append(partial(np.matmul, a, b, out=plan.result(op.result)))
 
 
 class Product:

@@ -27,16 +27,18 @@ def write_stage(code: Code, processor: Processor, dtype: str) -> None:
             y[before + i] = (x[i] ^ flip).to(dtype)
 
 
-def write_max_pool(code: Code, processor: Processor, dtype: str, lanes: int) -> None:
-    """There are at least `lanes` channels. The last vector overlaps the one before."""
+def write_pool(code: Code, processor: Processor, dtype: str, lanes: int, sums: bool) -> None:
+    """Each window's maximum or int32 sum. The last vector of channels overlaps the one before."""
     channels, taps = code.size("channels"), code.array("taps", np.int64)
+    result = "int32" if sums else dtype
     with code.loop(code.begin, code.end) as position, code.loop(0, channels, lanes) as start:
         channel = start.at_most(channels - lanes)
         x = code.array("x", dtype) + code.array("rows", np.int64)[position] + channel
-        peak = code.variable((x + taps[0]).load(lanes))
+        pooled = code.variable((x + taps[0]).load(lanes).to(result))
         with code.loop(1, code.size("tap_count")) as tap:
-            peak.set(peak.value.at_least((x + taps[tap]).load(lanes)))
-        (code.array("y", dtype) + position * channels + channel).store(peak.value)
+            codes = (x + taps[tap]).load(lanes).to(result)
+            pooled.set(pooled.value + codes if sums else pooled.value.at_least(codes))
+        (code.array("y", result) + position * channels + channel).store(pooled.value)
 
 
 def write_lookup(code: Code, processor: Processor, operands: int) -> None:

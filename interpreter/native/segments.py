@@ -15,7 +15,7 @@ from ...dialects import qint
 from ...dialects.base import Op
 from ...dialects.locations import blame
 from ...dialects.onnx.constant import constant_value
-from ...dialects.onnx.layers import MaxPoolOp
+from ...dialects.onnx.layers import MatMulOp, MaxPoolOp
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 from ...dialects.onnx.reductions import ReduceMeanOp
 from ...dialects.tensors import dtype_of, shape_of
@@ -84,10 +84,14 @@ class Engine:
                 return node
         if isinstance(op, MaxPoolOp) and dtype_of(op.x) in layers.BYTES and len(op.results) == 1:
             return Node([op], partial(layers.max_pool, op=op))
+        if isinstance(op, qint.AveragePoolOp) and dtype_of(op.x) in layers.BYTES:
+            return Node([op], partial(layers.average_pool, op=op))
         if op.dialect_name() == "qint" and elementwise.is_tabular(op):
             return Node([op], partial(elementwise.by_table, op=op))
         if not (self._floats or op.dialect_name() == "qint"):
             return None
+        if isinstance(op, MatMulOp) and dtype_of(op.result) == np.float32:
+            return Node([op], partial(layers.float_matmul, op=op))
         if elementwise.formula(op):
             chain: list[Op] = []
             for node in producers:

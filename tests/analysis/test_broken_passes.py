@@ -20,7 +20,8 @@ MODEL = """
 <ir_version: 10, opset_import: ["" : 21]>
 main (float[2,2,6,6] x) => (uint8[2,2,6,6] y, float[2,2] z)
 <float xs = {0.5}, uint8 xz = {121}, float ys = {8.0}, uint8 yz = {101}, float ts = {5.3},
- int8[2,2,3,3] w = {1,-2,3,0,1,-1,2,0,1, -1,1,0,2,-3,1,0,1,-1, 2,1,-1,0,-2,1,1,0,-1, 0,1,1,-2,1,0,3,-1,-2},
+ int8[2,2,3,3] w = {1,-2,3,0,1,-1,2,0,1, -1,1,0,2,-3,1,0,1,-1,
+                    2,1,-1,0,-2,1,1,0,-1, 0,1,1,-2,1,0,3,-1,-2},
  float[2] ws = {1.0, 2.0}, int8[2] b = {11, -5}, float bs = {0.25},
  int8[2,2] v = {3, -1, 2, 5}, float[2] vs = {0.1, 0.7}, int64[8] pads = {0,0,1,1,0,0,1,1}>
 {
@@ -180,7 +181,8 @@ def test_the_real_value_judges_where_float32_is_the_inexact_side():
         onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["" : 21]> g (uint8[1] a, uint8[1] b) => (uint8[1] y)
         <float s = {0.19}, float t = {0.38}>
-        { p = DequantizeLinear(a, s) q = DequantizeLinear(b, s) r = Add(p, q) y = QuantizeLinear(r, t) }
+        { p = DequantizeLinear(a, s) q = DequantizeLinear(b, s)
+          r = Add(p, q) y = QuantizeLinear(r, t) }
         """)
     )
     inputs = [np.uint8([0]), np.uint8([7])]

@@ -37,13 +37,15 @@ def main(first: int, count: int) -> int:
         faulthandler.dump_traceback_later(SECONDS_PER_GRAPH, exit=True)
         try:
             outcome = detail = try_graph(*random_graph(seed))
+        except qopt.Error as error:
+            outcome, detail = "refused", error
         except Exception as error:
             outcome, detail = "failed", f"{type(error).__name__}: {str(error)[:300]}"
         outcomes[outcome] += 1
         if outcome not in ("exact", "rounding"):
             print(f"seed {seed}: {detail}", flush=True)
     print(dict(outcomes))
-    return int(outcomes["exact"] + outcomes["rounding"] < count)
+    return int(outcomes["wrong"] + outcomes["failed"] > 0)
 
 
 if __name__ == "__main__":

@@ -154,6 +154,8 @@ def test_a_residual_block(target, shape):
         q = emit(torch.QuantizeOp, x, quant=a)
         y = emit(torch.ConvOp, q, w, x_quant=a, w_quant=w_quant, y_quant=b, pads=[1] * 4)
         y = emit(torch.AddOp, y, q, a_quant=b, b_quant=a, y_quant=c)
+        window = {"kernel_shape": [2, 3], "pads": [1, 1, 0, 1]}
+        y = emit(torch.AveragePoolOp, y, x_quant=c, y_quant=c, **window)
         y = emit(
             MaxPoolOp, y, kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 1], ceil_mode=True
         )

@@ -36,7 +36,7 @@ class Arena:
         self._free: dict[int, list[Array]] = defaultdict(list)
 
     def take(self, size: int) -> Array:
-        granule = 1 << max((size + _SLACK).bit_length() - 2, 0)
+        granule = 1 << max((size + _SLACK).bit_length() - 4, 0)
         size = -(-(size + _SLACK) // granule) * granule
         return self._free[size].pop() if self._free[size] else aligned(size)
 

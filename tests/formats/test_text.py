@@ -22,6 +22,7 @@ from qopt.formats import read
 from qopt.formats.literals import element_bits
 from qopt.formats.printer import print_module
 from qopt.formats.text import parse_text
+from qopt.numerics.arrays import named_dtype
 
 FORMS = [{}, {"generic": True}, {"generic": True, "properties_as_attributes": True}]
 PROGRAM = """\
@@ -66,7 +67,7 @@ def refusal(text):
 
 @st.composite
 def arrays(draw):
-    dtype = draw(st.sampled_from(list(ELEMENT_TYPES)))
+    dtype = named_dtype(draw(st.sampled_from(list(ELEMENT_TYPES))))
     shape = draw(array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=7))
     pool = draw(st.lists(st.integers(0, 2 ** element_bits(dtype) - 1), min_size=1, max_size=6))
     bits = np.resize(np.array(pool, f"u{dtype.itemsize}"), shape)

@@ -15,6 +15,11 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 LARGEST = float(np.finfo(np.float32).max)
 
 
+@pytest.fixture(autouse=True)
+def seeded_weights():
+    torch.manual_seed(0)
+
+
 class Model(nn.Module):
     def __init__(self, function, *layers):
         super().__init__()

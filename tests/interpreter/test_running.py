@@ -66,11 +66,14 @@ def test_a_result_beyond_the_size_limit_is_refused():
         qopt.run(qopt.load(parse_graph(text)), [np.ones((10**6, 1), "f4"), np.ones(10**6, "f4")])
 
 
-def test_values_are_freed_after_their_last_use():
+# Two links of the chain and one unused value. The native engine also copies in and out.
+@pytest.mark.parametrize(("engine", "tensors"), [("numpy", 4), ("native", 6)])
+def test_values_are_freed_after_their_last_use(engine, tensors):
     x = np.ones(2**18, np.float32)
     chain = "\n".join(f"v{i + 1} = Add(v{i}, x)\n unused{i} = Relu(v{i})" for i in range(40))
     text = f"main (float[n] v0, float[n] x) => (float[n] v40) {{ {chain} }}"
-    runner = qopt.Interpreter(qopt.load(parse_graph(text)))
+    runner = qopt.Interpreter(qopt.load(parse_graph(text)), engine)
+    runner.run([x[:8], x[:8]])  # Compiles the kernels.
     tracemalloc.start()
     try:
         y = runner.run([x, x])["v40"]
@@ -78,7 +81,7 @@ def test_values_are_freed_after_their_last_use():
     finally:
         tracemalloc.stop()
     assert (y == 41).all()
-    assert x.nbytes <= peak < 4 * x.nbytes  # Two links of the chain and one unused value.
+    assert x.nbytes <= peak < tensors * x.nbytes
 
 
 @pytest.mark.parametrize("seed", range(1000, 1030))

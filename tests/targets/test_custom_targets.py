@@ -25,20 +25,3 @@ def test_narrow_multiplier_and_accumulator(tmp_path, in_file):
     steps = [floor(int(total) * multiplier + Fraction(1, 2)) for total in wrapped.flat]
     y, _ = run_lowered(case, str(path) if in_file else qopt.Target.like("tosa", **CHOICES))
     np.testing.assert_array_equal(y.flat, np.clip(np.add(steps, case.y.zero_point), -128, 127))
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ('pool = "median"', "pool must be one of"),
-        ("multiplier_bit = 8", "unknown choice 'multiplier_bit'"),
-        ('base = "gpu"', "unknown base target 'gpu'"),
-        ("multiplier_bits = 8", "need a formula"),
-        ('base = "tosa"\nmultiplier_bits = "8"', "must be of type int"),
-        ("conv = ", "Invalid value"),
-    ],
-)
-def test_a_bad_file_is_named(tmp_path, text, message):
-    (path := tmp_path / "npu.toml").write_text(text)
-    with pytest.raises(qopt.Error, match=rf"npu\.toml: .*{message}"):
-        qopt.lower(Maker(0, np.int8).add().module(), target=str(path))

@@ -1,7 +1,6 @@
 """torch-mlir's ONNX text, as its tools write it and as people paste it."""
 
 import re
-import shutil
 import subprocess
 
 import numpy as np
@@ -107,14 +106,16 @@ def test_damaged_text_is_read_or_refused(place, token):
         assert len(functions(module)) == 1
 
 
-def tool(name, *arguments):
-    if not shutil.which(name):
-        pytest.skip(f"{name} is not installed")
-    return subprocess.run([name, *arguments], capture_output=True, text=True, check=True).stdout
+@pytest.fixture
+def tool(peer_command):
+    def run(name, *arguments):
+        return subprocess.check_output([peer_command(name), *arguments], text=True)
+
+    return run
 
 
 @pytest.mark.parametrize("importer", ["torch-mlir-import-onnx", "iree-import-onnx"])
-def test_what_the_importers_write(tmp_path, importer):
+def test_what_the_importers_write(tmp_path, importer, tool):
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["" : 19, "com.microsoft" : 1]>
         main (uint8[N,2,3] x) => (uint8[N,4,3] y)

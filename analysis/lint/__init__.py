@@ -46,8 +46,13 @@ def lint(module: ModuleOp, target: str | Target = "integer") -> Findings:
                 _lower(paired, saturating)
             found += _lower(module, target)
         pairing = [op for op in _ops(paired, qint.Accumulating) if op.pair_saturation]
+        # The `integer` target moves a huge bias out of the accumulator, which back ends do not.
+        elsewhere = {label(op): accumulator_overflow(op) for op in _ops(paired, qint.Accumulating)}
+        sums = _ops(module, qint.Accumulating)
         proofs = {
-            "accumulator-overflow": [*map(accumulator_overflow, _ops(module, qint.Accumulating))],
+            "accumulator-overflow": [
+                accumulator_overflow(x) or elsewhere.get(label(x)) for x in sums
+            ],
             "pair-saturation": [pair_saturation(op, saturating, target) for op in pairing],
         }
     found += (finding for results in proofs.values() for finding in results if finding)

@@ -90,9 +90,10 @@ def test_int16_products_overflow_32_bits(lint):
     assert lint(dense(np.full((2, 1), 32767, np.int16), dtype=np.int16)) == []
 
 
-def test_the_bias_counts_toward_overflow(lint):
+@pytest.mark.parametrize("target", ["integer", "onnxruntime"])
+def test_the_bias_counts_toward_overflow(lint, target):
     model = dense(np.full((4, 1), 100, I8), sw=1, sy=2**24, bias=2**31 - 2**16)
-    assert severities(lint(model, "onnxruntime", "accumulator-overflow")) == ["warning"]
+    assert severities(lint(model, target, "accumulator-overflow")) == ["warning"]
     assert f"a sum of {2**31 - 2**16 + 4 * 100 * 255}" in lint.text
 
 

@@ -1,0 +1,88 @@
+"""Lowering to a real back end's arithmetic, faults included.
+
+Float32 formulas are written in the back end's order of operations, since each step rounds. Where a
+target's arithmetic is not known, the op gets the `integer` target's and is marked as unverified.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ....dialects import qint, torch
+from ....dialects.base import Op
+from ....dialects.onnx import microsoft
+from ....dialects.onnx import quantized as onnx
+from ....numerics.quantization import Quantization
+from ....numerics.targets import Target
+from ...rewriting import Builder, Pattern
+from .. import fused, unconverted
+from .common import Unknown, mark
+from .grids import lower_quantize, lower_requantize
+from .products import lower_matmul_integer, lower_mul, lower_weighted, refuse_multiplier
+from .sums import lower_add, lower_pool
+
+
+def _unknown(target: Target, formula: str, op: Op, builder: Builder) -> SSAValue:
+    raise Unknown("its arithmetic for this op is not known")
+
+
+def _lower(
+    target: Target, formula: str, lower: Callable[..., SSAValue], op: Op, builder: Builder
+) -> SSAValue:
+    exact = fused.PATTERNS[type(op)]
+    if isinstance(op, torch.Weighted):
+        refuse_multiplier(target, op, builder)
+    if formula == "exact":
+        return exact(op, builder)
+    grids = {k: v for k, v in op.settings().items() if isinstance(v, Quantization)}
+    grids.pop("bias_quant", None)
+    activations = [quant for name, quant in grids.items() if name not in ("w_quant", "quant")]
+    try:
+        if isinstance(op, torch.Fused) and target.activations != "any":
+            if any(not quant.dtype.name.endswith("int8") for quant in grids.values()):
+                raise Unknown("its arithmetic is known for 8-bit codes only")
+            if not all(quant.is_per_tensor for quant in activations):
+                raise Unknown("it has no per-channel activations")
+        result = (_unknown if formula == "unknown" else lower)(target, formula, op, builder)
+    except Unknown as reason:
+        return mark(exact(op, builder), target, f"{reason}, so the arithmetic is qopt's own")
+    if "int" in target.activations and any(q.dtype != target.activations for q in activations):
+        mark(result, target, f"its formula is known for {target.activations} activations only")
+    return result
+
+
+def _run_time_scales(target: Target, lower: Pattern, op: Op, builder: Builder) -> Any:
+    reason = "scales are known only at run time, so the arithmetic is qopt's own"
+    result = lower(op, builder)
+    return mark(result, target, reason) if isinstance(result, SSAValue) else result
+
+
+def _lookup(target: Target, op: qint.LookupOp, builder: Builder) -> None:
+    mark(op.result, target, "the table holds the function as written, not the back end's version")
+
+
+def patterns(target: Target) -> dict[type[Op], Pattern]:
+    formulas: dict[type[Op], tuple[str, Callable[..., SSAValue]]] = {
+        torch.QuantizeOp: (target.quantize, lower_quantize),
+        torch.RequantizeOp: (target.requantize, lower_requantize),
+        torch.ConvOp: (target.conv, lower_weighted),
+        torch.MatMulOp: (target.conv if target.matmul == "conv" else target.matmul, lower_weighted),
+        torch.AddOp: (target.add, lower_add),
+        torch.MulOp: (target.mul, lower_mul),
+        torch.AveragePoolOp: (target.pool, lower_pool),
+    }
+    found: dict[type[Op], Pattern] = {**fused.PATTERNS, **unconverted.PATTERNS}
+    found |= {kind: partial(_lower, target, *choice) for kind, choice in formulas.items()}
+    plain = (
+        onnx.MatMulIntegerOp,
+        microsoft.MatMulIntegerToFloatOp,
+        microsoft.DynamicQuantizeMatMulOp,
+    )
+    found |= dict.fromkeys(plain, partial(lower_matmul_integer, target))
+    if target.conv != "exact":
+        scaled = unconverted.PATTERNS.keys() - {onnx.ConvIntegerOp, *plain}
+        found |= {kind: partial(_run_time_scales, target, found[kind]) for kind in scaled}
+        found[qint.LookupOp] = partial(_lookup, target)
+    return found

@@ -1,0 +1,127 @@
+"""Convolutions, matrix products and mul."""
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ....dialects import torch
+from ....dialects.base import Op
+from ....dialects.onnx import microsoft
+from ....dialects.onnx import quantized as onnx
+from ....dialects.onnx.constant import constant_value
+from ....dialects.tensors import dtype_of, shape_of
+from ....errors import Error
+from ....numerics.arrays import Array, collapse
+from ....numerics.quantization import Quantization
+from ....numerics.targets import Target
+from ...rewriting import Builder
+from .. import fused, unconverted
+from ..fused import nonzero
+from ..sums import unless_zero
+from .common import NOT_DELEGATED, Unknown, f32, mark, rescale, result_grid
+
+
+def _is_on_grid(bias: Quantization, grid: Array) -> bool:
+    """Within onnxruntime's tolerance a bias's codes are used as they are, whatever their scale."""
+    is_plain = bias.dtype == np.int32 and not bias.zero_point.any()
+    return is_plain and np.allclose(bias.real_scale, grid, rtol=0.01, atol=1e-6)
+
+
+def _bias_steps(op: torch.Weighted, formula: str, grid: Array) -> Array:
+    """The int32 bias that the back end adds to its accumulator."""
+    values, quant = fused.constant_bias(op), op.bias_quant
+    if quant and _is_on_grid(quant, grid):
+        return np.asarray(constant_value(op.bias))
+    steps = f32(values) * (1 / f32(grid)) if formula == "float32-reciprocal" else values / grid
+    return np.clip(np.nan_to_num(np.rint(steps).astype(np.float64)), -(2**31), 2**31 - 1)
+
+
+def _takes_depthwise_kernel(op: torch.ConvOp) -> bool:
+    """fbgemm has kernels for the common depthwise shapes, and they use no VNNI instruction."""
+    (outputs, inputs, *kernel), window = shape_of(op.w), op.window
+    return (
+        (inputs, op.group % 8, dtype_of(op.x)) == (1, 0, np.uint8)
+        and outputs in (op.group, 2 * op.group)
+        and kernel[-2:] in ([3, 3], [5, 5], [7, 7])
+        and kernel[0] in (3, 5, 7)
+        and list(window.pads) == [(size or 0) // 2 for size in kernel] * 2
+        and set(window.strides) <= {1, 2}
+        and set(window.dilations) <= {1}
+    )
+
+
+def _saturates(target: Target, op: torch.Weighted) -> bool:
+    if dtype_of(op.w) != np.int8 or dtype_of(op.x).itemsize > 1 or op.stays_signed:
+        return False
+    choices = ["all", "dense"]
+    if isinstance(op, torch.ConvOp) and op.transposed:
+        return False
+    if isinstance(op, torch.ConvOp) and op.group > 1 and shape_of(op.w)[:2] == (op.group, 1):
+        choices.remove("dense")
+    if isinstance(op, torch.ConvOp) and _takes_depthwise_kernel(op):
+        choices.append("depthwise")
+    return target.pair_saturation in choices
+
+
+def lower_weighted(target: Target, formula: str, op: torch.Weighted, builder: Builder) -> SSAValue:
+    sums, x_scale, w_scale = fused.factors(op, builder)
+    alpha = op.alpha if isinstance(op, torch.MatMulOp) else 1.0
+    grid = np.asarray(alpha * x_scale * w_scale)
+    scales = (f32(alpha) * f32(x_scale), f32(w_scale))
+    bias, offset = None, None
+    if op.bias and constant_value(op.bias) is None:
+        bias = fused.run_time_bias(op, grid)
+    elif op.bias and formula == "float32-bias":
+        real, product = f32(fused.constant_bias(op)), scales[0] * scales[1]
+        # Per tensor this is a fused multiply-add, whose product is exact in float64.
+        offset = (
+            real / product if op.w_quant.scale.ndim else real.astype(np.float64) * (1 / product)
+        )
+        offset = nonzero(np.asarray(offset))
+    elif op.bias:
+        bias = unless_zero(builder, collapse(_bias_steps(op, formula, grid).astype(np.int32)))
+    bits = target.accumulator_bits
+    total = sums.emit(
+        builder,
+        np.int32 if bits <= 32 else np.int64,
+        bias,
+        bits=None if bits in (32, 64) else bits,
+        pair_saturation=_saturates(target, op),
+    )
+    if op.y_quant is None and target.add == "onnxruntime" and isinstance(op, torch.MatMulOp):
+        return fused.float_result(op, builder, total, scale=collapse(f32(scales[0] * scales[1])))
+    settings = {} if offset is None else {"offset": offset}
+    result = rescale(target, formula, op, builder, total, scales, **settings)
+    if isinstance(op, torch.ConvOp) and op.transposed:
+        mark(result, target, "its transposed convolution has not been compared")
+    if op.bias_quant and not _is_on_grid(op.bias_quant, grid):
+        mark(result, target, "it takes no quantized bias off the accumulator's grid")
+    return result
+
+
+def refuse_multiplier(target: Target, op: torch.Weighted, builder: Builder) -> None:
+    if op.y_quant and np.isfinite(target.max_multiplier):
+        _, x_scale, w_scale = fused.factors(op, builder)
+        largest = np.abs(f32(x_scale) * f32(w_scale) / f32(op.y_quant.scale)).max()
+        if largest >= target.max_multiplier:
+            raise Error(
+                f"{target.name} refuses a multiplier of {largest:.6g}; "
+                f"it must be below {target.max_multiplier:g}"
+            )
+
+
+def lower_mul(target: Target, formula: str, op: torch.MulOp, builder: Builder) -> SSAValue:
+    scales = op.a_quant.scale, op.b_quant.scale
+    if target.add == "xnnpack" and (scales[0] * scales[1] / result_grid(op).scale >= 256).any():
+        raise Unknown(NOT_DELEGATED)
+    return rescale(target, formula, op, builder, fused.products(op, builder), scales)
+
+
+def lower_matmul_integer(target: Target, op: Op, builder: Builder) -> SSAValue:
+    a, b = (dtype_of(operand) for operand in op.operands[:2])
+    # A float first factor is quantized to uint8.
+    saturates = target.pair_saturation in ("dense", "all")
+    saturates &= a.name in ("uint8", "float32") and b.name == "int8"
+    if isinstance(op, onnx.MatMulIntegerOp):
+        return unconverted.matmul_integer(op, builder, saturates)
+    assert isinstance(op, microsoft.MatMulIntegerToFloatOp | microsoft.DynamicQuantizeMatMulOp)
+    return unconverted.matmul_to_float(op, builder, saturates)

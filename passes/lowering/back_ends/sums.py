@@ -1,0 +1,88 @@
+"""Add and average pool."""
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ....dialects import qint, torch
+from ....dialects.tensors import dtype_of, rank_of, retyped, shape_of
+from ....errors import Error
+from ....numerics.arrays import collapse
+from ....numerics.targets import Target
+from ...rewriting import Builder
+from ..fused import nonzero, output_settings
+from .common import NOT_DELEGATED, Unknown, f32, fixed_settings, mark, result_grid
+
+
+def lower_add(target: Target, formula: str, op: torch.AddOp, builder: Builder) -> SSAValue:
+    a, b, y = op.a_quant, op.b_quant, result_grid(op)
+    settings = output_settings(y, op.min, op.max)
+    if formula.startswith("fixed"):
+        return _add_by_rescales(target, formula, op, builder)
+    settings |= {"a_zero_point": nonzero(a.zero_point), "b_zero_point": nonzero(b.zero_point)}
+    if formula in ("onnxruntime", "fbgemm") or (formula == "qnnpack" and y.dtype == np.int8):
+        settings |= {"a_scale": f32(a.scale), "b_scale": f32(b.scale), "scale": f32(y.scale)}
+        if formula != "onnxruntime":
+            settings |= {"formula": "fbgemm", "channels_last": op.channels_last}
+        result = builder.emit(qint.AddFloatOp, op.operands, op.result.type, **settings)
+        if formula != "onnxruntime" and shape_of(op.a) != shape_of(op.b):
+            mark(result, target, "its rounding in an add that broadcasts is not known")
+        return result
+    ratios = np.stack(np.broadcast_arrays(f32(a.scale) / f32(y.scale), f32(b.scale) / f32(y.scale)))
+    least, bits, rounding = (-14, 21, "half_away") if formula == "qnnpack" else (-10, 20, "half_up")
+    if not ((ratios >= 2.0**least) & (ratios < 256)).all():
+        if formula == "xnnpack":
+            raise Unknown(NOT_DELEGATED)
+        raise Error(
+            f"{target.name} refuses an add whose input scales are {ratios[0].max():.6g} and "
+            f"{ratios[1].max():.6g} times the output's; each must lie in [2^{least}, 256)"
+        )
+    shift = np.asarray(bits + 1 - np.frexp(ratios.max(axis=0))[1], np.int32)
+    whole = np.rint(np.ldexp(ratios, shift)).astype(np.int32)
+    settings |= {"a_multiplier": whole[0], "b_multiplier": whole[1], "shift": shift}
+    return builder.emit(qint.AddOp, op.operands, op.result.type, rounding=rounding, **settings)
+
+
+def _add_by_rescales(target: Target, formula: str, op: torch.AddOp, builder: Builder) -> SSAValue:
+    """TFLite's recipe: both operands go to a common fine grid, and their sum to the result's."""
+    quant = result_grid(op)
+    scales = [f32(q.scale).astype(np.float64) for q in (op.a_quant, op.b_quant, quant)]
+    common = 2 * np.maximum(scales[0], scales[1])
+    headroom = 20 if dtype_of(op.a).itemsize == 1 else 15
+    terms: list[SSAValue] = []
+    for value, scale, grid in zip(op.operands, scales, (op.a_quant, op.b_quant), strict=False):
+        settings = fixed_settings(target, formula, np.asarray(scale / common))
+        settings["multiplier"] = np.asarray(settings["multiplier"].astype(np.int64) << headroom)
+        settings["x_zero_point"] = nonzero(grid.zero_point)
+        terms.append(builder.emit(qint.RescaleOp, [value], retyped(value, np.int32), **settings))
+    total = builder.emit(qint.AddOp, terms, retyped(op.result, np.int32))
+    settings = fixed_settings(target, formula, np.asarray(common / (2**headroom * scales[2])))
+    settings |= output_settings(quant, op.min, op.max)
+    return builder.emit(qint.RescaleOp, [total], op.result.type, **settings)
+
+
+def lower_pool(target: Target, formula: str, op: torch.AveragePoolOp, builder: Builder) -> SSAValue:
+    x, y = op.x_quant, result_grid(op)
+    if formula != "onnxruntime" and not x.same_grid(y):
+        raise Unknown("its average pool cannot change the scale or zero point")
+    if not x.is_per_tensor or max(op.dilations, default=1) > 1:
+        raise Unknown("it has no dilated or per-channel average pool")
+    settings = output_settings(y, op.min, op.max) | op.geometry(qint.AveragePoolOp)
+    settings["x_zero_point"] = nonzero(x.zero_point)
+    if formula in ("tflite", "tosa"):
+        if op.count_include_pad and (any(op.pads) or op.auto_pad.startswith("SAME")):
+            raise Unknown("its average pool never counts the padding")
+        if formula == "tflite":  # Ties go away from code 0, not from the zero point.
+            settings |= {"x_zero_point": None, "zero_point": None}
+        kind, settings["rounding"] = qint.AveragePoolOp, "half_away"
+        return builder.emit(kind, [op.x], op.result.type, **settings)
+    if formula == "onnxruntime" and op.ceil_mode and op.count_include_pad:
+        raise Unknown("its count for a window that overhangs the padding is not known")
+    if formula == "qnnpack":
+        if op.ceil_mode or rank_of(op.x) > 4:
+            raise Unknown("PyTorch does not hand it this average pool")
+        settings["count_include_pad"] = True  # Whatever the model asks for.
+    settings |= {"x_scale": collapse(f32(x.scale)), "scale": f32(y.scale), "formula": formula}
+    result = builder.emit(qint.AveragePoolFloatOp, [op.x], op.result.type, **settings)
+    if formula.startswith("fbgemm") and (rank_of(op.x) != 4 or op.other_kernel):
+        mark(result, target, "only its plain and global pools of channels-last images are known")
+    return result

@@ -222,6 +222,8 @@ def _rounding_mode(story: str, shift: float, outward: float, site: Site) -> Rewr
     moved = builder.emit(AddOp, [moved, times(builder.emit(SignOp, [real]), outward)])
     result = builder.emit(torch.QuantizeOp, [moved], op.result.type, quant=quant)
     value, codes = site.compute(real, result)
+    if np.array_equal(codes, quant.quantize(value)):
+        raise Decline
     steps, whole = site.at(quant.steps(value)), site.at(codes) - site.at(quant.zero_point)
     return result, f"the result was {story}: {steps:.6f} steps became {whole:.0f}"
 

@@ -199,8 +199,9 @@ def split_layers(source: FuncOp, stages: Sequence[Stage]) -> list[Layer]:
         for value in values_of(source)[len(arguments) :]
         if value not in interior and all(value in stage.counterparts for stage in stages)
     ]
+    # Where a stage merged two values, it reads the first, which is known sooner.
     cutters = [
-        Cutter(function, {cut[index]: cut[0] for cut in arguments + cuts})
+        Cutter(function, {cut[index]: cut[0] for cut in reversed(arguments + cuts)})
         for index, function in enumerate(functions)
     ]
     # Results are matched by position, so that a pass cannot return something else unnoticed.

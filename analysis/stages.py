@@ -1,7 +1,7 @@
 """A module before and after each pass, with the values that correspond.
 
 Passes need not cooperate. Each value gets a unique name hint, which xDSL hands on to whatever
-replaces it.
+replaces it. A value that is merged into an equal one is followed through one of its uses.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ..dialects.program import body_ops, functions
@@ -32,6 +32,25 @@ def values_of(function: FuncOp) -> list[SSAValue]:
     return [*function.args, *(result for op in body_ops(function) for result in op.results)]
 
 
+def _uses(module: ModuleOp) -> dict[SSAValue, tuple[Operation, int]]:
+    ops = (op for function in functions(module) for op in function.body.ops)
+    return {value: (op, index) for op in ops for index, value in enumerate(op.operands)}
+
+
+def _merges(
+    uses: dict[SSAValue, tuple[Operation, int]], sources: dict[str | None, SSAValue]
+) -> dict[SSAValue, SSAValue]:
+    """The source's values whose `uses` now read another's, which the same kind of op gives."""
+    merged: dict[SSAValue, SSAValue] = {}
+    for value, (user, index) in uses.items():
+        for kept in user.operands[index : index + 1]:
+            old, new = sources.get(value.name_hint), sources.get(kept.name_hint)
+            is_alike = type(kept.owner) is type(value.owner) and kept.type == value.type
+            if old and new and old is not new and is_alike:
+                merged[old] = new
+    return merged
+
+
 def run_stages(
     module: ModuleOp, passes: Sequence[ModulePass]
 ) -> tuple[dict[FuncOp, list[Stage]], ModuleOp]:
@@ -43,10 +62,12 @@ def run_stages(
             value.name_hint = f"v{len(sources)}"
             sources[value.name_hint] = original
     stages: dict[FuncOp, list[Stage]] = {function: [] for function in functions(module)}
-    target = find_target("integer")
+    target, merged = find_target("integer"), dict[SSAValue, SSAValue]()
     for step in passes:
         target = find_target(getattr(step, "target", target))
+        uses = _uses(working)
         run_pass(step, working)
+        merged |= _merges(uses, sources)
         for found, function in zip(stages.values(), functions(working.clone()), strict=True):
             # Some rewriters hand a hint to helper ops too. The last one is the replacement.
             counterparts = {
@@ -54,6 +75,9 @@ def run_stages(
                 for value in values_of(function)
                 if (original := sources.get(value.name_hint)) and original.type == value.type
             }
+            for old, new in reversed(merged.items()):
+                if new in counterparts:
+                    counterparts.setdefault(old, counterparts[new])
             found.append(Stage(target, function, counterparts))
     for function in functions(working):
         for value in values_of(function):

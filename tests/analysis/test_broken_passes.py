@@ -201,6 +201,42 @@ def test_a_tie_that_a_multiplier_misses_is_rounding():
     assert qopt.check(module, [np.arange(256, dtype=np.uint8)]).verdict == "rounding"
 
 
+def twins(second_scale="t"):
+    """Float32 makes 15 * 0.01 / 0.1 a tie, though it is less. Each branch then multiplies it."""
+    return qopt.load(
+        onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["" : 21]> g (uint8[256] x) => (c, d)
+        <float s = {{0.01}}, float t = {{0.1}}, float u = {{0.2}}>
+        {{ p = DequantizeLinear(x, s)
+          a = QuantizeLinear(p, t) af = DequantizeLinear(a, t) aq = QuantizeLinear(af, s)
+          c = MatMulInteger(aq, x)
+          [twin] b = QuantizeLinear(p, {second_scale})
+          bf = DequantizeLinear(b, t) bq = QuantizeLinear(bf, s)
+          d = MatMulInteger(bq, bq) }}
+        """)
+    )
+
+
+def test_ops_that_are_merged_still_end_their_layers():
+    report, lowered = check_passes(twins(), lowering_passes(), [np.arange(256, dtype=np.uint8)])
+    assert sum(isinstance(op, qint.RescaleOp) for op in lowered.walk()) == 2
+    assert len(report.to_json()["layers"]) == 6
+    assert report.verdict == "exact"
+
+
+def test_a_merge_of_unequal_ops_is_caught():
+    @dataclass(frozen=True)
+    class Merge(ModulePass):
+        name = "merge"
+
+        def apply(self, ctx, op):
+            first, _, twin, _ = (x for x in op.walk() if x.name == "onnx.QuantizeLinear")
+            twin.result.replace_all_uses_with(first.result)
+            twin.parent.erase_op(twin)
+
+    assert check_passes(twins("u"), [Merge()])[0].to_json()["first_wrong"]["name"] == "twin"
+
+
 def test_every_op_keeps_its_name_and_the_source_is_untouched():
     module = load()
     before = str(module)

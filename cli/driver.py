@@ -38,6 +38,16 @@ def _quantizer_passes() -> dict[str, type[ModulePass]]:
     return PASSES
 
 
+def _dimension_sizes(flags: list[str]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for flag in flags:
+        if not (match := re.fullmatch(r"(.+)=([1-9][0-9]{0,17})", flag)):
+            raise Error(f"--dim takes NAME=SIZE with a size from 1, not '{printable(flag)}'")
+        if sizes.setdefault(match[1], int(match[2])) != int(match[2]):
+            raise Error(f"dimension '{printable(match[1])}' is given two sizes")
+    return sizes
+
+
 class Driver:
     def __init__(self, flags: Namespace) -> None:
         self.flags = flags
@@ -53,6 +63,9 @@ class Driver:
             raise Error("-t onnx writes one model, so it can neither split nor print diagnostics")
         if flags.target == "onnx" and flags.output_file == "-" and sys.stdout.isatty():
             raise Error("-t onnx writes a binary file; name one with -o")
+        if flags.dim and flags.target != "linalg":
+            raise Error("--dim is of use only with -t linalg")
+        self.sizes = _dimension_sizes(flags.dim)
         if flags.input and not (flags.check_each or self.name.lower().endswith(SUFFIXES)):
             raise Error("--input is of use only with --check-each, or with a TorchScript file")
 
@@ -74,8 +87,15 @@ class Driver:
                 stream.write("// -----\n" if index else "")
                 if self.expects_errors:
                     print(self._diagnose(line, parse), file=stream)
+                elif self.flags.target == "linalg":
+                    stream.write(self._export(self._transform(parse())))
                 else:
                     self._print(self._transform(parse()), stream)
+
+    def _export(self, module: ModuleOp) -> str:
+        from ..formats.linalg import export_linalg
+
+        return export_linalg(module, self.sizes)
 
     def _write_onnx(self, parse: Callable[[], ModuleOp]) -> None:
         with binary_output(self.flags.output_file) as stream:

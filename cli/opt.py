@@ -1,4 +1,4 @@
-"""Read a model, apply passes to it, and write it as MLIR text or ONNX."""
+"""Read a model, apply passes to it, and write it as MLIR text, ONNX or upstream linalg."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
@@ -34,7 +34,15 @@ def _parser() -> ArgumentParser:
     )
     add("-o", "--output-file", metavar="FILE", default="-", help="(default: stdout)")
     add("-f", "--frontend", choices=["mlir", "onnx"], help="the input's format (default: detected)")
-    add("-t", "--target", choices=["mlir", "onnx"], default="mlir", help="the output's format")
+    formats = ["mlir", "onnx", "linalg"]
+    add("-t", "--target", choices=formats, default="mlir", help="the output's format")
+    add(
+        "--dim",
+        metavar="NAME=SIZE",
+        action="append",
+        default=[],
+        help="with -t linalg, fix a dynamic dimension, named by its symbol or as INPUT:AXIS",
+    )
     for flag, description in _SWITCHES.items():
         add(flag, action="store_true", help=description)
     return parser

@@ -1,0 +1,121 @@
+"""Ops that move elements."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...dialects.base import Op
+from ...dialects.onnx import indexing, movement
+from ...dialects.onnx.moves import is_move
+from ...dialects.onnx.resize import ResizeOp
+from ...errors import Error
+from ...interpreter.registry import prepare
+from ...numerics.arrays import Array, along, collapse, normalize_axis
+from .registry import Result, emits
+from .tensors import Function, Generic, Sizes, Value, loops, type_of
+
+
+def parameters(op: Op, operands: list[Value | None]) -> list[Value | None]:
+    """The operands that say how to move, and so must be known ahead of time."""
+    if isinstance(op, movement.PadOp):
+        return operands[1::2]
+    is_free = isinstance(op, movement.ConcatOp | indexing.GatherOp)
+    return operands[1:] if isinstance(op, movement.Movement | ResizeOp) and not is_free else []
+
+
+def _as_range(coordinate: Array, axis: int, shape: Sizes) -> range | None:
+    """The coordinate as a rising range, if it varies evenly along `axis` alone."""
+    first, *others = map(int, coordinate.flat[:2])
+    step = others[0] - first if others else 1
+    evenly = along(first + step * np.arange(shape[axis]), axis, len(shape))
+    is_range = step > 0 and np.array_equal(coordinate, evenly)
+    return range(first, first + step * shape[axis], step) if is_range else None
+
+
+def pick(function: Function, x: Value, index: Sequence[Array], shape: Sizes) -> Value:
+    """`x[index]`, for one array of coordinates on each axis: a slice, or else a gather."""
+    index = [collapse(coordinate).astype(np.int32) for coordinate in index]
+    if len(shape) == x.ndim:
+        ranges = [_as_range(coordinate, axis, shape) for axis, coordinate in enumerate(index)]
+        if all(ranges):
+            return function.slice(x, [found for found in ranges if found])
+    body = Generic(function, shape)
+    return body.store(body.extract(x, [body.whole(coordinate) for coordinate in index]), x.dtype)
+
+
+@emits(
+    indexing.SliceOp,
+    indexing.SplitOp,
+    indexing.ExpandOp,
+    indexing.TileOp,
+    indexing.GatherElementsOp,
+    indexing.GatherNDOp,
+    indexing.DepthToSpaceOp,
+    indexing.SpaceToDepthOp,
+    ResizeOp,
+)
+def rearrange(op: Op, result: Result, x: Value, *known: Array | None) -> list[Value]:
+    """The interpreter moves the elements' positions, which shows where each one comes from."""
+    if not is_move(op):
+        raise Error("only resizing to the nearest element, without cropping, is supported")
+    shape = x.shape or (1,)
+    moved = prepare(op)(np.arange(math.prod(shape)).reshape(x.shape), *known)
+    x = result.function.reshape(x, shape)
+    return [
+        pick(result.function, x, [*map(np.asarray, np.unravel_index(part, shape))], part.shape)
+        if part.size
+        else part.astype(x.dtype)
+        for part in (moved if isinstance(op, indexing.SplitOp) else [np.asarray(moved)])
+    ]
+
+
+@emits(
+    movement.IdentityOp,
+    movement.ReshapeOp,
+    movement.FlattenOp,
+    indexing.SqueezeOp,
+    indexing.UnsqueezeOp,
+)
+def reshape(op: Op, result: Result, x: Value, *_: Array | None) -> Value:
+    return result.function.reshape(x, result.shape)
+
+
+@emits(movement.TransposeOp)
+def transpose(op: movement.TransposeOp, result: Result, x: Value) -> Value:
+    return result.function.transpose(x, op.order)
+
+
+@emits(movement.ConcatOp)
+def concat(op: movement.ConcatOp, result: Result, *parts: Value) -> Value:
+    tensors = [result.function.tensor(part) for part in parts if all(part.shape)]
+    names, types = ", ".join(t.name for t in tensors), ", ".join(map(type_of, tensors))
+    text = f"tensor.concat dim({op.axis % len(result.shape)}) {names} : ({types}) ->"
+    return result.function.define(text, result.shape, result.dtype)
+
+
+@emits(movement.PadOp)
+def pad(
+    op: movement.PadOp,
+    result: Result,
+    x: Value,
+    pads: Array,
+    fill: Value | None,
+    axes: Array | None,
+) -> Value | list[Value]:
+    if op.mode != "constant":
+        return rearrange(op, result, x, pads, None, axes)
+    fill = np.array(0) if fill is None else result.function.reshape(fill, ())
+    return result.function.pad(x, op.widths(pads, axes), fill)
+
+
+@emits(indexing.GatherOp)
+def gather(op: indexing.GatherOp, result: Result, x: Value, indices: Value) -> Value:
+    body, axis = result.generic(), normalize_axis(op.axis, x.ndim)
+    size, end = x.shape[axis], axis + indices.ndim
+    # Exported code cannot stop at an index out of range, but it must not read there.
+    chosen = body.whole(indices, loops(end, axis)).clamp(-size, size - 1)
+    chosen = (chosen - chosen.clamp(-1, 0) * size).clamp(0, size - 1)
+    before, after = range(axis), range(end, len(result.shape))
+    index = [*map(body.position, before), chosen, *map(body.position, after)]
+    return body.store(body.extract(x, index), x.dtype)

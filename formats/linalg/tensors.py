@@ -1,0 +1,252 @@
+"""`tensor` and `linalg` ops on tensors of fixed shape."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from textwrap import indent
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ...dialects.tensors import storage_dtype
+from ...numerics.arrays import Array, DType, collapse, integer_range, is_integer
+from .scalars import Block, Real, Whole, element_type
+
+Sizes: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A value computed at run time. `dtype` keeps the sign that its type in the text lacks."""
+
+    name: str
+    shape: Sizes
+    dtype: DType
+    limits: tuple[int, int] | None = None
+    """Of its integers, if narrower than those of the type."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+Value: TypeAlias = Tensor | Array
+"""An array is a value known ahead of time."""
+
+
+def tensor_type(shape: Sizes, dtype: DType) -> str:
+    return f"tensor<{''.join(f'{size}x' for size in shape)}{element_type(dtype)}>"
+
+
+def type_of(value: Value) -> str:
+    return tensor_type(value.shape, value.dtype)
+
+
+def limits_of(value: Value) -> tuple[int, int]:
+    if isinstance(value, Tensor):
+        return value.limits or integer_range(value.dtype)
+    return int(value.min()), int(value.max())
+
+
+def loops(stop: int, start: int = 0) -> list[str]:
+    return [f"d{index}" for index in range(start, stop)]
+
+
+def broadcast(shape: Sizes, index: Sequence[str]) -> list[str]:
+    """The index into a tensor of `shape` that is repeated to suit `index`."""
+    last = index[len(index) - len(shape) :]
+    return ["0" if size == 1 else loop for size, loop in zip(shape, last, strict=True)]
+
+
+class Function(Block):
+    """The body of `main`."""
+
+    def __init__(self) -> None:
+        super().__init__(count())
+
+    def define(self, text: str, shape: Iterable[int], dtype: DTypeLike) -> Tensor:
+        """Emit an op whose text lacks only the result's type."""
+        shape, dtype = tuple(shape), np.dtype(dtype)
+        return Tensor(self.emit(f"{text} {tensor_type(shape, dtype)}"), shape, dtype)
+
+    def tensor(self, value: Value) -> Tensor:
+        if isinstance(value, Tensor):
+            return value
+        stored = value.astype(storage_dtype(value.dtype).newbyteorder("<"))
+        data = f'"0x{stored.tobytes().hex().upper()}"' if value.size else ""
+        return self.define(f"arith.constant dense<{data}> :", value.shape, value.dtype)
+
+    def listed(self, *values: Value) -> str:
+        """`%a, %b : type, type`."""
+        names = ", ".join(self.tensor(value).name for value in values)
+        return f"{names} : {', '.join(map(type_of, values))}"
+
+    def empty(self, shape: Iterable[int], dtype: DTypeLike) -> Tensor:
+        return self.define("tensor.empty() :", shape, dtype)
+
+    def full(self, shape: Iterable[int], fill: float, dtype: DTypeLike) -> Tensor:
+        return self.named("fill", [], self.empty(shape, dtype), [np.array(fill, dtype)])
+
+    def named(
+        self,
+        op: str,
+        inputs: Sequence[Value],
+        out: Tensor,
+        scalars: Sequence[Array] = (),
+        **attributes: list[int],
+    ) -> Tensor:
+        names = [self.tensor(value).name for value in inputs] + [*map(self.literal, scalars)]
+        types = [*map(type_of, inputs), *(element_type(scalar.dtype) for scalar in scalars)]
+        entries = [f"{k} = dense<{v}> : tensor<{len(v)}xi64>" for k, v in attributes.items()]
+        head = f"linalg.{op} {{{', '.join(entries)}}}" if entries else f"linalg.{op}"
+        text = f"{head} ins({', '.join(names)} : {', '.join(types)}) outs({self.listed(out)}) ->"
+        return self.define(text, out.shape, out.dtype)
+
+    def reshape(self, x: Value, shape: Iterable[int]) -> Value:
+        shape = tuple(shape)
+        if not isinstance(x, Tensor):
+            return x.reshape(shape)
+        if x.shape == shape:
+            return x
+        flat, limits = () if math.prod(shape) == 1 else (math.prod(shape),), x.limits
+        if x.shape != flat:
+            groups = [list(range(x.ndim))] * len(flat)
+            text = f"tensor.collapse_shape {x.name} {groups} : {type_of(x)} into"
+            x = self.define(text, flat, x.dtype)
+        if shape != flat:
+            groups = [list(range(len(shape)))] * len(flat)
+            text = f"tensor.expand_shape {x.name} {groups} output_shape {list(shape)}"
+            x = self.define(f"{text} : {type_of(x)} into", shape, x.dtype)
+        return replace(x, limits=limits)
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        if not isinstance(x, Tensor):
+            return x.transpose(order)
+        if list(order) == sorted(order):
+            return x
+        out = self.empty((x.shape[axis] for axis in order), x.dtype)
+        text = f"ins({self.listed(x)}) outs({self.listed(out)}) permutation = {list(order)}"
+        return replace(x, name=self.emit(f"linalg.transpose {text}"), shape=out.shape)
+
+    def slice(self, x: Value, ranges: Sequence[range]) -> Value:
+        """The steps are positive."""
+        if not isinstance(x, Tensor):
+            return x[tuple(slice(r.start, r.stop, r.step) for r in ranges)]
+        if (shape := tuple(map(len, ranges))) == x.shape:
+            return x
+        text = f"tensor.extract_slice {x.name}{_region(ranges)} : {type_of(x)} to"
+        return replace(self.define(text, shape, x.dtype), limits=x.limits)
+
+    def pad(self, x: Value, widths: Sequence[tuple[int, int]], fill: Value) -> Value:
+        """Add a scalar before and after each axis. Negative widths crop."""
+        pairs = list(zip(x.shape, widths, strict=True))
+        shape = tuple(size + sum(pair) for size, pair in pairs)
+        kept = [range(max(-before, 0), size + min(after, 0)) for size, (before, after) in pairs]
+        if not all(kept):
+            body = Generic(self, shape)
+            return body.store(body.load(fill), x.dtype)
+        if (x := self.slice(x, kept)).shape == shape:
+            return x
+        low, high = ([max(pair[side], 0) for pair in widths] for side in (0, 1))
+        if isinstance(fill, Tensor):
+            scalar = self.emit(f"tensor.extract {fill.name}[] : {type_of(fill)}")
+        else:
+            scalar = self.literal(fill.astype(x.dtype))
+        arguments = ", ".join(f"{self.fresh()}: index" for _ in widths)
+        text = (
+            f"tensor.pad {self.tensor(x).name} low{low} high{high} {{\n^bb0({arguments}):\n"
+            f"  tensor.yield {scalar} : {element_type(x.dtype)}\n}} : {type_of(x)} to"
+        )
+        return self.define(text, shape, x.dtype)
+
+    def spread(self, x: Value, steps: Sequence[int], fill: int) -> Value:
+        """Put the elements `steps` apart."""
+        ranges = [range(0, size * step, step) for size, step in zip(x.shape, steps, strict=True)]
+        if (shape := tuple(r[-1] + 1 for r in ranges)) == x.shape:
+            return x
+        source, out = self.tensor(x), self.full(shape, fill, x.dtype)
+        text = f"tensor.insert_slice {source.name} into {out.name}{_region(ranges)}"
+        return self.define(f"{text} : {type_of(x)} into", shape, x.dtype)
+
+
+def _region(ranges: Sequence[range]) -> str:
+    return f"{[r.start for r in ranges]} {[*map(len, ranges)]} {[r.step for r in ranges]}"
+
+
+class Generic(Block):
+    """A `linalg.generic` in the making. Loops `d0`, `d1`, ... run over `shape`, then reduce."""
+
+    def __init__(self, function: Function, shape: Iterable[int], reductions: int = 0) -> None:
+        super().__init__(function.numbers)
+        self.function, self.shape, self.reductions = function, tuple(shape), reductions
+        self._inputs: list[tuple[Tensor, Sequence[str], str]] = []
+
+    def _scalar(self, name: str, source: Value) -> Whole | Real:
+        if is_integer(source.dtype):
+            return Whole(self, *limits_of(source), name, 8 * source.dtype.itemsize)
+        return Real(self, name, source.dtype)
+
+    def load(self, value: Value, index: Sequence[str] | None = None) -> Whole | Real:
+        """The element at an affine `index`. By default the value broadcasts to the result."""
+        if index is None and not isinstance(value, Tensor):
+            value = collapse(value.view(f"u{value.itemsize}")).view(value.dtype)
+            if not value.ndim:
+                return self._scalar("" if is_integer(value.dtype) else self.literal(value), value)
+        if index is None:
+            index = loops(len(self.shape))
+            index = index if value.shape == self.shape else broadcast(value.shape, index)
+        self._inputs.append((self.function.tensor(value), index, name := self.fresh()))
+        return self._scalar(name, value)
+
+    def whole(self, value: Value, index: Sequence[str] | None = None) -> Whole:
+        scalar = self.load(value, index)
+        assert isinstance(scalar, Whole)
+        return scalar
+
+    def real(self, value: Value, dtype: DTypeLike = np.float32) -> Real:
+        return self.load(value if isinstance(value, Tensor) else value.astype(dtype)).real(dtype)
+
+    def position(self, axis: int) -> Whole:
+        index = self.emit(f"linalg.index {axis} : index")
+        name = self.emit(f"arith.index_cast {index} : index to i64")
+        return Whole(self, 0, self.shape[axis] - 1, name, 64)
+
+    def extract(self, source: Value, index: Sequence[Whole]) -> Whole | Real:
+        names = ", ".join(self.emit(f"arith.index_cast {i.at(64)} : i64 to index") for i in index)
+        text = f"tensor.extract {self.function.tensor(source).name}[{names}] : {type_of(source)}"
+        return self._scalar(self.emit(text), source)
+
+    def store(self, scalar: Whole | Real, dtype: DTypeLike) -> Tensor:
+        """End with an element of the result. An integer wraps at the width that stores it."""
+        out = self.function.empty(self.shape, dtype)
+        if not is_integer(out.dtype):
+            return self._close(scalar.real(dtype).name, out, self.fresh())
+        assert isinstance(scalar, Whole)
+        low, high = integer_range(dtype)
+        limits = (scalar.low, scalar.high) if low <= scalar.low <= scalar.high <= high else None
+        result = self._close(scalar.at(8 * out.dtype.itemsize), out, self.fresh())
+        return replace(result, limits=limits)
+
+    def reduce(self, op: str, term: Whole | Real, start: Tensor) -> Tensor:
+        """End by combining a term with the result so far."""
+        name = term.at(8 * start.dtype.itemsize) if isinstance(term, Whole) else term.name
+        total = self.emit(f"{op} {(so_far := self.fresh())}, {name} : {element_type(start.dtype)}")
+        return self._close(total, start, so_far)
+
+    def _close(self, result: str, out: Tensor, out_name: str) -> Tensor:
+        kinds = ['"parallel"'] * out.ndim + ['"reduction"'] * self.reductions
+        operands = [*self._inputs, (out, loops(out.ndim), out_name)]
+        domain = ", ".join(loops(len(kinds)))
+        maps = ", ".join(f"affine_map<({domain}) -> ({', '.join(i)})>" for _, i, _ in operands)
+        arguments = ", ".join(f"{name}: {element_type(t.dtype)}" for t, _, name in operands)
+        inputs = [tensor for tensor, _, _ in self._inputs]
+        ins = f"ins({self.function.listed(*inputs)}) " if inputs else ""
+        body = "\n".join([*self.lines, f"linalg.yield {result} : {element_type(out.dtype)}"])
+        text = (
+            f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{', '.join(kinds)}]}}\n"
+            f"    {ins}outs({self.function.listed(out)}) {{\n"
+            f"^bb0({arguments}):\n{indent(body, '  ')}\n}} ->"
+        )
+        return self.function.define(text, out.shape, out.dtype)

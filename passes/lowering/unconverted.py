@@ -41,7 +41,7 @@ def _product(
     )
 
 
-def _conv_integer(op: onnx.ConvIntegerOp, builder: Builder) -> SSAValue:
+def conv_integer(op: onnx.ConvIntegerOp, builder: Builder) -> SSAValue:
     return Sums(op, op.x, op.w, op.x_zero_point, op.w_zero_point).emit(builder, np.int32)
 
 
@@ -164,7 +164,7 @@ def _run_time_input(op: layers.MatMulOp | layers.ConvOp, builder: Builder) -> SS
 PATTERNS: dict[type[Op], Callable[[Any, Builder], Any]] = {
     layers.MatMulOp: _run_time_input,
     layers.ConvOp: _run_time_input,
-    onnx.ConvIntegerOp: _conv_integer,
+    onnx.ConvIntegerOp: conv_integer,
     onnx.MatMulIntegerOp: matmul_integer,
     microsoft.MatMulIntegerToFloatOp: matmul_to_float,
     microsoft.DynamicQuantizeMatMulOp: matmul_to_float,

@@ -39,7 +39,8 @@ def host_target(torch):
     x = torch.quantize_per_tensor(torch.full((1, 2), 255.0), 1.0, 0, torch.quint8)
     w = torch.quantize_per_tensor(torch.full((1, 2), 127.0), 1.0, 0, torch.qint8)
     y = torch.ops.quantized.linear(x, torch.ops.quantized.linear_prepack(w, None), 512.0, 0)
-    return {127: "fbgemm", 64: "fbgemm-avx2"}[y.int_repr().item()]
+    pool = "fbgemm" if torch.backends.cpu.get_cpu_capability() == "AVX512" else "fbgemm-avx2"
+    return qopt.Target.like({127: "fbgemm", 64: "fbgemm-avx2"}[y.int_repr().item()], pool=pool)
 
 
 def assert_same(torch, model, x, module=None):
@@ -56,10 +57,12 @@ def eager(torch, body, x, qconfig=None):
     return tq.convert(model)
 
 
-def min_max(torch, per_channel=True):
+def min_max(torch, transposed=False):
+    """No target models a transposed convolution's pair saturation, which 7-bit codes avoid."""
     tq = torch.ao.quantization
-    weight = tq.default_per_channel_weight_observer if per_channel else tq.default_weight_observer
-    return tq.QConfig(activation=tq.MinMaxObserver, weight=weight)
+    weight = tq.default_weight_observer if transposed else tq.default_per_channel_weight_observer
+    activation = tq.MinMaxObserver.with_args(reduce_range=transposed)
+    return tq.QConfig(activation=activation, weight=weight)
 
 
 def function(torch, forward, **children):
@@ -158,7 +161,7 @@ def test_layers(torch, engine, layer, rank):
         torch.backends.quantized.engine = "fbgemm"  # QNNPACK cannot unpack 3-D weights.
     x = torch.randn(2, 4, *[9] * (rank - 2)) * 3
     body = eval(layer, {"nn": torch.nn, "fused": torch.ao.nn.intrinsic})
-    assert_same(torch, eager(torch, body, x, min_max(torch, "Transpose" not in layer)), x)
+    assert_same(torch, eager(torch, body, x, min_max(torch, "Transpose" in layer)), x)
 
 
 FUNCTIONS = [

@@ -77,9 +77,10 @@ def onnxruntime_errs(model, inputs):
     """It saturates sums of uint8 times int8, and ignores dilations when it pads automatically."""
     types = {helper.tensor_dtype_to_np_dtype(c.data_type).name for c in model.graph.initializer}
     mixed = {"uint8", "int8"} <= types | {x.dtype.name for x in inputs.values()}
+    products = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger", "ConvInteger")
     return any(
         {"auto_pad", "dilations"} <= {attribute.name for attribute in node.attribute}
-        or (mixed and node.op_type in ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger"))
+        or (mixed and node.op_type in products)
         for node in model.graph.node
     )
 

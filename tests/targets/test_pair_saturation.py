@@ -7,6 +7,7 @@ from backends.cases import Case, Tensor, run_lowered
 from backends.layers import LOUD, cases_of
 
 import qopt
+from qopt.passes.list_float_ops import unverified_ops
 from support.programs import parse_graph
 
 
@@ -82,3 +83,10 @@ def test_matmul_integer(target, total):
     lowered = qopt.lower(qopt.load(parse_graph(graph)), target=target)
     inputs = [np.full((1, 2), 255, np.uint8), np.full((2, 1), 127, np.int8)]
     assert qopt.run(lowered, inputs)["y"].item() == total
+
+
+@pytest.mark.parametrize(("x", "w", "marked"), [("int8", "uint8", 1), ("uint8", "int8", 0)])
+def test_conv_integer_is_marked_where_onnxruntime_saturates(x, w, marked):
+    graph = f"main ({x}[1, 2, 1] x, {w}[1, 2, 1] w) => (y) {{ y = ConvInteger(x, w) }}"
+    lowered = qopt.lower(qopt.load(parse_graph(graph)), target="onnxruntime-avx2")
+    assert len(unverified_ops(lowered)) == marked

@@ -20,7 +20,13 @@ from ...rewriting import Builder, Pattern
 from .. import fused, unconverted
 from .common import Unknown, mark
 from .grids import lower_quantize, lower_requantize
-from .products import lower_matmul_integer, lower_mul, lower_weighted, refuse_multiplier
+from .products import (
+    lower_conv_integer,
+    lower_matmul_integer,
+    lower_mul,
+    lower_weighted,
+    refuse_multiplier,
+)
 from .sums import lower_add, lower_pool
 
 
@@ -81,6 +87,7 @@ def patterns(target: Target) -> dict[type[Op], Pattern]:
         microsoft.DynamicQuantizeMatMulOp,
     )
     found |= dict.fromkeys(plain, partial(lower_matmul_integer, target))
+    found[onnx.ConvIntegerOp] = partial(lower_conv_integer, target)
     if target.conv != "exact":
         scaled = unconverted.PATTERNS.keys() - {onnx.ConvIntegerOp, *plain}
         found |= {kind: partial(_run_time_scales, target, found[kind]) for kind in scaled}

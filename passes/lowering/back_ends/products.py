@@ -116,6 +116,17 @@ def lower_mul(target: Target, formula: str, op: torch.MulOp, builder: Builder) -
     return rescale(target, formula, op, builder, fused.products(op, builder), scales)
 
 
+def lower_conv_integer(target: Target, op: onnx.ConvIntegerOp, builder: Builder) -> SSAValue:
+    """onnxruntime takes the weights as the first factor, so the other mix of types saturates."""
+    result = unconverted.conv_integer(op, builder)
+    is_mixed = (dtype_of(op.x), dtype_of(op.w)) == (np.int8, np.uint8)
+    if is_mixed and target.pair_saturation in ("dense", "all"):
+        mark(
+            result, target, "it saturates pairs of int8 codes and uint8 weights, but qopt does not"
+        )
+    return result
+
+
 def lower_matmul_integer(target: Target, op: Op, builder: Builder) -> SSAValue:
     a, b = (dtype_of(operand) for operand in op.operands[:2])
     # A float first factor is quantized to uint8.

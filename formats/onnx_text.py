@@ -10,7 +10,8 @@ from ..dialects.locations import printable
 from ..errors import Error
 
 _MOST_DEPTH = 50
-_PARTS = re.compile(r'"(?:[^"\\]|\\.)*+"?|#.*+|([({\[])|([)}\]])')
+_STRING = r'"(?:[^"\\]|\\.)*+"?'
+_PARTS = re.compile(_STRING + r"|#.*+|([({\[])|([)}\]])")
 
 
 def parse_text_model(text: str, syntax: str, name: str) -> ModelProto:
@@ -20,6 +21,8 @@ def parse_text_model(text: str, syntax: str, name: str) -> ModelProto:
         raise Error(f"{name}: brackets nest more than {_MOST_DEPTH} deep")
     if "\0" in text:  # ONNX's parser would take it for the end.
         raise Error(f"{name}: the text holds a null character")
+    if "\xa0" in text:  # Web pages indent with no-break spaces.
+        text = re.sub(rf"({_STRING}|#.*+)|\xa0", lambda found: found[1] or " ", text)
     try:
         if syntax == "json":
             return json_format.Parse(text, ModelProto())

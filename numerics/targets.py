@@ -163,12 +163,14 @@ def find_target(target: "str | os.PathLike[str] | Target") -> Target:
         return target
     if (name := str(target)) in TARGETS:
         return TARGETS[name]
-    if not name.endswith(".toml"):
+    if not name.lower().endswith(".toml"):
         raise Error(f"unknown target '{name}'; choose a .toml file or one of {', '.join(TARGETS)}")
     try:
         data = Path(name).read_bytes()
         is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        choices = tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        lines = data.decode("utf-16" if is_utf16 else "utf-8-sig").splitlines()
+        if not (choices := tomllib.loads("\n".join(lines).replace("\xa0", " "))):
+            raise Error("the file makes no choice")
         return Target.like(choices.pop("base", "integer"), **{"name": Path(name).stem} | choices)
     except (OSError, ValueError, RecursionError, Error) as error:
         raise Error(f"{name}: {getattr(error, 'strerror', error)}") from None

@@ -1,5 +1,6 @@
 """The geometry of convolution and pooling windows, for any spatial rank."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from ..errors import Error
 from .arrays import Array, Shape, format_shape
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+_FREE_PADDING, _MOST_PADDING_RATIO = 2**20, 64
 
 
 class Axis(NamedTuple):
@@ -71,7 +73,16 @@ class Window:
             raise Error("only a transposed convolution has output_padding or output_shape")
 
     def axes(self, sizes: tuple[int, ...], kernel: tuple[int, ...]) -> list[Axis]:
-        return [self._axis(i, len(sizes), size, kernel[i]) for i, size in enumerate(sizes)]
+        axes = [self._axis(i, len(sizes), size, kernel[i]) for i, size in enumerate(sizes)]
+        # One attribute of a tiny model could otherwise ask for gigabytes of padding.
+        covered = [a.output - 1 + a.extent if self.transposed else a.reach for a in axes]
+        useful = math.prod(sizes) + math.prod(axis.output for axis in axes)
+        if math.prod(covered) > max(_FREE_PADDING, _MOST_PADDING_RATIO * useful):
+            raise Error(
+                f"padding an image of {format_shape(sizes)} to {format_shape(covered)} is beyond "
+                f"the limit of {_MOST_PADDING_RATIO} times the input and output"
+            )
+        return axes
 
     def output_sizes(self, sizes: Shape, kernel: Shape) -> Shape:
         if not sizes or len(sizes) != len(kernel) or any(k is not None and k < 1 for k in kernel):

@@ -5,9 +5,10 @@ from typing import ClassVar
 
 from xdsl.irdl import operand_def, opt_operand_def
 
+from ...numerics.arrays import normalize_axis
 from ..base import Op, check_same_dtype, define
 from ..properties import choice_prop, flag_prop, int_prop, opt_int_prop
-from ..tensors import ANY, INDICES
+from ..tensors import ANY, INDICES, rank_of
 from .movement import Movement, Reshaping
 
 
@@ -48,6 +49,9 @@ class SplitOp(Movement):
     num_outputs = opt_int_prop()
 
     MOST_RESULTS: ClassVar[int] = sys.maxsize
+
+    def check(self) -> None:
+        normalize_axis(self.axis, rank_of(self.x))
 
 
 @define("onnx.Expand")

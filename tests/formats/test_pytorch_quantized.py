@@ -40,7 +40,8 @@ def host_target(torch):
     w = torch.quantize_per_tensor(torch.full((1, 2), 127.0), 1.0, 0, torch.qint8)
     y = torch.ops.quantized.linear(x, torch.ops.quantized.linear_prepack(w, None), 512.0, 0)
     pool = "fbgemm" if torch.backends.cpu.get_cpu_capability() == "AVX512" else "fbgemm-avx2"
-    return qopt.Target.like({127: "fbgemm", 64: "fbgemm-avx2"}[y.int_repr().item()], pool=pool)
+    name = {127: "fbgemm", 64: "fbgemm-avx2"}[y.int_repr().item()]
+    return qopt.Target.like(name, name=name, pool=pool)
 
 
 def assert_same(torch, model, x, module=None):
@@ -248,7 +249,7 @@ def test_files_on_the_command_line(torch, tmp_path, monkeypatch, capsys):
     np.save("x.npy", x.numpy())
     np.save("y.npy", model(x).numpy())
 
-    expect = ["--target", host_target(torch), "--expect", "y.npy"]
+    expect = ["--target", host_target(torch).name, "--expect", "y.npy"]
     for name in ("traced.pt", "scripted.pt"):
         assert qopt_command.main(["run", name, "--input", "x.npy", *expect]) == 0
     assert qopt_command.main(["check", "traced.pt"]) == 0

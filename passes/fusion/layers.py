@@ -70,12 +70,17 @@ def _decline_weight_only(x: SSAValue, w: SSAValue) -> None:
         raise Decline(WEIGHT_ONLY)
 
 
+def _insert(builder: Builder, fused: Op) -> None:
+    """The codes' shapes can be better known than the floats' were, and show a misfit."""
+    builder.insert(fused).infer_shape(*fused.operand_shapes())
+
+
 def _conv(op: layers.FloatConvolution, builder: Builder) -> SSAValue:
     _decline_weight_only(op.x, op.w)
     x, w = codes_of(op.x, "the input"), codes_of(op.w, "the weight")
     settings = {"x_quant": x.quant, "w_quant": w.quant, **op.geometry(torch.ConvOp)}
     fused = torch.ConvOp.of([x.value, w.value], op.result.type, **settings)
-    builder.insert(fused)
+    _insert(builder, fused)
     per_output_channel(fused)
     return _with_bias(builder, op, fused.result, op.bias, axis=1)
 
@@ -83,7 +88,7 @@ def _conv(op: layers.FloatConvolution, builder: Builder) -> SSAValue:
 def _product(op: Op, builder: Builder, x: Codes, w: Codes, alpha: float = 1) -> SSAValue:
     settings = {"x_quant": x.quant, "w_quant": w.quant, "alpha": alpha}
     fused = torch.MatMulOp.of([x.value, w.value], op.result.type, **settings)
-    builder.insert(fused)
+    _insert(builder, fused)
     product_scales(fused)
     return fused.result
 

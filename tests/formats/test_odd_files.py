@@ -31,6 +31,18 @@ def test_a_split_along_no_axis_is_refused():
         read(text, "m.mlir")
 
 
+def test_a_misfit_behind_dynamic_types_is_refused():
+    text = b"""func.func @main(%x: tensor<1x2x1xsi8>, %w: tensor<2x2x1xsi8>) -> tensor<?x?x?xf32> {
+      %s = onnx.Constant dense<[1.0, 10.0]> : tensor<2xf32>
+      %a = onnx.DequantizeLinear(%x, %s) : tensor<?x?x?xf32>
+      %b = onnx.DequantizeLinear(%w, %s) : tensor<?x?x?xf32>
+      %y = onnx.ConvTranspose(%a, %b) {group = 3} : tensor<?x?x?xf32>
+      func.return %y : tensor<?x?x?xf32>
+    }"""
+    with pytest.raises(qopt.Error, match=r"m\.mlir:5:.*group 3 does not divide"):
+        qopt.lower(read(text, "m.mlir"))
+
+
 @pytest.mark.parametrize("engine", ["numpy", "native"])
 @pytest.mark.parametrize(
     "node",

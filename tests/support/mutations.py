@@ -262,7 +262,7 @@ def damage_model(rng, model):
     for _ in range(10):
         # A change may not suit this model, which then gets another.
         with (
-            contextlib.suppress(IndexError, KeyError, TypeError, ValueError),
+            contextlib.suppress(LookupError, NotImplementedError, TypeError, ValueError),
             np.errstate(all="ignore"),
         ):
             rng.choice(changes)(rng, copy, rng.choice(copy.graph.node))

@@ -82,7 +82,7 @@ class Quantization:
         exact = wide if codes.itemsize <= 2 else np.int64
         real = codes.astype(exact)
         if self.zero_point.any():
-            real -= self.zero_point.astype(exact)
+            real = real - self.zero_point.astype(exact)
         real = real.astype(wide, copy=False)
         return np.asarray(real * self.scale.astype(wide), dtype)
 

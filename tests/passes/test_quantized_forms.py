@@ -367,3 +367,10 @@ def test_linear_resize_becomes_integer(settings, factors, dtype, t, rng, ort):
     )
     lowered = agreed(model, inputs, ort, atol=1)
     assert not names(lowered) & {"qint.dequantize", "qint.quantize"}
+
+
+def test_a_pad_after_channels_that_share_their_zero_point(rng):
+    inputs = {"x": codes(rng, (3, 2), np.uint8)}
+    constants = {"s": f32([0.5, 4]), "z": np.uint8([7, 7]), "pads": [1, 0, 2, 0]}
+    model = model_of("a = DequantizeLinear(x, s, z) y = Pad(a, pads)", inputs, **constants)
+    assert not reasons(agreed(model, inputs, onnx_reference))

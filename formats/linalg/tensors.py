@@ -162,13 +162,14 @@ class Function(Block):
         return self.define(text, shape, x.dtype)
 
     def spread(self, x: Value, steps: Sequence[int], fill: int) -> Value:
-        """Put the elements `steps` apart."""
-        ranges = [range(0, size * step, step) for size, step in zip(x.shape, steps, strict=True)]
-        if (shape := tuple(r[-1] + 1 for r in ranges)) == x.shape:
+        """Put the elements `steps` apart. IREE can lose the strides of a `tensor.insert_slice`."""
+        pairs = list(zip(x.shape, steps, strict=True))
+        if all(1 in pair for pair in pairs):
             return x
-        source, out = self.tensor(x), self.full(shape, fill, x.dtype)
-        text = f"tensor.insert_slice {source.name} into {out.name}{_region(ranges)}"
-        return self.define(f"{text} : {type_of(x)} into", shape, x.dtype)
+        x = self.reshape(x, (n for size, _ in pairs for n in (size, 1)))
+        x = self.pad(x, [(0, n) for step in steps for n in (0, step - 1)], np.array(fill))
+        x = self.reshape(x, (size * step for size, step in pairs))
+        return self.slice(x, [range((size - 1) * step + 1) for size, step in pairs])
 
 
 def _region(ranges: Sequence[range]) -> str:

@@ -9,51 +9,23 @@ import numpy as np
 import pytest
 
 import qopt
-from qopt.analysis.inputs import sample_inputs
 from qopt.cli.opt import main
 from qopt.dialects import qint
-from qopt.dialects.program import entry, input_ports
-from qopt.formats.linalg import export_linalg
 from qopt.numerics.targets import TARGETS
+from support.exports import differing, lowered
 from support.models import model_of
 from support.programs import single_op
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-FLAGS = [
-    "--iree-hal-target-device=local",
-    "--iree-hal-local-target-device-backends=llvm-cpu",
-    "--iree-llvmcpu-target-cpu=host",
-    "--iree-input-demote-f64-to-f32=false",
-]
 f32, i8, u8, i16, i32, i64 = np.float32, np.int8, np.uint8, np.int16, np.int32, np.int64
 
 
 @pytest.fixture
 def assert_same_bits(peer_module):
-    compiler, runtime = peer_module("iree.compiler"), peer_module("iree.runtime")
+    peer_module("iree.compiler"), peer_module("iree.runtime")
 
     def compare(cases):
-        """`cases` gives a module and its inputs, in order, for each name."""
-        texts = []
-        for index, (module, inputs) in enumerate(cases.values()):
-            sizes = {
-                f"{port.name}:{axis}": x.shape[axis]
-                for port, x in zip(input_ports(entry(module)), inputs, strict=True)
-                for axis, size in enumerate(port.shape)
-                if size is None
-            }
-            texts.append(export_linalg(module, sizes).replace("@main(", f"@case{index}("))
-        binary = compiler.compile_str("".join(texts), extra_args=FLAGS)
-        loaded, differing = runtime.load_vm_flatbuffer(binary, driver="local-sync"), []
-        for index, (name, (module, inputs)) in enumerate(cases.items()):
-            expected = list(qopt.Interpreter(module, "numpy").run(inputs).values())
-            signless = [x.view(f"i{x.itemsize}") if x.dtype.kind == "u" else x for x in inputs]
-            results = loaded[f"case{index}"](*signless)
-            for got, wanted in zip(results if expected[1:] else [results], expected, strict=True):
-                got = got.to_host()
-                if (got.shape, got.tobytes()) != (wanted.shape, wanted.tobytes()):
-                    differing.append(name)
-        assert not differing, f"these differ: {differing}"
+        assert differing(cases) == []
 
     return compare
 
@@ -61,12 +33,6 @@ def assert_same_bits(peer_module):
 def codes(random, shape, dtype):
     limits = np.iinfo(dtype)
     return np.asarray(random.integers(limits.min, limits.max, shape, dtype, endpoint=True))
-
-
-def lowered(model, inputs, target="integer"):
-    module = qopt.lower(qopt.load(model), target=target)
-    inputs = inputs or sample_inputs(module)
-    return module, [np.asarray(inputs[port.name]) for port in input_ports(entry(module))]
 
 
 def test_examples(assert_same_bits):
@@ -231,7 +197,10 @@ def test_products(assert_same_bits):
 
     conv, matmul, pairs = qint.ConvOp, qint.MatMulOp, {"pair_saturation": True}
     transposed = {"transposed": True, "strides": (2, 3), "pads": (3, 0, 0, 1), "group": 2}
+    # IREE would lose the strides of a `tensor.insert_slice` here.
+    spread = transposed | {"strides": (3, 1), "dilations": (2, 2), "pads": (2, 2, 2, 0), "group": 4}
     cases = [
+        product(conv, [(2, 4, 2, 4), (4, 3, 3, 2)], (2, 12, 4, 4), (i8, u8), **spread),
         product(conv, [(1, 4, 4, 3), (4, 3, 2, 2)], (1, 6, 5, 7), **transposed),
         product(conv, [(2, 6, 7), (4, 3, 3), 6, 4], (2, 4, 6), group=2, pads=(1, 0), **pairs),
         product(conv, [(1, 2, 3, 3, 5), (2, 2, 2, 2, 2)], (1, 2, 2, 2, 4), (i16, i16), i64),

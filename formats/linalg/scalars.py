@@ -18,6 +18,12 @@ def element_type(dtype: DType) -> str:
     return f"{'i' if is_integer(dtype) else 'f'}{8 * dtype.itemsize}"
 
 
+def signed(value: int, width: int) -> int:
+    """The signed integer with the same lowest bits."""
+    half = 1 << (width - 1)
+    return (value + half) % (2 * half) - half
+
+
 class Block:
     """Lines of text that define values."""
 
@@ -61,10 +67,7 @@ class Whole:
     def at(self, width: int) -> str:
         """The value's name at another width. Too narrow a one wraps."""
         if not self.name:
-            half = 1 << (width - 1)
-            return self.block.emit(
-                f"arith.constant {(self.low + half) % (2 * half) - half} : i{width}"
-            )
+            return self.block.emit(f"arith.constant {signed(self.low, width)} : i{width}")
         if width == self.width:
             return self.name
         op = "trunci" if width < self.width else "extsi" if self.low < 0 else "extui"

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from ...dialects.tensors import storage_dtype
 from ...numerics.arrays import Array, DType, collapse, integer_range, is_integer
-from .scalars import Block, Real, Whole, element_type
+from .scalars import Block, Real, Whole, element_type, signed
 
 Sizes: TypeAlias = tuple[int, ...]
 
@@ -221,14 +221,19 @@ class Generic(Block):
 
     def store(self, scalar: Whole | Real, dtype: DTypeLike) -> Tensor:
         """End with an element of the result. An integer wraps at the width that stores it."""
-        out = self.function.empty(self.shape, dtype)
-        if not is_integer(out.dtype):
-            return self._close(scalar.real(dtype).name, out, self.fresh())
+        if not is_integer(dtype := np.dtype(dtype)):
+            return self._close(scalar.real(dtype).name, self._output(dtype), self.fresh())
         assert isinstance(scalar, Whole)
         low, high = integer_range(dtype)
         limits = (scalar.low, scalar.high) if low <= scalar.low <= scalar.high <= high else None
-        result = self._close(scalar.at(8 * out.dtype.itemsize), out, self.fresh())
+        if scalar.low == scalar.high:  # IREE would make it a fill, whose sums it gets wrong.
+            text = f"arith.constant dense<{signed(scalar.low, 8 * dtype.itemsize)}> :"
+            return replace(self.function.define(text, self.shape, dtype), limits=limits)
+        result = self._close(scalar.at(8 * dtype.itemsize), self._output(dtype), self.fresh())
         return replace(result, limits=limits)
+
+    def _output(self, dtype: DType) -> Tensor:
+        return self.function.empty(self.shape, dtype)
 
     def reduce(self, op: str, term: Whole | Real, start: Tensor) -> Tensor:
         """End by combining a term with the result so far."""

@@ -212,6 +212,14 @@ def test_products(assert_same_bits):
     assert_same_bits(dict(enumerate(cases)))
 
 
+def test_a_layer_whose_input_is_always_one_code(assert_same_bits):
+    random = np.random.default_rng(5)
+    inputs, w = {"x": codes(random, (5, 16), u8)}, codes(random, (16, 3), i8)
+    nodes = "c = Clip(x, n, n) y = MatMulInteger(c, w, z, v)"
+    model = model_of(nodes, inputs, n=u8(200), w=w, z=u8(3), v=i8(20))
+    assert_same_bits({"constant": lowered(model, inputs)})
+
+
 def test_movement(assert_same_bits):
     random = np.random.default_rng(4)
     inputs = {"x": codes(random, (2, 4, 5, 6), u8), "at": np.array([[-1, 0], [2, -4]])}

@@ -52,5 +52,6 @@ def paired(matrix: Array) -> tuple[Array, Array]:
 
 def saturating_pairs(matrix: Array, largest_code: int = 255) -> Array:
     """Which pairs of rows of an int8 matrix can leave int16, for some uint8 codes."""
-    low, high = sum_range(np.stack(paired(matrix)).astype(np.int16), 0, (0, largest_code))
-    return (low < PAIR_RANGE[0]) | (high > PAIR_RANGE[1])
+    # One product always fits, so only weights of one sign can, with both codes at their largest.
+    sums = np.add(*paired(matrix), dtype=np.int16)
+    return (sums < -(-PAIR_RANGE[0] // largest_code)) | (sums > PAIR_RANGE[1] // largest_code)

@@ -53,11 +53,22 @@ def _fixed_sum(op: qint.AddOp) -> tuple[Any, ...] | None:
     are_bytes = all(dtype_of(x) in BYTES for x in (op.a, op.b, op.result))
     if not are_bytes or largest >= 2**61 or largest_magnitude(op.shift) > 61:
         return None
-    products = [("multiply", ("long", x), m.astype(np.int64)) for x, _, m in terms]
-    offset = np.asarray(sum(z.astype(np.int64) * m.astype(np.int64) for _, z, m in terms))
-    steps = (op.rounding, ("subtract", ("add", *products), offset), op.shift.astype(np.int64))
-    zero_point, low, high = _output_parameters(op, np.int64)
-    return ("clamp", ("add", steps, zero_point), low, high)
+    # Below 2^53 float64 is exact too, and AVX2 has more instructions for it.
+    is_short = largest < 2**52 and op.rounding == "half_even"
+    wide, unit = (np.float64, 0.5 ** op.shift.astype(np.float64)) if is_short else (np.int64, 1)
+    factors = [np.asarray(m.astype(wide) * unit) for _, _, m in terms]
+    products = [
+        ("multiply", ("double" if is_short else "long", x), factor)
+        for (x, _, _), factor in zip(terms, factors, strict=True)
+    ]
+    offset = np.asarray(
+        sum(z.astype(wide) * f for (_, z, _), f in zip(terms, factors, strict=True))
+    )
+    total = ("subtract", ("add", *products), offset)
+    zero_point, low, high = _output_parameters(op, wide)
+    if is_short:
+        return ("quantize", total, zero_point, low, high)
+    return ("clamp", ("add", (op.rounding, total, op.shift.astype(wide)), zero_point), low, high)
 
 
 def formula(op: Op) -> tuple[Any, ...] | None:

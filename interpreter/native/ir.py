@@ -127,6 +127,9 @@ class Value:
         )
         return Value(self.code, type, first).pick([0] * lanes)
 
+    def any(self) -> "Value":
+        return self.code.call(f"llvm.vector.reduce.or.{self.type.suffix}", type_of(np.bool_), self)
+
     def pick(self, lanes: list[int]) -> "Value":
         mask = type_of(np.int32, len(lanes)).raw(lanes)
         raw = self.code.raw.shuffle_vector(self.raw, self.raw, mask)
@@ -271,6 +274,6 @@ class Code:
             counter.set(index + step)
 
     @contextmanager
-    def when(self, condition: Value) -> Generator[None]:
-        with self.raw.if_then(condition.raw):
+    def when(self, condition: Value, likely: bool | None = None) -> Generator[None]:
+        with self.raw.if_then(condition.raw, likely):
             yield

@@ -1,7 +1,7 @@
-"""Planning convolutions, matrix products and max pools."""
+"""Planning convolutions and matrix products."""
 
 import math
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,21 +9,21 @@ from xdsl.ir import SSAValue
 
 from ...dialects import qint
 from ...dialects.onnx.constant import constant_value
-from ...dialects.onnx.layers import MatMulOp, MaxPoolOp
-from ...dialects.shared import Pooling
+from ...dialects.onnx.layers import MatMulOp
 from ...dialects.tensors import dtype_of, rank_of
-from ...numerics.accumulators import centred
-from ...numerics.arrays import Array, along, integer_range, with_rank
+from ...numerics.accumulators import centred, saturating_pairs
+from ...numerics.arrays import Array, along, with_rank
 from ...numerics.windows import Axis
 from .. import sliding
-from ..kernels.qint import scaled_mean
 from . import rescales
 from .jit import Processor, Reach, whole
 from .plan import Plan, Unsuitable, aligned, all_of, in_memory_order
-from .products import ROWS, ROWS_PER_TASK, Tile, write_product
-from .rows import write_pool, write_stage
+from .products import ROWS, Tile, blocks, write_product
+from .windows import canvas_of, geometry
 
 BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
+_MOST_EXTRA_STEPS = 0.3
+"""As a share of the steps. Up to it, pairs of bytes are faster than words."""
 
 
 def _constant(value: SSAValue | None) -> Array:
@@ -32,97 +32,22 @@ def _constant(value: SSAValue | None) -> Array:
     return values
 
 
-def _offsets(counts: list[int], steps: list[int]) -> Array:
-    """Every sum of one multiple of each step, in row-major order."""
-    lines = (np.arange(count) * step for count, step in zip(counts, steps, strict=True))
-    return reduce(np.add.outer, lines, np.zeros((), np.int64)).ravel()
-
-
-def _canvas(plan: Plan, x: Array, axes: list[Axis], fill: Reach, dtype: str, flip: int) -> Array:
-    """`x`, which is `[batch, ..., channel]`, padded and as unsigned or wider codes."""
-    is_padded = any(axis.before or axis.reach > axis.size for axis in axes)
-    if not (is_padded or flip or dtype != "uint8"):
-        return x
-    canvas = plan.buffer((len(x), *(axis.reach for axis in axes), x.shape[-1]), dtype)
-    *outer, last = axes
-    sources = _offsets(list(x.shape[:-2]), list(x.strides[:-2])).reshape(x.shape[:-2])
-    widths = [
-        (0, 0),
-        *((axis.before, max(axis.reach - axis.before - axis.size, 0)) for axis in outer),
-    ]
-    sources = np.pad(sources, widths, constant_values=-1)[tuple(map(slice, canvas.shape[:-2]))]
-    before = min(last.before, last.reach)
-    job = plan.kernel(write_stage, dtype).bind(
-        sources.size,
-        x=all_of(x),
-        y=all_of(canvas),
-        sources=whole(sources),
-        fill=fill,
-        flip=flip,
-        length=last.reach * x.shape[-1],
-        before=before * x.shape[-1],
-        count=min(last.size, last.reach - before) * x.shape[-1],
-    )
-    plan.actions.append(job)
-    return canvas
-
-
-def _geometry(canvas: Array, axes: list[Axis], tapped: int) -> tuple[Array, Array]:
-    """The byte offsets of each position's window, and of its taps along the first `tapped` axes."""
-    batch, *strides, _ = (
-        math.prod(canvas.shape[i + 1 :]) * canvas.itemsize for i in range(canvas.ndim)
-    )
-    pairs = list(zip(axes, strides, strict=True))
-    rows = _offsets(
-        [len(canvas), *(a.output for a in axes)], [batch, *(a.stride * s for a, s in pairs)]
-    )
-    return rows, _offsets(
-        [a.kernel for a in axes[:tapped]], [a.dilation * s for a, s in pairs[:tapped]]
-    )
-
-
-def _pool(plan: Plan, op: Pooling, fill: Array | int, y: Array) -> list[Axis]:
-    """Into `y`: each window's sum if that holds int32, and else its maximum."""
-    x = plan.operand(op.operands[0], channels_last=True)
-    axes, channels = sliding.pool_axes(x, op.kernel_shape, op.window), x.shape[1]
-    is_empty = not all(axis.counts(include_pad=False).all() for axis in axes)
-    if is_empty or math.prod(axis.kernel for axis in axes) >= 2**23:
-        raise Unsuitable
-    canvas = _canvas(plan, in_memory_order(x, True), axes, whole(fill, x.dtype), "uint8", 0)
-    rows, taps = _geometry(canvas, axes, len(axes))
-    lanes = min(1 << channels.bit_length() - 1, 4 * plan.processor.lanes)
-    job = plan.kernel(write_pool, x.dtype.name, lanes, y.dtype == np.int32).bind(
-        len(rows),
-        x=Reach(canvas, int(rows[-1] + taps[-1]) + channels),
-        y=Reach(y, len(rows) * channels),
-        rows=whole(rows),
-        taps=whole(taps),
-        tap_count=len(taps),
-        channels=channels,
-    )
-    plan.actions.append(job)
-    return axes
-
-
-def max_pool(plan: Plan, op: MaxPoolOp) -> None:
-    _pool(plan, op, integer_range(dtype_of(op.x))[0], plan.result(op.result, channels_last=True))
-
-
-def average_pool(plan: Plan, op: qint.AveragePoolOp) -> None:
-    """The sums are few, and their exact division may need more than 64 bits: it stays NumPy's."""
-    if op.x_zero_point.size != 1 or op.x_zero_point.astype(dtype_of(op.x)) != op.x_zero_point:
-        raise Unsuitable
-    sums = plan.buffer(plan.shapes[op.result], np.int32, channels_last=True)
-    axes = _pool(plan, op, op.x_zero_point, sums)
-    excess = math.prod(axis.kernel for axis in axes) * op.x_zero_point.astype(np.int64)
-    counts, y = sliding.window_counts(axes, op.count_include_pad), plan.result(op.result, True)
-    plan.actions.append(lambda: np.copyto(y, scaled_mean(op, sums - excess, counts)))
-
-
 def float_matmul(plan: Plan, op: MatMulOp) -> None:
     """BLAS does the work, on the plan's buffers, so that attention scores are not copied."""
     a, b = map(plan.small_operand, op.operands)
     plan.actions.append(partial(np.matmul, a, b, out=plan.result(op.result)))
+
+
+def _in_steps(by_tap: Array, element: type[np.integer]) -> Array:
+    """`[channel, tap, run]` with zeros that make each run whole steps of four bytes."""
+    spare = -by_tap.shape[2] % (4 // np.dtype(element).itemsize)
+    return np.pad(by_tap.astype(element, order="C"), [(0, 0), (0, 0), (0, spare)])
+
+
+def _aligned_copy(words: Array) -> Reach:
+    copy = aligned(words.nbytes).view(np.int32).reshape(words.shape)
+    copy[...] = words
+    return all_of(copy)
 
 
 class Product:
@@ -176,11 +101,16 @@ class Product:
             if by_tap.shape[1] > 1 and by_tap.shape[2] % 2:
                 raise Unsuitable  # Pairs would straddle two runs.
             self.is_depthwise = False
-            return "saturating"
+            return "pairs"
         if self.is_depthwise:
             return "depthwise"
-        fits_int8 = by_tap.min() >= -128 and by_tap.max() <= 127
-        return "bytes" if processor.has_vnni and fits_int8 else "words"
+        if by_tap.min() < -128 or by_tap.max() > 127:
+            return "words"
+        if processor.has_vnni:
+            return "bytes"
+        is_risky = saturating_pairs(_in_steps(by_tap, np.int8).T)
+        extra = 1 - (1 - np.count_nonzero(is_risky) / is_risky.size) ** (2 * processor.lanes)
+        return "pairs" if processor.lanes > 4 and extra < _MOST_EXTRA_STEPS else "words"
 
     @property
     def _bands(self) -> int:
@@ -212,14 +142,16 @@ class Product:
     def _packed(self, by_tap: Array) -> dict[str, Reach | int]:
         """Weights in the order in which the kernel reads them: `[panel, tap, step, channel]`."""
         self.code = "int16" if self.tile.dot == "words" else "uint8"
-        element = np.dtype(np.int16 if self.tile.dot in ("words", "depthwise") else np.int8)
-        channels, taps, run = by_tap.shape
-        self.steps = -(-run * element.itemsize // 4)
-        lanes = np.zeros((channels, taps, self.steps * 4 // element.itemsize), element)
-        lanes[..., :run] = by_tap
+        lanes = _in_steps(by_tap, np.int16 if self.tile.dot in ("words", "depthwise") else np.int8)
+        (channels, taps, run), extra = by_tap.shape, np.zeros_like(lanes)
+        if self.tile.dot == "pairs" and not self.op.pair_saturation:
+            # The second weight of a pair that could saturate moves to a step of its own.
+            extra[..., 1::2] = lanes[..., 1::2] * saturating_pairs(lanes.T).T
+            lanes -= extra
         panels = np.moveaxis(self._in_panels(lanes.view(np.int32)), 1, -1)
-        packed = aligned(panels.nbytes).view(np.int32).reshape(panels.shape)
-        packed[...] = panels
+        self.steps, vectors = panels.shape[2], len(panels) * self.tile.vectors
+        extra = self._in_panels(extra.view(np.int32)).reshape(vectors, -1, taps, self.steps)
+        owners, *self.extra_steps = np.nonzero(extra.any(1))
         band = channels // self._bands
         group, start = np.divmod(np.arange(len(panels)), len(panels) // self._bands)
         start *= self.width
@@ -228,7 +160,13 @@ class Product:
             [x_start, group * band + start, np.minimum(band - start, self.width)], 1
         )
         sizes = {"tap_count": taps, "steps": self.steps, "panels": len(panels)}
-        return {"w": all_of(packed), "layout": whole(self.layout), **sizes}
+        return {
+            "w": _aligned_copy(panels),
+            "extra_w": _aligned_copy(extra[owners, :, *self.extra_steps]),
+            "extra_bounds": whole(np.searchsorted(owners, range(vectors + 1)), np.int64),
+            "layout": whole(self.layout),
+            **sizes,
+        }
 
     def _image(self, plan: Plan, zero_point: Reach) -> tuple[Array, list[Axis]]:
         op = self.op
@@ -257,15 +195,16 @@ class Product:
         )
         flip = 0x80 if dtype_of(op.x) == np.int8 else 0
         x, axes = self._image(plan, zero_point)
-        canvas = _canvas(plan, x, axes, zero_point, self.code, flip)
-        rows, taps = _geometry(canvas, axes, self.tapped)
+        canvas = canvas_of(plan, x, axes, zero_point, self.code, flip)
+        rows, taps = geometry(canvas, axes, self.tapped)
         touched = self.width if self.is_depthwise else 4 * self.steps
         job = plan.kernel(write_product, self.tile).bind(
-            -(-len(rows) // ROWS_PER_TASK) * len(self.layout),
+            blocks(len(rows)) * len(self.layout),
             x=Reach(canvas.view(np.uint8), int(rows[-1] + taps[-1] + self.layout[-1, 0]) + touched),
             y=Reach(plan.result(self.result, self.is_conv), len(rows) * self.channels),
             rows=whole(np.pad(rows, (0, ROWS), "edge")),
             taps=whole(taps),
+            extra_taps=whole(taps[self.extra_steps[0]] + 4 * self.extra_steps[1], np.int64),
             positions=len(rows),
             x_zero_point=zero_point,
             flip=flip,

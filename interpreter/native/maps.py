@@ -49,7 +49,8 @@ def _clamp(x: Value, low: Value, high: Value) -> Value:
 
 
 def _quantize(steps: Value, zero_point: Value, low: Value, high: Value) -> Value:
-    return _clamp(steps.call("roundeven") + zero_point.to(np.float32), low, high).to(np.int32)
+    codes = steps.call("roundeven") + zero_point.to(steps.type.dtype)
+    return _clamp(codes, low, high).to(np.int32)
 
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
@@ -57,6 +58,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "sqrt": lambda x: x.call("sqrt"),
     "erf": _erf,
     "float": lambda x: x.to(np.float32),
+    "double": lambda x: x.to(np.float64),
     "long": lambda x: x.to(np.int64),
 }
 FUNCTIONS: dict[str, Callable[..., Value]] = {

@@ -52,6 +52,15 @@ def in_memory_order(array: Array, channels_last: bool) -> Array:
     return np.moveaxis(array, 1, -1) if channels_last else array
 
 
+def _copy(target: Array, source: Array) -> None:
+    """NumPy's inner loop follows the target's last axis in memory, and a short one is slow."""
+    if is_channels_last(target) and target.shape[1] <= 4:
+        for channel in range(target.shape[1]):
+            np.copyto(target[:, channel], source[:, channel])
+    else:
+        np.copyto(target, source)
+
+
 class Plan:
     def __init__(self, processor: Processor, arena: Arena, shapes: dict[SSAValue, Sizes]) -> None:
         self.processor, self.shapes = processor, shapes
@@ -93,11 +102,11 @@ class Plan:
             self.shapes[value], dtype_of(value), channels_last, None if held is not None else value
         )
         if held is not None:
-            self.actions.append(lambda: np.copyto(copy, held))
+            self.actions.append(lambda: _copy(copy, held))
             return copy
         constant = constant_value(value)
         self.actions.append(
-            lambda: np.copyto(copy, self.given[value] if constant is None else constant)
+            lambda: _copy(copy, self.given[value] if constant is None else constant)
         )
         self.results[value] = copy
         return copy

@@ -5,6 +5,7 @@ It keeps a tile of output positions by output channels in registers. A position'
 rank, stride and dilation. Sums wrap in int32, like the op's.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -18,13 +19,16 @@ from .jit import Processor
 from .rescales import Fixed, Float
 
 ROWS = 6
-ROWS_PER_TASK = 8 * ROWS
+_ROWS_PER_TASK = 8 * ROWS
+_MOST_SINGLE_ROWS = 2
+"""A tile for so few leftover positions would waste more than taking them one by one."""
 
 
 @dataclass(frozen=True)
 class Tile:
-    dot: Literal["bytes", "saturating", "words", "depthwise"]
-    """One int32 lane sums four uint8 x int8 products, or two int16 ones, or one of each channel."""
+    dot: Literal["bytes", "pairs", "words", "depthwise"]
+    """One int32 lane sums four uint8 x int8 products, or those as two pairs that saturate int16, or
+    two int16 products, or one of each channel."""
     vectors: int
     rescale: Fixed | Float | None
 
@@ -71,80 +75,90 @@ def _accumulate(
     tile: Tile,
     totals: list[list[Variable]],
     rows: list[Pointer],
-    w: Pointer,
+    panel: Value,
 ) -> None:
-    lanes, steps = processor.lanes, code.size("steps")
+    lanes, steps, tap_count = processor.lanes, code.size("steps"), code.size("tap_count")
+    vectors, width = range(tile.vectors), tile.vectors * lanes
 
-    def step(offset: Value, weights: Pointer) -> None:
-        columns = [(weights + v * lanes).load(lanes) for v in range(tile.vectors)]
+    def step(offset: Value, weights: Pointer, vectors: Sequence[int]) -> None:
+        columns = {v: (weights + index * lanes).load(lanes) for index, v in enumerate(vectors)}
         for row, sums in zip(rows, totals, strict=True):
-            for v, (column, total) in enumerate(zip(columns, sums, strict=True)):
+            for v, column in columns.items():
                 if tile.dot == "depthwise":  # The upper int16 of each lane is 0.
                     x = (row + offset + v * lanes).load(lanes).to(np.int32)
                 else:
                     x = (row + offset).view(np.int32).load().splat(lanes)
-                total.set(_dot(tile.dot, total.value, x, column, processor))
+                sums[v].set(_dot(tile.dot, sums[v].value, x, column, processor))
 
-    with code.loop(0, code.size("tap_count")) as tap:
+    with code.loop(0, tap_count) as tap:
         start = code.array("taps", np.int64)[tap]
+        w = code.array("w", np.int32) + (panel * tap_count + tap) * steps * width
         if tile.dot == "depthwise":
-            step(start, w + tap * (tile.vectors * lanes))
+            step(start, w, vectors)
         else:
             with code.loop(0, steps) as k:
-                step(start + k * 4, w + (tap * steps + k) * (tile.vectors * lanes))
+                step(start + k * 4, w + k * width, vectors)
+    for v in vectors if tile.dot == "pairs" else ():
+        bounds = code.array("extra_bounds", np.int64) + panel * tile.vectors + v
+        with code.loop(bounds[0], bounds[1]) as k:
+            w = code.array("extra_w", np.int32) + k * lanes
+            step(code.array("extra_taps", np.int64)[k], w, [v])
 
 
 def _store(code: Code, values: Value, target: Pointer, count: Value) -> None:
     """The first `count` lanes."""
     with code.when(count >= values.type.lanes):
         target.store(values)
-    with code.when(count < values.type.lanes):
+    with code.when(count < values.type.lanes, likely=False):
         spill = code.scratch(target.dtype, values.type.lanes)
         spill.store(values)
         size, plain = count * target.dtype.itemsize, code.constant(0, type_of(np.bool_))
         code.call("llvm.memcpy.p0.p0.i64", None, target, spill, size, plain)
 
 
+def blocks(positions: int) -> int:
+    """The last block also takes what is less than a tile, so the weights are not read for that."""
+    return max((positions - ROWS) // _ROWS_PER_TASK + 1, 1)
+
+
 def write_product(code: Code, processor: Processor, tile: Tile) -> None:
     """A task is a block of positions and a panel: `vectors` vectors of one group's channels."""
     lanes, width = processor.lanes, tile.vectors * processor.lanes
     positions, panels = code.size("positions"), code.size("panels")
-    finished = code.scratch(np.int32, ROWS * width)
+    finished = code.scratch(np.int32, (_ROWS_PER_TASK + ROWS) * width)
     y = code.array("y", np.uint8 if tile.rescale else np.int32)
-    zero_point = (code.array("x_zero_point", np.uint8)[0] ^ code.size("flip").to(np.uint8)).to(
-        np.int32
-    )
+    zero_point = code.array("x_zero_point", np.uint8)[0] ^ code.size("flip").to(np.uint8)
     with code.loop(code.begin, code.end) as task:
-        panel, first = task % panels, task // panels * ROWS_PER_TASK
+        panel, first = task % panels, task // panels * _ROWS_PER_TASK
         x_start, y_start, columns = (
             code.array("layout", np.int64)[panel * 3 + i] for i in range(3)
         )
-        w = code.array("w", np.int32) + panel * code.size("tap_count") * code.size("steps") * width
-        last = (first + ROWS_PER_TASK).at_most(positions)
+        left = positions - first
+        count = left.where(left < _ROWS_PER_TASK + ROWS, _ROWS_PER_TASK)
+        tiled = (count + (ROWS - 1 - _MOST_SINGLE_ROWS)) // ROWS * ROWS
 
-        def parameter(name: str, dtype: DTypeLike, column: Value | int) -> Value:
+        def parameter(name: str, dtype: DTypeLike, column: Value | int, lanes: int) -> Value:
             return (code.array(name, dtype) + panel * width + column).load(lanes)
 
         # Raw codes are multiplied, and the zero point's share is taken off beforehand.
         starts = [
-            parameter("bias", np.int32, c) - parameter("w_sums", np.int32, c) * zero_point
+            parameter("bias", np.int32, c, lanes)
+            - parameter("w_sums", np.int32, c, lanes) * zero_point.to(np.int32)
             for c in range(0, width, lanes)
         ]
-        with code.loop(first, last, ROWS) as position:
-            offsets = [code.array("rows", np.int64)[position + r] for r in range(ROWS)]
-            rows = [code.array("x", np.uint8) + x_start + offset for offset in offsets]
-            totals = [[code.variable(start) for start in starts] for _ in rows]
-            _accumulate(code, processor, tile, totals, rows, w)
-            for index, total in enumerate(total for row in totals for total in row):
-                (finished + index * lanes).store(total.value)
-            with code.loop(0, columns, lanes) as column:
-                rescale = tile.rescale and tile.rescale.prepare(partial(parameter, column=column))
-                with code.loop(0, (last - position).at_most(ROWS)) as row:
-                    sums = (finished + row * width + column).load(lanes)
-                    target = y + (position + row) * code.size("channels") + y_start + column
-                    _store(
-                        code,
-                        rescale(sums).to(np.uint8) if rescale else sums,
-                        target,
-                        columns - column,
-                    )
+        for start, stop, height in ((0, tiled, ROWS), (tiled, count, 1)):
+            with code.loop(start, stop, height) as row:
+                offsets = [code.array("rows", np.int64)[first + row + r] for r in range(height)]
+                rows = [code.array("x", np.uint8) + x_start + offset for offset in offsets]
+                totals = [[code.variable(start) for start in starts] for _ in rows]
+                _accumulate(code, processor, tile, totals, rows, panel)
+                for index, total in enumerate(total for line in totals for total in line):
+                    (finished + row * width + index * lanes).store(total.value)
+        chunk = min(width, 16)  # As bytes, it fills a register.
+        with code.loop(0, columns, chunk) as column:
+            load = partial(parameter, column=column, lanes=chunk)
+            rescale = tile.rescale and tile.rescale.prepare(load)
+            with code.loop(0, count) as row:
+                sums = (finished + row * width + column).load(chunk)
+                target = y + (first + row) * code.size("channels") + y_start + column
+                _store(code, rescale(sums) if rescale else sums, target, columns - column)

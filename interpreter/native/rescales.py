@@ -18,6 +18,9 @@ from .ir import Value
 
 Load: TypeAlias = Callable[[str, DTypeLike], Value]
 Rescale: TypeAlias = Callable[[Value], Value]
+"""From int32 sums to bytes."""
+_ROUNDER = 1.5 * 2**23
+"""Adding it to a float32 leaves the nearest integer in the low bits."""
 
 
 def shift_right(total: Value, shift: Value, rounding: str) -> Value:
@@ -32,25 +35,52 @@ def shift_right(total: Value, shift: Value, rounding: str) -> Value:
 
 @dataclass(frozen=True)
 class Fixed:
+    """64-bit lanes are slow, so float32 decides each vector that has no value near a tie."""
+
     rounding: str
     twice: bool
 
     def prepare(self, load: Load) -> Rescale:
-        multiplier = load("multiplier", np.int32).to(np.int64)
-        shift, offset = load("shift", np.int32).to(np.int64), load("offset", np.int64)
-        low, high = (load(name, np.int32).to(np.int64) for name in ("low", "high"))
-        zero_point = load("zero_point", np.int32)
+        factor, addend, clear = (load(name, np.float32) for name in ("factor", "addend", "clear"))
+        low, high = (load(name, np.int32).to(np.float32) for name in ("low", "high"))
+        rounder = load("zero_point", np.int32).to(np.float32) + _ROUNDER
 
         def rescale(sums: Value) -> Value:
-            if self.twice:
-                sums = sums << load("left", np.int32)
-            total = sums.to(np.int64) * multiplier + offset
-            if self.twice:
-                total = (total + 2**30) >> 31
-            steps = shift_right(total, shift, self.rounding)
-            return steps.at_least(low).at_most(high).to(np.int32) + zero_point
+            steps = sums.to(np.float32).call("fmuladd", factor, addend).at_least(low).at_most(high)
+            shifted = steps + rounder
+            codes = sums.code.variable(shifted.view(np.int32).to(np.uint8))
+            is_close = (steps - (shifted - rounder)).call("fabs") >= clear
+            with sums.code.when(is_close.any(), likely=False):
+                codes.set(self._exact(load, sums).to(np.uint8))
+            return codes.value
 
         return rescale
+
+    def _exact(self, load: Load, sums: Value) -> Value:
+        multiplier, shift, low, high = (
+            load(name, np.int32).to(np.int64) for name in ("multiplier", "shift", "low", "high")
+        )
+        if self.twice:
+            sums = sums << load("left", np.int32)
+        total = sums.to(np.int64) * multiplier + load("offset", np.int64)
+        if self.twice:
+            total = (total + 2**30) >> 31
+        steps = shift_right(total, shift, self.rounding)
+        return steps.at_least(low).at_most(high).to(np.int32) + load("zero_point", np.int32)
+
+
+def _estimate(op: qint.RescaleOp, reach: Array) -> dict[str, Array]:
+    """The rescale in float32, and how far from an integer its result surely rounds to that.
+
+    Five roundings move a result of at most `reach` steps by under `2^-22 (reach + |addend|)`.
+    """
+    shift = op.shift.astype(np.float64)
+    factor, addend = (np.float64(v) / 2**shift for v in (op.multiplier, op.offset))
+    error = 2.0**-21 * (reach + np.abs(addend))
+    if op.double_rounding:
+        error = error + 2 ** (30 - shift)
+    estimate = {"factor": factor, "addend": addend, "clear": 0.5 - error}
+    return {name: np.asarray(values, np.float32) for name, values in estimate.items()}
 
 
 @dataclass(frozen=True)
@@ -66,7 +96,8 @@ class Float:
             steps = (sums.to(np.float32) + offset) * multiplier
             if self.overflows:
                 steps = steps.where(steps < 2.0**31, low)
-            return steps.at_least(low).at_most(high).call("roundeven").to(np.int32) + zero_point
+            steps = steps.at_least(low).at_most(high).call("roundeven")
+            return (steps.to(np.int32) + zero_point).to(np.uint8)
 
         return rescale
 
@@ -94,6 +125,8 @@ def describe(
     if any(largest_magnitude(values) >= limit for values, limit in limits):
         return None
     shift = op.shift.astype(np.int32)
+    reach = np.maximum(*(np.abs(parameters[end]) for end in ("low", "high"))) + 1.0
+    parameters |= _estimate(op, reach + np.abs(zero_point))
     return Fixed(op.rounding, op.double_rounding), parameters | {
         "multiplier": op.multiplier.astype(np.int32),
         "offset": op.offset.astype(np.int64),

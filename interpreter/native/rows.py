@@ -52,12 +52,14 @@ def write_lookup(code: Code, processor: Processor, operands: int) -> None:
 
 
 def polynomial(x: Value, coefficients: list[float]) -> Value:
-    """From the constant term up. Even and odd terms run side by side, to hide latency."""
-    square, halves = x * x, [x.like(coefficients[parity::2][-1]) for parity in (0, 1)]
-    for parity in (0, 1):
-        for coefficient in coefficients[parity::2][-2::-1]:
-            halves[parity] = halves[parity].call("fmuladd", square, coefficient)
-    return halves[1].call("fmuladd", x, halves[0])
+    """From the constant term up, by Estrin's scheme, whose short chains hide latency."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = [
+            high.call("fmuladd", x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)
+        ]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]
 
 
 def _exp(x: Value) -> Value:

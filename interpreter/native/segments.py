@@ -21,7 +21,7 @@ from ...dialects.onnx.reductions import ReduceMeanOp
 from ...dialects.tensors import dtype_of, shape_of
 from ...numerics.arrays import Array, check_size
 from ..routine import Stage, Step, check_shape
-from . import elementwise, layers, rescales
+from . import elementwise, layers, rescales, windows
 from .jit import HOST, Job, Processor
 from .plan import Arena, Plan, Sizes, Unsuitable
 from .sizes import SizeStep, ops_on_sizes
@@ -83,9 +83,9 @@ class Engine:
             ):
                 return node
         if isinstance(op, MaxPoolOp) and dtype_of(op.x) in layers.BYTES and len(op.results) == 1:
-            return Node([op], partial(layers.max_pool, op=op))
+            return Node([op], partial(windows.max_pool, op=op))
         if isinstance(op, qint.AveragePoolOp) and dtype_of(op.x) in layers.BYTES:
-            return Node([op], partial(layers.average_pool, op=op))
+            return Node([op], partial(windows.average_pool, op=op))
         if op.dialect_name() == "qint" and elementwise.is_tabular(op):
             return Node([op], partial(elementwise.by_table, op=op))
         if not (self._floats or op.dialect_name() == "qint"):

@@ -137,6 +137,42 @@ def test_watched_accumulators_and_run_time_zero_points(processor, seed, saturate
     assert is_all_native(assert_identical(program(inputs, build), inputs, processor))
 
 
+@every_processor
+@settings(max_examples=25)
+@given(seed=st.integers(0, 2**32))
+def test_sums_stay_exact_where_a_few_pairs_could_saturate(processor, seed):
+    random = np.random.default_rng(seed)
+    group, inner, outer = map(int, random.integers(1, [3, 20, 40]))
+    w = random.integers(-64, 65, (group * outer, inner, 2, 3))
+    is_loud = random.random(w.shape) < 0.02
+    w = np.where(is_loud, random.choice([-128, -65, 65, 127], w.shape), w).astype(np.int8)
+    x = codes(random, (1, group * inner, random.integers(2, 12), 9), np.uint8) | np.uint8(0xF0)
+    result = tensor_type((1, len(w), x.shape[2] - 1, 7), np.int32)
+    module = program([x], lambda emit, x: [emit(qint.ConvOp, x, w, type=result, group=group)])
+    assert is_all_native(assert_identical(module, [x], processor))
+
+
+@every_processor
+@settings(max_examples=25)
+@given(seed=st.integers(0, 2**32), twice=st.booleans())
+def test_rescales_closer_to_a_tie_than_float32_can_tell(processor, seed, twice):
+    """Each channel's sums step across one rounding boundary."""
+    random, channels = np.random.default_rng(seed), 16
+    multiplier, shift = random.integers(2**30, 2**31, channels), random.integers(38, 53)
+    offset = random.integers(-(2**shift), 2**shift, channels) * random.choice([0, 1, 255])
+    ties = (random.integers(-120, 120, channels) + 0.5) * 2.0**shift
+    bias = np.int32((ties - offset) / multiplier - 128)
+    x, w = np.arange(256, dtype=np.uint8)[:, None], np.ones((1, channels), np.int8)
+    fixed = {"multiplier": multiplier, "shift": np.array(shift), "offset": offset}
+
+    def build(emit, x):
+        sums = emit(qint.MatMulOp, x, w, None, None, bias, type=tensor_type((256, 16), np.int32))
+        type = tensor_type((256, 16), np.int8)
+        return [emit(qint.RescaleOp, sums, type=type, double_rounding=twice, **fixed)]
+
+    assert is_all_native(assert_identical(program([x], build), [x], processor))
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("shape", [(1, 64, 13, 11), (2, 37, 12, 11)])
 def test_a_residual_block(target, shape):

@@ -121,4 +121,4 @@ if __name__ == "__main__":
     count = parser.parse_args().rounds
     inference(count)
     threads(2 * count)
-    start_up(max(count // 5, 1))
+    start_up(max(count // 2, 1))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -27,6 +27,7 @@ from ..errors import Error
 from ..numerics.arrays import Array, DType, Shape, bit_width, is_float, is_integer, named_dtype
 
 Tensor: TypeAlias = TensorType[Attribute]
+T = TypeVar("T")
 
 
 _WIDTHS = (2, 4, 8, 16, 32, 64)
@@ -76,16 +77,30 @@ def _as_tensor(value: SSAValue | Attribute) -> Tensor:
     return cast(Tensor, type)
 
 
-def shape_of(value: SSAValue | Attribute) -> Shape:
-    return tuple(None if size == DYNAMIC_INDEX else size for size in _as_tensor(value).get_shape())
+def _remembered(read: Callable[[Tensor], T]) -> Callable[[SSAValue | Attribute], T]:
+    """Types are immutable but slow to hash, so each keeps its own answer."""
+
+    def remembering(value: SSAValue | Attribute) -> T:
+        answers = vars(value.type if isinstance(value, SSAValue) else value)
+        if read.__name__ not in answers:
+            answers[read.__name__] = read(_as_tensor(value))
+        return answers[read.__name__]
+
+    return remembering
+
+
+@_remembered
+def shape_of(type: Tensor) -> Shape:
+    return tuple(None if size == DYNAMIC_INDEX else size for size in type.get_shape())
 
 
 def rank_of(value: SSAValue | Attribute) -> int:
-    return _as_tensor(value).get_num_dims()
+    return len(shape_of(value))
 
 
-def dtype_of(value: SSAValue | Attribute) -> DType:
-    return element_dtype(_as_tensor(value).element_type)
+@_remembered
+def dtype_of(type: Tensor) -> DType:
+    return element_dtype(type.element_type)
 
 
 def retyped(value: SSAValue | Attribute, dtype: DTypeLike) -> Tensor:

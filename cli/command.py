@@ -72,7 +72,8 @@ def execute(
     """Run `command` on the parsed arguments, and turn whatever stops it into an exit status."""
     # The IR is many small objects that live to the end, which the collector would keep revisiting.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    if argv is None:  # The process is this command's own, so its last collection can go too.
+        atexit.register(gc.freeze)
     # MLIR text is UTF-8 whatever the locale.
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -161,14 +161,15 @@ class _Convolution:
             out = function.full(shape, 0, np.int32)
             return function.named(name, [x, w], out, [x_zero, w_zero], **steps(self.axes))
 
-        if group == 1:
-            w = function.reshape(w, w.shape[1:])
-            return apply("conv_2d_nchw_fchw_q", x, w, batch, outputs, *size)
-        if w.shape[1:3] != (1, 1):
+        if group > 1 and w.shape[1:3] != (1, 1):
             return apply("conv_2d_ngchw_gfchw_q", self.by_group(x), w, *self.shape)
-        w = function.transpose(function.reshape(w, (group, *w.shape[3:])), [1, 2, 0])
-        x = function.transpose(x, [0, 2, 3, 1])
-        sums = apply("depthwise_conv_2d_nhwc_hwc_q", x, w, batch, *size, group)
+        # IREE is faster with the channels last.
+        if group == 1:
+            name, w = "conv_2d_nhwc_hwcf_q", function.reshape(w, w.shape[1:])
+        else:
+            name, w = "depthwise_conv_2d_nhwc_hwc_q", function.reshape(w, (group, *w.shape[3:]))
+        w = function.transpose(w, [2, 3, 1, 0] if group == 1 else [1, 2, 0])
+        sums = apply(name, function.transpose(x, [0, 2, 3, 1]), w, batch, *size, group * outputs)
         return function.transpose(sums, [0, 3, 1, 2])
 
     def generic(self, image: Factor, filters: Factor) -> Value:

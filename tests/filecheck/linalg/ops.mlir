@@ -6,7 +6,7 @@
 // CHECK:      %[[ZERO:.*]] = arith.constant -8 : i8
 // CHECK-NEXT: tensor.pad {{.*}} low[0, 0, 0, 2] high[0, 0, 1, 0]
 // CHECK:      tensor.yield %[[ZERO]]
-// CHECK:      linalg.conv_2d_nchw_fchw_q
+// CHECK:      linalg.conv_2d_nhwc_hwcf_q
 // CHECK:      linalg.conv_2d_ngchw_gfchw_q
 // CHECK:      linalg.depthwise_conv_2d_nhwc_hwc_q
 // CHECK:      // qint.rescale narrow

@@ -9,12 +9,12 @@ import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 import models
 import numpy as np
 import onnx
+from iree import runtime
 from speed import SCRIPTS, in_turns
 
 import qopt
@@ -33,7 +33,6 @@ def call(command: str, *arguments: object) -> None:
 
 def compiled(source: Path) -> Callable[[np.ndarray], np.ndarray]:
     call("iree-compile", source, *FLAGS, "-o", binary := source.with_suffix(".vmfb"))
-    runtime = import_module("iree.runtime")
     module = runtime.load_vm_flatbuffer(binary.read_bytes(), driver="local-sync")
     return lambda x: np.array(module.main(x).to_host())
 
@@ -77,5 +76,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    del sys.path[0]  # Or this file would hide the package `iree`.
     sys.exit(main())

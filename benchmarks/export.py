@@ -64,13 +64,13 @@ def main() -> int:
             flags = ["-p", "lower-to-integer", "-t", "linalg", "--dim", "x:0=1", "-o", exported]
             call("qopt-opt", path, *flags)
             own_import(path, imported)
-            runners = [compiled(exported), compiled(imported)]
+            runners = [compiled(imported), compiled(exported)]
         expected = qopt.run(qopt.lower(qopt.load(path)), {"x": images})["logits"]
-        logits = np.concatenate([runners[0](image[None]) for image in images])
+        logits = np.concatenate([runners[1](image[None]) for image in images])
         differing = np.count_nonzero(logits.view(np.uint32) != expected.view(np.uint32))
-        ours, theirs = in_turns([partial(run, images[:1]) for run in runners], arguments.rounds)
+        theirs, ratio = in_turns([partial(run, images[:1]) for run in runners], arguments.rounds)
         cells = [name, f"{differing} of {logits.size:,}", f"{theirs * 1e3:.1f} ms"]
-        print("|", " | ".join(cells), f"| {ours / theirs:.2f}x |", flush=True)
+        print("|", " | ".join(cells), f"| {ratio:.2f}x |", flush=True)
         status |= differing > 0
     return int(status)
 

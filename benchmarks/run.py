@@ -91,7 +91,7 @@ def measure(name: str, form: str, rounds: int) -> list[object]:
 
     runners = [qopt_runner(lowered), onnxruntime_runner(path)]
     logits = onnxruntime_runner(float_path)(photographs)
-    ours, theirs = in_turns([partial(run, photographs[:1]) for run in runners], rounds)
+    theirs, ratio = in_turns([partial(run, photographs[:1]) for run in runners[::-1]], rounds)
     check_seconds, check_bytes = check_cost(path, photographs[:1])
     return [
         name,
@@ -101,7 +101,7 @@ def measure(name: str, form: str, rounds: int) -> list[object]:
         qopt.check(source, {"x": photographs}).verdict,
         *(f"{sqnr(logits, run(photographs)):.1f} dB" for run in runners),
         f"{theirs * 1e3:.1f} ms",
-        f"{ours / theirs:.2f}x",
+        f"{ratio:.2f}x",
         f"{check_seconds / theirs:.0f}x",
         f"{check_bytes / 1e6:.0f} MB",
     ]

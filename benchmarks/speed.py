@@ -1,6 +1,7 @@
 """Time qopt and its peers in turns: inference, threads and start-up. Prints Markdown tables."""
 
 import argparse
+import os
 import statistics
 import subprocess
 import sysconfig
@@ -30,14 +31,17 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def in_turns(works: list[Callable[[], object]], rounds: int, warm: bool = True) -> list[float]:
-    """Median times. The sides take turns, so that all meet the same load."""
-    times: list[list[float]] = [[] for _ in works]
-    for _ in range(rounds):
-        for work, samples in zip(works, times, strict=True):
+    """The first side's median time, then each other side's median ratio to it.
+
+    The sides take turns and a ratio is taken within one round, so that both meet the same load.
+    """
+    times = np.empty((len(works), rounds))
+    for turn in range(rounds):
+        for side, work in enumerate(works):
             if warm:
                 work()
-            samples.append(seconds(work))
-    return [statistics.median(samples) for samples in times]
+            times[side, turn] = seconds(work)
+    return [np.median(times[0]), *np.median(times[1:] / times[0], axis=1)]
 
 
 def session(path: Path, exact: bool = True) -> onnxruntime.InferenceSession:
@@ -62,16 +66,16 @@ def reference_time(path: Path, inputs: dict[str, np.ndarray]) -> float | None:
 
 
 def inference(rounds: int) -> None:
-    print("| Model | onnxruntime, exact | its default | qopt | qopt, NumPy | onnx.reference |")
+    print("| Model | onnxruntime | qopt | qopt, NumPy | onnxruntime, default | onnx.reference |")
     print("|---" * 6 + "|")
     for name in (*models.MODELS, "minilm"):
         path, inputs = case(name)
         lowered = qopt.lower(qopt.load(path))
         exact, default = (partial(session(path, mode).run, None, inputs) for mode in (True, False))
         ours = [partial(qopt.Interpreter(lowered, e).run, inputs) for e in ("native", "numpy")]
-        base, *others = in_turns([exact, default, *ours], rounds)
-        times = [*others, reference_time(path, inputs)]
-        cells = " | ".join("refuses" if t is None else f"{t / base:.2f}x" for t in times)
+        base, *ratios = in_turns([exact, *ours, default], rounds)
+        ratios.append((reference := reference_time(path, inputs)) and reference / base)
+        cells = " | ".join("refuses" if ratio is None else f"{ratio:.2f}x" for ratio in ratios)
         print(f"| {name} | {base * 1e3:.1f} ms | {cells} |", flush=True)
 
 
@@ -79,8 +83,8 @@ def threads(rounds: int) -> None:
     path, inputs = case("resnet50")
     lowered = qopt.lower(qopt.load(path))
     runs = [partial(qopt.Interpreter(lowered, "native", count).run, inputs) for count in (1, 2)]
-    one, two = in_turns(runs, rounds)
-    print(f"\nTwo threads are {one / two:.2f}x as fast as one on resnet50.\n")
+    _, ratio = in_turns(runs, rounds)
+    print(f"\nTwo threads are {1 / ratio:.2f}x as fast as one on resnet50.\n")
 
 
 PREPARE = """
@@ -93,7 +97,10 @@ print(time.perf_counter() - start)
 
 
 def start_up(rounds: int) -> None:
-    path, run = case("resnet18")[0], partial(subprocess.run, check=True, capture_output=True)
+    # pip compiles the peers' bytecode as it installs them; a checkout has to cache its own.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+    run = partial(subprocess.run, check=True, capture_output=True, env=environment)
+    path = case("resnet18")[0]
     pipeline = (
         "torch-onnx-to-torch-backend-pipeline,torch-backend-to-linalg-on-tensors-backend-pipeline"
     )
@@ -111,7 +118,7 @@ def start_up(rounds: int) -> None:
     preparing = statistics.median(float(run(command).stdout) for _ in range(rounds))
     print("| Work | Time |\n|---|---|")
     print(f"| `iree-import-onnx`, then `torch-mlir-opt` to linalg, on resnet18 | {theirs:.2f} s |")
-    print(f"| `qopt-opt -p lower-to-integer` on resnet18 | {lowering / theirs:.2f}x |")
+    print(f"| `qopt-opt -p lower-to-integer` on resnet18 | {lowering:.2f}x |")
     print(f"| Preparing resnet50 for the native engine, and one run | {preparing / theirs:.2f}x |")
 
 

@@ -19,6 +19,14 @@ STEPS = ("load", "lower", "check")
 NOISE = 1.5
 """How far a shared machine's CPU time may exceed proportion before it counts as superlinear."""
 FIXED_MEGABYTES, COPIES_OF_WEIGHTS = 300, 3
+ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Left alone, glibc recycles pages only once it has freed a block below 32 MB, which would
+    # spare the small models page faults that the large ones pay. These treat both alike.
+    "MALLOC_MMAP_THRESHOLD_": str(2**24),
+    "MALLOC_TRIM_THRESHOLD_": str(2**25),
+}
 
 # A child's peak memory starts at its parent's, so a small process stands between.
 LAUNCH = "import subprocess, sys; sys.exit(subprocess.call([sys.executable, '-c', *sys.argv[1:]]))"
@@ -89,11 +97,10 @@ def build(network: Network) -> onnx.ModelProto:
 
 def cost(path: Path, step: str) -> tuple[float, float]:
     """The step's CPU seconds, and the peak megabytes of a process that loads and then takes it."""
-    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     command = [sys.executable, "-c", LAUNCH, MEASURE, path, step]
     runs: list[tuple[float, int]] = []
     while len(runs) < 3 and sum(seconds for seconds, _ in runs) < 3:  # Short runs are noisy.
-        seconds, peak = subprocess.check_output(command, env=os.environ | one_thread).split()
+        seconds, peak = subprocess.check_output(command, env=os.environ | ENVIRONMENT).split()
         runs.append((float(seconds), int(peak)))
     seconds, peak = min(runs)
     return seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6

@@ -1,5 +1,6 @@
 """Between xDSL's tensor types and attributes and NumPy's shapes, dtypes and arrays."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -138,7 +139,7 @@ def to_array(attribute: Attribute) -> Array:
         return np.array(scalar.value.data).astype(element_dtype(scalar.type))
     elements = cast(DenseIntOrFPElementsAttr, attribute)
     dtype, shape, data = dtype_of(elements.type), elements.get_shape(), elements.data.data
-    if len(data) != (expected := dtype.itemsize * int(np.prod(shape))):
+    if len(data) != (expected := dtype.itemsize * math.prod(shape)):
         raise Error(f"a constant of type {elements.type} needs {expected} bytes, not {len(data)}")
     if dtype == np.bool_:  # xDSL writes true as 0xFF.
         return np.frombuffer(data, np.uint8).astype(dtype).reshape(shape)

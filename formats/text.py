@@ -7,8 +7,6 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import new_context, program
 from ..errors import Error
-from . import torch_mlir
-from .parser import TextParser
 
 _OTHER_FILES = {
     rb"\s*\Z": "the file is empty",
@@ -81,6 +79,9 @@ def parse_text(
     verify: bool = True,
 ) -> ModuleOp:
     """Parse qopt's text or torch-mlir's. `first_line` is where `text` starts in its file."""
+    from . import torch_mlir  # Only here, so that a binary model starts without them.
+    from .parser import TextParser
+
     context = new_context()
     context.allow_unregistered = allow_unregistered
     torch_mlir.register(context)

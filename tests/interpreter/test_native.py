@@ -18,6 +18,7 @@ from qopt.dialects.program import Port, body_ops, build_function, entry, output_
 from qopt.dialects.tensors import tensor_type
 from qopt.interpreter import Routine, bind_inputs
 from qopt.interpreter.native import HOST, Engine, Processor
+from qopt.interpreter.native.ir import Code
 from qopt.interpreter.native.jit import Reach
 from qopt.interpreter.native.segments import Segment
 from qopt.numerics.quantization import Quantization
@@ -32,7 +33,43 @@ PROCESSORS = {"host": HOST} | {
     for name, features in {"portable": BASELINE, "avx2": AVX2, "avx512": AVX512}.items()
     if features <= HOST.features
 }
+
+
+class Emulated(Processor):
+    """The tiles and the packing of AVX-512 VNNI, with its dot products in plain vector code."""
+
+    lanes, has_vnni = 16, True
+
+
+if HOST.lanes < 16:
+    PROCESSORS["emulated-vnni"] = Emulated(HOST.name, HOST.features)
 every_processor = pytest.mark.parametrize("processor", PROCESSORS.values(), ids=PROCESSORS)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def emulate_missing_instructions():
+    def sums(x, w, count):
+        products = x.to(np.int32) * w.to(np.int32)
+        first, *others = (
+            products.pick([*range(start, x.type.lanes, count)]) for start in range(count)
+        )
+        return sum(others, first)
+
+    instructions = {
+        "vpdpbusd.512": lambda total, x, w: total + sums(x, w, 4),
+        "vpdpwssd.512": lambda total, x, w: total + sums(x, w, 2),
+        "pmaddubs.w.512": lambda x, w: sums(x, w, 2).at_least(-32768).at_most(32767).to(np.int16),
+    }
+
+    def call(code, name, result, *arguments, real=Code.call):
+        emulation = instructions.get(name.removeprefix("llvm.x86.avx512."))
+        return emulation(*arguments) if emulation else real(code, name, result, *arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        # Where AVX-512 exists, its own instructions are what must be tested.
+        if HOST.lanes < 16:
+            patch.setattr(Code, "call", call)
+        yield
 
 
 def assert_identical(module, inputs, processor=HOST, threads=1):

@@ -165,10 +165,11 @@ class _Convolution:
             return apply("conv_2d_ngchw_gfchw_q", self.by_group(x), w, *self.shape)
         # IREE is faster with the channels last.
         if group == 1:
-            name, w = "conv_2d_nhwc_hwcf_q", function.reshape(w, w.shape[1:])
+            name = "conv_2d_nhwc_hwcf_q"
+            w = function.transpose(function.reshape(w, w.shape[1:]), [2, 3, 1, 0])
         else:
-            name, w = "depthwise_conv_2d_nhwc_hwc_q", function.reshape(w, (group, *w.shape[3:]))
-        w = function.transpose(w, [2, 3, 1, 0] if group == 1 else [1, 2, 0])
+            name = "depthwise_conv_2d_nhwc_hwc_q"
+            w = function.transpose(function.reshape(w, (group, *w.shape[3:])), [1, 2, 0])
         sums = apply(name, function.transpose(x, [0, 2, 3, 1]), w, batch, *size, group * outputs)
         return function.transpose(sums, [0, 3, 1, 2])
 

@@ -136,7 +136,8 @@ class Function(Block):
             return x[tuple(slice(r.start, r.stop, r.step) for r in ranges)]
         if (shape := tuple(map(len, ranges))) == x.shape:
             return x
-        text = f"tensor.extract_slice {x.name}{_region(ranges)} : {type_of(x)} to"
+        region = f"{[r.start for r in ranges]} {list(shape)} {[r.step for r in ranges]}"
+        text = f"tensor.extract_slice {x.name}{region} : {type_of(x)} to"
         return replace(self.define(text, shape, x.dtype), limits=x.limits)
 
     def pad(self, x: Value, widths: Sequence[tuple[int, int]], fill: Value) -> Value:
@@ -170,10 +171,6 @@ class Function(Block):
         x = self.pad(x, [(0, n) for step in steps for n in (0, step - 1)], np.array(fill))
         x = self.reshape(x, (size * step for size, step in pairs))
         return self.slice(x, [range((size - 1) * step + 1) for size, step in pairs])
-
-
-def _region(ranges: Sequence[range]) -> str:
-    return f"{[r.start for r in ranges]} {[*map(len, ranges)]} {[r.step for r in ranges]}"
 
 
 class Generic(Block):

@@ -8,10 +8,10 @@ from typing import Any, cast
 from xdsl.dialects.builtin import ModuleOp
 
 from . import formats
-from .analysis import peers
-from .analysis.against import check_file, check_peer
-from .analysis.check import check_passes, one_sample, stream
-from .analysis.report import Report
+from .analysis.check.passes import check_passes, one_sample, stream
+from .analysis.check.runtime import check_file, check_peer
+from .analysis.peers import process as peers
+from .analysis.report.text import Report
 from .dialects.locations import printable
 from .dialects.program import entry, verify
 from .errors import Error

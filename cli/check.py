@@ -13,7 +13,7 @@ from .command import FINE, WRONG, add_target, note, text_output
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
-    from ..analysis.report import Report
+    from ..analysis.report.text import Report
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from .. import check
-    from ..analysis.peers import TIME_LIMIT
+    from ..analysis.peers.process import TIME_LIMIT
 
     module, samples = _load(arguments)
     report = check(
@@ -48,7 +48,7 @@ def main(arguments: Namespace) -> int:
         with text_output(arguments.json) as stream:
             print(json.dumps(report.to_json(), indent=2), file=stream)
     if arguments.html is not None:
-        from ..analysis.html import page
+        from ..analysis.report.html import page
 
         with text_output(arguments.html) as stream:
             stream.write(page(report, os.path.basename(arguments.model)))
@@ -85,8 +85,8 @@ def _load(arguments: Namespace) -> tuple["ModuleOp", dict[str, Any]]:
 
 
 def _reduce(report: "Report", folder: str) -> None:
-    from ..analysis.reduce import write_reproducer
-    from ..analysis.report import reproduction
+    from ..analysis.diagnosis.reduce import write_reproducer
+    from ..analysis.report.text import reproduction
 
     evidence, rerun, flags = reproduction(report)
     if evidence is None:

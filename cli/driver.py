@@ -174,7 +174,7 @@ class Driver:
                 self._print(module, sys.stderr)
 
     def _check(self, module: ModuleOp) -> ModuleOp:
-        from ..analysis.check import check_passes
+        from ..analysis.check.passes import check_passes
 
         report, module = check_passes(module, self.passes, read_inputs(self.flags.input, module))
         note(str(report))

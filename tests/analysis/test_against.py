@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import qopt
-from qopt.analysis.against import judge_module
-from qopt.analysis.peers import PeerFailure, find_peer
-from qopt.analysis.peers_worker import frame_int8
+from qopt.analysis.check.runtime import judge_module
+from qopt.analysis.peers.process import PeerFailure, find_peer
+from qopt.analysis.peers.worker import frame_int8
 from support.faulty import conv_layer, run_faulty
 from support.graphs import random_graph
 from support.models import model_of

@@ -8,7 +8,7 @@ import pytest
 from xdsl.passes import ModulePass
 
 import qopt
-from qopt.analysis.check import check_passes
+from qopt.analysis.check.passes import check_passes
 from qopt.dialects import qint, torch
 from qopt.dialects.locations import source_name
 from qopt.dialects.onnx.constant import constant_value

@@ -7,8 +7,8 @@ import onnx.parser
 import pytest
 
 import qopt
-from qopt.analysis.causes import find_cause
-from qopt.analysis.evidence import Evidence
+from qopt.analysis.diagnosis.causes import find_cause
+from qopt.analysis.layers.extract import Evidence
 from support.faulty import conv_layer, run_faulty
 
 COARSE = {

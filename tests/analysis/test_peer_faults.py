@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import qopt
-from qopt.analysis.against import judge_module
-from qopt.analysis.causes import find_cause
-from qopt.analysis.evidence import Evidence
-from qopt.analysis.reduce import write_reproducer
+from qopt.analysis.check.runtime import judge_module
+from qopt.analysis.diagnosis.causes import find_cause
+from qopt.analysis.diagnosis.reduce import write_reproducer
+from qopt.analysis.layers.extract import Evidence
 from qopt.cli.main import main
 
 ROOT = Path(__file__).parents[2]

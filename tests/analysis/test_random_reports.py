@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import qopt
 from qopt.analysis.dump import dump
-from qopt.analysis.html import page
 from qopt.analysis.lint import lint
+from qopt.analysis.report.html import page
 from qopt.numerics.targets import TARGETS
 from support.graphs import random_graph
 

@@ -9,10 +9,10 @@ import onnx
 import pytest
 
 import qopt
-from qopt.analysis.causes import find_cause
-from qopt.analysis.evidence import Evidence
-from qopt.analysis.peers import PeerFailure
-from qopt.analysis.reduce import shrink, write_reproducer
+from qopt.analysis.diagnosis.causes import find_cause
+from qopt.analysis.diagnosis.reduce import shrink, write_reproducer
+from qopt.analysis.layers.extract import Evidence
+from qopt.analysis.peers.process import PeerFailure
 from qopt.cli.main import main
 from qopt.formats.onnx_writer import export_model
 from support.faulty import conv_layer, run_faulty

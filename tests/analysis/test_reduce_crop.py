@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qopt
-from qopt.analysis.reduce_crop import Cropper
+from qopt.analysis.diagnosis.crop import Cropper
 from qopt.formats.onnx_writer import export_model
 from support.graphs import random_layer
 

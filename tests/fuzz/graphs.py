@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import qopt
-from qopt.analysis.check import check_passes
+from qopt.analysis.check.passes import check_passes
 from qopt.passes.pipelines import lowering_passes
 
 SECONDS_PER_GRAPH = 120

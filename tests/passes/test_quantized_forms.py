@@ -6,8 +6,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import qopt
-from qopt.analysis.layers import Cone
-from qopt.analysis.reference import Reference
+from qopt.analysis.judging.reference import Reference
+from qopt.analysis.layers.split import Cone
 from qopt.dialects.program import body_ops, entry
 from qopt.passes.rewriting import WEIGHT_ONLY
 from support.models import model_of, reasons, run_both_ways, run_onnxruntime

@@ -26,7 +26,7 @@ def torch_mlir():
 
 
 def iree():
-    from qopt.analysis.peers import find_peer
+    from qopt.analysis.peers.process import find_peer
 
     x = np.random.default_rng(0).integers(0, 256, (1, 2, 7, 7), np.uint8)
     with find_peer("iree") as peer:

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ..dialects.base import Op
-from ..dialects.onnx import activations, elementwise, functions, logic, microsoft, normalization
-from ..dialects.onnx import reductions as reduce
-from ..dialects.onnx.constant import ConstantOp
-from ..dialects.onnx.moves import data_of, is_move
-from ..dialects.onnx.quantized import DynamicQuantizeLinearOp
-from ..dialects.shared import Elementwise
-from ..dialects.tensors import FLOATS, dtype_of
-from ..interpreter.kernels import fused
-from ..interpreter.registry import prepare
-from ..numerics.arrays import Array, along, is_float
-from ..numerics.quantization import Quantization, dynamic_grid
+from ...dialects.base import Op
+from ...dialects.onnx import activations, elementwise, functions, logic, microsoft, normalization
+from ...dialects.onnx import reductions as reduce
+from ...dialects.onnx.constant import ConstantOp
+from ...dialects.onnx.moves import data_of, is_move
+from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
+from ...dialects.shared import Elementwise
+from ...dialects.tensors import FLOATS, dtype_of
+from ...interpreter.kernels import fused
+from ...interpreter.registry import prepare
+from ...numerics.arrays import Array, along, is_float
+from ...numerics.quantization import Quantization, dynamic_grid
+from ..layers.split import DEQUANTIZES, Cone
 from .arithmetic import Arithmetic
-from .layers import DEQUANTIZES, Cone
 from .reference import Reference, by_result, in_steps, rounding_error
 
 _LIBRARY = 32

@@ -9,23 +9,23 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from ..dialects import torch
-from ..dialects.program import body_ops, entry, input_ports, output_ports
-from ..dialects.tensors import dtype_of
-from ..errors import Error
-from ..interpreter import Routine, bind_inputs
-from ..numerics.arrays import Array
-from ..passes.pipelines import lowering_passes
-from .against_reference import PeerReference
-from .arithmetic import is_fused, peer_arithmetic
-from .evidence import cut_out
-from .layers import Cone, Cutter, Layer, Values, split_layers, walk
+from ...dialects import torch
+from ...dialects.program import body_ops, entry, input_ports, output_ports
+from ...dialects.tensors import dtype_of
+from ...errors import Error
+from ...interpreter import Routine, bind_inputs
+from ...numerics.arrays import Array
+from ...passes.pipelines import lowering_passes
+from ..judging.arithmetic import is_fused, peer_arithmetic
+from ..judging.peer_reference import PeerReference
+from ..judging.verdicts import Judgement, differs, failed, judge
+from ..layers.extract import cut_out
+from ..layers.split import Cone, Cutter, Layer, Values, split_layers, walk
+from ..layers.stages import Stage, run_stages
+from ..peers.process import Peer, PeerFailure
+from ..report.results import Tally, distance
+from ..report.text import Report, WholeModel
 from .matching import Matcher, run_as
-from .peers import Peer, PeerFailure
-from .report import Report, WholeModel
-from .stages import Stage, run_stages
-from .tally import Tally, distance
-from .verdicts import Judgement, differs, failed, judge
 
 
 def judge_module(

@@ -12,21 +12,21 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
-from ..dialects import torch
-from ..dialects.base import Op
-from ..dialects.onnx import elementwise, layers, microsoft, quantized
-from ..dialects.onnx.constant import ConstantOp
-from ..dialects.onnx.movement import Reshaping, TransposeOp
-from ..dialects.program import Port, body_ops, build_function, entry, output_ports, verify
-from ..dialects.shared import Convolution, Elementwise, Pooling
-from ..dialects.tensors import tensor_type
-from ..errors import Error
-from ..interpreter import Routine, bind_inputs
-from ..interpreter.registry import prepare
-from ..numerics.arrays import Array, along, collapse, with_rank
-from ..numerics.quantization import Quantization
-from .layers import PRODUCTS, foldable_values
-from .stages import values_of
+from ...dialects import torch
+from ...dialects.base import Op
+from ...dialects.onnx import elementwise, layers, microsoft, quantized
+from ...dialects.onnx.constant import ConstantOp
+from ...dialects.onnx.movement import Reshaping, TransposeOp
+from ...dialects.program import Port, body_ops, build_function, entry, output_ports, verify
+from ...dialects.shared import Convolution, Elementwise, Pooling
+from ...dialects.tensors import tensor_type
+from ...errors import Error
+from ...interpreter import Routine, bind_inputs
+from ...interpreter.registry import prepare
+from ...numerics.arrays import Array, along, collapse, with_rank
+from ...numerics.quantization import Quantization
+from ..layers.split import PRODUCTS, foldable_values
+from ..layers.stages import values_of
 
 Box: TypeAlias = tuple[range, ...]
 """The result's axes, then the summed ones. A convolution's channels are a group and a member."""

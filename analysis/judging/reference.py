@@ -12,19 +12,19 @@ from typing import Any, cast
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ..dialects import torch
-from ..dialects.base import Op
-from ..dialects.onnx import elementwise, layers, quantized, reductions
-from ..dialects.onnx.moves import is_move
-from ..dialects.onnx.resize import ResizeOp
-from ..dialects.shared import Convolution, Pooling
-from ..dialects.tensors import FLOATS, dtype_of
-from ..interpreter.kernels import fused
-from ..interpreter.registry import prepare
-from ..numerics.arrays import Array, is_float, is_integer
-from ..numerics.quantization import Quantization
+from ...dialects import torch
+from ...dialects.base import Op
+from ...dialects.onnx import elementwise, layers, quantized, reductions
+from ...dialects.onnx.moves import is_move
+from ...dialects.onnx.resize import ResizeOp
+from ...dialects.shared import Convolution, Pooling
+from ...dialects.tensors import FLOATS, dtype_of
+from ...interpreter.kernels import fused
+from ...interpreter.registry import prepare
+from ...numerics.arrays import Array, is_float, is_integer
+from ...numerics.quantization import Quantization
+from ..layers.split import CLAMPS, PRODUCTS, Cone
 from .arithmetic import Arithmetic
-from .layers import CLAMPS, PRODUCTS, Cone
 
 _DEQUANTIZES = (quantized.DequantizeLinearOp, torch.DequantizeOp)
 _QUANTIZES = (quantized.QuantizeLinearOp, torch.QuantizeOp)

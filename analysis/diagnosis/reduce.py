@@ -12,20 +12,20 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
-from .. import formats
-from ..dialects.locations import printable
-from ..dialects.onnx.constant import ConstantOp
-from ..dialects.program import Port, build_function
-from ..dialects.tensors import tensor_type
-from ..errors import Error
-from ..formats.output import write_bytes, write_text
-from ..formats.tensor_files import write_npz
-from ..numerics.arrays import Array
-from .against import judge_module
+from ... import formats
+from ...dialects.locations import printable
+from ...dialects.onnx.constant import ConstantOp
+from ...dialects.program import Port, build_function
+from ...dialects.tensors import tensor_type
+from ...errors import Error
+from ...formats.output import write_bytes, write_text
+from ...formats.tensor_files import write_npz
+from ...numerics.arrays import Array
+from ..check.runtime import judge_module
+from ..layers.extract import Evidence
+from ..peers.process import PeerFailure
 from .causes import Cause, find_cause, result_of, with_cause, wrong_elements
-from .evidence import Evidence
-from .peers import PeerFailure
-from .reduce_crop import Box, Cropper
+from .crop import Box, Cropper
 
 Rerun: TypeAlias = Callable[[ModuleOp, dict[str, Array]], Array]
 """Runs the judged side on a layer."""

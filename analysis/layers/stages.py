@@ -12,9 +12,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ..dialects.program import body_ops, functions
-from ..numerics.targets import Target, find_target
-from ..passes.pipelines import run_pass
+from ...dialects.program import body_ops, functions
+from ...numerics.targets import Target, find_target
+from ...passes.pipelines import run_pass
 
 
 @dataclass(frozen=True)

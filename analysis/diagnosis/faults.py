@@ -11,21 +11,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ..dialects import torch
-from ..dialects.base import Op
-from ..dialects.onnx.elementwise import AddOp, CastOp, MulOp, SignOp
-from ..dialects.onnx.movement import PadOp
-from ..dialects.program import body_ops, entry
-from ..dialects.shared import Windowed
-from ..dialects.tensors import dtype_of, retyped, shape_of
-from ..interpreter import Routine, bind_inputs
-from ..numerics.arrays import Array, collapse, integer_range
-from ..numerics.quantization import Quantization
-from ..numerics.rounding import round_float
-from ..passes.fusion.outputs import extend
-from ..passes.lowering.fused import constant_bias, factors
-from ..passes.rewriting import Builder, Decline, required_constant
-from .evidence import Evidence
+from ...dialects import torch
+from ...dialects.base import Op
+from ...dialects.onnx.elementwise import AddOp, CastOp, MulOp, SignOp
+from ...dialects.onnx.movement import PadOp
+from ...dialects.program import body_ops, entry
+from ...dialects.shared import Windowed
+from ...dialects.tensors import dtype_of, retyped, shape_of
+from ...interpreter import Routine, bind_inputs
+from ...numerics.arrays import Array, collapse, integer_range
+from ...numerics.quantization import Quantization
+from ...numerics.rounding import round_float
+from ...passes.fusion.outputs import extend
+from ...passes.lowering.fused import constant_bias, factors
+from ...passes.rewriting import Builder, Decline, required_constant
+from ..layers.extract import Evidence
 
 Rewritten = tuple[SSAValue, str]
 _NUDGE = 2.0**-30

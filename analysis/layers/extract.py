@@ -6,10 +6,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 from xdsl.rewriter import Rewriter
 
-from ..dialects.program import Port, build_function
-from ..dialects.tensors import shape_of, tensor_type
-from ..numerics.arrays import Array
-from .layers import Cone
+from ...dialects.program import Port, build_function
+from ...dialects.tensors import shape_of, tensor_type
+from ...numerics.arrays import Array
+from .split import Cone
 
 
 @dataclass(frozen=True)

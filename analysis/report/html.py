@@ -10,11 +10,11 @@ from html import escape
 
 import numpy as np
 
-from ..dialects.locations import printable
-from ..numerics.arrays import Array
-from .report import Report, describe_notes
-from .tally import LayerReport
-from .verdicts import VERDICTS
+from ...dialects.locations import printable
+from ...numerics.arrays import Array
+from ..judging.verdicts import VERDICTS
+from .results import LayerReport
+from .text import Report, describe_notes
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1f2430; --dim: #626b7a; --line: #dde1e8; --paper: #fff;

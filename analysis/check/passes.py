@@ -9,25 +9,25 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from ..dialects import qint, torch
-from ..dialects.base import Op
-from ..dialects.locations import label
-from ..dialects.program import entry
-from ..errors import Error
-from ..formats import datasets
-from ..interpreter import Inputs, Interpreter, bind_inputs
-from ..interpreter.registry import Kernel, prepare
-from ..numerics.arrays import Array
-from ..numerics.rounding import ROUNDINGS
-from ..passes.list_float_ops import float_ops, unverified_ops
-from .arithmetic import Arithmetic, arithmetic_of, is_fused
-from .inputs import sample_function_inputs
-from .layers import Cone, Layer, Values, foldable_values, split_layers, walk
-from .reference import Reference
-from .report import Report
-from .stages import Stage, run_stages
-from .tally import Tally
-from .verdicts import Judgement, differs, failed, judge
+from ...dialects import qint, torch
+from ...dialects.base import Op
+from ...dialects.locations import label
+from ...dialects.program import entry
+from ...errors import Error
+from ...formats import datasets
+from ...interpreter import Inputs, Interpreter, bind_inputs
+from ...interpreter.registry import Kernel, prepare
+from ...numerics.arrays import Array
+from ...numerics.rounding import ROUNDINGS
+from ...passes.list_float_ops import float_ops, unverified_ops
+from ..inputs import sample_function_inputs
+from ..judging.arithmetic import Arithmetic, arithmetic_of, is_fused
+from ..judging.reference import Reference
+from ..judging.verdicts import Judgement, differs, failed, judge
+from ..layers.split import Cone, Layer, Values, foldable_values, split_layers, walk
+from ..layers.stages import Stage, run_stages
+from ..report.results import Tally
+from ..report.text import Report
 
 
 def check_passes(

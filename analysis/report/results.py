@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ..dialects.shared import Windowed
-from ..numerics.arrays import Array
-from .evidence import Evidence, cut_out
-from .layers import PRODUCTS, Layer, Values
-from .verdicts import VERDICTS, Judgement, differs
+from ...dialects.shared import Windowed
+from ...numerics.arrays import Array
+from ..judging.verdicts import VERDICTS, Judgement, differs
+from ..layers.extract import Evidence, cut_out
+from ..layers.split import PRODUCTS, Layer, Values
 
 if TYPE_CHECKING:
-    from .causes import Cause
+    from ..diagnosis.causes import Cause
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Tally:
         evidence = None if got is None else Evidence(*cut_out(layer.source, values), got, expected)
         report.sample, report.cause = self.samples, None
         if evidence and evidence.got.shape == expected.shape:
-            from .causes import find_cause  # It judges its guesses with the checker.
+            from ..diagnosis.causes import find_cause
 
             report.cause = find_cause(evidence)
         rank = (report.wrong_at, [id(x) for x in self.layers.values()].index(id(report)))

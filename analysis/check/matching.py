@@ -12,16 +12,16 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from ..dialects.locations import printable, source_name
-from ..dialects.onnx.movement import TransposeOp
-from ..dialects.program import Port, body_ops, input_ports, output_ports
-from ..dialects.tensors import dtype_of, shape_of
-from ..errors import Error
-from ..interpreter import Routine
-from ..numerics.arrays import Array, DType, compatible, is_integer
-from .layers import PRODUCTS, Cone, Cutter, Layer, Values
-from .peers import PeerFailure
-from .tally import distance
+from ...dialects.locations import printable, source_name
+from ...dialects.onnx.movement import TransposeOp
+from ...dialects.program import Port, body_ops, input_ports, output_ports
+from ...dialects.tensors import dtype_of, shape_of
+from ...errors import Error
+from ...interpreter import Routine
+from ...numerics.arrays import Array, DType, compatible, is_integer
+from ..layers.split import PRODUCTS, Cone, Cutter, Layer, Values
+from ..peers.process import PeerFailure
+from ..report.results import distance
 
 _BYTES = {np.dtype(np.int8), np.dtype(np.uint8)}
 

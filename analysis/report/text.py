@@ -6,11 +6,11 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects.locations import printable
-from ..numerics.arrays import Array
-from .evidence import Evidence
-from .tally import Distance, LayerReport, Tally
-from .verdicts import VERDICTS, Verdict
+from ...dialects.locations import printable
+from ...numerics.arrays import Array
+from ..judging.verdicts import VERDICTS, Verdict
+from ..layers.extract import Evidence
+from .results import Distance, LayerReport, Tally
 
 Notes = Sequence[tuple[str, str]]
 """Names of ops, each with a reason."""

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from ..numerics.arrays import Array, is_float
+from ...numerics.arrays import Array, is_float
 from .arithmetic import Arithmetic
 from .reference import Reference
 

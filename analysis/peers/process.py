@@ -17,12 +17,12 @@ from typing import IO, Self, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects.locations import printable
-from ..dialects.program import entry, input_ports, output_ports
-from ..errors import Error
-from ..formats.tensor_files import numpy_dtype, read_npz
-from ..numerics.arrays import Array, compatible
-from .peers_worker import FILES, save_arrays
+from ...dialects.locations import printable
+from ...dialects.program import entry, input_ports, output_ports
+from ...errors import Error
+from ...formats.tensor_files import numpy_dtype, read_npz
+from ...numerics.arrays import Array, compatible
+from .worker import FILES, save_arrays
 
 PACKAGES = {
     "onnxruntime": {"onnxruntime": "onnxruntime"},
@@ -46,7 +46,7 @@ class Peer:
 
     def run(self, module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Raises `PeerFailure` for the peer's faults, and `Error` if qopt cannot ask it."""
-        from ..formats.onnx_writer import export_model
+        from ...formats.onnx_writer import export_model
 
         function = entry(module)
         for port in (*input_ports(function), *output_ports(function)):
@@ -148,7 +148,7 @@ class _Worker(Peer):
 
     def _execute(self, folder: Path) -> None:
         # With -P, this folder's modules do not hide the standard library's.
-        command = [sys.executable, "-P", str(Path(__file__).with_name("peers_worker.py"))]
+        command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))]
         process = self._process = self._process or _Process([*command, self.name], talks=True)
         requests, replies = cast(tuple[IO[bytes], ...], (process.child.stdin, process.child.stdout))
         answers = queue.SimpleQueue[bytes]()

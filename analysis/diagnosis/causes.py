@@ -10,21 +10,21 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from ..dialects import qint
-from ..dialects.base import Op
-from ..dialects.program import body_ops, entry
-from ..errors import Error
-from ..interpreter import Interpreter
-from ..numerics.arrays import Array, is_float
-from ..numerics.targets import TARGETS, Target
-from ..passes.convert_torch_to_qint import ConvertTorchToQint
-from ..passes.pipelines import lowering_passes, run_pass
-from ..passes.rewriting import Builder, Decline, sweep
-from .against import judge_module
-from .causes_faults import FAULTS, PAIR_SATURATION, Fault, Site
-from .evidence import Evidence
-from .reduce_crop import Cropper
-from .verdicts import differs
+from ...dialects import qint
+from ...dialects.base import Op
+from ...dialects.program import body_ops, entry
+from ...errors import Error
+from ...interpreter import Interpreter
+from ...numerics.arrays import Array, is_float
+from ...numerics.targets import TARGETS, Target
+from ...passes.convert_torch_to_qint import ConvertTorchToQint
+from ...passes.pipelines import lowering_passes, run_pass
+from ...passes.rewriting import Builder, Decline, sweep
+from ..check.runtime import judge_module
+from ..judging.verdicts import differs
+from ..layers.extract import Evidence
+from .crop import Cropper
+from .faults import FAULTS, PAIR_SATURATION, Fault, Site
 
 Imitation = Callable[[Evidence, int], tuple[ModuleOp, str]]
 """A fused layer with a fault put in, and what that does to the element of this flat index."""

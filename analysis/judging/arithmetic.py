@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..dialects import qint, torch
-from ..dialects.base import Op
-from ..dialects.onnx import layers
-from ..dialects.onnx.constant import ConstantOp
-from ..dialects.onnx.resize import ResizeOp
-from ..dialects.tensors import FLOATS, dtype_of
-from ..numerics import fixed_point
-from ..numerics.arrays import Array, bit_width, float_info, is_integer
-from ..numerics.targets import Target
-from .layers import Cone
+from ...dialects import qint, torch
+from ...dialects.base import Op
+from ...dialects.onnx import layers
+from ...dialects.onnx.constant import ConstantOp
+from ...dialects.onnx.resize import ResizeOp
+from ...dialects.tensors import FLOATS, dtype_of
+from ...numerics import fixed_point
+from ...numerics.arrays import Array, bit_width, float_info, is_integer
+from ...numerics.targets import Target
+from ..layers.split import Cone
 
 _FLOAT32 = 2.0**-24
 _FLOAT_SUMS = (

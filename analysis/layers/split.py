@@ -15,20 +15,20 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from ..dialects import qint, torch
-from ..dialects.base import Op
-from ..dialects.locations import label
-from ..dialects.onnx import elementwise, layers, microsoft, movement, quantized
-from ..dialects.onnx.constant import ConstantOp
-from ..dialects.onnx.moves import is_move
-from ..dialects.program import body_ops, output_ports
-from ..dialects.shared import Convolution
-from ..errors import Error
-from ..interpreter import Routine
-from ..interpreter.registry import Kernel, prepare
-from ..interpreter.routine import Scheduler
-from ..interpreter.runner import native_engine
-from ..numerics.arrays import Array
+from ...dialects import qint, torch
+from ...dialects.base import Op
+from ...dialects.locations import label
+from ...dialects.onnx import elementwise, layers, microsoft, movement, quantized
+from ...dialects.onnx.constant import ConstantOp
+from ...dialects.onnx.moves import is_move
+from ...dialects.program import body_ops, output_ports
+from ...dialects.shared import Convolution
+from ...errors import Error
+from ...interpreter import Routine
+from ...interpreter.registry import Kernel, prepare
+from ...interpreter.routine import Scheduler
+from ...interpreter.runner import native_engine
+from ...numerics.arrays import Array
 from .stages import Stage, values_of
 
 Values: TypeAlias = dict[SSAValue, Array]

@@ -1,0 +1,1 @@
+"""The check loop, and the subjects that it judges."""

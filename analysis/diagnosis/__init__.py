@@ -1,0 +1,1 @@
+"""Why a layer is wrong, and the smallest layer that shows it."""

@@ -1,0 +1,1 @@
+"""References, error bounds and verdicts."""

@@ -1,0 +1,1 @@
+"""Other stacks, and the processes that run them."""

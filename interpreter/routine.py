@@ -18,7 +18,7 @@ from .registry import Kernel, prepare
 __all__ = ["Routine", "Step", "evaluate", "kernels"]
 
 
-class Stage(Protocol):
+class Runnable(Protocol):
     """One op or several, ready to run."""
 
     @property
@@ -30,7 +30,7 @@ class Stage(Protocol):
     def __call__(self, operands: Sequence[Array | None], /) -> list[Array]: ...
 
 
-Scheduler: TypeAlias = Callable[[Sequence[Op], Sequence[SSAValue]], Iterable[Stage]]
+Scheduler: TypeAlias = Callable[[Sequence[Op], Sequence[SSAValue]], Iterable[Runnable]]
 """Makes stages of ops, given the values that must come out of them."""
 
 
@@ -103,7 +103,7 @@ class Routine:
         stages = (
             scheduler(computed, outputs) if scheduler else (Step(op, engine) for op in computed)
         )
-        self._steps: list[tuple[Stage, list[SSAValue]]] = []
+        self._steps: list[tuple[Runnable, list[SSAValue]]] = []
         live = {None, *outputs}
         for stage in reversed(list(stages)):
             last_used = {*stage.inputs, *stage.results} - live

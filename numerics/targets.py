@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, get_args, get_origin, get_type_hints
 from ..errors import Error
 from .rounding import Rounding
 
-Rescale: TypeAlias = Literal[
+RescaleFormula: TypeAlias = Literal[
     "exact",
     "fixed",
     "fixed-twice",
@@ -30,9 +30,9 @@ class Target:
     name: str = "custom"
     quantize: Literal["divide", "divide-away", "reciprocal", "reciprocal-inside"] = "divide"
     requantize: Literal["exact", "fixed", "fixed-twice", "through-float", "unknown"] = "exact"
-    conv: Rescale = "exact"
-    matmul: Rescale | Literal["conv"] = "conv"
-    mul: Rescale = "exact"
+    conv: RescaleFormula = "exact"
+    matmul: RescaleFormula | Literal["conv"] = "conv"
+    mul: RescaleFormula = "exact"
     add: Literal[
         "exact", "fixed", "fixed-twice", "onnxruntime", "fbgemm", "qnnpack", "xnnpack", "unknown"
     ] = "exact"

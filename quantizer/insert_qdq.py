@@ -21,7 +21,7 @@ from ..numerics.targets import Target, find_target
 from ..passes.rewriting import Builder, erase_unused
 from .bias_correction import mean_shift
 from .marks import activations, erase_marks, weight_of
-from .parameters import Layer, Parameters, channel_axis
+from .parameters import OpGroup, Parameters, channel_axis
 from .regions import integer_ops
 
 
@@ -45,7 +45,7 @@ def _pair(
     return step("DequantizeLinear").emit(DequantizeLinearOp, [codes, *parameters], axis=axis)
 
 
-def _quantize_weights(layer: Layer, parameters: Parameters) -> None:
+def _quantize_weights(layer: OpGroup, parameters: Parameters) -> None:
     op, quant = layer.main, parameters.weight_grid(layer)
     if quant is None or (weight := constant_value(weight_of(op))) is None:
         return
@@ -66,7 +66,7 @@ def _quantize_weights(layer: Layer, parameters: Parameters) -> None:
         op.operands[2] = _pair(op, name and f"{name}_bias", bias, grid, 0)
 
 
-def insert_qdq(function: FuncOp, target: Target) -> list[Layer]:
+def insert_qdq(function: FuncOp, target: Target) -> list[OpGroup]:
     """Quantize the marked ops in place, and give the layers."""
     parameters = Parameters(integer_ops(function), target)
     names = {port.value: port.name for port in input_ports(function)}

@@ -25,7 +25,7 @@ _MOST_ROUNDS = 20
 
 
 @dataclass(frozen=True)
-class Layer:
+class OpGroup:
     """A quantized op, with the bias and the clamp that continue it."""
 
     ops: list[Op]
@@ -45,10 +45,10 @@ class Layer:
         return next((v for v in map(constant_value, operands) if v is not None), None)
 
 
-def group_layers(ops: list[Op]) -> list[Layer]:
-    found: dict[Op, Layer] = {}
+def group_layers(ops: list[Op]) -> list[OpGroup]:
+    found: dict[Op, OpGroup] = {}
     for op in ops:
-        layer = found[op] = found[earlier] if (earlier := continued(op)) else Layer([])
+        layer = found[op] = found[earlier] if (earlier := continued(op)) else OpGroup([])
         layer.ops.append(op)
     return [layer for op, layer in found.items() if op is layer.main]
 
@@ -90,7 +90,7 @@ class Parameters:
             self._set_grid(value, least)
         return bool(self.grids[value].scale != before)
 
-    def _fit(self, layer: Layer) -> bool:
+    def _fit(self, layer: OpGroup) -> bool:
         """Coarsen scales until the layer's multipliers are in range. Says whether any changed."""
         if layer.result not in self.grids:
             return False
@@ -108,7 +108,7 @@ class Parameters:
             changed |= sum(self._at_least(x, least) for x in operands) > 0
         return changed
 
-    def weight_grid(self, layer: Layer) -> Quantization | None:
+    def weight_grid(self, layer: OpGroup) -> Quantization | None:
         op = layer.main
         if (weight := constant_value(weight_of(op))) is None:
             return None

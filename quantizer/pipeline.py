@@ -22,7 +22,7 @@ from .annotate import AnnotateQuantization
 from .calibrate import calibrate, check_observer
 from .fold_batch_norm import FoldBatchNorm
 from .insert_qdq import insert_qdq
-from .parameters import Layer
+from .parameters import OpGroup
 from .watching import Sample, Watcher, decibels, powers
 
 _MEASURED_SAMPLES = 8
@@ -88,7 +88,7 @@ def _layer_sqnr(
 
 
 def _report(
-    module: ModuleOp, layers: Sequence[Layer], ratios: dict[SSAValue, float], count: int
+    module: ModuleOp, layers: Sequence[OpGroup], ratios: dict[SSAValue, float], count: int
 ) -> str:
     lines = [
         f"left in float: {op.name} '{printable(label(op))}': {reason}"

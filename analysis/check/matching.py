@@ -19,7 +19,7 @@ from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...interpreter import Routine
 from ...numerics.arrays import Array, DType, compatible, is_integer
-from ..layers.split import PRODUCTS, Cone, Cutter, Layer, Values
+from ..layers.split import PRODUCTS, Layer, Slice, Slicer, Values
 from ..peers.process import PeerFailure
 from ..report.results import distance
 
@@ -34,7 +34,7 @@ class Matcher:
         self._matches = dict(_pair_ports(input_ports(other), input_ports(source), name, "input"))
         """For each matched value of `other`, the source's."""
         self._results = _pair_ports(output_ports(other), output_ports(source), name, "output")
-        self._cutter, self._done = Cutter(other, self._matches), set[tuple[SSAValue, SSAValue]]()
+        self._slicer, self._done = Slicer(other, self._matches), set[tuple[SSAValue, SSAValue]]()
 
     def run_whole(self, values: Values) -> list[Array]:
         routine = Routine(self._ops, [value for value, _ in self._results])
@@ -46,23 +46,23 @@ class Matcher:
     def has_candidates(self, layer: Layer) -> bool:
         return bool(self._returned(layer) or self._candidates(layer))
 
-    def match(self, layer: Layer, values: Values, agrees: Callable[[Array], bool]) -> list[Cone]:
-        """The cones that compute the layer's result: one or none, unless it is returned twice."""
+    def match(self, layer: Layer, values: Values, agrees: Callable[[Array], bool]) -> list[Slice]:
+        """The slices that compute the layer's result: one or none, unless it is returned twice."""
         output = layer.source.output
         found = self._returned(layer) or self._closest(layer, values, agrees)
-        cones = list(map(self._cone, found))
+        pieces = list(map(self._slice, found))
         for value in found:
             self._matches.setdefault(value, output)
             self._done.add((value, output))
-        return cones
+        return pieces
 
     def _returned(self, layer: Layer) -> list[SSAValue]:
         """Results correspond by their ports, whatever their values."""
         pairs = dict.fromkeys(pair for pair in self._results if pair not in self._done)
         return [theirs for theirs, ours in pairs if ours is layer.source.output]
 
-    def _cone(self, value: SSAValue) -> Cone:
-        return self._cutter.cone(value, set(self._matches.values()))
+    def _slice(self, value: SSAValue) -> Slice:
+        return self._slicer.slice(value, set(self._matches.values()))
 
     def _candidates(self, layer: Layer) -> list[SSAValue]:
         """Values of the result's type, which read no more and take no more products to compute."""
@@ -86,28 +86,28 @@ class Matcher:
         self, layer: Layer, values: Values, agrees: Callable[[Array], bool]
     ) -> list[SSAValue]:
         expected, name = values[layer.source.output], layer.main_op and source_name(layer.main_op)
-        ranked: list[tuple[bool, float, Cone, Array]] = []
-        for cone in map(self._cone, self._candidates(layer)):
+        ranked: list[tuple[bool, float, Slice, Array]] = []
+        for piece in map(self._slice, self._candidates(layer)):
             with suppress(PeerFailure):
-                if (got := run_as(cone, expected.dtype, values)).shape == expected.shape:
+                if (got := run_as(piece, expected.dtype, values)).shape == expected.shape:
                     gap = np.nan_to_num(distance(got, expected).noise, nan=np.inf)
-                    is_named = name and name in map(source_name, cone.ops)
-                    ranked.append((not is_named, float(gap), cone, got))
+                    is_named = name and name in map(source_name, piece.ops)
+                    ranked.append((not is_named, float(gap), piece, got))
         if not ranked:
             return []
-        _, _, cone, got = min(ranked, key=lambda rank: (rank[1], rank[0]))
+        _, _, piece, got = min(ranked, key=lambda rank: (rank[1], rank[0]))
         if agrees(got):
-            return [cone.output]
+            return [piece.output]
         # A float that differs may be a step on another way to the same result. Codes rarely are.
         placed = [rank for rank in ranked if _in_same_place(rank[2], layer.source)]
         return [min(placed, key=lambda rank: rank[:2])[2].output] if placed else []
 
 
-def run_as(cone: Cone, dtype: DType, values: Values) -> Array:
-    """Run a cone of the other model. A compiler may hold int8 codes as uint8, 128 higher."""
-    given = {ours: _as(values[ours], dtype_of(theirs)) for theirs, ours in cone.inputs.items()}
+def run_as(piece: Slice, dtype: DType, values: Values) -> Array:
+    """Run a slice of the other model. A compiler may hold int8 codes as uint8, 128 higher."""
+    given = {ours: _as(values[ours], dtype_of(theirs)) for theirs, ours in piece.inputs.items()}
     try:
-        return _as(cone.run(given)[0], dtype)
+        return _as(piece.run(given)[0], dtype)
     except Error as error:
         raise PeerFailure(str(error)) from None
 
@@ -121,14 +121,14 @@ def _alike(first: SSAValue, second: SSAValue) -> bool:
     return (len(dtypes) == 1 or dtypes == _BYTES) and compatible(shape_of(first), shape_of(second))
 
 
-def _in_same_place(theirs: Cone, ours: Cone) -> bool:
+def _in_same_place(theirs: Slice, ours: Slice) -> bool:
     """Whether both make codes of the same values, with as many products and in the same layout."""
 
-    def place(cone: Cone) -> object:
+    def place(piece: Slice) -> object:
         kinds = Counter(
-            kind for op in cone.ops for kind in (PRODUCTS, TransposeOp) if isinstance(op, kind)
+            kind for op in piece.ops for kind in (PRODUCTS, TransposeOp) if isinstance(op, kind)
         )
-        return dtype_of(cone.output), set(cone.inputs.values()), kinds
+        return dtype_of(piece.output), set(piece.inputs.values()), kinds
 
     dtype = dtype_of(ours.output)
     return is_integer(dtype) and dtype.itemsize <= 2 and place(theirs) == place(ours)

@@ -24,7 +24,7 @@ from ..inputs import sample_function_inputs
 from ..judging.arithmetic import Arithmetic, arithmetic_of, is_fused
 from ..judging.reference import Reference
 from ..judging.verdicts import Judgement, differs, failed, judge
-from ..layers.split import Cone, Layer, Values, foldable_values, split_layers, walk
+from ..layers.split import Layer, Slice, Values, foldable_values, split_layers, walk
 from ..layers.stages import Stage, run_stages
 from ..report.results import Tally
 from ..report.text import Report
@@ -43,10 +43,10 @@ def check_passes(
         layers, foldable = split_layers(function, stages[function]), foldable_values(function)
         tally.samples = 0
         for values in [one_sample(function, inputs)] if samples is None else samples:
-            free = dict(values)
+            own_results = dict(values)
             with np.errstate(all="ignore"):
-                for layer, written in walk(layers, values, free):
-                    _check_layer(tally, layer, stages[function], written, free, foldable)
+                for layer, written in walk(layers, values, own_results):
+                    _check_layer(tally, layer, stages[function], written, own_results, foldable)
             tally.samples += 1
 
     def rerun(module: ModuleOp, inputs: Mapping[str, Array]) -> Array:
@@ -78,44 +78,44 @@ def _check_layer(
     layer: Layer,
     stages: list[Stage],
     written: Values,
-    free: Values,
+    own_results: Values,
     foldable: set[SSAValue],
 ) -> None:
     """Judge each stage that changes the layer, up to the first wrong one."""
     result = written[layer.source.output]
     reference = cache(lambda: Reference(layer.source, written, foldable))
 
-    def judge_stage(cone: Cone, arithmetic: Arithmetic) -> tuple[Judgement, Array | None, Array]:
+    def judge_stage(piece: Slice, arithmetic: Arithmetic) -> tuple[Judgement, Array | None, Array]:
         try:
-            (got,) = cone.run(written)
+            (got,) = piece.run(written)
         except Error as error:
             return failed(result.size, error), None, result
-        if not is_fused(cone) and got.shape == result.shape and not differs(got, result).any():
+        if not is_fused(piece) and got.shape == result.shape and not differs(got, result).any():
             return Judgement("exact", result.size), got, result
         judgement = judge(
-            got, reference(), result, arithmetic, lambda: _own_ties(cone, written, got)
+            got, reference(), result, arithmetic, lambda: _own_ties(piece, written, got)
         )
         return judgement, got, reference().expected
 
     judgements: dict[int, Judgement] = {}
     got = expected = result
     last = unlowered = layer.source
-    for index, cone in enumerate(layer.stages):
-        previous, last = last, cone
-        if cone.structure != previous.structure:
-            arithmetic = arithmetic_of(cone, stages[index].target, unlowered)
-            judgements[index], got, expected = judge_stage(cone, arithmetic)
+    for index, piece in enumerate(layer.stages):
+        previous, last = last, piece
+        if piece.structure != previous.structure:
+            arithmetic = arithmetic_of(piece, stages[index].target, unlowered)
+            judgements[index], got, expected = judge_stage(piece, arithmetic)
             if judgements[index].verdict == "wrong":
                 break
-        if any(isinstance(op, torch.Fused) for op in cone.ops):
-            unlowered = cone
+        if any(isinstance(op, torch.Fused) for op in piece.ops):
+            unlowered = piece
     if got is not None:
-        layer.run_free(written, got, free, lambda values: last.run(values)[0])
-    tally.add(layer, written, judgements, got, expected, free.get(layer.source.output))
+        layer.run_on_own_results(written, got, own_results, lambda values: last.run(values)[0])
+    tally.add(layer, written, judgements, got, expected, own_results.get(layer.source.output))
 
 
-def _own_ties(cone: Cone, values: dict[SSAValue, Array], got: Array) -> Array:
-    """Where another tie rule would change the cone's result."""
+def _own_ties(piece: Slice, values: dict[SSAValue, Array], got: Array) -> Array:
+    """Where another tie rule would change the slice's result."""
     ties = np.zeros(got.shape, bool)
     for rounding in ROUNDINGS:
 
@@ -125,5 +125,5 @@ def _own_ties(cone: Cone, values: dict[SSAValue, Array], got: Array) -> Array:
                 op.properties["rounding"] = StringAttr(rounding)
             return prepare(op)
 
-        ties |= cone.run(values, engine=engine)[0] != got
+        ties |= piece.run(values, engine=engine)[0] != got
     return ties

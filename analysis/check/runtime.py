@@ -20,7 +20,7 @@ from ..judging.arithmetic import is_fused, peer_arithmetic
 from ..judging.peer_reference import PeerReference
 from ..judging.verdicts import Judgement, differs, failed, judge
 from ..layers.extract import cut_out
-from ..layers.split import Cone, Cutter, Layer, Values, split_layers, walk
+from ..layers.split import Layer, Slice, Slicer, Values, split_layers, walk
 from ..layers.stages import Stage, run_stages
 from ..peers.process import Peer, PeerFailure
 from ..report.results import Tally, distance
@@ -49,14 +49,14 @@ def _layer(
 ) -> Layer:
     """What computes `output` from the `known` values, in the source and in each stage."""
     cuts = {value: value for value in known}
-    cones = [
-        Cutter(s.function, {s.counterparts[v]: v for v in cuts if v in s.counterparts}).cone(
+    pieces = [
+        Slicer(s.function, {s.counterparts[v]: v for v in cuts if v in s.counterparts}).slice(
             s.counterparts[output], set(cuts)
         )
         for s in stages
         if output in s.counterparts
     ]
-    return Layer(Cutter(function, cuts).cone(output, set(cuts)), cones)
+    return Layer(Slicer(function, cuts).slice(output, set(cuts)), pieces)
 
 
 def _judge(layer: Layer, written: Values, got: Array) -> tuple[Judgement, Array]:
@@ -71,9 +71,9 @@ def _judge(layer: Layer, written: Values, got: Array) -> tuple[Judgement, Array]
 
 
 def _record(
-    tally: Tally, layer: Layer, written: Values, run: Callable[[Values], Array], free: Values
+    tally: Tally, layer: Layer, written: Values, run: Callable[[Values], Array], own_results: Values
 ) -> None:
-    """Judge what `run` makes of the layer, and let it carry on from its own `free` results."""
+    """Judge what `run` makes of the layer, and let it carry on from its own `own_results` results."""
     got, expected = None, written[layer.source.output]
     try:
         got = run(written)
@@ -85,8 +85,8 @@ def _record(
         judgement, expected = _judge(layer, written, got)
     if got is not None:
         with suppress(PeerFailure):
-            layer.run_free(written, got, free, run)
-    tally.add(layer, written, {0: judgement}, got, expected, free.get(layer.source.output))
+            layer.run_on_own_results(written, got, own_results, run)
+    tally.add(layer, written, {0: judgement}, got, expected, own_results.get(layer.source.output))
 
 
 def _compare_whole(
@@ -119,16 +119,16 @@ def check_peer(module: ModuleOp, peer: Peer, samples: Iterable[Values]) -> Repor
         with peer:
             return next(iter(peer.run(module, inputs).values()))
 
-    def run(cone: Cone, values: Values) -> Array:
-        return peer.run(*cut_out(cone, values))["y"]
+    def run(piece: Slice, values: Values) -> Array:
+        return peer.run(*cut_out(piece, values))["y"]
 
     with peer, np.errstate(all="ignore"):
         for values in samples:
             _compare_whole(function, values, partial(run_whole, values), whole)
-            free = dict(values)
-            for layer, written in walk(layers, values, free):
+            own_results = dict(values)
+            for layer, written in walk(layers, values, own_results):
                 if layer.source.ops:
-                    _record(tally, layer, written, partial(run, layer.source), free)
+                    _record(tally, layer, written, partial(run, layer.source), own_results)
             tally.samples += 1
     return Report([peer.name], tally, whole=whole, rerun=rerun, flags=peer.flags)
 
@@ -139,7 +139,7 @@ def check_file(module: ModuleOp, other: ModuleOp, name: str, samples: Iterable[V
     layers, tally, whole = split_layers(function, stages), Tally(), WholeModel()
     with np.errstate(all="ignore"):
         for values in samples:
-            matcher, free = Matcher(function, entry(other), name), dict(values)
+            matcher, own_results = Matcher(function, entry(other), name), dict(values)
             _compare_whole(function, values, partial(matcher.run_whole, values), whole)
             for layer in layers:
                 output = layer.source.output
@@ -148,9 +148,11 @@ def check_file(module: ModuleOp, other: ModuleOp, name: str, samples: Iterable[V
                 if not matcher.has_candidates(layer):
                     continue
                 written = values | layer.source.trace(values)
-                for cone in matcher.match(layer, written, partial(_agrees, layer, written)):
+                for piece in matcher.match(layer, written, partial(_agrees, layer, written)):
                     values[output], inside = written[output], set(layer.source.ops)
-                    _record(tally, layer, written, partial(run_as, cone, dtype_of(output)), free)
+                    _record(
+                        tally, layer, written, partial(run_as, piece, dtype_of(output)), own_results
+                    )
                     if (count := sum(x.source.output.owner in inside for x in layers)) > 1:
                         tally.layers[output].merged = count
             tally.samples += 1

@@ -26,9 +26,9 @@ from ..layers.extract import Evidence
 from .crop import Cropper
 from .faults import FAULTS, PAIR_SATURATION, Fault, Site
 
-Imitation = Callable[[Evidence, int], tuple[ModuleOp, str]]
+FaultInjection = Callable[[Evidence, int], tuple[ModuleOp, str]]
 """A fused layer with a fault put in, and what that does to the element of this flat index."""
-Suspect = tuple[str, Imitation]
+Candidate = tuple[str, FaultInjection]
 _LARGE = 2**12
 
 
@@ -36,7 +36,7 @@ _LARGE = 2**12
 class Cause:
     id: str
     explanation: str
-    imitation: Imitation | None = field(default=None, compare=False, repr=False)
+    injection: FaultInjection | None = field(default=None, compare=False, repr=False)
 
 
 def find_cause(evidence: Evidence) -> Cause | None:
@@ -53,36 +53,38 @@ def find_cause(evidence: Evidence) -> Cause | None:
     return None
 
 
-def _best(suspects: Iterable[Suspect], fused: Evidence, wrong: Array) -> Cause | None:
+def _best(candidates: Iterable[Candidate], fused: Evidence, wrong: Array) -> Cause | None:
     best, fewest = None, np.inf
-    for id, imitation in suspects:
+    for id, injection in candidates:
         with suppress(Error, Decline):
-            faulty, explanation = imitation(fused, int(wrong.argmax()))
+            faulty, explanation = injection(fused, int(wrong.argmax()))
             if (misses := _misses(faulty, fused, wrong)) < fewest:
-                best, fewest = Cause(id, explanation, imitation), misses
+                best, fewest = Cause(id, explanation, injection), misses
         if not fewest:
             break
     return best
 
 
-def _screened(suspects: Sequence[Suspect], fused: Evidence, wrong: Array) -> Iterable[Suspect]:
-    """Of a large layer's suspects, those that explain a few pixels at the first wrong element."""
+def _screened(
+    candidates: Sequence[Candidate], fused: Evidence, wrong: Array
+) -> Iterable[Candidate]:
+    """Of a large layer's candidates, those that explain a few pixels at the first wrong element."""
     with suppress(Error):
         if wrong.size > _LARGE:
             cropper = Cropper(fused.module, fused.inputs)
             box = cropper.around(int(wrong.argmax()), channels=wrong.size, pixels=4)
             part = cropper.results(box)
             few = Evidence(*cropper.crop(box), fused.got.take(part), fused.expected.take(part))
-            return (s for s in suspects if _best([s], few, wrong.take(part)))
-    return suspects
+            return (s for s in candidates if _best([s], few, wrong.take(part)))
+    return candidates
 
 
 def with_cause(cause: Cause, module: ModuleOp, inputs: dict[str, Array]) -> ModuleOp | None:
     """Another layer with the same fault put in, unless the fault cannot occur there."""
     with suppress(Error, Decline), np.errstate(all="ignore"):
-        if cause.imitation:
+        if cause.injection:
             result = result_of(module, inputs)
-            return cause.imitation(_fused(Evidence(module, inputs, result, result)), 0)[0]
+            return cause.injection(_fused(Evidence(module, inputs, result, result)), 0)[0]
     return None
 
 
@@ -101,11 +103,11 @@ def _misses(faulty: ModuleOp, evidence: Evidence, wrong: Array) -> float:
     got, predicted = evidence.got, result_of(faulty, evidence.inputs)
     if not (misses := int(differs(predicted, got).sum())):
         return 0
-    seen, imitated, right = (x.astype(np.float64) for x in (got, predicted, evidence.expected))
+    seen, faulty_values, right = (x.astype(np.float64) for x in (got, predicted, evidence.expected))
     # The fault itself must account for the wrong elements, not a looser bound around it.
-    if (np.abs(seen - imitated) < np.abs(seen - right))[wrong].mean() <= 0.5:
+    if (np.abs(seen - faulty_values) < np.abs(seen - right))[wrong].mean() <= 0.5:
         return np.inf
-    if not is_float(got.dtype) and np.abs(seen - imitated).max() > 1:
+    if not is_float(got.dtype) and np.abs(seen - faulty_values).max() > 1:
         return np.inf
     verdict = judge_module(faulty, evidence.inputs, got)[0].verdict
     return misses if verdict in ("exact", "rounding") else np.inf
@@ -124,7 +126,7 @@ def _fused(evidence: Evidence) -> Evidence:
     return replace(evidence, module=_after(evidence.module, passes[:end]))
 
 
-def _targets() -> Iterator[Suspect]:
+def _targets() -> Iterator[Candidate]:
     for target in TARGETS.values():
         if not target.name.endswith("-avx2"):
             yield "rounding-mode", partial(_with_target, replace(target, pair_saturation="none"))
@@ -135,18 +137,18 @@ def _targets() -> Iterator[Suspect]:
 
 def _with_fault(fault: Fault, fused: Evidence, index: int) -> tuple[ModuleOp, str]:
     faulty = replace(fused, module=fused.module.clone())
-    stories: list[str] = []
+    explanations: list[str] = []
 
     def pattern(op: Op, builder: Builder) -> SSAValue | None:
         with suppress(Decline):
-            value, story = fault.rewrite(Site(faulty, index, op, builder))
-            stories.append(story)
+            value, explanation = fault.rewrite(Site(faulty, index, op, builder))
+            explanations.append(explanation)
             return value
 
     sweep(faulty.module, dict.fromkeys(fault.kinds, pattern))
-    if not stories:
+    if not explanations:
         raise Decline
-    return faulty.module, stories[-1]
+    return faulty.module, explanations[-1]
 
 
 def _with_target(target: Target, fused: Evidence, index: int) -> tuple[ModuleOp, str]:
@@ -154,19 +156,21 @@ def _with_target(target: Target, fused: Evidence, index: int) -> tuple[ModuleOp,
     lowered = _after(fused.module, [ConvertTorchToQint(target)])
     result = result_of(lowered, fused.inputs)
     if target.pair_saturation != "none":
-        story = PAIR_SATURATION
+        explanation = PAIR_SATURATION
         exact = _after(fused.module, [ConvertTorchToQint(replace(target, pair_saturation="none"))])
         is_to_blame = differs(result, result_of(exact, fused.inputs)).any()
     else:
         twice = any(
             isinstance(op, qint.RescaleOp) and op.double_rounding for op in body_ops(entry(lowered))
         )
-        story = "the result was rounded twice" if twice else "the result was rounded another way"
+        explanation = (
+            "the result was rounded twice" if twice else "the result was rounded another way"
+        )
         distance = np.abs(result.astype(np.float64) - fused.expected)
         is_to_blame = not is_float(result.dtype) and distance.max(initial=0) == 1
     if not is_to_blame:
         raise Decline
     return lowered, (
-        f"{story}; target {target.name} also gives {result.flat[index]!s} "
+        f"{explanation}; target {target.name} also gives {result.flat[index]!s} "
         f"for element {index}, not {fused.expected.flat[index]!s}"
     )

@@ -77,7 +77,7 @@ class Fault(NamedTuple):
     rewrite: Callable[[Site], Rewritten]
 
 
-def _with_bias(site: Site, bias: Array, story: str) -> Rewritten:
+def _with_bias(site: Site, bias: Array, explanation: str) -> Rewritten:
     op: torch.Weighted = site.op
     right = constant_bias(op)
     if (bias == right).all() or not np.isfinite(bias).all():
@@ -86,7 +86,7 @@ def _with_bias(site: Site, bias: Array, story: str) -> Rewritten:
     scale = f" (scale {site.at(op.bias_quant.scale):g})" if op.bias_quant else ""
     return (
         extend(site.builder, op, op.result.type, operands, bias_quant=None),
-        f"{site.channel}: bias {site.at(right):g}{scale} {story}, and became {site.at(bias):g}",
+        f"{site.channel}: bias {site.at(right):g}{scale} {explanation}, and became {site.at(bias):g}",
     )
 
 
@@ -100,20 +100,22 @@ def _bias_unscaled(kept: str, site: Site) -> Rewritten:
     x_scale, w_scale = site.scales()
     scale = {"no": np.ones(()), "only the input's": x_scale, "only the weight's": w_scale}[kept]
     codes = _bias_codes(site.op)
-    story = f"was added as its code {site.at(codes):.0f} with {kept} scale"
-    return _with_bias(site, codes * scale, story)
+    explanation = f"was added as its code {site.at(codes):.0f} with {kept} scale"
+    return _with_bias(site, codes * scale, explanation)
 
 
 def _bias_codes_reused(site: Site) -> Rewritten:
     codes, grid = _bias_codes(site.op), site.grid()
-    story = f"kept its code {site.at(codes):.0f} on the accumulator's grid of {site.at(grid):g}"
-    return _with_bias(site, codes * grid, story)
+    explanation = (
+        f"kept its code {site.at(codes):.0f} on the accumulator's grid of {site.at(grid):g}"
+    )
+    return _with_bias(site, codes * grid, explanation)
 
 
 def _bias_rounded(verb: str, whole: Callable[[Array], Array], site: Site) -> Rewritten:
     grid = site.grid()
-    story = f"was {verb} to the accumulator's grid of {site.at(grid):g}"
-    return _with_bias(site, whole(np.asarray(constant_bias(site.op) / grid)) * grid, story)
+    explanation = f"was {verb} to the accumulator's grid of {site.at(grid):g}"
+    return _with_bias(site, whole(np.asarray(constant_bias(site.op) / grid)) * grid, explanation)
 
 
 def _bias_overflow(outcome: str, site: Site) -> Rewritten:
@@ -126,11 +128,11 @@ def _bias_overflow(outcome: str, site: Site) -> Rewritten:
         "wrapped": (steps - low) % 2**32 + low,
         "fell to the lowest value": np.where(fits, steps, low),
     }[outcome]
-    story = f"is {site.at(steps):.0f} steps of {site.at(grid):g}, so it {outcome} in int32"
-    return _with_bias(site, stored * grid, story)
+    explanation = f"is {site.at(steps):.0f} steps of {site.at(grid):g}, so it {outcome} in int32"
+    return _with_bias(site, stored * grid, explanation)
 
 
-def _accumulated(story: str, site: Site, **flaw: Any) -> Rewritten:
+def _accumulated(explanation: str, site: Site, **flaw: Any) -> Rewritten:
     """The op with its sums and bias in an accumulator that has a flaw."""
     op, builder, grid = site.op, site.builder, site.grid()
     sums = factors(op, builder)[0]
@@ -146,7 +148,7 @@ def _accumulated(story: str, site: Site, **flaw: Any) -> Rewritten:
     quant = Quantization(grid, np.zeros((), np.int64))
     return (
         builder.emit(torch.RequantizeOp, [flawed], op.result.type, x_quant=quant, **settings),
-        f"{site.channel}: {story}, so the sum at {list(site.place)} is {site.at(got):.0f}, "
+        f"{site.channel}: {explanation}, so the sum at {list(site.place)} is {site.at(got):.0f}, "
         f"not {site.at(right):.0f}",
     )
 
@@ -203,7 +205,7 @@ def _accumulator_axis_lost(site: Site) -> Rewritten:
     )
 
 
-def _rounding_mode(story: str, shift: float, outward: float, site: Site) -> Rewritten:
+def _rounding_mode(explanation: str, shift: float, outward: float, site: Site) -> Rewritten:
     """Any rounding is the nearest one, after a `shift` and a move `outward` from zero."""
     op, builder = site.op, site.builder
     if isinstance(op, torch.QuantizeOp):
@@ -225,7 +227,7 @@ def _rounding_mode(story: str, shift: float, outward: float, site: Site) -> Rewr
     if np.array_equal(codes, quant.quantize(value)):
         raise Decline
     steps, whole = site.at(quant.steps(value)), site.at(codes) - site.at(quant.zero_point)
-    return result, f"the result was {story}: {steps:.6f} steps became {whole:.0f}"
+    return result, f"the result was {explanation}: {steps:.6f} steps became {whole:.0f}"
 
 
 _BIAS_ROUNDINGS: list[tuple[str, Callable[[Array], Array]]] = [

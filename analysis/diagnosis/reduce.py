@@ -57,10 +57,10 @@ class _Search:
         for measure in (wrong, np.where(wrong, distance, 0)):
             # One channel is per-tensor, so a fault of per-channel layers needs two.
             boxes = [self._cropper.around(int(measure.argmax()), count, 1) for count in (1, 2)]
-            yield from (_descend(box, summed, self._imitated) for box in boxes)
+            yield from (_descend(box, summed, self._predicted) for box in boxes)
             yield from boxes
 
-    def _imitated(self, box: Box) -> Evidence | None:
+    def _predicted(self, box: Box) -> Evidence | None:
         """The failure that the cause predicts. It costs the judged side no run."""
         with suppress(Error):
             module, inputs = self._cropper.crop(box)
@@ -72,7 +72,7 @@ class _Search:
         if box in self._tried or self._reruns == _MOST_RERUNS:
             return False
         self._tried.add(box)
-        if not (small := self._cause and self._imitated(box)) and self._cause:
+        if not (small := self._cause and self._predicted(box)) and self._cause:
             return False
         if self._rerun:
             try:

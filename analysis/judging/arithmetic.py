@@ -14,7 +14,7 @@ from ...dialects.tensors import FLOATS, dtype_of
 from ...numerics import fixed_point
 from ...numerics.arrays import Array, bit_width, float_info, is_integer
 from ...numerics.targets import Target
-from ..layers.split import Cone
+from ..layers.split import Slice
 
 _FLOAT32 = 2.0**-24
 _FLOAT_SUMS = (
@@ -49,33 +49,33 @@ class PeerArithmetic(Arithmetic):
         return min(terms, math.ceil(8 * math.sqrt(terms)))
 
 
-def is_fused(cone: Cone) -> bool:
-    """Whether the cone does more with integers than quantize, dequantize and look up."""
+def is_fused(piece: Slice) -> bool:
+    """Whether the slice does more with integers than quantize, dequantize and look up."""
     kinds = (torch.Fused, qint.Accumulating, qint.Rounded)
-    return any(isinstance(op, kinds) and not isinstance(op, qint.QuantizeOp) for op in cone.ops)
+    return any(isinstance(op, kinds) and not isinstance(op, qint.QuantizeOp) for op in piece.ops)
 
 
-def arithmetic_of(cone: Cone, target: Target, unlowered: Cone) -> Arithmetic:
+def arithmetic_of(piece: Slice, target: Target, unlowered: Slice) -> Arithmetic:
     """What the target and the kinds of op promise. `unlowered` is the last `torch` form."""
-    values = {value for op in cone.ops for value in (*op.operands, *op.results)}
+    values = {value for op in piece.ops for value in (*op.operands, *op.results)}
     dtypes = {dtype_of(value) for value in values if not isinstance(value.owner, ConstantOp)}
-    if any(isinstance(op, qint.LookupOp) for op in cone.ops):
+    if any(isinstance(op, qint.LookupOp) for op in piece.ops):
         dtypes.add(np.dtype(np.float32))
     floats = [float_info(dtype) for dtype in dtypes if FLOATS.accepts(dtype)]
     own = Arithmetic(
         roundoff=max([fixed_point.ROUNDOFF, *(float(info.eps) / 2 for info in floats)]),
         underflow=max([0.0, *(float(info.smallest_subnormal) for info in floats)]),
-        float_sums=any(isinstance(op, _FLOAT_SUMS) for op in cone.ops),
+        float_sums=any(isinstance(op, _FLOAT_SUMS) for op in piece.ops),
     )
     if replace(target, name="") == Target(name=""):
         return own
-    slack = sum(_slack(op, target) for op in cone.ops)
+    slack = sum(_slack(op, target) for op in piece.ops)
     slack += 0 if target.conv in ("exact", "float32-bias") else _bias_slack(unlowered)
     roundoff = max(own.roundoff, _FLOAT32, 2.0**-target.multiplier_bits)
     return replace(own, roundoff=roundoff, slack=own.slack + slack, ties_to_even=False)
 
 
-def peer_arithmetic(source: Cone, fused: Cone) -> Arithmetic:
+def peer_arithmetic(source: Slice, fused: Slice) -> Arithmetic:
     """What any sound stack keeps to, in float32 or fixed point. `fused` is the `torch` form."""
     own = arithmetic_of(source, Target(name=""), fused)
     slack = own.slack + _bias_slack(fused)
@@ -127,9 +127,9 @@ def _slack(op: Op, target: Target) -> float:
     return slack
 
 
-def _bias_slack(cone: Cone) -> float:
+def _bias_slack(piece: Slice) -> float:
     """A back end with an int32 bias must round a float one. A quantized one has no such excuse."""
-    for op in cone.ops:
+    for op in piece.ops:
         if isinstance(op, torch.Weighted) and op.bias and not op.bias_quant and op.y_quant:
             grid = _largest(op.x_quant.scale) * _largest(op.w_quant.scale)
             return grid * abs(getattr(op, "alpha", 1)) * _largest(1 / op.y_quant.real_scale) / 2

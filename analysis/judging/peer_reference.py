@@ -19,7 +19,7 @@ from ...interpreter.kernels import fused
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, along, is_float
 from ...numerics.quantization import Quantization, dynamic_grid
-from ..layers.split import DEQUANTIZES, Cone
+from ..layers.split import DEQUANTIZES, Slice
 from .arithmetic import Arithmetic
 from .reference import Reference, by_result, in_steps, rounding_error
 
@@ -69,16 +69,16 @@ class PeerReference(Reference):
     `might_give` assumes neither that, nor anything of an op that has no rule.
     """
 
-    def __init__(self, cone: Cone, written: dict[SSAValue, Array]) -> None:
-        self._written, self._output, self._real = written, cone.output, {}
-        self._ops = [op for op in cone.ops if not isinstance(op, ConstantOp)]
+    def __init__(self, piece: Slice, written: dict[SSAValue, Array]) -> None:
+        self._written, self._output, self._real = written, piece.output, {}
+        self._ops = [op for op in piece.ops if not isinstance(op, ConstantOp)]
         self._has_common_rule: set[Op] = set()
         self._rounded: dict[SSAValue, tuple[Array, Quantization]] = {}
         for op in self._ops:
             self._add(op)
-        value = self._value(cone.output)
-        self.unrounded, self.quant = self._rounded.get(cone.output, (value, None))
-        self.expected = value.astype(dtype_of(cone.output))
+        value = self._value(piece.output)
+        self.unrounded, self.quant = self._rounded.get(piece.output, (value, None))
+        self.expected = value.astype(dtype_of(piece.output))
 
     def _add(self, op: Op) -> None:
         self.quant = None

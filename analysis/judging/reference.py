@@ -23,7 +23,7 @@ from ...interpreter.kernels import fused
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, is_float, is_integer
 from ...numerics.quantization import Quantization
-from ..layers.split import CLAMPS, PRODUCTS, Cone
+from ..layers.split import CLAMPS, PRODUCTS, Slice
 from .arithmetic import Arithmetic
 
 _DEQUANTIZES = (quantized.DequantizeLinearOp, torch.DequantizeOp)
@@ -42,28 +42,30 @@ _ROUNDINGS_PER_OP = 4
 
 
 class Reference:
-    """What the source's `cone` should give. `written` holds its values as written."""
+    """What the source's `piece` should give. `written` holds its values as written."""
 
     doubt = ""
     """Why a result that `might_give` allows cannot be called right."""
 
-    def __init__(self, cone: Cone, written: dict[SSAValue, Array], foldable: set[SSAValue]) -> None:
-        self._written, self._output = written, cone.output
+    def __init__(
+        self, piece: Slice, written: dict[SSAValue, Array], foldable: set[SSAValue]
+    ) -> None:
+        self._written, self._output = written, piece.output
         self._real: dict[SSAValue, Array] = {}
         self._ops: list[Op] = []
         self.quant: Quantization | None = None
         """The grid that the result is rounded to, if it is."""
-        for op in cone.ops:
+        for op in piece.ops:
             # Integers inside a layer are taken as written, like its inputs.
-            wanted = op.result is cone.output or is_float(dtype_of(op.result))
+            wanted = op.result is piece.output or is_float(dtype_of(op.result))
             if wanted and op.result not in foldable and (real := self._evaluate(op)) is not None:
                 self._real.update(by_result(op, real))
                 self._ops.append(op)
-        value = self._value(cone.output)
+        value = self._value(piece.output)
         self.unrounded: Array = self.quant.steps(value) if self.quant else value
         """In steps from the zero point, if the result is quantized."""
         self.expected: Array = (
-            self.quant.codes(self.unrounded) if self.quant else value.astype(dtype_of(cone.output))
+            self.quant.codes(self.unrounded) if self.quant else value.astype(dtype_of(piece.output))
         )
 
     def might_give(self, got: Array, arithmetic: Arithmetic) -> Array:

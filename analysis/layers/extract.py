@@ -9,7 +9,7 @@ from xdsl.rewriter import Rewriter
 from ...dialects.program import Port, build_function
 from ...dialects.tensors import shape_of, tensor_type
 from ...numerics.arrays import Array
-from .split import Cone
+from .split import Slice
 
 
 @dataclass(frozen=True)
@@ -23,15 +23,17 @@ class Evidence:
     expected: Array
 
 
-def cut_out(cone: Cone, values: dict[SSAValue, Array]) -> tuple[ModuleOp, dict[str, Array]]:
-    """The cone as a static function from `x0`, `x1`, ... to `y`, and those inputs from `values`."""
-    inputs = {f"x{index}": values[source] for index, source in enumerate(cone.inputs.values())}
+def cut_out(piece: Slice, values: dict[SSAValue, Array]) -> tuple[ModuleOp, dict[str, Array]]:
+    """The slice as a static function from `x0`, `x1`, ... to `y`, and those inputs from `values`."""
+    inputs = {f"x{index}": values[source] for index, source in enumerate(piece.inputs.values())}
     body = Block(arg_types=[tensor_type(array.shape, array.dtype) for array in inputs.values()])
-    copies: dict[SSAValue, SSAValue] = dict(zip(cone.inputs, body.args, strict=True))
-    body.add_ops([op.clone(copies) for op in cone.ops])
-    if dynamic := [r for op in cone.ops for r in op.results if None in shape_of(r)]:
-        for result, array in zip(dynamic, cone.run(values, dynamic), strict=True):
+    copies: dict[SSAValue, SSAValue] = dict(zip(piece.inputs, body.args, strict=True))
+    body.add_ops([op.clone(copies) for op in piece.ops])
+    if dynamic := [r for op in piece.ops for r in op.results if None in shape_of(r)]:
+        for result, array in zip(dynamic, piece.run(values, dynamic), strict=True):
             static = tensor_type(array.shape, array.dtype)
             copies[result] = Rewriter.replace_value_with_new_type(copies[result], static)
     ports = [Port(name, argument) for name, argument in zip(inputs, body.args, strict=True)]
-    return ModuleOp([build_function("main", body, ports, [Port("y", copies[cone.output])])]), inputs
+    return ModuleOp(
+        [build_function("main", body, ports, [Port("y", copies[piece.output])])]
+    ), inputs

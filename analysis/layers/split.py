@@ -52,12 +52,12 @@ PRODUCTS = (
 
 @lru_cache(maxsize=8)
 def _integer_engine(thread: int) -> Scheduler | None:
-    """A thread's cones share its buffers. Floats must have NumPy's bits, as the reference's do."""
+    """A thread's slices share its buffers. Floats must have NumPy's bits, as the reference's do."""
     return native_engine(floats=False)
 
 
 @dataclass(frozen=True)
-class Cone:
+class Slice:
     """The ops of one stage that compute one value from other layers' results."""
 
     ops: list[Op]
@@ -67,7 +67,7 @@ class Cone:
 
     @cached_property
     def structure(self) -> list[object]:
-        """Equal for two cones only if they compute the same in the same way."""
+        """Equal for two slices only if they compute the same in the same way."""
         numbers: dict[SSAValue | None, Hashable] = {None: None, **self.inputs}
         described: list[object] = []
         for op in self.ops:
@@ -82,7 +82,7 @@ class Cone:
         outputs: Sequence[SSAValue] = (),
         engine: Callable[[Op], Kernel] = prepare,
     ) -> list[Array]:
-        """`outputs`, by default the cone's own, given the source's `values`."""
+        """`outputs`, by default the slice's own, given the source's `values`."""
         routine = None if outputs or engine is not prepare else self._native_routine
         routine = routine or Routine(self.ops, outputs or [self.output], engine)
         return routine({value: values[source] for value, source in self.inputs.items()})
@@ -95,15 +95,15 @@ class Cone:
         return Routine(self.ops, [self.output], scheduler=_integer_engine(get_ident()))
 
     def trace(self, values: Values) -> Values:
-        """Every value that a cone of the source reads or defines, as written."""
+        """Every value that a slice of the source reads or defines, as written."""
         kept = [*self.inputs, *(result for op in self.ops for result in op.results)]
         return dict(zip(kept, self.run(values, kept), strict=True))
 
 
 @dataclass(frozen=True)
 class Layer:
-    source: Cone
-    stages: list[Cone]
+    source: Slice
+    stages: list[Slice]
 
     @cached_property
     def main_op(self) -> Op | None:
@@ -120,22 +120,26 @@ class Layer:
     def name(self) -> str:
         return label(self.main_op) if self.main_op else "(an input, returned)"
 
-    def run_free(
-        self, values: Values, got: Array, free: Values, run: Callable[[Values], Array]
+    def run_on_own_results(
+        self, values: Values, got: Array, own_results: Values, run: Callable[[Values], Array]
     ) -> None:
-        """Add to `free` what `run` makes of `free`, where it made `got` of `values`."""
-        read = {value for cone in (self.source, *self.stages) for value in cone.inputs.values()}
-        if all(v in free and np.array_equal(free[v], values.get(v, ())) for v in read):
-            free[self.source.output] = got
+        """Add to `own_results` what `run` makes of `own_results`, where it made `got` of `values`."""
+        read = {value for piece in (self.source, *self.stages) for value in piece.inputs.values()}
+        if all(
+            v in own_results and np.array_equal(own_results[v], values.get(v, ())) for v in read
+        ):
+            own_results[self.source.output] = got
             return
         # An earlier layer gave nothing, or something that this one cannot take.
         with suppress(KeyError, Error):
-            free[self.source.output] = run(free)
+            own_results[self.source.output] = run(own_results)
 
 
-def walk(layers: Sequence[Layer], values: Values, free: Values) -> Iterator[tuple[Layer, Values]]:
+def walk(
+    layers: Sequence[Layer], values: Values, own_results: Values
+) -> Iterator[tuple[Layer, Values]]:
     """Each layer with its values as written. Results leave both dicts after their last use."""
-    reads = [{s for cone in (x.source, *x.stages) for s in cone.inputs.values()} for x in layers]
+    reads = [{s for piece in (x.source, *x.stages) for s in piece.inputs.values()} for x in layers]
     readers = Counter(value for read in reads for value in read)
     for layer, read in zip(layers, reads, strict=True):
         written, output = layer.source.trace(values), layer.source.output
@@ -145,7 +149,7 @@ def walk(layers: Sequence[Layer], values: Values, free: Values) -> Iterator[tupl
         for value in {*read, output}:
             if not readers[value]:
                 del values[value]
-                free.pop(value, None)
+                own_results.pop(value, None)
 
 
 def foldable_values(function: FuncOp) -> set[SSAValue]:
@@ -168,14 +172,14 @@ def _dequantized_values(function: FuncOp) -> set[SSAValue]:
     return found
 
 
-class Cutter:
-    """Finds cones in one stage."""
+class Slicer:
+    """Finds slices in one stage."""
 
     def __init__(self, function: FuncOp, cuts: dict[SSAValue, SSAValue]) -> None:
         self.order = {op: index for index, op in enumerate(body_ops(function))}
         self.cuts = cuts
 
-    def cone(self, output: SSAValue, known: set[SSAValue]) -> Cone:
+    def slice(self, output: SSAValue, known: set[SSAValue]) -> Slice:
         ops: set[Op] = set()
         inputs: dict[SSAValue, SSAValue] = {}
         pending = [output]
@@ -186,7 +190,7 @@ class Cutter:
             elif isinstance(op := value.owner, Op) and op not in ops:
                 ops.add(op)
                 pending += op.operands
-        return Cone(sorted(ops, key=self.order.__getitem__), inputs, output)
+        return Slice(sorted(ops, key=self.order.__getitem__), inputs, output)
 
 
 def split_layers(source: FuncOp, stages: Sequence[Stage]) -> list[Layer]:
@@ -200,8 +204,8 @@ def split_layers(source: FuncOp, stages: Sequence[Stage]) -> list[Layer]:
         if value not in interior and all(value in stage.counterparts for stage in stages)
     ]
     # Where a stage merged two values, it reads the first, which is known sooner.
-    cutters = [
-        Cutter(function, {cut[index]: cut[0] for cut in reversed(arguments + cuts)})
+    slicers = [
+        Slicer(function, {cut[index]: cut[0] for cut in reversed(arguments + cuts)})
         for index, function in enumerate(functions)
     ]
     # Results are matched by position, so that a pass cannot return something else unnoticed.
@@ -209,7 +213,7 @@ def split_layers(source: FuncOp, stages: Sequence[Stage]) -> list[Layer]:
     known = set[SSAValue](source.args)
     found: list[Layer] = []
     for ends in dict.fromkeys([*cuts, *returned]):
-        first, *rest = (cutter.cone(end, known) for cutter, end in zip(cutters, ends, strict=True))
+        first, *rest = (slicer.slice(end, known) for slicer, end in zip(slicers, ends, strict=True))
         found.append(Layer(first, rest))
         known.add(ends[0])
     return found

@@ -113,9 +113,9 @@ class Tally:
         judgements: dict[int, Judgement],
         got: Array | None,
         expected: Array,
-        free: Array | None,
+        own_results: Array | None,
     ) -> None:
-        """One sample. The judged side made `got` of `values`, and `free` of its own results."""
+        """One sample. The judged side made `got` of `values`, and `own_results` of its own results."""
         # A layer without ops hands on another's result, and must not hide that one's report.
         key = (
             layer.source.output if layer.source.ops else (layer.stages or [layer.source])[-1].output
@@ -127,7 +127,7 @@ class Tally:
         was_wrong_at = report.wrong_at
         report.elements += expected.size
         report.own = _summed(report.own, got, expected)
-        report.inherited = _summed(report.inherited, free, expected)
+        report.inherited = _summed(report.inherited, own_results, expected)
         for index, judgement in judgements.items():
             if index <= report.wrong_at:
                 report.judgements[index] = _merged(report.judgements.get(index), judgement)

@@ -12,12 +12,12 @@ from ...errors import Error
 from ...interpreter.kernels.qint_float import FBGEMM_VECTOR
 from ...numerics.arrays import Array, bit_width, integer_range, is_integer
 from ...numerics.rounding import Rounding, fma
-from .registry import Result, emits
-from .scalars import Real, Whole
-from .tensors import Generic, Value
+from .registry import Destination, emits
+from .scalars import Float, Int
+from .tensors import Generic, Operand
 
 
-def shift_right(value: Whole, shift: Whole, rounding: Rounding) -> Whole:
+def shift_right(value: Int, shift: Int, rounding: Rounding) -> Int:
     shift = shift.at_most(value.bits + 1)  # Any longer shift gives 0 as well.
     total = value + ((value.lift(1) << shift) >> 1)
     if rounding != "half_up":
@@ -27,7 +27,7 @@ def shift_right(value: Whole, shift: Whole, rounding: Rounding) -> Whole:
     return total >> shift
 
 
-def round_float(op: qint.Rounded, value: Real, overflows: bool = False) -> Whole:
+def round_float(op: qint.Rounded, value: Float, overflows: bool = False) -> Int:
     """The nearest integer, or one so large that it saturates with any zero point."""
     if (bits := bit_width(dtype_of(op.result))) > 32:
         raise Error("floats cannot be rounded to 64-bit integers")
@@ -40,7 +40,7 @@ def round_float(op: qint.Rounded, value: Real, overflows: bool = False) -> Whole
     return nearest.whole(2 << bits)
 
 
-def finish(op: qint.Rounded, body: Generic, value: Whole, inside: bool = False) -> Value:
+def finish(op: qint.Rounded, body: Generic, value: Int, inside: bool = False) -> Operand:
     """Saturate. With `inside`, the value already includes the zero point."""
     low, high = integer_range(dtype := dtype_of(op.result))
     value = value if inside else value + body.whole(op.zero_point)
@@ -48,7 +48,7 @@ def finish(op: qint.Rounded, body: Generic, value: Whole, inside: bool = False) 
     return body.store(value.at_most(high if op.max is None else body.whole(op.max)), dtype)
 
 
-def centred(body: Generic, x: Value, zero_point: Value) -> Whole:
+def centred(body: Generic, x: Operand, zero_point: Operand) -> Int:
     return body.whole(x) - body.whole(zero_point)
 
 
@@ -57,7 +57,7 @@ def _f32(values: Array) -> Array:
 
 
 @emits(qint.QuantizeOp)
-def quantize(op: qint.QuantizeOp, result: Result, x: Value) -> Value:
+def quantize(op: qint.QuantizeOp, result: Destination, x: Operand) -> Operand:
     body, dtype = result.generic(), max(x.dtype, op.scale.dtype, key=lambda d: d.itemsize)
     if op.formula == "divide":
         return finish(op, body, round_float(op, body.real(x, dtype) / body.real(op.scale, dtype)))
@@ -71,7 +71,7 @@ def quantize(op: qint.QuantizeOp, result: Result, x: Value) -> Value:
 
 
 @emits(qint.DequantizeOp)
-def dequantize(op: qint.DequantizeOp, result: Result, x: Value) -> Value:
+def dequantize(op: qint.DequantizeOp, result: Destination, x: Operand) -> Operand:
     body = result.generic()
     wide = np.float64 if 8 in (op.scale.itemsize, result.dtype.itemsize) else np.float32
     real = centred(body, x, op.zero_point).real(wide) * body.real(op.scale, wide)
@@ -82,7 +82,7 @@ def dequantize(op: qint.DequantizeOp, result: Result, x: Value) -> Value:
 
 
 @emits(qint.RescaleOp)
-def rescale(op: qint.RescaleOp, result: Result, x: Value) -> Value:
+def rescale(op: qint.RescaleOp, result: Destination, x: Operand) -> Operand:
     body = result.generic()
     value, shift = centred(body, x, op.x_zero_point), body.whole(op.shift)
     if op.double_rounding:
@@ -94,7 +94,7 @@ def rescale(op: qint.RescaleOp, result: Result, x: Value) -> Value:
 
 
 @emits(qint.RescaleFloatOp)
-def rescale_float(op: qint.RescaleFloatOp, result: Result, x: Value) -> Value:
+def rescale_float(op: qint.RescaleFloatOp, result: Destination, x: Operand) -> Operand:
     body, dtype = result.generic(), op.multiplier.dtype
     value = centred(body, x, op.x_zero_point).real(dtype)
     if op.offset is not None and op.offset.itemsize > dtype.itemsize:
@@ -108,7 +108,7 @@ def rescale_float(op: qint.RescaleFloatOp, result: Result, x: Value) -> Value:
 
 
 @emits(qint.AddOp)
-def add(op: qint.AddOp, result: Result, a: Value, b: Value) -> Value:
+def add(op: qint.AddOp, result: Destination, a: Operand, b: Operand) -> Operand:
     body = result.generic()
     total = centred(body, a, op.a_zero_point) * body.whole(op.a_multiplier)
     total += centred(body, b, op.b_zero_point) * body.whole(op.b_multiplier)
@@ -116,7 +116,7 @@ def add(op: qint.AddOp, result: Result, a: Value, b: Value) -> Value:
 
 
 @emits(qint.AddFloatOp)
-def add_float(op: qint.AddFloatOp, result: Result, a: Value, b: Value) -> Value:
+def add_float(op: qint.AddFloatOp, result: Destination, a: Operand, b: Operand) -> Operand:
     body, scale, zero = result.generic(), _f32(op.scale), _f32(op.zero_point)
     real = body.real
     terms = [
@@ -145,19 +145,19 @@ def add_float(op: qint.AddFloatOp, result: Result, a: Value, b: Value) -> Value:
     return finish(op, body, code, inside=True)
 
 
-def from_position(position: Whole, start: int, then: Whole, before: Whole) -> Whole:
+def from_position(position: Int, start: int, then: Int, before: Int) -> Int:
     return before + (then - before) * (position + (1 - start)).clamp(0, 1)
 
 
 @emits(qint.MulOp)
-def mul(op: qint.MulOp, result: Result, a: Value, b: Value) -> Value:
+def mul(op: qint.MulOp, result: Destination, a: Operand, b: Operand) -> Operand:
     body = result.generic()
     product = centred(body, a, op.a_zero_point) * centred(body, b, op.b_zero_point)
     return body.store(product, result.dtype)
 
 
 @emits(qint.LookupOp)
-def lookup(op: qint.LookupOp, result: Result, x: Value, table: Value) -> Value:
+def lookup(op: qint.LookupOp, result: Destination, x: Operand, table: Operand) -> Operand:
     body = result.generic()
     entry = body.extract(table, [body.whole(x) - integer_range(x.dtype)[0]])
     return body.store(entry, result.dtype)
@@ -172,7 +172,7 @@ _OPERATORS: dict[type[Op], str] = {
 
 
 @emits(*_OPERATORS)
-def arithmetic(op: Op, result: Result, a: Value, b: Value) -> Value:
+def arithmetic(op: Op, result: Destination, a: Operand, b: Operand) -> Operand:
     if is_integer(result.dtype) and (isinstance(op, onnx.DivOp) or bit_width(result.dtype) < 8):
         raise Error(f"{result.dtype} elements are not supported")
     body = result.generic()
@@ -180,7 +180,9 @@ def arithmetic(op: Op, result: Result, a: Value, b: Value) -> Value:
 
 
 @emits(onnx.ClipOp)
-def clip(op: Op, result: Result, x: Value, low: Value | None, high: Value | None) -> Value:
+def clip(
+    op: Op, result: Destination, x: Operand, low: Operand | None, high: Operand | None
+) -> Operand:
     body = result.generic()
     low, high = (v if v is None else result.function.reshape(v, ()) for v in (low, high))
     if is_integer(x.dtype):
@@ -192,12 +194,12 @@ def clip(op: Op, result: Result, x: Value, low: Value | None, high: Value | None
 
 
 @emits(onnx.ReluOp)
-def relu(op: Op, result: Result, x: Value) -> Value:
+def relu(op: Op, result: Destination, x: Operand) -> Operand:
     return clip(op, result, x, np.zeros((), x.dtype), None)
 
 
 @emits(onnx.CastOp)
-def cast(op: Op, result: Result, x: Value) -> Value:
+def cast(op: Op, result: Destination, x: Operand) -> Operand:
     narrows = is_integer(result.dtype) and (not is_integer(x.dtype) or bit_width(result.dtype) < 8)
     if narrows or x.dtype == np.uint64:
         raise Error(f"a cast from {x.dtype} to {result.dtype} is not supported")

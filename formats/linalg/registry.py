@@ -6,11 +6,11 @@ from typing import Any, TypeAlias, TypeVar
 
 from ...dialects.base import Op
 from ...numerics.arrays import DType
-from .tensors import Function, Generic, Sizes, Value
+from .tensors import Function, Generic, Operand, Sizes
 
 
 @dataclass(frozen=True)
-class Result:
+class Destination:
     """Where an op is written, and the shape and type that its first result must have."""
 
     function: Function
@@ -21,8 +21,8 @@ class Result:
         return Generic(self.function, self.shape)
 
 
-Emitter: TypeAlias = Callable[..., Value | list[Value]]
-"""Takes an op, its `Result`, and a value or `None` for each of `Op.inputs`."""
+Emitter: TypeAlias = Callable[..., Operand | list[Operand]]
+"""Takes an op, its `Destination`, and a value or `None` for each of `Op.inputs`."""
 
 EMITTERS: dict[type[Op], Emitter] = {}
 F = TypeVar("F", bound=Callable[..., Any])

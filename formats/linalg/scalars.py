@@ -45,11 +45,11 @@ class Block:
         return self.emit(f"arith.constant 0x{int(value.view(f'u{size}')):X} : {type} // {value!s}")
 
 
-Integer: TypeAlias = "Whole | int"
+Integer: TypeAlias = "Int | int"
 
 
 @dataclass(frozen=True)
-class Whole:
+class Int:
     """An exact integer. Its range decides the width of each op, so that none can overflow."""
 
     block: Block
@@ -73,20 +73,20 @@ class Whole:
         op = "trunci" if width < self.width else "extsi" if self.low < 0 else "extui"
         return self.block.emit(f"arith.{op} {self.name} : i{self.width} to i{width}")
 
-    def lift(self, other: Integer) -> "Whole":
-        return other if isinstance(other, Whole) else Whole(self.block, other, other)
+    def lift(self, other: Integer) -> "Int":
+        return other if isinstance(other, Int) else Int(self.block, other, other)
 
-    def _apply(self, op: str, other: "Whole", low: int, high: int, bits: int = 0) -> "Whole":
+    def _apply(self, op: str, other: "Int", low: int, high: int, bits: int = 0) -> "Int":
         if low == high:
             return self.lift(low)
-        bits = max(bits, 32, self.bits, other.bits, Whole(self.block, low, high).bits)
+        bits = max(bits, 32, self.bits, other.bits, Int(self.block, low, high).bits)
         width = 1 << (bits - 1).bit_length()
         name = self.block.emit(f"arith.{op} {self.at(width)}, {other.at(width)} : i{width}")
-        return Whole(self.block, low, high, name, width)
+        return Int(self.block, low, high, name, width)
 
     def _monotone(
         self, op: str, other: Integer, function: Callable[[int, int], int], neutral: int | None
-    ) -> "Whole":
+    ) -> "Int":
         """An op whose extremes lie at those of its operands."""
         other = self.lift(other)
         if other.low == other.high == neutral:
@@ -95,26 +95,26 @@ class Whole:
         shifted = other.high + 1 if op in ("shli", "shrsi") else 0
         return self._apply(op, other, min(ends), max(ends), shifted)
 
-    def __add__(self, other: Integer) -> "Whole":
+    def __add__(self, other: Integer) -> "Int":
         return self._monotone("addi", other, int.__add__, 0)
 
-    def __sub__(self, other: Integer) -> "Whole":
+    def __sub__(self, other: Integer) -> "Int":
         return self._monotone("subi", other, int.__sub__, 0)
 
-    def __mul__(self, other: Integer) -> "Whole":
+    def __mul__(self, other: Integer) -> "Int":
         return self._monotone("muli", other, int.__mul__, 1)
 
-    def __lshift__(self, other: Integer) -> "Whole":
+    def __lshift__(self, other: Integer) -> "Int":
         return self._monotone("shli", other, int.__lshift__, 0)
 
-    def __rshift__(self, other: Integer) -> "Whole":
+    def __rshift__(self, other: Integer) -> "Int":
         return self._monotone("shrsi", other, int.__rshift__, 0)
 
-    def __and__(self, mask: Integer) -> "Whole":
+    def __and__(self, mask: Integer) -> "Int":
         """The mask is not negative."""
         return self._apply("andi", self.lift(mask), 0, self.lift(mask).high)
 
-    def divide(self, divisor: "Whole") -> tuple["Whole", "Whole"]:
+    def divide(self, divisor: "Int") -> tuple["Int", "Int"]:
         """The quotient by a positive divisor, rounded toward zero, and the remainder."""
         if self.bits > 64:  # It would be a call into a library that IREE lacks.
             raise Error("it needs a division of more than 64 bits")
@@ -123,35 +123,35 @@ class Whole:
             return quotient, self - quotient * divisor
         return quotient, self._apply("remsi", divisor, 1 - divisor.high, divisor.high - 1)
 
-    def at_least(self, low: Integer) -> "Whole":
+    def at_least(self, low: Integer) -> "Int":
         return self if self.low >= self.lift(low).high else self._monotone("maxsi", low, max, None)
 
-    def at_most(self, high: Integer) -> "Whole":
+    def at_most(self, high: Integer) -> "Int":
         return (
             self if self.high <= self.lift(high).low else self._monotone("minsi", high, min, None)
         )
 
-    def clamp(self, low: Integer, high: Integer) -> "Whole":
+    def clamp(self, low: Integer, high: Integer) -> "Int":
         return self.at_least(low).at_most(high)
 
-    def wrapped(self, bits: int) -> "Whole":
+    def wrapped(self, bits: int) -> "Int":
         if self.bits <= bits:
             return self
         half = 1 << (bits - 1)
-        return Whole(self.block, -half, half - 1, self.at(bits), bits)
+        return Int(self.block, -half, half - 1, self.at(bits), bits)
 
-    def real(self, dtype: DTypeLike) -> "Real":
+    def real(self, dtype: DTypeLike) -> "Float":
         dtype, value = np.dtype(dtype), self.wrapped(64)
         width = 32 if value.bits <= 32 else 64
         text = f"arith.sitofp {value.at(width)} : i{width} to {element_type(dtype)}"
-        return Real(self.block, self.block.emit(text), dtype)
+        return Float(self.block, self.block.emit(text), dtype)
 
 
-Float: TypeAlias = "Real | float"
+Float: TypeAlias = "Float | float"
 
 
 @dataclass(frozen=True)
-class Real:
+class Float:
     """A float. Each op rounds on its own."""
 
     block: Block
@@ -163,60 +163,60 @@ class Real:
         return element_type(self.dtype)
 
     def _name_of(self, value: Float) -> str:
-        if isinstance(value, Real):
+        if isinstance(value, Float):
             return value.name
         return self.block.literal(np.array(value, self.dtype))
 
-    def _define(self, text: str) -> "Real":
-        return Real(self.block, self.block.emit(text), self.dtype)
+    def _define(self, text: str) -> "Float":
+        return Float(self.block, self.block.emit(text), self.dtype)
 
-    def apply(self, op: str, *others: Float) -> "Real":
+    def apply(self, op: str, *others: Float) -> "Float":
         return self._define(f"{op} {', '.join(map(self._name_of, (self, *others)))} : {self.type}")
 
-    def __add__(self, other: Float) -> "Real":
+    def __add__(self, other: Float) -> "Float":
         return self.apply("arith.addf", other)
 
-    def __sub__(self, other: Float) -> "Real":
+    def __sub__(self, other: Float) -> "Float":
         return self.apply("arith.subf", other)
 
-    def __mul__(self, other: Float) -> "Real":
+    def __mul__(self, other: Float) -> "Float":
         # IREE would fuse a plain product with a sum that follows, so it gives only the sign of 0.
         return self.fma(other, 0).apply("math.copysign", self.apply("arith.mulf", other))
 
-    def __truediv__(self, other: Float) -> "Real":
+    def __truediv__(self, other: Float) -> "Float":
         return self.apply("arith.divf", other)
 
-    def fma(self, factor: Float, addend: Float) -> "Real":
+    def fma(self, factor: Float, addend: Float) -> "Float":
         return self.apply("math.fma", factor, addend)
 
-    def at_least(self, low: Float) -> "Real":
+    def at_least(self, low: Float) -> "Float":
         return self.apply("arith.maximumf", low)
 
-    def at_most(self, high: Float) -> "Real":
+    def at_most(self, high: Float) -> "Float":
         return self.apply("arith.minimumf", high)
 
-    def choose(self, predicate: str, other: Float, then: Float, otherwise: Float) -> "Real":
+    def choose(self, predicate: str, other: Float, then: Float, otherwise: Float) -> "Float":
         """`then` where `arith.cmpf` holds of this value and `other`."""
         test = self.apply(f"arith.cmpf {predicate},", other).name
         choices = f"{self._name_of(then)}, {self._name_of(otherwise)}"
         return self._define(f"arith.select {test}, {choices} : {self.type}")
 
-    def real(self, dtype: DTypeLike) -> "Real":
+    def real(self, dtype: DTypeLike) -> "Float":
         if (dtype := np.dtype(dtype)) == self.dtype:
             return self
         op = "extf" if dtype.itemsize > self.dtype.itemsize else "truncf"
         text = f"arith.{op} {self.name} : {self.type} to {element_type(dtype)}"
-        return Real(self.block, self.block.emit(text), dtype)
+        return Float(self.block, self.block.emit(text), dtype)
 
-    def whole(self, limit: int) -> Whole:
+    def whole(self, limit: int) -> Int:
         """A whole number clamped to a power of two on either side. NaN is the lowest."""
         value = self.choose("ogt", -limit, self, -limit)
         value = value.choose("olt", limit, value, limit)
         width = 32 if limit < 2**31 else 64
         name = self.block.emit(f"arith.fptosi {value.name} : {self.type} to i{width}")
-        return Whole(self.block, -limit, limit, name, width)
+        return Int(self.block, -limit, limit, name, width)
 
-    def add_once(self, other: "Real") -> "Real":
+    def add_once(self, other: "Float") -> "Float":
         """The sum with a float64, rounded once to float32, as `numerics.rounding.add_once`."""
         a, emit = self.real(np.float64), self.block.emit
         part = (total := a + other) - a
@@ -224,6 +224,6 @@ class Real:
         outward = total.choose("olt", 0, error * -1, error)
         step = outward.choose("ogt", 0, 1, outward.choose("olt", 0, -1, 0)).whole(1)
         name = emit(f"arith.bitcast {total.name} : f64 to i64")
-        bits = Whole(self.block, -(2**63), 2**63 - 1, name, 64)
+        bits = Int(self.block, -(2**63), 2**63 - 1, name, 64)
         odd = emit(f"arith.addi {name}, {(step - step * (bits & 1)).at(64)} : i64")
         return total._define(f"arith.bitcast {odd} : i64 to f64").real(np.float32)

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from ...dialects.tensors import storage_dtype
 from ...numerics.arrays import Array, DType, collapse, integer_range, is_integer
-from .scalars import Block, Real, Whole, element_type, signed
+from .scalars import Block, Float, Int, element_type, signed
 
 Sizes: TypeAlias = tuple[int, ...]
 
@@ -32,7 +32,7 @@ class Tensor:
         return len(self.shape)
 
 
-Value: TypeAlias = Tensor | Array
+Operand: TypeAlias = Tensor | Array
 """An array is a value known ahead of time."""
 
 
@@ -40,11 +40,11 @@ def tensor_type(shape: Sizes, dtype: DType) -> str:
     return f"tensor<{''.join(f'{size}x' for size in shape)}{element_type(dtype)}>"
 
 
-def type_of(value: Value) -> str:
+def type_of(value: Operand) -> str:
     return tensor_type(value.shape, value.dtype)
 
 
-def limits_of(value: Value) -> tuple[int, int]:
+def limits_of(value: Operand) -> tuple[int, int]:
     if isinstance(value, Tensor):
         return value.limits or integer_range(value.dtype)
     return int(value.min()), int(value.max())
@@ -71,14 +71,14 @@ class Function(Block):
         shape, dtype = tuple(shape), np.dtype(dtype)
         return Tensor(self.emit(f"{text} {tensor_type(shape, dtype)}"), shape, dtype)
 
-    def tensor(self, value: Value) -> Tensor:
+    def tensor(self, value: Operand) -> Tensor:
         if isinstance(value, Tensor):
             return value
         stored = value.astype(storage_dtype(value.dtype).newbyteorder("<"))
         data = f'"0x{stored.tobytes().hex().upper()}"' if value.size else ""
         return self.define(f"arith.constant dense<{data}> :", value.shape, value.dtype)
 
-    def listed(self, *values: Value) -> str:
+    def listed(self, *values: Operand) -> str:
         """`%a, %b : type, type`."""
         names = ", ".join(self.tensor(value).name for value in values)
         return f"{names} : {', '.join(map(type_of, values))}"
@@ -92,7 +92,7 @@ class Function(Block):
     def named(
         self,
         op: str,
-        inputs: Sequence[Value],
+        inputs: Sequence[Operand],
         out: Tensor,
         scalars: Sequence[Array] = (),
         **attributes: list[int],
@@ -104,7 +104,7 @@ class Function(Block):
         text = f"{head} ins({', '.join(names)} : {', '.join(types)}) outs({self.listed(out)}) ->"
         return self.define(text, out.shape, out.dtype)
 
-    def reshape(self, x: Value, shape: Iterable[int]) -> Value:
+    def reshape(self, x: Operand, shape: Iterable[int]) -> Operand:
         shape = tuple(shape)
         if not isinstance(x, Tensor):
             return x.reshape(shape)
@@ -121,7 +121,7 @@ class Function(Block):
             x = self.define(f"{text} : {type_of(x)} into", shape, x.dtype)
         return replace(x, limits=limits)
 
-    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+    def transpose(self, x: Operand, order: Sequence[int]) -> Operand:
         if not isinstance(x, Tensor):
             return x.transpose(order)
         if list(order) == sorted(order):
@@ -130,7 +130,7 @@ class Function(Block):
         text = f"ins({self.listed(x)}) outs({self.listed(out)}) permutation = {list(order)}"
         return replace(x, name=self.emit(f"linalg.transpose {text}"), shape=out.shape)
 
-    def slice(self, x: Value, ranges: Sequence[range]) -> Value:
+    def slice(self, x: Operand, ranges: Sequence[range]) -> Operand:
         """The steps are positive."""
         if not isinstance(x, Tensor):
             return x[tuple(slice(r.start, r.stop, r.step) for r in ranges)]
@@ -140,7 +140,7 @@ class Function(Block):
         text = f"tensor.extract_slice {x.name}{region} : {type_of(x)} to"
         return replace(self.define(text, shape, x.dtype), limits=x.limits)
 
-    def pad(self, x: Value, widths: Sequence[tuple[int, int]], fill: Value) -> Value:
+    def pad(self, x: Operand, widths: Sequence[tuple[int, int]], fill: Operand) -> Operand:
         """Add a scalar before and after each axis. Negative widths crop."""
         pairs = list(zip(x.shape, widths, strict=True))
         shape = tuple(size + sum(pair) for size, pair in pairs)
@@ -162,7 +162,7 @@ class Function(Block):
         )
         return self.define(text, shape, x.dtype)
 
-    def spread(self, x: Value, steps: Sequence[int], fill: int) -> Value:
+    def spread(self, x: Operand, steps: Sequence[int], fill: int) -> Operand:
         """Put the elements `steps` apart. IREE can lose the strides of a `tensor.insert_slice`."""
         pairs = list(zip(x.shape, steps, strict=True))
         if all(1 in pair for pair in pairs):
@@ -181,12 +181,12 @@ class Generic(Block):
         self.function, self.shape, self.reductions = function, tuple(shape), reductions
         self._inputs: list[tuple[Tensor, Sequence[str], str]] = []
 
-    def _scalar(self, name: str, source: Value) -> Whole | Real:
+    def _scalar(self, name: str, source: Operand) -> Int | Float:
         if is_integer(source.dtype):
-            return Whole(self, *limits_of(source), name, 8 * source.dtype.itemsize)
-        return Real(self, name, source.dtype)
+            return Int(self, *limits_of(source), name, 8 * source.dtype.itemsize)
+        return Float(self, name, source.dtype)
 
-    def load(self, value: Value, index: Sequence[str] | None = None) -> Whole | Real:
+    def load(self, value: Operand, index: Sequence[str] | None = None) -> Int | Float:
         """The element at an affine `index`. By default the value broadcasts to the result."""
         if index is None and not isinstance(value, Tensor):
             value = collapse(value.view(f"u{value.itemsize}")).view(value.dtype)
@@ -198,29 +198,29 @@ class Generic(Block):
         self._inputs.append((self.function.tensor(value), index, name := self.fresh()))
         return self._scalar(name, value)
 
-    def whole(self, value: Value, index: Sequence[str] | None = None) -> Whole:
+    def whole(self, value: Operand, index: Sequence[str] | None = None) -> Int:
         scalar = self.load(value, index)
-        assert isinstance(scalar, Whole)
+        assert isinstance(scalar, Int)
         return scalar
 
-    def real(self, value: Value, dtype: DTypeLike = np.float32) -> Real:
+    def real(self, value: Operand, dtype: DTypeLike = np.float32) -> Float:
         return self.load(value if isinstance(value, Tensor) else value.astype(dtype)).real(dtype)
 
-    def position(self, axis: int) -> Whole:
+    def position(self, axis: int) -> Int:
         index = self.emit(f"linalg.index {axis} : index")
         name = self.emit(f"arith.index_cast {index} : index to i64")
-        return Whole(self, 0, self.shape[axis] - 1, name, 64)
+        return Int(self, 0, self.shape[axis] - 1, name, 64)
 
-    def extract(self, source: Value, index: Sequence[Whole]) -> Whole | Real:
+    def extract(self, source: Operand, index: Sequence[Int]) -> Int | Float:
         names = ", ".join(self.emit(f"arith.index_cast {i.at(64)} : i64 to index") for i in index)
         text = f"tensor.extract {self.function.tensor(source).name}[{names}] : {type_of(source)}"
         return self._scalar(self.emit(text), source)
 
-    def store(self, scalar: Whole | Real, dtype: DTypeLike) -> Tensor:
+    def store(self, scalar: Int | Float, dtype: DTypeLike) -> Tensor:
         """End with an element of the result. An integer wraps at the width that stores it."""
         if not is_integer(dtype := np.dtype(dtype)):
             return self._close(scalar.real(dtype).name, self._output(dtype), self.fresh())
-        assert isinstance(scalar, Whole)
+        assert isinstance(scalar, Int)
         low, high = integer_range(dtype)
         limits = (scalar.low, scalar.high) if low <= scalar.low <= scalar.high <= high else None
         if scalar.low == scalar.high:  # IREE would make it a fill, whose sums it gets wrong.
@@ -232,9 +232,9 @@ class Generic(Block):
     def _output(self, dtype: DType) -> Tensor:
         return self.function.empty(self.shape, dtype)
 
-    def reduce(self, op: str, term: Whole | Real, start: Tensor) -> Tensor:
+    def reduce(self, op: str, term: Int | Float, start: Tensor) -> Tensor:
         """End by combining a term with the result so far."""
-        name = term.at(8 * start.dtype.itemsize) if isinstance(term, Whole) else term.name
+        name = term.at(8 * start.dtype.itemsize) if isinstance(term, Int) else term.name
         total = self.emit(f"{op} {(so_far := self.fresh())}, {name} : {element_type(start.dtype)}")
         return self._close(total, start, so_far)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import Error
 from . import aten_layers, aten_math, aten_quantized, aten_shapes
-from .aten_builder import TRANSLATIONS, Builder, Refused, Translation, torch_dtype
+from .aten_builder import TRANSLATIONS, AtenBuilder, Refused, Translation, torch_dtype
 
 __all__ = ["Translator", "aten_layers", "aten_math", "aten_quantized", "aten_shapes", "torch_dtype"]
 
@@ -26,7 +26,7 @@ def _is_sequence(value: object) -> bool:
     return isinstance(value, list | tuple)
 
 
-class Translator(Builder):
+class Translator(AtenBuilder):
     """Set `location`, then `call` each op in turn. Problems gather in the importer."""
 
     def supports(self, name: str) -> bool:

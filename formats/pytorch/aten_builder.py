@@ -97,7 +97,7 @@ class Refused(Exception):
     """The importer has noted a problem, so the translation cannot go on."""
 
 
-class Builder:
+class AtenBuilder:
     def __init__(self, importer: Importer, where: LocationAttr | None = None) -> None:
         self.importer = importer
         self.location = where or location()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.tensors import dtype_of, rank_of
-from .aten_builder import Builder, Number, Value, require, translates
+from .aten_builder import AtenBuilder, Number, Value, require, translates
 from .aten_math import mean, scaled, variance
 from .aten_shapes import cat, sliced, squeeze, static_size, transpose, unsqueeze
 
@@ -19,14 +19,14 @@ def _each(values: Ints, rank: int) -> list[int]:
     return listed * rank if len(listed) == 1 else listed
 
 
-def _batched(b: Builder, x: Value, rank: int, layer: Callable[[Value], Value]) -> Value:
+def _batched(b: AtenBuilder, x: Value, rank: int, layer: Callable[[Value], Value]) -> Value:
     """PyTorch's layers also take one image without a batch axis."""
     return squeeze(b, layer(unsqueeze(b, x, 0)), 0) if rank_of(x) == rank + 1 else layer(x)
 
 
 @translates("convolution _convolution")
 def _convolution(
-    b: Builder,
+    b: AtenBuilder,
     x: Value,
     weight: Value,
     bias: Value | None,
@@ -52,7 +52,7 @@ def _convolution(
 
 @translates("conv1d conv2d conv3d")
 def _conv(
-    b: Builder,
+    b: AtenBuilder,
     x: Value,
     weight: Value,
     bias: Value | None = None,
@@ -66,7 +66,7 @@ def _conv(
 
 @translates("conv_transpose1d conv_transpose2d conv_transpose3d")
 def _conv_transpose(
-    b: Builder,
+    b: AtenBuilder,
     x: Value,
     weight: Value,
     bias: Value | None = None,
@@ -80,12 +80,12 @@ def _conv_transpose(
 
 
 @translates("matmul mm bmm mv dot")
-def _matmul(b: Builder, x: Value, other: Value) -> Value:
+def _matmul(b: AtenBuilder, x: Value, other: Value) -> Value:
     return b.emit("MatMul", x, other)
 
 
 @translates("linear")
-def _linear(b: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
+def _linear(b: AtenBuilder, x: Value, weight: Value, bias: Value | None = None) -> Value:
     if rank_of(x) == rank_of(weight) == 2:
         return b.emit("Gemm", x, weight, bias, transB=1)
     product = b.emit("MatMul", x, transpose(b, weight))
@@ -94,13 +94,13 @@ def _linear(b: Builder, x: Value, weight: Value, bias: Value | None = None) -> V
 
 @translates("addmm")
 def _addmm(
-    b: Builder, x: Value, mat1: Value, mat2: Value, beta: Number = 1, alpha: Number = 1
+    b: AtenBuilder, x: Value, mat1: Value, mat2: Value, beta: Number = 1, alpha: Number = 1
 ) -> Value:
     return b.emit("Gemm", mat1, mat2, x if beta else None, alpha=float(alpha), beta=float(beta))
 
 
 def _affine(
-    b: Builder, x: Value, shape: Ints, weight: Value | None, bias: Value | None
+    b: AtenBuilder, x: Value, shape: Ints, weight: Value | None, bias: Value | None
 ) -> list[Value]:
     """A normalization's weight and bias, where they are left out too."""
     return [
@@ -111,7 +111,7 @@ def _affine(
 
 @translates("batch_norm")
 def _batch_norm(
-    b: Builder,
+    b: AtenBuilder,
     x: Value,
     weight: Value | None,
     bias: Value | None,
@@ -132,20 +132,20 @@ def _batch_norm(
 
 
 @translates("_native_batch_norm_legit_no_training")
-def _evaluated_batch_norm(b: Builder, x: Value, *arguments: Any) -> list[Value]:
+def _evaluated_batch_norm(b: AtenBuilder, x: Value, *arguments: Any) -> list[Value]:
     weight, bias, running_mean, running_var, momentum, eps = arguments
     return [_batch_norm(b, x, weight, bias, running_mean, running_var, False, momentum, eps)]
 
 
 @translates("_native_batch_norm_legit.no_stats")
-def _stateless_batch_norm(b: Builder, x: Value, *arguments: Any) -> list[Value]:
+def _stateless_batch_norm(b: AtenBuilder, x: Value, *arguments: Any) -> list[Value]:
     weight, bias, training, momentum, eps = arguments
     return [_batch_norm(b, x, weight, bias, None, None, training, momentum, eps)]
 
 
 @translates("layer_norm")
 def _layer_norm(
-    b: Builder,
+    b: AtenBuilder,
     x: Value,
     normalized_shape: Sequence[int],
     weight: Value | None = None,
@@ -159,7 +159,7 @@ def _layer_norm(
 
 @translates("group_norm")
 def _group_norm(
-    b: Builder,
+    b: AtenBuilder,
     x: Value,
     num_groups: int,
     weight: Value | None = None,
@@ -173,7 +173,7 @@ def _group_norm(
 
 def _pools(rank: int) -> None:
     def pool(
-        b: Builder, kind: str, x: Value, kernel: Ints, stride: Ints, padding: Ints, **more: Any
+        b: AtenBuilder, kind: str, x: Value, kernel: Ints, stride: Ints, padding: Ints, **more: Any
     ) -> Value:
         window = {"kernel_shape": _each(kernel, rank), "strides": _each(stride or kernel, rank)}
         window["pads"] = _each(padding, rank) * 2
@@ -181,7 +181,7 @@ def _pools(rank: int) -> None:
 
     @translates(f"max_pool{rank}d")
     def largest(
-        b: Builder,
+        b: AtenBuilder,
         x: Value,
         kernel_size: Ints,
         stride: Ints = (),
@@ -194,7 +194,7 @@ def _pools(rank: int) -> None:
 
     @translates(f"avg_pool{rank}d")
     def average(
-        b: Builder,
+        b: AtenBuilder,
         x: Value,
         kernel_size: Ints,
         stride: Ints = (),
@@ -210,7 +210,7 @@ def _pools(rank: int) -> None:
         require(count_include_pad and not ceil_mode, "a divisor for windows of unequal size")
         return scaled(b, pooled, int(np.prod(_each(kernel_size, rank))) / divisor_override)
 
-    def adaptive(b: Builder, kind: str, x: Value, output_size: Ints) -> Value:
+    def adaptive(b: AtenBuilder, kind: str, x: Value, output_size: Ints) -> Value:
         if set(outputs := _each(output_size, rank)) == {1}:
             return _batched(b, x, rank, lambda x: b.emit(f"Global{kind}", x))
         sizes = [static_size(x, axis) for axis in range(-rank, 0)]
@@ -227,15 +227,15 @@ def _pools(rank: int) -> None:
         return x
 
     @translates(f"adaptive_avg_pool{rank}d _adaptive_avg_pool{rank}d")
-    def _(b: Builder, x: Value, output_size: Ints) -> Value:
+    def _(b: AtenBuilder, x: Value, output_size: Ints) -> Value:
         return adaptive(b, "AveragePool", x, output_size)
 
     @translates(f"adaptive_max_pool{rank}d")
-    def _(b: Builder, x: Value, output_size: Ints) -> list[Value]:
+    def _(b: AtenBuilder, x: Value, output_size: Ints) -> list[Value]:
         return [adaptive(b, "MaxPool", x, output_size)]
 
     @translates(f"max_pool{rank}d_with_indices")
-    def _(b: Builder, *args: Any, **kwargs: Any) -> list[Value]:
+    def _(b: AtenBuilder, *args: Any, **kwargs: Any) -> list[Value]:
         return [largest(b, *args, **kwargs)]
 
 
@@ -243,7 +243,9 @@ for _rank in (1, 2, 3):
     _pools(_rank)
 
 
-def _resize(b: Builder, x: Value, sizes: Any, factors: Any, mode: str, coordinates: str) -> Value:
+def _resize(
+    b: AtenBuilder, x: Value, sizes: Any, factors: Any, mode: str, coordinates: str
+) -> Value:
     settings = {
         "mode": mode,
         "coordinate_transformation_mode": coordinates,
@@ -262,7 +264,9 @@ def _resize(b: Builder, x: Value, sizes: Any, factors: Any, mode: str, coordinat
 
 
 @translates("upsample_nearest1d upsample_nearest2d upsample_nearest3d")
-def _nearest(b: Builder, x: Value, output_size: Sequence[int], scale_factors: Any = None) -> Value:
+def _nearest(
+    b: AtenBuilder, x: Value, output_size: Sequence[int], scale_factors: Any = None
+) -> Value:
     """PyTorch finds each source in float32, which can differ from the exact quotient."""
     require(not (output_size and scale_factors), "a size together with a factor")
     factors: list[float] = scale_factors or []
@@ -284,7 +288,7 @@ def _nearest(b: Builder, x: Value, output_size: Sequence[int], scale_factors: An
 
 @translates("upsample_linear1d upsample_bilinear2d upsample_trilinear3d")
 def _interpolate(
-    b: Builder, x: Value, output_size: Any, align_corners: bool, scale_factors: Any = None
+    b: AtenBuilder, x: Value, output_size: Any, align_corners: bool, scale_factors: Any = None
 ) -> Value:
     require(not (output_size and scale_factors), "a size together with a factor")
     coordinates = "align_corners" if align_corners else "half_pixel"

@@ -11,7 +11,7 @@ from ...numerics.arrays import is_float
 from .aten_builder import (
     BOOL,
     INT,
-    Builder,
+    AtenBuilder,
     Number,
     Operand,
     Value,
@@ -26,24 +26,24 @@ Dims = int | Sequence[int] | None
 
 def _unary(name: str, op_type: str, to_float: bool) -> None:
     @translates(name)
-    def _(b: Builder, x: Value) -> Value:
+    def _(b: AtenBuilder, x: Value) -> Value:
         return b.apply(op_type, x, to_float=to_float)
 
 
 def _binary(name: str, op_type: str, on_booleans: str = "") -> None:
     @translates(name)
-    def _(b: Builder, x: Operand, other: Operand) -> Value:
+    def _(b: AtenBuilder, x: Operand, other: Operand) -> Value:
         logical = on_booleans and promoted_dtype(x, other) == BOOL
         return b.apply(on_booleans if logical else op_type, x, other)
 
 
 def _logical(name: str, op_type: str) -> None:
     @translates(f"logical_{name}")
-    def _(b: Builder, *operands: Operand) -> Value:
+    def _(b: AtenBuilder, *operands: Operand) -> Value:
         return b.emit(op_type, *(b.cast(operand, BOOL) for operand in operands))
 
     @translates(f"bitwise_{name} __{name}__")
-    def _(b: Builder, *operands: Operand) -> Value:
+    def _(b: AtenBuilder, *operands: Operand) -> Value:
         return b.apply("Bitwise" * (promoted_dtype(*operands) != BOOL) + op_type, *operands)
 
 
@@ -69,38 +69,38 @@ _binary("ge", "GreaterOrEqual")
 
 
 @translates("ne")
-def _unequal(b: Builder, x: Operand, other: Operand) -> Value:
+def _unequal(b: AtenBuilder, x: Operand, other: Operand) -> Value:
     return b.emit("Not", b.apply("Equal", x, other))
 
 
 @translates("isinf")
-def _is_infinite(b: Builder, x: Value) -> Value:
+def _is_infinite(b: AtenBuilder, x: Value) -> Value:
     return b.apply("Equal", b.apply("Abs", x, to_float=True), math.inf)
 
 
-def scaled(b: Builder, x: Value, factor: Operand) -> Value:
+def scaled(b: AtenBuilder, x: Value, factor: Operand) -> Value:
     return x if factor == 1 else b.apply("Mul", x, factor)
 
 
 @translates("add")
-def _add(b: Builder, x: Operand, other: Operand, alpha: Number = 1) -> Value:
+def _add(b: AtenBuilder, x: Operand, other: Operand, alpha: Number = 1) -> Value:
     x, other = b.promote(x, other)
     return b.emit("Or" if dtype_of(x) == BOOL else "Add", x, scaled(b, other, alpha))
 
 
 @translates("sub")
-def _subtract(b: Builder, x: Operand, other: Operand, alpha: Number = 1) -> Value:
+def _subtract(b: AtenBuilder, x: Operand, other: Operand, alpha: Number = 1) -> Value:
     x, other = b.promote(x, other)
     return b.emit("Sub", x, scaled(b, other, alpha))
 
 
 @translates("rsub")
-def _subtract_from(b: Builder, x: Operand, other: Operand, alpha: Number = 1) -> Value:
+def _subtract_from(b: AtenBuilder, x: Operand, other: Operand, alpha: Number = 1) -> Value:
     return _subtract(b, other, x, alpha)
 
 
 @translates("div true_divide")
-def _divide(b: Builder, x: Operand, other: Operand, rounding_mode: str | None = None) -> Value:
+def _divide(b: AtenBuilder, x: Operand, other: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
         return b.apply("Div", x, other, to_float=True)
     require(not is_float(promoted_dtype(x, other)), "a rounded division of floats")
@@ -110,34 +110,34 @@ def _divide(b: Builder, x: Operand, other: Operand, rounding_mode: str | None = 
 
 
 @translates("floor_divide")
-def _floor_divide(b: Builder, x: Operand, other: Operand) -> Value:
+def _floor_divide(b: AtenBuilder, x: Operand, other: Operand) -> Value:
     return _divide(b, x, other, "floor")
 
 
 @translates("remainder")
-def _remainder(b: Builder, x: Operand, other: Operand) -> Value:
+def _remainder(b: AtenBuilder, x: Operand, other: Operand) -> Value:
     require(not is_float(promoted_dtype(x, other)), "a remainder of floats")
     return b.apply("Mod", x, other)
 
 
 @translates("rsqrt")
-def _reciprocal_root(b: Builder, x: Value) -> Value:
+def _reciprocal_root(b: AtenBuilder, x: Value) -> Value:
     return b.emit("Reciprocal", b.apply("Sqrt", x, to_float=True))
 
 
 @translates("where")
-def _where(b: Builder, condition: Value, x: Operand, other: Operand) -> Value:
+def _where(b: AtenBuilder, condition: Value, x: Operand, other: Operand) -> Value:
     return b.emit("Where", b.cast(condition, BOOL), *b.promote(x, other))
 
 
 @translates("masked_fill")
-def _masked_fill(b: Builder, x: Value, mask: Value, value: Operand) -> Value:
+def _masked_fill(b: AtenBuilder, x: Value, mask: Value, value: Operand) -> Value:
     return _where(b, mask, b.cast(value, dtype_of(x)), x)
 
 
 @translates("index_put")
 def _put(
-    b: Builder, x: Value, indices: Sequence[Value], values: Value, accumulate: bool = False
+    b: AtenBuilder, x: Value, indices: Sequence[Value], values: Value, accumulate: bool = False
 ) -> Value:
     """Only `x[mask] = number`."""
     mask, *others = indices
@@ -148,7 +148,9 @@ def _put(
 
 
 @translates("clamp clip clamp_min")
-def _clamp(b: Builder, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
+def _clamp(
+    b: AtenBuilder, x: Value, min: Operand | None = None, max: Operand | None = None
+) -> Value:
     dtype = promoted_dtype(x, *(bound for bound in (min, max) if bound is not None))
     x = b.cast(x, dtype)
     low, high = (None if bound is None else b.cast(bound, dtype) for bound in (min, max))
@@ -159,33 +161,33 @@ def _clamp(b: Builder, x: Value, min: Operand | None = None, max: Operand | None
 
 
 @translates("clamp_max")
-def _clamp_max(b: Builder, x: Value, max: Operand) -> Value:
+def _clamp_max(b: AtenBuilder, x: Value, max: Operand) -> Value:
     return _clamp(b, x, None, max)
 
 
 @translates("hardtanh")
-def _hardtanh(b: Builder, x: Value, min_val: Number = -1, max_val: Number = 1) -> Value:
+def _hardtanh(b: AtenBuilder, x: Value, min_val: Number = -1, max_val: Number = 1) -> Value:
     return b.emit("Clip", x, b.cast(min_val, dtype_of(x)), b.cast(max_val, dtype_of(x)))
 
 
 @translates("relu6")
-def _relu6(b: Builder, x: Value) -> Value:
+def _relu6(b: AtenBuilder, x: Value) -> Value:
     return _hardtanh(b, x, 0, 6)
 
 
 @translates("hardsigmoid")
-def _hardsigmoid(b: Builder, x: Value) -> Value:
+def _hardsigmoid(b: AtenBuilder, x: Value) -> Value:
     return b.emit("HardSigmoid", x, alpha=1 / 6, beta=0.5)
 
 
 @translates("leaky_relu")
-def _leaky_relu(b: Builder, x: Value, negative_slope: Number = 0.01) -> Value:
+def _leaky_relu(b: AtenBuilder, x: Value, negative_slope: Number = 0.01) -> Value:
     return b.emit("LeakyRelu", x, alpha=float(negative_slope))
 
 
 @translates("elu")
 def _elu(
-    b: Builder, x: Value, alpha: Number = 1, scale: Number = 1, input_scale: Number = 1
+    b: AtenBuilder, x: Value, alpha: Number = 1, scale: Number = 1, input_scale: Number = 1
 ) -> Value:
     require(input_scale > 0, "a negative input scale")
     x = x if input_scale == 1 else _where(b, b.apply("Less", x, 0), scaled(b, x, input_scale), x)
@@ -193,34 +195,34 @@ def _elu(
 
 
 @translates("softplus")
-def _softplus(b: Builder, x: Value, beta: Number = 1, threshold: Number = 20) -> Value:
+def _softplus(b: AtenBuilder, x: Value, beta: Number = 1, threshold: Number = 20) -> Value:
     steep = scaled(b, x, beta)
     curve = scaled(b, b.emit("Softplus", steep), 1 / beta)
     return _where(b, b.apply("Greater", steep, threshold), x, curve)
 
 
 @translates("mish")
-def _mish(b: Builder, x: Value) -> Value:
+def _mish(b: AtenBuilder, x: Value) -> Value:
     return b.emit("Mul", x, b.emit("Tanh", b.emit("Softplus", x)))
 
 
 @translates("gelu")
-def _gelu(b: Builder, x: Value, approximate: str = "none") -> Value:
+def _gelu(b: AtenBuilder, x: Value, approximate: str = "none") -> Value:
     return b.emit("Gelu", x, approximate=approximate)
 
 
 @translates("silu")
-def _silu(b: Builder, x: Value) -> Value:
+def _silu(b: AtenBuilder, x: Value) -> Value:
     return b.emit("Mul", x, b.emit("Sigmoid", x))
 
 
 def _softmax(name: str, op_type: str) -> None:
     @translates(name)
-    def public(b: Builder, x: Value, dim: int, dtype: object = None) -> Value:
+    def public(b: AtenBuilder, x: Value, dim: int, dtype: object = None) -> Value:
         return b.emit(op_type, b.converted(x, dtype), axis=dim)
 
     @translates(f"_{name}")
-    def _(b: Builder, x: Value, dim: int, half_to_float: bool) -> Value:
+    def _(b: AtenBuilder, x: Value, dim: int, half_to_float: bool) -> Value:
         return public(b, x, dim, "float32" if half_to_float else None)
 
 
@@ -233,16 +235,18 @@ def _axes(x: Value, dim: Dims) -> list[int]:
     return sorted(axis_of(x, axis) for axis in dims)
 
 
-def _reduce(b: Builder, op_type: str, x: Value, dim: Dims, keepdim: bool) -> Value:
+def _reduce(b: AtenBuilder, op_type: str, x: Value, dim: Dims, keepdim: bool) -> Value:
     return b.emit(op_type, x, b.vector(_axes(x, dim)), keepdims=int(keepdim)) if rank_of(x) else x
 
 
-def _summable(b: Builder, x: Value, dtype: object) -> Value:
+def _summable(b: AtenBuilder, x: Value, dtype: object) -> Value:
     return b.converted(x, INT if dtype is None and not is_float(dtype_of(x)) else dtype)
 
 
 @translates("sum")
-def _sum(b: Builder, x: Value, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Value:
+def _sum(
+    b: AtenBuilder, x: Value, dim: Dims = None, keepdim: bool = False, dtype: Any = None
+) -> Value:
     if isinstance(dim, int):  # Axes are always a list, so this is the overload without them.
         dim, dtype = None, dim
     return _reduce(b, "ReduceSum", _summable(b, x, dtype), dim, keepdim)
@@ -250,7 +254,7 @@ def _sum(b: Builder, x: Value, dim: Dims = None, keepdim: bool = False, dtype: A
 
 @translates("linalg_vector_norm")
 def _norm(
-    b: Builder,
+    b: AtenBuilder,
     x: Value,
     ord: Number = 2,
     dim: Dims = None,
@@ -263,17 +267,19 @@ def _norm(
 
 
 @translates("prod.dim_int")
-def _product(b: Builder, x: Value, dim: int, keepdim: bool = False, dtype: Any = None) -> Value:
+def _product(b: AtenBuilder, x: Value, dim: int, keepdim: bool = False, dtype: Any = None) -> Value:
     return _reduce(b, "ReduceProd", _summable(b, x, dtype), dim, keepdim)
 
 
 @translates("cumsum")
-def _cumulative_sum(b: Builder, x: Value, dim: int, dtype: object = None) -> Value:
+def _cumulative_sum(b: AtenBuilder, x: Value, dim: int, dtype: object = None) -> Value:
     return b.emit("CumSum", _summable(b, x, dtype), b.cast(dim, INT))
 
 
 @translates("mean")
-def mean(b: Builder, x: Value, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Value:
+def mean(
+    b: AtenBuilder, x: Value, dim: Dims = None, keepdim: bool = False, dtype: Any = None
+) -> Value:
     """The mean of whole images is a pool, which has an integer form."""
     if isinstance(dim, int):
         dim, dtype = None, dim
@@ -286,7 +292,11 @@ def mean(b: Builder, x: Value, dim: Dims = None, keepdim: bool = False, dtype: A
 
 @translates("var.correction")
 def variance(
-    b: Builder, x: Value, dim: Dims = None, correction: Number | None = None, keepdim: bool = False
+    b: AtenBuilder,
+    x: Value,
+    dim: Dims = None,
+    correction: Number | None = None,
+    keepdim: bool = False,
 ) -> Value:
     centred = b.emit("Sub", x, _reduce(b, "ReduceMean", x, dim, True))
     squares = _reduce(b, "ReduceMean", b.emit("Mul", centred, centred), dim, keepdim)
@@ -299,28 +309,32 @@ def variance(
 
 @translates("var_mean.correction")
 def _moments(
-    b: Builder, x: Value, dim: Dims = None, correction: Number | None = None, keepdim: bool = False
+    b: AtenBuilder,
+    x: Value,
+    dim: Dims = None,
+    correction: Number | None = None,
+    keepdim: bool = False,
 ) -> list[Value]:
     return [variance(b, x, dim, correction, keepdim), mean(b, x, dim, keepdim)]
 
 
 def _extreme(name: str, quantifier: str) -> None:
     @translates(f"a{name}")
-    def value(b: Builder, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    def value(b: AtenBuilder, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
         return _reduce(b, f"Reduce{name.title()}", x, dim, keepdim)
 
     @translates(f"arg{name}")
-    def index(b: Builder, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+    def index(b: AtenBuilder, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
         if dim is None:
             return reshape(b, index(b, reshape(b, x, [-1]), 0), [1] * rank_of(x) * keepdim)
         return b.emit(f"Arg{name.title()}", x, axis=dim, keepdims=int(keepdim))
 
     @translates(name)
-    def _(b: Builder, x: Value, dim: int | None = None, keepdim: bool = False) -> Any:
+    def _(b: AtenBuilder, x: Value, dim: int | None = None, keepdim: bool = False) -> Any:
         return value(b, x) if dim is None else [f(b, x, dim, keepdim) for f in (value, index)]
 
     @translates(quantifier)
-    def _(b: Builder, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    def _(b: AtenBuilder, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
         require(dim != [] and dtype_of(x).name != "uint8", "this form")
         return b.cast(value(b, b.cast(b.cast(x, BOOL), INT), dim, keepdim), BOOL)
 

@@ -9,7 +9,7 @@ from ...dialects.tensors import dtype_of, rank_of, retyped
 from ...errors import Error
 from ...numerics.arrays import Array, DType, along, integer_range, is_float
 from ...numerics.quantization import Quantization
-from .aten_builder import FLOAT, Builder, Value, known, require, torch_dtype, translates
+from .aten_builder import FLOAT, AtenBuilder, Value, known, require, torch_dtype, translates
 
 _DECOMPOSED = "quantized_decomposed"
 
@@ -27,22 +27,28 @@ def _narrowed(scale: Any) -> Array:
     return known(scale, "the scale").astype(FLOAT)
 
 
-def _widened(b: Builder, x: Value) -> Value:
+def _widened(b: AtenBuilder, x: Value) -> Value:
     return b.cast(x, FLOAT) if is_float(dtype_of(x)) and dtype_of(x).itemsize == 2 else x
 
 
-def _quantize(b: Builder, x: Value, quant: Quantization) -> Value:
+def _quantize(b: AtenBuilder, x: Value, quant: Quantization) -> Value:
     return b.insert(torch.QuantizeOp, [_widened(b, x)], quant=quant, reciprocal=True)
 
 
-def _dequantize(b: Builder, x: Value, quant: Quantization, dtype: object) -> Value:
+def _dequantize(b: AtenBuilder, x: Value, quant: Quantization, dtype: object) -> Value:
     result = retyped(x, FLOAT if dtype is None else torch_dtype(dtype))
     return b.insert(torch.DequantizeOp, [x], result, quant=quant)
 
 
 @translates("quantize_per_tensor", _DECOMPOSED)
 def _quantize_per_tensor(
-    b: Builder, x: Value, scale: Any, zero_point: Any, quant_min: int, quant_max: int, dtype: object
+    b: AtenBuilder,
+    x: Value,
+    scale: Any,
+    zero_point: Any,
+    quant_min: int,
+    quant_max: int,
+    dtype: object,
 ) -> Value:
     """PyTorch inverts the scale in float64, so it is narrowed only if that changes nothing."""
     wide, narrow = known(scale, "the scale").astype(np.float64), _narrowed(scale)
@@ -55,7 +61,7 @@ def _quantize_per_tensor(
 
 @translates("quantize_per_channel", _DECOMPOSED)
 def _quantize_per_channel(
-    b: Builder,
+    b: AtenBuilder,
     x: Value,
     scales: Value,
     zero_points: Value,
@@ -72,7 +78,7 @@ def _quantize_per_channel(
 
 @translates("dequantize_per_channel", _DECOMPOSED)
 def _dequantize_per_channel(
-    b: Builder,
+    b: AtenBuilder,
     x: Value,
     scales: Any,
     zero_points: Any,
@@ -91,7 +97,7 @@ def _dequantize_per_channel(
 
 @translates("dequantize_per_tensor", _DECOMPOSED)
 def _dequantize_per_tensor(
-    b: Builder,
+    b: AtenBuilder,
     x: Value,
     scale: Any,
     zero_point: Any,
@@ -108,7 +114,7 @@ def _dequantize_per_tensor(
 
 @translates("fake_quantize_per_channel_affine")
 def _fake_per_channel(
-    b: Builder, x: Value, scale: Any, zero_point: Any, axis: int, quant_min: int, quant_max: int
+    b: AtenBuilder, x: Value, scale: Any, zero_point: Any, axis: int, quant_min: int, quant_max: int
 ) -> Value:
     require(not is_float(known(zero_point, "the zero point").dtype), "a float zero point")
     for dtype in map(np.dtype, ("uint8", "int8", "uint16", "int16", "int32")):
@@ -123,6 +129,6 @@ def _fake_per_channel(
 
 @translates("fake_quantize_per_tensor_affine")
 def _fake_per_tensor(
-    b: Builder, x: Value, scale: Any, zero_point: Any, quant_min: int, quant_max: int
+    b: AtenBuilder, x: Value, scale: Any, zero_point: Any, quant_min: int, quant_max: int
 ) -> Value:
     return _fake_per_channel(b, x, scale, zero_point, 0, quant_min, quant_max)

@@ -16,7 +16,7 @@ from ...numerics.arrays import normalize_axis
 from .aten_builder import (
     FLOAT,
     INT,
-    Builder,
+    AtenBuilder,
     Operand,
     Size,
     Value,
@@ -43,7 +43,7 @@ def static_size(x: Value, dim: int) -> int:
 
 
 @translates("size sym_size")
-def size(b: Builder, x: Value, dim: int | None = None) -> Any:
+def size(b: AtenBuilder, x: Value, dim: int | None = None) -> Any:
     if dim is None:
         return [size(b, x, axis) for axis in range(rank_of(x))]
     length = shape_of(x)[axis := axis_of(x, dim)]
@@ -51,34 +51,34 @@ def size(b: Builder, x: Value, dim: int | None = None) -> Any:
 
 
 @translates("dim")
-def _dim(b: Builder, x: Value) -> int:
+def _dim(b: AtenBuilder, x: Value) -> int:
     return rank_of(x)
 
 
 @translates("item")
-def _item(b: Builder, x: Value) -> Any:
+def _item(b: AtenBuilder, x: Value) -> Any:
     return known(x, "the tensor").item()
 
 
 @translates("alias detach clone contiguous lift_fresh")
-def _same(b: Builder, x: Value, memory_format: object = None) -> Value:
+def _same(b: AtenBuilder, x: Value, memory_format: object = None) -> Value:
     return x
 
 
 @translates("dropout feature_dropout alpha_dropout feature_alpha_dropout")
-def _dropout(b: Builder, x: Value, p: float, train: bool) -> Value:
+def _dropout(b: AtenBuilder, x: Value, p: float, train: bool) -> Value:
     require(p == 0 or not train, "training mode")
     return x
 
 
 @translates("native_dropout")
-def _native_dropout(b: Builder, x: Value, p: float, train: bool | None) -> list[Value]:
+def _native_dropout(b: AtenBuilder, x: Value, p: float, train: bool | None) -> list[Value]:
     return [_dropout(b, x, p, train is not False)]
 
 
 @translates("to")
 def _to(
-    b: Builder,
+    b: AtenBuilder,
     x: Value,
     dtype: object,
     non_blocking: bool = False,
@@ -89,17 +89,19 @@ def _to(
 
 
 @translates("type_as")
-def _type_as(b: Builder, x: Value, other: Value) -> Value:
+def _type_as(b: AtenBuilder, x: Value, other: Value) -> Value:
     return b.cast(x, dtype_of(other))
 
 
 @translates("_to_copy")
-def _to_copy(b: Builder, x: Value, dtype: object = None, *_: object, **_placement: object) -> Value:
+def _to_copy(
+    b: AtenBuilder, x: Value, dtype: object = None, *_: object, **_placement: object
+) -> Value:
     return b.converted(x, dtype)
 
 
 @translates("view reshape _unsafe_view")
-def reshape(b: Builder, x: Value, sizes: Sequence[Size]) -> Value:
+def reshape(b: AtenBuilder, x: Value, sizes: Sequence[Size]) -> Value:
     fixed = [None if isinstance(length, SSAValue) else length for length in sizes]
     if fixed.count(None) + fixed.count(-1) <= 1 and (None not in fixed or 0 not in fixed):
         wanted = b.vector([-1 if length is None else length for length in fixed])
@@ -109,7 +111,7 @@ def reshape(b: Builder, x: Value, sizes: Sequence[Size]) -> Value:
 
 
 @translates("flatten")
-def _flatten(b: Builder, x: Value, start_dim: int = 0, end_dim: int = -1) -> Value:
+def _flatten(b: AtenBuilder, x: Value, start_dim: int = 0, end_dim: int = -1) -> Value:
     start, end = axis_of(x, start_dim), axis_of(x, end_dim) + 1
     sizes, merged = size(b, x), shape_of(x)[start:end]
     length = -1 if None in merged else math.prod(sizes[start:end])
@@ -117,37 +119,37 @@ def _flatten(b: Builder, x: Value, start_dim: int = 0, end_dim: int = -1) -> Val
 
 
 @translates("unflatten")
-def _unflatten(b: Builder, x: Value, dim: int, sizes: Sequence[Size]) -> Value:
+def _unflatten(b: AtenBuilder, x: Value, dim: int, sizes: Sequence[Size]) -> Value:
     old, axis = size(b, x), axis_of(x, dim)
     return reshape(b, x, [*old[:axis], *sizes, *old[axis + 1 :]])
 
 
 @translates("unsqueeze")
-def unsqueeze(b: Builder, x: Value, dim: int) -> Value:
+def unsqueeze(b: AtenBuilder, x: Value, dim: int) -> Value:
     return b.emit("Unsqueeze", x, b.vector([dim]))
 
 
 @translates("squeeze")
-def squeeze(b: Builder, x: Value, dim: int | Sequence[int] | None = None) -> Value:
+def squeeze(b: AtenBuilder, x: Value, dim: int | Sequence[int] | None = None) -> Value:
     dims = range(rank_of(x)) if dim is None else [dim] if isinstance(dim, int) else dim
     axes = [axis for axis in dims if rank_of(x) and static_size(x, axis) == 1]
     return b.emit("Squeeze", x, b.vector(axes)) if axes else x
 
 
 @translates("permute")
-def permute(b: Builder, x: Value, dims: Sequence[int]) -> Value:
+def permute(b: AtenBuilder, x: Value, dims: Sequence[int]) -> Value:
     order = [axis_of(x, dim) for dim in dims]
     return x if order == list(range(rank_of(x))) else b.emit("Transpose", x, perm=order)
 
 
 @translates("transpose t")
-def transpose(b: Builder, x: Value, dim0: int = 0, dim1: int = -1) -> Value:
+def transpose(b: AtenBuilder, x: Value, dim0: int = 0, dim1: int = -1) -> Value:
     swap = {axis_of(x, dim0): dim1, axis_of(x, dim1): dim0}
     return permute(b, x, [swap.get(axis, axis) for axis in range(rank_of(x))])
 
 
 @translates("expand broadcast_to")
-def expand(b: Builder, x: Value, sizes: Sequence[Size], implicit: bool = False) -> Value:
+def expand(b: AtenBuilder, x: Value, sizes: Sequence[Size], implicit: bool = False) -> Value:
     old = (1,) * (len(sizes) - rank_of(x)) + shape_of(x)
     grows = [was == 1 and new not in (1, -1) for was, new in zip(old, sizes, strict=True)]
     if len(sizes) == rank_of(x) and not any(grows):
@@ -164,35 +166,35 @@ def retype(value: Any, shape: Sequence[int | None]) -> Value:
 
 
 @translates("expand_as")
-def expand_as(b: Builder, x: Value, other: Value) -> Value:
+def expand_as(b: AtenBuilder, x: Value, other: Value) -> Value:
     return expand(b, x, size(b, other))
 
 
 @translates("copy")
-def _copy(b: Builder, x: Value, src: Operand, non_blocking: bool = False) -> Value:
+def _copy(b: AtenBuilder, x: Value, src: Operand, non_blocking: bool = False) -> Value:
     return expand_as(b, b.cast(src, dtype_of(x)), x)
 
 
 @translates("repeat")
-def _repeat(b: Builder, x: Value, repeats: Sequence[Size]) -> Value:
+def _repeat(b: AtenBuilder, x: Value, repeats: Sequence[Size]) -> Value:
     return b.emit("Tile", expand(b, x, [-1] * len(repeats)), b.vector(repeats))
 
 
 @translates("cat concat")
-def cat(b: Builder, tensors: Sequence[Value], dim: int = 0) -> Value:
+def cat(b: AtenBuilder, tensors: Sequence[Value], dim: int = 0) -> Value:
     parts = b.promote(*tensors)
     parts = [part for part in parts if shape_of(part) != (0,)] or parts[:1]
     return b.emit("Concat", *parts, axis=dim)
 
 
 @translates("stack")
-def _stack(b: Builder, tensors: Sequence[Value], dim: int = 0) -> Value:
+def _stack(b: AtenBuilder, tensors: Sequence[Value], dim: int = 0) -> Value:
     return cat(b, [unsqueeze(b, x, dim) for x in tensors], dim)
 
 
 @translates("slice")
 def sliced(
-    b: Builder,
+    b: AtenBuilder,
     x: Value,
     dim: int = 0,
     start: Size | None = None,
@@ -208,7 +210,7 @@ def sliced(
 
 
 @translates("flip")
-def _flip(b: Builder, x: Value, dims: Sequence[int]) -> Value:
+def _flip(b: AtenBuilder, x: Value, dims: Sequence[int]) -> Value:
     for dim in dims:
         x = sliced(b, x, dim, -1, -_END, -1)
     return x
@@ -216,7 +218,7 @@ def _flip(b: Builder, x: Value, dims: Sequence[int]) -> Value:
 
 @translates("slice_scatter")
 def _slice_scatter(
-    b: Builder,
+    b: AtenBuilder,
     x: Value,
     src: Value,
     dim: int = 0,
@@ -233,34 +235,34 @@ def _slice_scatter(
 
 
 @translates("select_scatter")
-def _select_scatter(b: Builder, x: Value, src: Value, dim: int, index: int) -> Value:
+def _select_scatter(b: AtenBuilder, x: Value, src: Value, dim: int, index: int) -> Value:
     return _slice_scatter(b, x, unsqueeze(b, src, dim), dim, index, index + 1 or None)
 
 
 @translates("select")
-def _select(b: Builder, x: Value, dim: int, index: Size) -> Value:
+def _select(b: AtenBuilder, x: Value, dim: int, index: Size) -> Value:
     return b.emit("Gather", x, b.cast(index, INT), axis=dim)
 
 
 @translates("split split_with_sizes")
-def _split(b: Builder, x: Value, sizes: int | Sequence[int], dim: int = 0) -> list[Value]:
+def _split(b: AtenBuilder, x: Value, sizes: int | Sequence[int], dim: int = 0) -> list[Value]:
     if isinstance(sizes, int):
         sizes = [sizes] * max(math.ceil(static_size(x, dim) / sizes), 1)
     return [sliced(b, x, dim, *bounds) for bounds in pairwise(accumulate(sizes, initial=0))]
 
 
 @translates("chunk")
-def _chunk(b: Builder, x: Value, chunks: int, dim: int = 0) -> list[Value]:
+def _chunk(b: AtenBuilder, x: Value, chunks: int, dim: int = 0) -> list[Value]:
     return _split(b, x, math.ceil(static_size(x, dim) / chunks), dim)
 
 
 @translates("index_select")
-def _index_select(b: Builder, x: Value, dim: int, index: Value) -> Value:
+def _index_select(b: AtenBuilder, x: Value, dim: int, index: Value) -> Value:
     return b.emit("Gather", x, reshape(b, index, [-1]), axis=dim)
 
 
 @translates("index _unsafe_index")
-def _index(b: Builder, x: Value, indices: Sequence[Value | None]) -> Value:
+def _index(b: AtenBuilder, x: Value, indices: Sequence[Value | None]) -> Value:
     """Indices of neighbouring axes become one index into those axes, flattened."""
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     first, last = min(given), max(given)
@@ -277,19 +279,25 @@ def _index(b: Builder, x: Value, indices: Sequence[Value | None]) -> Value:
 
 
 @translates("gather")
-def _gather(b: Builder, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
+def _gather(b: AtenBuilder, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
     return b.emit("GatherElements", x, index, axis=dim)
 
 
 @translates("embedding")
-def _embedding(b: Builder, weight: Value, indices: Value, *_: object, **_gradient: object) -> Value:
+def _embedding(
+    b: AtenBuilder, weight: Value, indices: Value, *_: object, **_gradient: object
+) -> Value:
     """The other arguments shape only the gradient."""
     return b.emit("Gather", weight, indices)
 
 
 @translates("pad")
 def _pad(
-    b: Builder, x: Value, pad: Sequence[int], mode: str = "constant", value: Operand | None = None
+    b: AtenBuilder,
+    x: Value,
+    pad: Sequence[int],
+    mode: str = "constant",
+    value: Operand | None = None,
 ) -> Value:
     mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
     widths = [*known(pad, "the padding").tolist(), *[0] * (2 * rank_of(x) - len(pad))]
@@ -299,28 +307,30 @@ def _pad(
 
 
 @translates("constant_pad_nd")
-def _constant_pad(b: Builder, x: Value, pad: Sequence[int], value: Operand = 0) -> Value:
+def _constant_pad(b: AtenBuilder, x: Value, pad: Sequence[int], value: Operand = 0) -> Value:
     return _pad(b, x, pad, "constant", value)
 
 
 @translates("reflection_pad1d reflection_pad2d reflection_pad3d")
-def _reflection_pad(b: Builder, x: Value, padding: Sequence[int]) -> Value:
+def _reflection_pad(b: AtenBuilder, x: Value, padding: Sequence[int]) -> Value:
     return _pad(b, x, padding, "reflect")
 
 
 @translates("replication_pad1d replication_pad2d replication_pad3d")
-def _replication_pad(b: Builder, x: Value, padding: Sequence[int]) -> Value:
+def _replication_pad(b: AtenBuilder, x: Value, padding: Sequence[int]) -> Value:
     return _pad(b, x, padding, "replicate")
 
 
 @translates("scalar_tensor")
-def _scalar(b: Builder, s: Operand, dtype: object = None, *_: object, **_where: object) -> Value:
+def _scalar(
+    b: AtenBuilder, s: Operand, dtype: object = None, *_: object, **_where: object
+) -> Value:
     return b.cast(s, FLOAT if dtype is None else torch_dtype(dtype))
 
 
 @translates("full")
 def _full(
-    b: Builder,
+    b: AtenBuilder,
     sizes: Sequence[Size],
     fill: Operand,
     dtype: object = None,
@@ -332,14 +342,14 @@ def _full(
 
 @translates("full_like fill")
 def _full_like(
-    b: Builder, x: Value, fill: Operand, dtype: object = None, *_: object, **_where: object
+    b: AtenBuilder, x: Value, fill: Operand, dtype: object = None, *_: object, **_where: object
 ) -> Value:
     return _full(b, size(b, x), fill, dtype_of(x) if dtype is None else dtype)
 
 
 @translates("arange.start_step")
 def _arange(
-    b: Builder,
+    b: AtenBuilder,
     start: Operand,
     end: Operand,
     step: Operand = 1,

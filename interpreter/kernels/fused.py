@@ -23,25 +23,27 @@ Reader = Callable[[Array, Quantization | None], Array]
 """Turns codes, or floats if there is no quantization, into float64."""
 
 
-class Real(NamedTuple):
+class RealResult(NamedTuple):
     value: Array
     quant: Quantization | None
     """The result's, or `None` for a float result."""
 
 
-F = TypeVar("F", bound=Callable[..., Real])
-FORMULAS: dict[type[Op], Callable[..., Real]] = {}
+F = TypeVar("F", bound=Callable[..., RealResult])
+FORMULAS: dict[type[Op], Callable[..., RealResult]] = {}
 
 
 def read(values: Array, quant: Quantization | None) -> Array:
     return values.astype(np.float64) if quant is None else quant.dequantize(values, np.float64)
 
 
-def real_result(op: Op, *operands: Array | None) -> Real:
+def real_result(op: Op, *operands: Array | None) -> RealResult:
     value, quant = FORMULAS[type(op)](op, read, *operands)
     if quant:
         check_divisor(quant.scale)
-    return Real(np.clip(value, op.min, op.max) if isinstance(op, torch.Fused) else value, quant)
+    return RealResult(
+        np.clip(value, op.min, op.max) if isinstance(op, torch.Fused) else value, quant
+    )
 
 
 def _run(op: Op, *operands: Array | None) -> Array:
@@ -58,12 +60,12 @@ def formula(kind: type[Op]) -> Callable[[F], F]:
     return register
 
 
-def _biased(op: torch.Weighted, dq: Reader, sums: Array, bias: Array | None) -> Real:
-    return Real(sums if bias is None else sums + dq(bias, op.bias_quant), op.y_quant)
+def _biased(op: torch.Weighted, dq: Reader, sums: Array, bias: Array | None) -> RealResult:
+    return RealResult(sums if bias is None else sums + dq(bias, op.bias_quant), op.y_quant)
 
 
 @formula(torch.ConvOp)
-def conv(op: torch.ConvOp, dq: Reader, x: Array, w: Array, bias: Array | None) -> Real:
+def conv(op: torch.ConvOp, dq: Reader, x: Array, w: Array, bias: Array | None) -> RealResult:
     if op.per_output:
         weight = dq(output_major(w, op.group, op.transposed), op.w_quant)
         weight = output_major(weight, op.group, op.transposed)  # It is its own inverse.
@@ -73,45 +75,45 @@ def conv(op: torch.ConvOp, dq: Reader, x: Array, w: Array, bias: Array | None) -
 
 
 @formula(torch.MatMulOp)
-def matmul(op: torch.MatMulOp, dq: Reader, x: Array, w: Array, bias: Array | None) -> Real:
+def matmul(op: torch.MatMulOp, dq: Reader, x: Array, w: Array, bias: Array | None) -> RealResult:
     alpha = dq(np.array(op.alpha), None)
     return _biased(op, dq, alpha * (dq(x, op.x_quant) @ dq(w, op.w_quant)), bias)
 
 
 @formula(torch.AddOp)
-def add(op: torch.AddOp, dq: Reader, a: Array, b: Array) -> Real:
-    return Real(dq(a, op.a_quant) + dq(b, op.b_quant), op.y_quant)
+def add(op: torch.AddOp, dq: Reader, a: Array, b: Array) -> RealResult:
+    return RealResult(dq(a, op.a_quant) + dq(b, op.b_quant), op.y_quant)
 
 
 @formula(torch.MulOp)
-def mul(op: torch.MulOp, dq: Reader, a: Array, b: Array) -> Real:
-    return Real(dq(a, op.a_quant) * dq(b, op.b_quant), op.y_quant)
+def mul(op: torch.MulOp, dq: Reader, a: Array, b: Array) -> RealResult:
+    return RealResult(dq(a, op.a_quant) * dq(b, op.b_quant), op.y_quant)
 
 
 @formula(torch.RequantizeOp)
-def requantize(op: torch.RequantizeOp, dq: Reader, x: Array) -> Real:
-    return Real(dq(x, op.x_quant), op.y_quant)
+def requantize(op: torch.RequantizeOp, dq: Reader, x: Array) -> RealResult:
+    return RealResult(dq(x, op.x_quant), op.y_quant)
 
 
 @formula(torch.AveragePoolOp)
-def pool(op: torch.AveragePoolOp, dq: Reader, x: Array) -> Real:
-    return Real(average_pool(op, dq(x, op.x_quant)), op.y_quant)
+def pool(op: torch.AveragePoolOp, dq: Reader, x: Array) -> RealResult:
+    return RealResult(average_pool(op, dq(x, op.x_quant)), op.y_quant)
 
 
 @formula(onnx.QLinearConvOp)
-def qlinear_conv(op: onnx.QLinearConvOp, dq: Reader, *operands: Any) -> Real:
+def qlinear_conv(op: onnx.QLinearConvOp, dq: Reader, *operands: Any) -> RealResult:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = operands
     weight = dq(w, Quantization(w_scale, w_zero).map(lambda p: along(p, 0, w.ndim)))
     sums = sliding.convolve(dq(x, grid(x_scale, x_zero)), weight, op.group, op.window)
     if bias is not None:
         scale = x_scale.astype(np.float64).ravel() * w_scale.astype(np.float64).ravel()
         sums += along(dq(bias, Quantization(scale, np.array(0))), 1, x.ndim)
-    return Real(sums, grid(y_scale, y_zero))
+    return RealResult(sums, grid(y_scale, y_zero))
 
 
 @formula(onnx.QLinearMatMulOp)
-def qlinear_matmul(op: onnx.QLinearMatMulOp, dq: Reader, *operands: Any) -> Real:
+def qlinear_matmul(op: onnx.QLinearMatMulOp, dq: Reader, *operands: Any) -> RealResult:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
     left = dq(a, Quantization(a_scale, a_zero).map(onnx.per_row))
     right = dq(b, Quantization(b_scale, b_zero).map(onnx.per_column))
-    return Real(left @ right, grid(y_scale, y_zero))
+    return RealResult(left @ right, grid(y_scale, y_zero))

@@ -12,14 +12,14 @@ from ...numerics.quantization import Quantization, grid
 from ...numerics.special import sigmoid
 from ..registry import kernel
 from .functions import leaky_relu
-from .fused import Reader, Real, formula
+from .fused import Reader, RealResult, formula
 from .layers import average_pool, general_product
 from .normalization import softmax_over
 from .quantized import matmul_integer, quantize_dynamically
 
 
 @formula(ops.QGemmOp)
-def qgemm(op: ops.QGemmOp, dq: Reader, *operands: Any) -> Real:
+def qgemm(op: ops.QGemmOp, dq: Reader, *operands: Any) -> RealResult:
     a, a_scale, a_zero, b, b_scale, b_zero, c, y_scale, y_zero = operands
     right = dq(b, Quantization(b_scale, b_zero).map(lambda p: along(p, 0 if op.transB else 1, 2)))
     sums = general_product(op, dq(a, grid(a_scale, a_zero)), right)
@@ -27,16 +27,16 @@ def qgemm(op: ops.QGemmOp, dq: Reader, *operands: Any) -> Real:
         scale = a_scale.astype(np.float64).ravel() * b_scale.astype(np.float64).ravel()
         sums += dq(c, Quantization(scale, np.array(0)))
     quant = None if y_scale is None else grid(y_scale, y_zero)
-    return Real(dq(np.array(op.alpha), None) * sums, quant)
+    return RealResult(dq(np.array(op.alpha), None) * sums, quant)
 
 
 @formula(ops.QLinearAddOp)
 @formula(ops.QLinearMulOp)
-def binary(op: ops.QLinearBinary, dq: Reader, *operands: Any) -> Real:
+def binary(op: ops.QLinearBinary, dq: Reader, *operands: Any) -> RealResult:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
     combine = np.add if isinstance(op, ops.QLinearAddOp) else np.multiply
     real = combine(dq(a, grid(a_scale, a_zero, a.dtype)), dq(b, grid(b_scale, b_zero, a.dtype)))
-    return Real(real, grid(y_scale, y_zero, a.dtype))
+    return RealResult(real, grid(y_scale, y_zero, a.dtype))
 
 
 def _pool(op: ops.QLinearPool, x: Array) -> Array:
@@ -54,10 +54,10 @@ _UNARY: dict[type[ops.QLinearUnary], Callable[[Any, Array], Array]] = {
 }
 
 
-def unary(op: ops.QLinearUnary, dq: Reader, *operands: Any) -> Real:
+def unary(op: ops.QLinearUnary, dq: Reader, *operands: Any) -> RealResult:
     x, x_scale, x_zero, y_scale, y_zero = operands
     real = _UNARY[type(op)](op, dq(x, grid(x_scale, x_zero, x.dtype)))
-    return Real(real, grid(y_scale, y_zero, x.dtype))
+    return RealResult(real, grid(y_scale, y_zero, x.dtype))
 
 
 for _kind in _UNARY:
@@ -67,9 +67,9 @@ for _kind in _UNARY:
 @formula(ops.QLinearConcatOp)
 def concat(
     op: ops.QLinearConcatOp, dq: Reader, y_scale: Array, y_zero: Array, *parts: Array
-) -> Real:
+) -> RealResult:
     reals = [dq(parts[i], grid(parts[i + 1], parts[i + 2])) for i in range(0, len(parts), 3)]
-    return Real(np.concatenate(reals, op.axis), grid(y_scale, y_zero))
+    return RealResult(np.concatenate(reals, op.axis), grid(y_scale, y_zero))
 
 
 @kernel(ops.MatMulIntegerToFloatOp)

@@ -17,7 +17,7 @@ from ...numerics.arrays import Array, integer_range, largest_magnitude
 from .ir import Value
 
 Load: TypeAlias = Callable[[str, DTypeLike], Value]
-Rescale: TypeAlias = Callable[[Value], Value]
+RescaleEmitter: TypeAlias = Callable[[Value], Value]
 """From int32 sums to bytes."""
 _ROUNDER = 1.5 * 2**23
 """Adding it to a float32 leaves the nearest integer in the low bits."""
@@ -40,7 +40,7 @@ class Fixed:
     rounding: str
     twice: bool
 
-    def prepare(self, load: Load) -> Rescale:
+    def prepare(self, load: Load) -> RescaleEmitter:
         factor, addend, clear = (load(name, np.float32) for name in ("factor", "addend", "clear"))
         low, high = (load(name, np.int32).to(np.float32) for name in ("low", "high"))
         rounder = load("zero_point", np.int32).to(np.float32) + _ROUNDER
@@ -87,7 +87,7 @@ def _estimate(op: qint.RescaleOp, reach: Array) -> dict[str, Array]:
 class Float:
     overflows: bool
 
-    def prepare(self, load: Load) -> Rescale:
+    def prepare(self, load: Load) -> RescaleEmitter:
         multiplier, offset = load("multiplier", np.float32), load("offset", np.float32)
         low, high = (load(name, np.int32).to(np.float32) for name in ("low", "high"))
         zero_point = load("zero_point", np.int32)

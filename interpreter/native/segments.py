@@ -20,7 +20,7 @@ from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 from ...dialects.onnx.reductions import ReduceMeanOp
 from ...dialects.tensors import dtype_of, shape_of
 from ...numerics.arrays import Array, check_size
-from ..routine import Stage, Step, check_shape
+from ..routine import Runnable, Step, check_shape
 from . import elementwise, layers, rescales, windows
 from .jit import HOST, Job, Processor
 from .plan import Arena, Plan, Sizes, Unsuitable
@@ -49,7 +49,7 @@ class Engine:
         self.threads, self.processor, self._floats = threads, processor, floats
         self.arena, self.pool = Arena(), ThreadPoolExecutor(max(threads - 1, 1))
 
-    def __call__(self, ops: Sequence[Op], outputs: Sequence[SSAValue]) -> Iterator[Stage]:
+    def __call__(self, ops: Sequence[Op], outputs: Sequence[SSAValue]) -> Iterator[Runnable]:
         uses = Counter([*outputs, *(x for op in ops for x in set(op.operands))])
         found: dict[Op, Node | None] = {}
         on_sizes = ops_on_sizes(ops)

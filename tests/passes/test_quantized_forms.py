@@ -7,7 +7,7 @@ from onnx.reference import ReferenceEvaluator
 
 import qopt
 from qopt.analysis.judging.reference import Reference
-from qopt.analysis.layers.split import Cone
+from qopt.analysis.layers.split import Slice
 from qopt.dialects.program import body_ops, entry
 from qopt.passes.rewriting import WEIGHT_ONLY
 from support.models import model_of, reasons, run_both_ways, run_onnxruntime
@@ -246,9 +246,9 @@ def test_small_types_survive_the_text_form(dtype, rng, tmp_path):
 def test_the_checker_reads_float8_codes_whole():
     w = np.array([0.5, -1.75], ml_dtypes.float8_e4m3fn)
     ops = body_ops(entry(qopt.load(model_of("y = DequantizeLinear(w, s)", {}, w=w, s=f32(2)))))
-    cone, values = Cone(ops, {}, ops[-1].result), [op.result for op in ops]
-    written = dict(zip(values, cone.run({}, values), strict=True))
-    assert Reference(cone, written, set()).expected.tolist() == [1, -3.5]
+    piece, values = Slice(ops, {}, ops[-1].result), [op.result for op in ops]
+    written = dict(zip(values, piece.run({}, values), strict=True))
+    assert Reference(piece, written, set()).expected.tolist() == [1, -3.5]
 
 
 @pytest.mark.parametrize(

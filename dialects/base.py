@@ -17,7 +17,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import Pure
+from xdsl.traits import OpTrait, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ..errors import Error
@@ -233,3 +233,7 @@ def define(name: str) -> Callable[[type[OpT]], type[OpT]]:
 
 def ops_of(dialect: str) -> list[type[Operation]]:
     return [kind for kind in _DEFINED if kind.dialect_name() == dialect]
+
+
+def ops_with(trait: type[OpTrait]) -> list[type[Op]]:
+    return [kind for kind in _DEFINED if kind.has_trait(trait)]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from xdsl.ir import Dialect
-from xdsl.irdl import operand_def, opt_operand_def
+from xdsl.irdl import operand_def, opt_operand_def, traits_def
 
 from ..errors import Error
 from ..numerics.arrays import DType, Shape, bit_width, broadcast_shapes, integer_range, matmul_shape
@@ -19,6 +19,7 @@ from .base import Op, check_same_dtype, define, ops_of
 from .properties import array_prop, choice_prop, flag_prop, opt_array_prop, opt_int_prop
 from .shared import Averaging, Transposable, check_channels, check_fits
 from .tensors import CODES, FLOATS, INDICES, INTEGERS, TensorOf, dtype_of
+from .traits import Dequantizes, Product, Quantizes
 
 MAX_SHIFT = 200
 
@@ -77,6 +78,8 @@ class QuantizeOp(Rounded):
     zero point before rounding, the latter in one step, and send NaN to the highest code.
     """
 
+    traits = traits_def(Quantizes())
+
     x = operand_def(FLOATS)
     scale = array_prop(FLOATS)
     formula = choice_prop(("divide", "reciprocal", "reciprocal_add", "reciprocal_fma"))
@@ -92,6 +95,8 @@ class DequantizeOp(Parametrized):
 
     It computes in float32, or in float64 if the scale or the result has that type.
     """
+
+    traits = traits_def(Dequantizes())
 
     x = operand_def(INTEGERS)
     scale = array_prop(FLOATS)
@@ -111,6 +116,8 @@ class Accumulating(Op):
     With `pair_saturation`, neighbouring products of the raw uint8 and int8 codes are
     first added in saturating int16; int8 activations count as uint8 ones, 128 higher.
     """
+
+    traits = traits_def(Product())
 
     x = operand_def(CODES)
     w = operand_def(CODES)

@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+from xdsl.irdl import traits_def
+
 from ..errors import Error
 from ..numerics.arrays import (
     Array,
@@ -14,6 +16,7 @@ from ..numerics.arrays import (
 from ..numerics.windows import AUTO_PADS, Window, conv_shape
 from .base import Op, declared_properties
 from .properties import choice_prop, flag_prop, int_prop, ints_prop
+from .traits import Pools, Product
 
 
 class Elementwise(Op):
@@ -49,6 +52,8 @@ class Windowed(Op):
 
 
 class Convolution(Windowed):
+    traits = traits_def(Product())
+
     group = int_prop(1)
 
     def conv_shape(self, x: Shape, w: Shape, bias: Shape | None = None) -> Shape:
@@ -69,6 +74,8 @@ class Transposable(Convolution):
 
 class Pooling(Windowed):
     """Without `kernel_shape`, the window is the whole image."""
+
+    traits = traits_def(Pools())
 
     ceil_mode = flag_prop()
 

@@ -18,7 +18,7 @@ from typing import Any, cast
 import numpy as np
 from xdsl.dialects.builtin import DictionaryAttr
 from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, SSAValue
-from xdsl.irdl import irdl_attr_definition, operand_def, opt_operand_def
+from xdsl.irdl import irdl_attr_definition, operand_def, opt_operand_def, traits_def
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
@@ -39,6 +39,7 @@ from .properties import (
 from .shared import Averaging, Transposable, check_fits
 from .syntax import print_entries
 from .tensors import CODES, FLOATS, INTEGERS, NUMBERS, dtype_of
+from .traits import Dequantizes, Product, Quantizes
 
 
 @irdl_attr_definition
@@ -128,6 +129,8 @@ class QuantizeOp(LinearMap):
     With `reciprocal` it multiplies by `1 / scale` instead, as PyTorch's decomposed ops specify.
     """
 
+    traits = traits_def(Quantizes())
+
     x = operand_def(FLOATS)
     reciprocal = flag_prop()
 
@@ -142,6 +145,8 @@ class QuantizeOp(LinearMap):
 @define("torch.dequantize")
 class DequantizeOp(LinearMap):
     """`(x - zero_point) * scale`."""
+
+    traits = traits_def(Dequantizes())
 
     x = operand_def(INTEGERS)
 
@@ -193,6 +198,8 @@ class Weighted(Fused):
     The bias is float, or integer codes with a `bias_quant` of any scale. `stays_signed` marks an
     op that was written for int8 activations, which onnxruntime then does not turn into uint8.
     """
+
+    traits = traits_def(Product())
 
     x = operand_def(CODES)
     w = operand_def(CODES)

@@ -5,7 +5,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ..dialects.base import Op
+from ..dialects.base import Op, ops_with
 from ..dialects.locations import blame
 from ..dialects.onnx import activations as functions
 from ..dialects.onnx import elementwise, layers, quantized
@@ -13,12 +13,13 @@ from ..dialects.onnx.constant import constant_value
 from ..dialects.onnx.functions import TanhOp
 from ..dialects.onnx.moves import data_of, is_move
 from ..dialects.program import body_ops, entry
+from ..dialects.traits import Clamps
 from ..errors import Error
-from .marks import CLAMPS, PRODUCTS, is_real, keep_float, mark
+from .marks import PRODUCTS, is_real, keep_float, mark
 
 _WITH_INTEGER_FORM = (
     *PRODUCTS,
-    *CLAMPS,
+    *ops_with(Clamps),
     elementwise.AddOp,
     elementwise.MulOp,
     layers.AveragePoolOp,

@@ -11,13 +11,13 @@ from ..dialects.onnx.moves import data_of, is_move
 from ..dialects.onnx.shapes import Measure
 from ..dialects.properties import FLOAT_LIST
 from ..dialects.tensors import dtype_of, rank_of
+from ..dialects.traits import Clamps
 from ..errors import Error
 from ..passes.rewriting import DECLINED
 from .observers import Range
 
 QUANTIZE, RANGE, MEANS = "qopt.quantize", "qopt.range", "qopt.means"
 PRODUCTS = (layers.FloatConvolution, layers.MatMulOp, layers.GemmOp)
-CLAMPS = (elementwise.ReluOp, elementwise.ClipOp)
 
 
 def mark(op: Op) -> None:
@@ -94,7 +94,7 @@ def continued(op: Op) -> Op | None:
         layer = value.owner
         if not (isinstance(layer, Op) and is_marked(layer) and value.has_one_use()):
             continue
-        if isinstance(op, CLAMPS) and not is_move(layer):
+        if op.has_trait(Clamps) and not is_move(layer):
             return layer
         if isinstance(op, elementwise.AddOp) and isinstance(layer, layers.MatMulOp):
             bias = op.operands[1 - index]

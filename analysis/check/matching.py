@@ -16,10 +16,11 @@ from ...dialects.locations import printable, source_name
 from ...dialects.onnx.movement import TransposeOp
 from ...dialects.program import Port, body_ops, input_ports, output_ports
 from ...dialects.tensors import dtype_of, shape_of
+from ...dialects.traits import Product
 from ...errors import Error
 from ...interpreter import Routine
 from ...numerics.arrays import Array, DType, compatible, is_integer
-from ..layers.split import PRODUCTS, Layer, Slice, Slicer, Values
+from ..layers.split import Layer, Slice, Slicer, Values
 from ..peers.process import PeerFailure
 from ..report.results import distance
 
@@ -67,13 +68,13 @@ class Matcher:
     def _candidates(self, layer: Layer) -> list[SSAValue]:
         """Values of the result's type, which read no more and take no more products to compute."""
         output, read = layer.source.output, set(layer.source.inputs.values())
-        most = sum(isinstance(op, PRODUCTS) for op in layer.source.ops)
+        most = sum(op.has_trait(Product) for op in layer.source.ops)
         products = {value: 0 for value, ours in self._matches.items() if ours in read}
         varying, found = set(products), list[SSAValue]()
         for op in self._ops if layer.source.ops else ():
             if not all(value in products for value in op.operands):
                 continue
-            depth = max((products[v] for v in op.operands), default=0) + isinstance(op, PRODUCTS)
+            depth = max((products[v] for v in op.operands), default=0) + op.has_trait(Product)
             for result in op.results if depth <= most else ():
                 if result not in self._matches:
                     products[result] = depth
@@ -126,7 +127,9 @@ def _in_same_place(theirs: Slice, ours: Slice) -> bool:
 
     def place(piece: Slice) -> object:
         kinds = Counter(
-            kind for op in piece.ops for kind in (PRODUCTS, TransposeOp) if isinstance(op, kind)
+            type(op) is TransposeOp
+            for op in piece.ops
+            if op.has_trait(Product) or isinstance(op, TransposeOp)
         )
         return dtype_of(piece.output), set(piece.inputs.values()), kinds
 

@@ -14,18 +14,19 @@ from xdsl.ir import Block, SSAValue
 
 from ...dialects import torch
 from ...dialects.base import Op
-from ...dialects.onnx import elementwise, layers, microsoft, quantized
+from ...dialects.onnx import elementwise, microsoft, quantized
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.movement import Reshaping, TransposeOp
 from ...dialects.program import Port, body_ops, build_function, entry, output_ports, verify
 from ...dialects.shared import Convolution, Elementwise, Pooling
 from ...dialects.tensors import tensor_type
+from ...dialects.traits import Pools, Product
 from ...errors import Error
 from ...interpreter import Routine, bind_inputs
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, along, collapse, with_rank
 from ...numerics.quantization import Quantization
-from ..layers.split import PRODUCTS, foldable_values
+from ..layers.split import foldable_values
 from ..layers.stages import values_of
 
 Box: TypeAlias = tuple[range, ...]
@@ -33,7 +34,6 @@ Box: TypeAlias = tuple[range, ...]
 Parts: TypeAlias = dict[str, Array]
 """The part of each of an op's operands, by name."""
 
-_POOLS = (Pooling, layers.GlobalPool)
 _ELEMENTWISE = (
     Elementwise,
     elementwise.ClipOp,
@@ -85,7 +85,7 @@ class Cropper:
             self._kept = (batch, op.group, channels // op.group, *image)
             x, w = self._factor_shapes(op)
             summed = (x[1] // op.group, *w[2:])
-        elif isinstance(op, PRODUCTS):
+        elif op and op.has_trait(Product):
             summed = (self._factor_shapes(op)[0][0 if getattr(op, "transA", False) else -1],)
         elif op and not getattr(op, "kernel_shape", ()):
             summed = self._values[op.operands[0]].shape[2:]
@@ -117,7 +117,7 @@ class Cropper:
         op = value.owner
         if self._values[value].shape != self._shape or value in self._constants:
             return None
-        if isinstance(op, PRODUCTS + _POOLS):
+        if isinstance(op, Op) and (op.has_trait(Product) or op.has_trait(Pools)):
             return op
         found = map(self._find_main, op.operands if isinstance(op, _ELEMENTWISE) else ())
         return next(filter(None, found), None)
@@ -225,7 +225,7 @@ class Cropper:
                 outputs = _part(self._kept[1:3], groups, members).ravel()
                 parts["x"] = _part(x, batch, inputs, *_field(op, x, w[2:], image, taps, settings))
                 parts["w"] = _part(w, outputs, channels, *taps)
-        elif isinstance(op, _POOLS):
+        elif op.has_trait(Pools):
             x = self._values[op.operands[0]].shape
             if isinstance(op, Pooling) and (kernel := op.kernel_shape):
                 summed = _field(op, x, kernel, kept[2:], [*map(range, kernel)], settings)

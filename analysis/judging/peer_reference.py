@@ -15,11 +15,12 @@ from ...dialects.onnx.moves import data_of, is_move
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 from ...dialects.shared import Elementwise
 from ...dialects.tensors import FLOATS, dtype_of
+from ...dialects.traits import Dequantizes
 from ...interpreter.kernels import fused
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, along, is_float
 from ...numerics.quantization import Quantization, dynamic_grid
-from ..layers.split import DEQUANTIZES, Slice
+from ..layers.split import Slice
 from .arithmetic import Arithmetic
 from .reference import Reference, by_result, in_steps, rounding_error
 
@@ -146,7 +147,7 @@ class PeerReference(Reference):
             return None
         if op in self._has_common_rule or (isinstance(op, _SUMS) and is_float(real.dtype)):
             own = self._propagate(op, inherited, arithmetic)
-            if is_clean or not (isinstance(op, DEQUANTIZES) or type(op) in fused.FORMULAS):
+            if is_clean or not (op.has_trait(Dequantizes) or type(op) in fused.FORMULAS):
                 return own
             return None if (moved := self._from_codes(op, inherited)) is None else own + moved
         if isinstance(op, Elementwise) and is_float(real.dtype):

@@ -19,11 +19,12 @@ from ...dialects.onnx.moves import is_move
 from ...dialects.onnx.resize import ResizeOp
 from ...dialects.shared import Convolution, Pooling
 from ...dialects.tensors import FLOATS, dtype_of
+from ...dialects.traits import Clamps, Product
 from ...interpreter.kernels import fused
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, is_float, is_integer
 from ...numerics.quantization import Quantization
-from ..layers.split import CLAMPS, PRODUCTS, Slice
+from ..layers.split import Slice
 from .arithmetic import Arithmetic
 
 _DEQUANTIZES = (quantized.DequantizeLinearOp, torch.DequantizeOp)
@@ -95,7 +96,7 @@ class Reference:
         if type(op) in fused.FORMULAS:
             real, self.quant = fused.real_result(op, *self._operands(op))
             return real
-        has_rule = is_move(op) or isinstance(op, CLAMPS) or _is_multilinear(op)
+        has_rule = is_move(op) or op.has_trait(Clamps) or _is_multilinear(op)
         if has_rule and FLOATS.accepts(dtype_of(op.result)):
             return prepare(op)(*self._operands(op))
         return None
@@ -113,7 +114,7 @@ class Reference:
         operands, real = self._operands(op), self._real[op.result]
         if isinstance(op, _DEQUANTIZES):
             return rounding_error(np.abs(real), 2, arithmetic)
-        if isinstance(op, _QUANTIZES + CLAMPS):
+        if isinstance(op, _QUANTIZES) or op.has_trait(Clamps):
             return np.zeros(real.shape) if inherited[0] is None else inherited[0]
         terms = arithmetic.roundings_in_sum(_terms(op, operands, real))
         if type(op) in fused.FORMULAS:
@@ -176,7 +177,7 @@ def _terms(op: Op, operands: Sequence[Any], result: Array) -> int:
     if isinstance(op, Convolution):
         w: Array = operands[3 if isinstance(op, quantized.QLinearConvOp) else 1]
         return w.size // max(result.shape[1], 1)
-    if isinstance(op, PRODUCTS):
+    if op.has_trait(Product):
         return x.shape[0 if isinstance(op, layers.GeneralProduct) and op.transA else -1]
     if isinstance(op, Pooling) and op.kernel_shape:
         return math.prod(op.kernel_shape)

@@ -15,14 +15,14 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from ...dialects import qint, torch
+from ...dialects import qint
 from ...dialects.base import Op
 from ...dialects.locations import label
-from ...dialects.onnx import elementwise, layers, microsoft, movement, quantized
+from ...dialects.onnx import movement
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.moves import is_move
 from ...dialects.program import body_ops, output_ports
-from ...dialects.shared import Convolution
+from ...dialects.traits import Clamps, Dequantizes, Product, Quantizes
 from ...errors import Error
 from ...interpreter import Routine
 from ...interpreter.registry import Kernel, prepare
@@ -32,22 +32,6 @@ from ...numerics.arrays import Array
 from .stages import Stage, values_of
 
 Values: TypeAlias = dict[SSAValue, Array]
-
-DEQUANTIZES = (quantized.DequantizeLinearOp, torch.DequantizeOp, qint.DequantizeOp)
-QUANTIZES = (quantized.QuantizeLinearOp, torch.QuantizeOp, qint.QuantizeOp)
-CLAMPS = (elementwise.ReluOp, elementwise.ClipOp)
-PRODUCTS = (
-    Convolution,
-    layers.MatMulOp,
-    layers.GeneralProduct,
-    quantized.QLinearMatMulOp,
-    quantized.MatMulIntegerOp,
-    microsoft.MatMulIntegerToFloatOp,
-    microsoft.DynamicQuantizeMatMulOp,
-    microsoft.MatMulNBitsOp,
-    torch.Weighted,
-    qint.Accumulating,
-)
 
 
 @lru_cache(maxsize=8)
@@ -110,9 +94,16 @@ class Layer:
         """The op that the layer is about, and named after."""
 
         def weight(op: Op) -> int:
-            lighter = (ConstantOp, DEQUANTIZES, QUANTIZES, movement.Movement, CLAMPS)
-            fallback = len(lighter) + isinstance(op, PRODUCTS)
-            return next((i for i, kinds in enumerate(lighter) if isinstance(op, kinds)), fallback)
+            lighter = [
+                isinstance(op, ConstantOp),
+                op.has_trait(Dequantizes),
+                op.has_trait(Quantizes),
+                isinstance(op, movement.Movement),
+                op.has_trait(Clamps),
+                not op.has_trait(Product),
+                True,
+            ]
+            return lighter.index(True)
 
         return max(reversed(self.source.ops), key=weight, default=None)
 
@@ -156,7 +147,7 @@ def foldable_values(function: FuncOp) -> set[SSAValue]:
     """Constants, and what is computed from them alone without dequantizing."""
     found: set[SSAValue] = set()
     for op in body_ops(function):
-        if not isinstance(op, DEQUANTIZES) and found.issuperset(op.operands):
+        if not op.has_trait(Dequantizes) and found.issuperset(op.operands):
             found.update(op.results)
     return found
 
@@ -165,8 +156,8 @@ def _dequantized_values(function: FuncOp) -> set[SSAValue]:
     """Floats that are just codes in disguise. A fused op may read the codes instead."""
     found: set[SSAValue] = set()
     for op in body_ops(function):
-        if isinstance(op, DEQUANTIZES) or (
-            (is_move(op) or isinstance(op, CLAMPS)) and op.operands[0] in found
+        if op.has_trait(Dequantizes) or (
+            (is_move(op) or op.has_trait(Clamps)) and op.operands[0] in found
         ):
             found.update(op.results)
     return found

@@ -8,10 +8,11 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects.shared import Windowed
+from ...dialects.traits import Product
 from ...numerics.arrays import Array
 from ..judging.verdicts import VERDICTS, Judgement, differs
 from ..layers.extract import Evidence, cut_out
-from ..layers.split import PRODUCTS, Layer, Values
+from ..layers.split import Layer, Values
 
 if TYPE_CHECKING:
     from ..diagnosis.causes import Cause
@@ -171,7 +172,8 @@ def _merged(earlier: Judgement | None, later: Judgement) -> Judgement:
 def _locate(report: LayerReport, layer: Layer, wrong: Array | None) -> None:
     if wrong is None:
         return
-    is_product = isinstance(layer.main_op, PRODUCTS) and not isinstance(layer.main_op, Windowed)
+    main = layer.main_op
+    is_product = main and main.has_trait(Product) and not isinstance(main, Windowed)
     if wrong.ndim < 3 or is_product:
         wrong = np.atleast_2d(wrong)
         wrong = np.moveaxis(wrong.reshape(-1, *wrong.shape[-2:]), -1, 1)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xdsl.irdl import operand_def, opt_operand_def, var_operand_def
+from xdsl.irdl import operand_def, opt_operand_def, traits_def, var_operand_def
 
 from ...errors import Error
 from ...numerics.arrays import DType, Shape, format_shape
@@ -10,6 +10,7 @@ from ..base import Op, check_same_dtype, define
 from ..properties import flag_prop
 from ..shared import Elementwise
 from ..tensors import ANY, NUMBERS
+from ..traits import Clamps
 
 
 class Arithmetic(Elementwise):
@@ -107,10 +108,14 @@ class SignOp(Unary):
 class ReluOp(Unary):
     """`max(x, 0)`."""
 
+    traits = traits_def(Clamps())
+
 
 @define("onnx.Clip")
 class ClipOp(Op):
     """`min(max(x, min), max)`. Each bound has one element."""
+
+    traits = traits_def(Clamps())
 
     x = operand_def(NUMBERS)
     min = opt_operand_def(NUMBERS)

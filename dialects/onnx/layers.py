@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from xdsl.irdl import operand_def, opt_operand_def
+from xdsl.irdl import operand_def, opt_operand_def, traits_def
 
 from ...errors import Error
 from ...numerics.arrays import Shape, matmul_shape
@@ -10,6 +10,7 @@ from ..base import Op, check_same_dtype, define
 from ..properties import flag_prop, float_prop
 from ..shared import Averaging, Convolution, Pooling, Transposable, check_fits, global_pool_shape
 from ..tensors import FLOATS, NUMBERS
+from ..traits import Pools, Product
 
 
 class FloatConvolution(Convolution):
@@ -40,6 +41,8 @@ class ConvTransposeOp(FloatConvolution, Transposable):
 class MatMulOp(Op):
     """`a @ b`, as in NumPy."""
 
+    traits = traits_def(Product())
+
     a = operand_def(NUMBERS)
     b = operand_def(NUMBERS)
 
@@ -51,6 +54,8 @@ class MatMulOp(Op):
 
 
 class GeneralProduct(Op):
+    traits = traits_def(Product())
+
     alpha = float_prop(1.0)
     transA = flag_prop()
     transB = flag_prop()
@@ -121,6 +126,8 @@ class AveragePoolOp(Averaging):
 
 
 class GlobalPool(Op):
+    traits = traits_def(Pools())
+
     def infer_shape(self, *shapes: Any) -> Shape | None:
         return global_pool_shape(shapes[0])
 

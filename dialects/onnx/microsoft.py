@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from xdsl.irdl import operand_def, opt_operand_def, var_operand_def
+from xdsl.irdl import operand_def, opt_operand_def, traits_def, var_operand_def
 
 from ...errors import Error
 from ...numerics.arrays import (
@@ -20,6 +20,7 @@ from ..base import Op, check_same_dtype, define
 from ..properties import flag_prop, float_prop, int_prop
 from ..shared import Averaging, check_channels, check_fits
 from ..tensors import CODES, FLOATS, INDICES, NUMBERS, dtype_of, shape_of
+from ..traits import Product
 from .layers import GeneralProduct
 from .movement import joined_shape
 from .quantized import check_factor, check_output_scale, check_per_tensor
@@ -222,6 +223,8 @@ def _scaled_product_shape(
 class MatMulIntegerToFloatOp(Microsoft):
     """`Cast(MatMulInteger(a, b)) * (a_scale * b_scale) + bias`, with `b`'s parameters by column."""
 
+    traits = traits_def(Product())
+
     a = operand_def(CODES)
     b = operand_def(CODES)
     a_scale = operand_def(FLOATS)
@@ -248,6 +251,8 @@ class MatMulIntegerToFloatOp(Microsoft):
 class DynamicQuantizeMatMulOp(Microsoft):
     """DynamicQuantizeLinear of `a`, then MatMulIntegerToFloat."""
 
+    traits = traits_def(Product())
+
     a = operand_def(FLOATS)
     b = operand_def(CODES)
     b_scale = operand_def(FLOATS)
@@ -269,6 +274,8 @@ class MatMulNBitsOp(Microsoft):
     Each `block_size` codes have a scale and a zero point, which is packed too, or float, or by
     default the middle code. `accuracy_level` allows a runtime to be less exact; qopt never is.
     """
+
+    traits = traits_def(Product())
 
     a = operand_def(FLOATS)
     b = operand_def(CODES)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.irdl import operand_def, opt_operand_def
+from xdsl.irdl import operand_def, opt_operand_def, traits_def
 
 from ...errors import Error
 from ...numerics.arrays import (
@@ -28,6 +28,7 @@ from ..base import Op, check_same_dtype, define
 from ..properties import flag_prop, int_prop
 from ..shared import Convolution, check_channels, check_fits
 from ..tensors import CODES, FLOATS, INDICES, TensorOf, dtype_of, rank_of
+from ..traits import Dequantizes, Product, Quantizes
 from .constant import constant_value
 
 
@@ -120,6 +121,8 @@ class QuantizeLinearOp(LinearMap):
     `block_size` indices of it. A float8 result overflows unless `saturate` is set.
     """
 
+    traits = traits_def(Quantizes())
+
     x = operand_def(FLOATS)
     scale = operand_def(FLOATS)
     zero_point = opt_operand_def(_STORED)
@@ -137,6 +140,8 @@ class QuantizeLinearOp(LinearMap):
 @define("onnx.DequantizeLinear")
 class DequantizeLinearOp(LinearMap):
     """`(x - zero_point) * scale`, with parameters as for QuantizeLinear."""
+
+    traits = traits_def(Dequantizes())
 
     x = operand_def(_STORED)
     scale = operand_def(FLOATS)
@@ -189,6 +194,8 @@ class QLinearConvOp(Convolution):
 class QLinearMatMulOp(Op):
     """`Q(DQ(a) @ DQ(b))`. The parameters of `a` may vary by row, and those of `b` by column."""
 
+    traits = traits_def(Product())
+
     a = operand_def(CODES)
     a_scale = operand_def(FLOATS)
     a_zero_point = operand_def(CODES)
@@ -240,6 +247,8 @@ class ConvIntegerOp(Convolution):
 @define("onnx.MatMulInteger")
 class MatMulIntegerOp(Op):
     """`(a - a_zero_point) @ (b - b_zero_point)` in int32, with zero points by row and by column."""
+
+    traits = traits_def(Product())
 
     a = operand_def(CODES)
     b = operand_def(CODES)

@@ -10,17 +10,17 @@ import numpy as np
 from xdsl.ir import Attribute, SSAValue
 
 from ...dialects import torch
-from ...dialects.base import Op
+from ...dialects.base import Op, ops_with
 from ...dialects.onnx import elementwise
 from ...dialects.onnx.moves import data_of, is_move
 from ...dialects.tensors import CODES, FLOATS, dtype_of, retyped
+from ...dialects.traits import Clamps
 from ...numerics.arrays import collapse, integer_range
 from ...numerics.quantization import Quantization
 from ..rewriting import Builder, Decline, Pattern, optional_constant
 from .inputs import codes_of, is_dequantized, move_codes, pad_fill
 from .tables import tabulate
 
-_CLAMPS = (elementwise.ReluOp, elementwise.ClipOp)
 _MOST_HOISTS = 32
 """How many ops a quantize may climb through. It bounds the recursion."""
 
@@ -88,7 +88,7 @@ def _absorbed(
     with suppress(Decline):
         return tabulate(value, quant, builder)
     if isinstance(op, Op) and hoists and value.has_one_use() and len(op.results) == 1:
-        if isinstance(op, _CLAMPS):
+        if op.has_trait(Clamps):
             low, high = quant.clamp_codes(*_bounds(op))
             narrowed = replace(quant, limits=(int(low), int(high)))
             return _absorbed(op.x, narrowed, builder.like(op), hoists - 1)
@@ -108,4 +108,7 @@ def _quantize(op: torch.QuantizeOp, builder: Builder) -> SSAValue | None:
         return None  # The quantize is an edge of the integer part. What precedes it says why.
 
 
-PATTERNS: dict[type[Op], Pattern] = {**dict.fromkeys(_CLAMPS, _clamp), torch.QuantizeOp: _quantize}
+PATTERNS: dict[type[Op], Pattern] = {
+    **dict.fromkeys(ops_with(Clamps), _clamp),
+    torch.QuantizeOp: _quantize,
+}

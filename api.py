@@ -8,8 +8,10 @@ from typing import Any, cast
 from xdsl.dialects.builtin import ModuleOp
 
 from . import formats
-from .analysis.check.passes import check_passes, one_sample, stream
-from .analysis.check.runtime import check_file, check_peer
+from .analysis.check.other_model import check_file
+from .analysis.check.passes import check_passes
+from .analysis.check.runtime import check_peer
+from .analysis.check.samples import one_sample, stream
 from .analysis.peers import process as peers
 from .analysis.report.text import Report
 from .dialects.locations import printable

@@ -85,7 +85,7 @@ def _load(arguments: Namespace) -> tuple["ModuleOp", dict[str, Any]]:
 
 
 def _reduce(report: "Report", folder: str) -> None:
-    from ..analysis.diagnosis.reduce import write_reproducer
+    from ..analysis.diagnosis.reproducer import write_reproducer
     from ..analysis.report.text import reproduction
 
     evidence, rerun, flags = reproduction(report)

@@ -22,7 +22,7 @@ def _measure(op: ShapeOp | SizeOp, builder: Builder) -> list[SSAValue] | None:
         measured = known if isinstance(op, ShapeOp) else math.prod(known)
         return [builder.constant(np.array(measured, np.int64))]
     if isinstance(source := op.x.owner, Op) and source.has_trait(Dequantizes):
-        return builder.emit_all(type(op), [source.x], op.result.type, **op.settings())
+        return builder.emit_all(type(op), source.operands[:1], op.result.type, **op.settings())
     return None
 
 

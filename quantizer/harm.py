@@ -16,10 +16,11 @@ from ..dialects.onnx.logic import WhereOp
 from ..dialects.onnx.moves import is_move
 from ..dialects.program import body_ops
 from ..numerics.arrays import Array
+from ..numerics.distance import decibels, powers
 from .grids import activation_grid
 from .marks import PRODUCTS, activations, continued, is_marked, keep_float, users, weight_of
 from .observers import Statistics
-from .watching import Sample, Watcher, decibels, powers, tensor_name
+from .watching import Sample, Watcher, tensor_name
 
 _LARGEST = 2.0**126
 """Beyond this, a dequantized code can overflow float32."""

@@ -14,6 +14,7 @@ from ..dialects.onnx.moves import is_move
 from ..dialects.program import body_ops, entry, verify
 from ..formats.datasets import sample_count, samples
 from ..numerics.arrays import Array
+from ..numerics.distance import decibels, powers
 from ..numerics.targets import Target, find_target
 from ..passes.clean_up import CleanUp
 from ..passes.list_float_ops import float_ops
@@ -23,7 +24,7 @@ from .calibrate import calibrate, check_observer
 from .fold_batch_norm import FoldBatchNorm
 from .insert_qdq import insert_qdq
 from .parameters import OpGroup
-from .watching import Sample, Watcher, decibels, powers
+from .watching import Sample, Watcher
 
 _MEASURED_SAMPLES = 8
 

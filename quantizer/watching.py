@@ -58,19 +58,3 @@ def tensor_name(function: FuncOp, value: SSAValue) -> str:
         return f"{what} '{printable(label(value.owner))}'"
     name = next(port.name for port in input_ports(function) if port.value is value)
     return f"input '{printable(name)}'"
-
-
-def powers(reference: Array, other: Array) -> Array:
-    """The signal's and the noise's sum of squares. Matching infinities count as neither."""
-    if reference.shape != other.shape:
-        return np.array([0, np.inf])
-    reference, other = reference.astype(np.float64), other.astype(np.float64)
-    with np.errstate(all="ignore"):
-        noise = np.square(np.where(reference == other, 0, reference - other)).sum()
-    signal = np.square(reference[np.isfinite(reference)]).sum()
-    return np.array([signal, np.inf if np.isnan(noise) else noise])
-
-
-def decibels(signal: float, noise: float) -> float:
-    with np.errstate(all="ignore"):
-        return float(10 * np.log10(np.float64(signal) / noise)) if noise else np.inf

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -16,18 +17,22 @@ ROOT = Path(__file__).parent.parent
 ORDER = ["cli", "analysis", "quantizer", "formats", "passes", "interpreter", "dialects", "numerics"]
 
 
+ANALYSIS = ["check", "report", "diagnosis", "peers", "judging", "layers"]
+
+
 def package_of(path):
     return ".".join(["qopt", *path.parent.relative_to(ROOT).parts])
 
 
-def imported_parts(path):
-    """The top-level parts of qopt that a file imports, also inside functions."""
+def imported_parts(path, package="qopt"):
+    """The parts of `package` that a file imports, also inside functions."""
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         if isinstance(node, ast.ImportFrom):
             base = resolve_name("." * node.level + (node.module or ""), package_of(path))
             names = [f"{base}.{alias.name}" for alias in node.names]
-        yield from (name.split(".")[1] for name in names if name.startswith("qopt."))
+        inside = (name for name in names if name.startswith(f"{package}."))
+        yield from (name.removeprefix(f"{package}.").split(".")[0] for name in inside)
 
 
 @pytest.mark.parametrize("folder", ORDER[1:])
@@ -38,6 +43,27 @@ def test_imports_run_down(folder):
     }
     assert found
     assert [(path, part) for path, part in found if part not in allowed] == []
+
+
+@pytest.mark.parametrize("folder", ANALYSIS[1:])
+def test_imports_run_down_inside_analysis(folder):
+    paths = list((ROOT / "analysis" / folder).glob("*.py"))
+    found = {(path, part) for path in paths for part in imported_parts(path, "qopt.analysis")}
+    assert paths
+    assert [pair for pair in found if pair[1] in ANALYSIS[: ANALYSIS.index(folder)]] == []
+
+
+def test_no_module_of_analysis_imports_itself_through_others():
+    graph = {}
+    for path in (ROOT / "analysis").rglob("*.py"):
+        name = f"{package_of(path)}.{path.stem}".removesuffix(".__init__")
+        graph[name] = {
+            f"qopt.analysis.{folder}.{part}"
+            for folder in [*ANALYSIS, "lint"]
+            for part in imported_parts(path, f"qopt.analysis.{folder}")
+        }
+    assert any(graph.values())
+    TopologicalSorter(graph).prepare()
 
 
 def test_every_package_is_shipped():

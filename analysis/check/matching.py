@@ -20,9 +20,9 @@ from ...dialects.traits import Product
 from ...errors import Error
 from ...interpreter import Routine
 from ...numerics.arrays import Array, DType, compatible, is_integer
+from ...numerics.distance import distance
+from ..judging.verdicts import Failed
 from ..layers.split import Layer, Slice, Slicer, Values
-from ..peers.process import PeerFailure
-from ..report.results import distance
 
 _BYTES = {np.dtype(np.int8), np.dtype(np.uint8)}
 
@@ -42,7 +42,7 @@ class Matcher:
         try:
             return routine({value: values[self._matches[value]] for value in self._arguments})
         except Error as error:
-            raise PeerFailure(str(error)) from None
+            raise Failed(str(error)) from None
 
     def has_candidates(self, layer: Layer) -> bool:
         return bool(self._returned(layer) or self._candidates(layer))
@@ -89,7 +89,7 @@ class Matcher:
         expected, name = values[layer.source.output], layer.main_op and source_name(layer.main_op)
         ranked: list[tuple[bool, float, Slice, Array]] = []
         for piece in map(self._slice, self._candidates(layer)):
-            with suppress(PeerFailure):
+            with suppress(Failed):
                 if (got := run_as(piece, expected.dtype, values)).shape == expected.shape:
                     gap = np.nan_to_num(distance(got, expected).noise, nan=np.inf)
                     is_named = name and name in map(source_name, piece.ops)
@@ -110,7 +110,7 @@ def run_as(piece: Slice, dtype: DType, values: Values) -> Array:
     try:
         return _as(piece.run(given)[0], dtype)
     except Error as error:
-        raise PeerFailure(str(error)) from None
+        raise Failed(str(error)) from None
 
 
 def _as(array: Array, dtype: DType) -> Array:

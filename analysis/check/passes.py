@@ -1,7 +1,7 @@
 """The checker: every layer after every pass, against the source's real values."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -14,20 +14,21 @@ from ...dialects.base import Op
 from ...dialects.locations import label
 from ...dialects.program import entry
 from ...errors import Error
-from ...formats import datasets
-from ...interpreter import Inputs, Interpreter, bind_inputs
+from ...interpreter import Inputs, Interpreter
 from ...interpreter.registry import Kernel, prepare
 from ...numerics.arrays import Array
+from ...numerics.distance import differs
 from ...numerics.rounding import ROUNDINGS
 from ...passes.list_float_ops import float_ops, unverified_ops
-from ..inputs import sample_function_inputs
 from ..judging.arithmetic import Arithmetic, arithmetic_of, is_fused
 from ..judging.reference import Reference
-from ..judging.verdicts import Judgement, differs, failed, judge
+from ..judging.verdicts import Failed, Judgement, judge
 from ..layers.split import Layer, Slice, Values, foldable_values, split_layers, walk
 from ..layers.stages import Stage, run_stages
 from ..report.results import Tally
 from ..report.text import Report
+from .loop import Attempt, Subject, check
+from .samples import one_sample
 
 
 def check_passes(
@@ -40,14 +41,9 @@ def check_passes(
     stages, result = run_stages(module, passes)
     tally = Tally()
     for function in stages if inputs is None and samples is None and stages else [entry(module)]:
-        layers, foldable = split_layers(function, stages[function]), foldable_values(function)
         tally.samples = 0
-        for values in [one_sample(function, inputs)] if samples is None else samples:
-            own_results = dict(values)
-            with np.errstate(all="ignore"):
-                for layer, written in walk(layers, values, own_results):
-                    _check_layer(tally, layer, stages[function], written, own_results, foldable)
-            tally.samples += 1
+        given = [one_sample(function, inputs)] if samples is None else samples
+        check(PassPipeline(function, stages[function]), given, tally)
 
     def rerun(module: ModuleOp, inputs: Mapping[str, Array]) -> Array:
         return next(iter(Interpreter(run_stages(module, passes)[1]).run(inputs).values()))
@@ -60,58 +56,43 @@ def check_passes(
     return Report(names, tally, floats, unverified, rerun=rerun, flags=flags), result
 
 
-def one_sample(function: FuncOp, inputs: Inputs | None) -> Values:
-    return bind_inputs(function, sample_function_inputs(function) if inputs is None else inputs)
+class PassPipeline(Subject):
+    """One function's stages. Each pass that changes a layer is an attempt at it."""
 
+    def __init__(self, function: FuncOp, stages: list[Stage]) -> None:
+        super().__init__(function)
+        self._stages, self._foldable = stages, foldable_values(function)
+        self._layers = split_layers(function, stages)
 
-def stream(data: object, function: FuncOp, quiet: bool) -> Iterator[Values]:
-    """A data set's samples, with progress on stderr."""
-    from tqdm import tqdm
+    def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
+        return walk(self._layers, values, own_results)
 
-    samples = (values for _, values in datasets.samples(data, function))
-    total = datasets.sample_count(data, function)
-    yield from tqdm(samples, "checking", total, leave=False, unit=" samples", disable=quiet)
+    def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
+        result = written[layer.source.output]
+        reference = cache(lambda: Reference(layer.source, written, self._foldable))
 
+        def run(piece: Slice, values: Values) -> Array:
+            try:
+                return piece.result(values)
+            except Error as error:
+                raise Failed(str(error)) from None
 
-def _check_layer(
-    tally: Tally,
-    layer: Layer,
-    stages: list[Stage],
-    written: Values,
-    own_results: Values,
-    foldable: set[SSAValue],
-) -> None:
-    """Judge each stage that changes the layer, up to the first wrong one."""
-    result = written[layer.source.output]
-    reference = cache(lambda: Reference(layer.source, written, foldable))
+        def judge_stage(
+            piece: Slice, arithmetic: Arithmetic, got: Array
+        ) -> tuple[Judgement, Array]:
+            if not is_fused(piece) and got.shape == result.shape and not differs(got, result).any():
+                return Judgement("exact", result.size), result
+            ties = partial(_own_ties, piece, written, got)
+            return judge(got, reference(), result, arithmetic, ties), reference().expected
 
-    def judge_stage(piece: Slice, arithmetic: Arithmetic) -> tuple[Judgement, Array | None, Array]:
-        try:
-            (got,) = piece.run(written)
-        except Error as error:
-            return failed(result.size, error), None, result
-        if not is_fused(piece) and got.shape == result.shape and not differs(got, result).any():
-            return Judgement("exact", result.size), got, result
-        judgement = judge(
-            got, reference(), result, arithmetic, lambda: _own_ties(piece, written, got)
-        )
-        return judgement, got, reference().expected
-
-    judgements: dict[int, Judgement] = {}
-    got = expected = result
-    last = unlowered = layer.source
-    for index, piece in enumerate(layer.stages):
-        previous, last = last, piece
-        if piece.structure != previous.structure:
-            arithmetic = arithmetic_of(piece, stages[index].target, unlowered)
-            judgements[index], got, expected = judge_stage(piece, arithmetic)
-            if judgements[index].verdict == "wrong":
-                break
-        if any(isinstance(op, torch.Fused) for op in piece.ops):
-            unlowered = piece
-    if got is not None:
-        layer.run_on_own_results(written, got, own_results, lambda values: last.run(values)[0])
-    tally.add(layer, written, judgements, got, expected, own_results.get(layer.source.output))
+        previous = unlowered = layer.source
+        for index, piece in enumerate(layer.stages):
+            if piece.structure != previous.structure:
+                arithmetic = arithmetic_of(piece, self._stages[index].target, unlowered)
+                yield Attempt(index, partial(run, piece), partial(judge_stage, piece, arithmetic))
+            if any(isinstance(op, torch.Fused) for op in piece.ops):
+                unlowered = piece
+            previous = piece
 
 
 def _own_ties(piece: Slice, values: dict[SSAValue, Array], got: Array) -> Array:

@@ -16,12 +16,12 @@ from ...dialects.program import body_ops, entry
 from ...errors import Error
 from ...interpreter import Interpreter
 from ...numerics.arrays import Array, is_float
+from ...numerics.distance import differs
 from ...numerics.targets import TARGETS, Target
 from ...passes.convert_torch_to_qint import ConvertTorchToQint
 from ...passes.pipelines import lowering_passes, run_pass
 from ...passes.rewriting import Builder, Decline, sweep
-from ..check.runtime import judge_module
-from ..judging.verdicts import differs
+from ..judging.layer import judge_module
 from ..layers.extract import Evidence
 from .crop import Cropper
 from .faults import FAULTS, PAIR_SATURATION, Fault, Site

@@ -86,7 +86,8 @@ def _with_bias(site: Site, bias: Array, explanation: str) -> Rewritten:
     scale = f" (scale {site.at(op.bias_quant.scale):g})" if op.bias_quant else ""
     return (
         extend(site.builder, op, op.result.type, operands, bias_quant=None),
-        f"{site.channel}: bias {site.at(right):g}{scale} {explanation}, and became {site.at(bias):g}",
+        f"{site.channel}: bias {site.at(right):g}{scale} {explanation}, "
+        f"and became {site.at(bias):g}",
     )
 
 

@@ -1,29 +1,17 @@
-"""Shrinking a wrong layer to the fewest channels and pixels that still fail, and writing it out."""
+"""Shrinking a wrong layer to the fewest channels and pixels that still fail."""
 
-import os
-import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from io import BytesIO
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
 
-from ... import formats
-from ...dialects.locations import printable
-from ...dialects.onnx.constant import ConstantOp
-from ...dialects.program import Port, build_function
-from ...dialects.tensors import tensor_type
 from ...errors import Error
-from ...formats.output import write_bytes, write_text
-from ...formats.tensor_files import write_npz
 from ...numerics.arrays import Array
-from ..check.runtime import judge_module
+from ..judging.layer import judge_module
+from ..judging.verdicts import Failed
 from ..layers.extract import Evidence
-from ..peers.process import PeerFailure
 from .causes import Cause, find_cause, result_of, with_cause, wrong_elements
 from .crop import Box, Cropper
 
@@ -31,8 +19,6 @@ Rerun: TypeAlias = Callable[[ModuleOp, dict[str, Array]], Array]
 """Runs the judged side on a layer."""
 
 _MOST_RERUNS = 40
-_SCRIPT = "reproduce.sh"
-_HEADER = "#!/bin/sh\n# Written by qopt check --reduce. Exits with 1 while the fault is there.\n"
 
 
 class _Search:
@@ -79,7 +65,7 @@ class _Search:
                 module, inputs = self._cropper.crop(box)
                 self._reruns += 1
                 small = _if_wrong(module, inputs, self._rerun(module, inputs))
-            except (Error, PeerFailure):
+            except (Error, Failed):
                 return False
         if not small or (self._cause and getattr(find_cause(small), "id", "") != self._cause.id):
             return False
@@ -118,72 +104,3 @@ def shrink(evidence: Evidence, rerun: Rerun | None) -> Evidence:
         return evidence
     with np.errstate(all="ignore"):
         return _Search(evidence, cause, rerun).run()
-
-
-def write_reproducer(
-    evidence: Evidence, rerun: Rerun | None, flags: Sequence[str], folder: str | os.PathLike[str]
-) -> str:
-    """Shrink the layer and write it to `folder`. Gives the command that shows the fault.
-
-    `flags` select the side that `rerun` runs. Without `rerun`, a module stands in for that side:
-    the layer with its cause put in, or else the recorded output.
-    """
-    small = shrink(evidence, rerun)
-    cause = find_cause(small)
-    try:
-        model, modules = "model.onnx", {"model.onnx": _serialized(small.module, "onnx")}
-    except Error:  # PyTorch's fused ops have no spelling in ONNX.
-        model, modules = "model.mlir", {"model.mlir": _serialized(small.module, "mlir")}
-    arguments: list[str | Path] = [Path(model), "--input", Path("inputs.npz")]
-    if rerun:
-        arguments += flags
-    else:
-        faulty = cause and with_cause(cause, small.module, small.inputs)
-        name = "faulty.mlir" if faulty else "recorded.mlir"
-        modules[name] = _serialized(faulty or _returning(small.got, small.inputs), "mlir")
-        arguments += ["--against", Path(name)]
-    tensors = {"inputs.npz": small.inputs, "expected.npz": {"y": small.expected}}
-    tensors["got.npz"] = {"y": small.got}
-
-    folder, names = Path(folder), [*modules, *tensors, _SCRIPT]
-    _claim(folder, names)
-    words = [f'"$here"/{a}' if isinstance(a, Path) else shlex.quote(a) for a in arguments]
-    why = f"{cause.id}: {cause.explanation}" if cause else "unknown"
-    with write_text(folder / _SCRIPT) as script:
-        script.write(f"{_HEADER}# Files: {' '.join(names)}\n# Cause: {printable(why, 400)}\n")
-        script.write(f'here=$(dirname -- "$0")\nexec qopt check {" ".join(words)} "$@"\n')
-    for name, data in modules.items():
-        with write_bytes(folder / name) as stream:
-            stream.write(data)
-    for name, arrays in tensors.items():
-        write_npz(str(folder / name), arrays)
-    prefix = os.path.join(os.curdir, folder) if str(folder).startswith("-") else str(folder)
-    paths = [os.path.join(prefix, a) if isinstance(a, Path) else a for a in arguments]
-    return shlex.join(["qopt", "check", *paths])
-
-
-def _serialized(module: ModuleOp, format: str) -> bytes:
-    formats.write(module, stream := BytesIO(), format)
-    return stream.getvalue()
-
-
-def _returning(result: Array, inputs: dict[str, Array]) -> ModuleOp:
-    constant = ConstantOp.of([], value=result)
-    body = Block([constant], arg_types=[tensor_type(x.shape, x.dtype) for x in inputs.values()])
-    ports = [Port(*port) for port in zip(inputs, body.args, strict=True)]
-    return ModuleOp([build_function("main", body, ports, [Port("y", constant.result)])])
-
-
-def _claim(folder: Path, names: list[str]) -> None:
-    """Only the files that an earlier reproducer lists as its own may be replaced."""
-    shown = printable(str(folder), 1000)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        script = folder / _SCRIPT
-        text = script.read_text("utf-8", "replace") if script.is_file() else ""
-    except OSError as error:
-        raise Error(f"{shown}: cannot write: {error.strerror}") from None
-    listed = text.removeprefix(_HEADER).partition("\n")[0] if text.startswith(_HEADER) else ""
-    for name in names:
-        if os.path.lexists(folder / name) and name not in listed.split():
-            raise Error(f"{shown}: {name} is there already, and is no part of a reproducer")

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ...numerics.arrays import Array, is_float
+from ...numerics.distance import differs
 from .arithmetic import Arithmetic
 from .reference import Reference
 
@@ -28,13 +29,12 @@ class Judgement:
     """Which elements are wrong."""
 
 
+class Failed(Exception):
+    """The judged side gave no result where it should have. That is a finding, not an `Error`."""
+
+
 def failed(elements: int, reason: object) -> Judgement:
     return Judgement("wrong", elements, elements, np.inf, 0, f"it fails: {reason}")
-
-
-def differs(first: Array, second: Array) -> Array:
-    """Where two results are not the same number. NaN equals NaN."""
-    return np.asarray((first != second) & ((first == first) | (second == second)))
 
 
 def judge(

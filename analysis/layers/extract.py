@@ -24,7 +24,7 @@ class Evidence:
 
 
 def cut_out(piece: Slice, values: dict[SSAValue, Array]) -> tuple[ModuleOp, dict[str, Array]]:
-    """The slice as a static function from `x0`, `x1`, ... to `y`, and those inputs from `values`."""
+    """The slice as a static function from `x0`, `x1`, ... to `y`, and its inputs from `values`."""
     inputs = {f"x{index}": values[source] for index, source in enumerate(piece.inputs.values())}
     body = Block(arg_types=[tensor_type(array.shape, array.dtype) for array in inputs.values()])
     copies: dict[SSAValue, SSAValue] = dict(zip(piece.inputs, body.args, strict=True))

@@ -4,14 +4,12 @@ A layer ends at a value that every stage still has, and reaches back to the near
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from threading import get_ident
 from typing import TypeAlias
 
-import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
@@ -23,7 +21,6 @@ from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.moves import is_move
 from ...dialects.program import body_ops, output_ports
 from ...dialects.traits import Clamps, Dequantizes, Product, Quantizes
-from ...errors import Error
 from ...interpreter import Routine
 from ...interpreter.registry import Kernel, prepare
 from ...interpreter.routine import Scheduler
@@ -71,6 +68,9 @@ class Slice:
         routine = routine or Routine(self.ops, outputs or [self.output], engine)
         return routine({value: values[source] for value, source in self.inputs.items()})
 
+    def result(self, values: Values) -> Array:
+        return self.run(values)[0]
+
     @cached_property
     def _native_routine(self) -> Routine | None:
         """Kept, so that a data set packs the weights once."""
@@ -111,26 +111,17 @@ class Layer:
     def name(self) -> str:
         return label(self.main_op) if self.main_op else "(an input, returned)"
 
-    def run_on_own_results(
-        self, values: Values, got: Array, own_results: Values, run: Callable[[Values], Array]
-    ) -> None:
-        """Add to `own_results` what `run` makes of `own_results`, where it made `got` of `values`."""
-        read = {value for piece in (self.source, *self.stages) for value in piece.inputs.values()}
-        if all(
-            v in own_results and np.array_equal(own_results[v], values.get(v, ())) for v in read
-        ):
-            own_results[self.source.output] = got
-            return
-        # An earlier layer gave nothing, or something that this one cannot take.
-        with suppress(KeyError, Error):
-            own_results[self.source.output] = run(own_results)
+    @cached_property
+    def reads(self) -> set[SSAValue]:
+        """The source's values that the layer reads, in any stage."""
+        return {value for piece in (self.source, *self.stages) for value in piece.inputs.values()}
 
 
 def walk(
     layers: Sequence[Layer], values: Values, own_results: Values
 ) -> Iterator[tuple[Layer, Values]]:
     """Each layer with its values as written. Results leave both dicts after their last use."""
-    reads = [{s for piece in (x.source, *x.stages) for s in piece.inputs.values()} for x in layers]
+    reads = [layer.reads for layer in layers]
     readers = Counter(value for read in reads for value in read)
     for layer, read in zip(layers, reads, strict=True):
         written, output = layer.source.trace(values), layer.source.output
@@ -152,7 +143,7 @@ def foldable_values(function: FuncOp) -> set[SSAValue]:
     return found
 
 
-def _dequantized_values(function: FuncOp) -> set[SSAValue]:
+def dequantized_values(function: FuncOp) -> set[SSAValue]:
     """Floats that are just codes in disguise. A fused op may read the codes instead."""
     found: set[SSAValue] = set()
     for op in body_ops(function):
@@ -170,7 +161,7 @@ class Slicer:
         self.order = {op: index for index, op in enumerate(body_ops(function))}
         self.cuts = cuts
 
-    def slice(self, output: SSAValue, known: set[SSAValue]) -> Slice:
+    def slice(self, output: SSAValue, known: Container[SSAValue]) -> Slice:
         ops: set[Op] = set()
         inputs: dict[SSAValue, SSAValue] = {}
         pending = [output]
@@ -186,7 +177,7 @@ class Slicer:
 
 def split_layers(source: FuncOp, stages: Sequence[Stage]) -> list[Layer]:
     """The layers in order. Each reads only arguments and the results of earlier ones."""
-    interior = foldable_values(source) | _dequantized_values(source)
+    interior = foldable_values(source) | dequantized_values(source)
     functions = [source, *(stage.function for stage in stages)]
     arguments = list(zip(*(function.args for function in functions), strict=True))
     cuts = [

@@ -22,6 +22,7 @@ from ...dialects.program import entry, input_ports, output_ports
 from ...errors import Error
 from ...formats.tensor_files import numpy_dtype, read_npz
 from ...numerics.arrays import Array, compatible
+from ..judging.verdicts import Failed
 from .worker import FILES, save_arrays
 
 PACKAGES = {
@@ -30,10 +31,6 @@ PACKAGES = {
 }
 """For each built-in peer, the modules that it needs and the packages that hold them."""
 TIME_LIMIT = 300.0
-
-
-class PeerFailure(Exception):
-    """The peer refused a model, crashed on it or ran out of time. That is a finding."""
 
 
 class Peer:
@@ -45,7 +42,7 @@ class Peer:
         """The arguments of `qopt check` that select it."""
 
     def run(self, module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """Raises `PeerFailure` for the peer's faults, and `Error` if qopt cannot ask it."""
+        """Raises `Failed` for the peer's faults, and `Error` if qopt cannot ask it."""
         from ...formats.onnx_writer import export_model
 
         function = entry(module)
@@ -60,19 +57,19 @@ class Peer:
             try:
                 outputs = read_npz(str(results))
             except Error as error:
-                raise PeerFailure(str(error).replace(folder + os.sep, "")) from None
+                raise Failed(str(error).replace(folder + os.sep, "")) from None
         for port in output_ports(function):
             if (got := outputs.get(port.name)) is None:
-                raise PeerFailure(f"it gave no output '{printable(port.name)}'")
+                raise Failed(f"it gave no output '{printable(port.name)}'")
             if got.dtype != port.dtype or not compatible(got.shape, port.shape):
-                raise PeerFailure(f"it gave {got.dtype} of {list(got.shape)} for {port.value.type}")
+                raise Failed(f"it gave {got.dtype} of {list(got.shape)} for {port.value.type}")
         return outputs
 
     def _execute(self, folder: Path) -> None:
         raise NotImplementedError
 
-    def _timed_out(self) -> PeerFailure:
-        return PeerFailure(f"it gave no result in {self.time_limit:g} s")
+    def _timed_out(self) -> Failed:
+        return Failed(f"it gave no result in {self.time_limit:g} s")
 
     def close(self) -> None:
         """End any process that is still running."""
@@ -99,14 +96,14 @@ class _Process:
             )
         except OSError as error:
             self._log.close()
-            raise PeerFailure(f"it cannot be started: {error.strerror}") from None
+            raise Failed(f"it cannot be started: {error.strerror}") from None
 
-    def failure(self) -> PeerFailure:
+    def failure(self) -> Failed:
         status = self.child.wait()
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - 2000, 0))
         last = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
         how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
-        return PeerFailure(": ".join([f"it {how}", *map(printable, last)]))
+        return Failed(": ".join([f"it {how}", *map(printable, last)]))
 
     def end(self) -> None:
         with suppress(OSError):
@@ -166,7 +163,7 @@ class _Worker(Peer):
             self.close()
             raise failure
         if message := answer.decode(errors="replace").strip():
-            raise PeerFailure(printable(message.replace(f"{folder}{os.sep}", ""), 300))
+            raise Failed(printable(message.replace(f"{folder}{os.sep}", ""), 300))
 
     def close(self) -> None:
         if self._process:

@@ -2,61 +2,20 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ...dialects.locations import printable
 from ...dialects.shared import Windowed
 from ...dialects.traits import Product
 from ...numerics.arrays import Array
-from ..judging.verdicts import VERDICTS, Judgement, differs
+from ...numerics.distance import Distance, distance
+from ..diagnosis.causes import Cause, find_cause
+from ..judging.verdicts import VERDICTS, Judgement
 from ..layers.extract import Evidence, cut_out
 from ..layers.split import Layer, Values
-
-if TYPE_CHECKING:
-    from ..diagnosis.causes import Cause
-
-
-@dataclass(frozen=True)
-class Distance:
-    counts_steps: bool
-    elements: int
-    mismatches: int
-    largest: float
-    noise: float
-    """The sum of the squared differences."""
-    unit: float
-    """What `noise` is measured against: one step for each element, or the floats' own squares."""
-
-    def __add__(self, other: Self) -> "Distance":
-        return Distance(
-            self.counts_steps,
-            self.elements + other.elements,
-            self.mismatches + other.mismatches,
-            max(self.largest, other.largest),
-            self.noise + other.noise,
-            self.unit + other.unit,
-        )
-
-    @property
-    def error(self) -> float | None:
-        """The RMS difference, in steps or relative to the floats' RMS, if that is finite."""
-        ratio = self.noise / self.unit if self.unit else math.inf if self.noise else 0
-        return math.sqrt(ratio) if math.isfinite(ratio) else None
-
-
-def distance(got: Array, expected: Array) -> Distance:
-    mismatch, counts_steps = differs(got, expected), expected.dtype.kind in "iub"
-    gaps = np.abs(got[mismatch].astype(np.float64) - expected[mismatch].astype(np.float64))
-    unit = got.size if counts_steps else _squares(expected[np.isfinite(expected)])
-    return Distance(
-        counts_steps, got.size, gaps.size, float(gaps.max(initial=0)), _squares(gaps), unit
-    )
-
-
-def _squares(values: Array) -> float:
-    return float(np.square(values, dtype=np.float64).sum())
 
 
 @dataclass
@@ -71,7 +30,7 @@ class LayerReport:
     """How many of the source's layers were compared as this one."""
     sample: int = 0
     """The sample that the first wrong element and the cause are from."""
-    cause: "Cause | None" = None
+    cause: Cause | None = None
     errors_by_channel: Array | None = None
     errors_by_position: Array | None = None
     """Counts of wrong elements. Positions are the spatial axes, or a product's rows."""
@@ -98,8 +57,39 @@ class LayerReport:
         return max(self.judgements) if self.outcome.verdict == "wrong" else math.inf
 
 
+@dataclass
+class WholeModel:
+    """How far a peer's outputs are from the model's as written. Only a failure is judged."""
+
+    outputs: dict[str, Distance] = field(default_factory=dict[str, Distance])
+    failure: str | None = None
+
+    def add(self, name: str, distance: Distance) -> None:
+        self.outputs[name] = self.outputs[name] + distance if name in self.outputs else distance
+
+    def to_json(self) -> dict[str, Any]:
+        outputs = [
+            {"name": name, "mismatches": d.mismatches, "elements": d.elements, "error": d.error}
+            for name, d in self.outputs.items()
+        ]
+        return {"failure": self.failure, "outputs": outputs}
+
+    def __str__(self) -> str:
+        lines = [f"whole model: it fails: {self.failure}"] if self.failure else []
+        for name, d in self.outputs.items():
+            lines.append(
+                f"whole model: '{printable(name)}' differs in {d.mismatches} of {d.elements}"
+            )
+            if d.mismatches:
+                lines[-1] += f", by up to {d.largest:.6g}"
+            if d.error:
+                lines[-1] += f" (RMS {d.error:.3g} {'steps' if d.counts_steps else 'relative'})"
+        return "\n".join(lines)
+
+
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, whole: WholeModel | None = None) -> None:
+        self.whole = whole
         self.layers: dict[SSAValue, LayerReport] = {}
         self.samples = 0
         self.first_wrong: LayerReport | None = None
@@ -114,9 +104,9 @@ class Tally:
         judgements: dict[int, Judgement],
         got: Array | None,
         expected: Array,
-        own_results: Array | None,
+        carried: Array | None,
     ) -> None:
-        """One sample. The judged side made `got` of `values`, and `own_results` of its own results."""
+        """One sample. The judged side made `got` of `values`, and `carried` of its own results."""
         # A layer without ops hands on another's result, and must not hide that one's report.
         key = (
             layer.source.output if layer.source.ops else (layer.stages or [layer.source])[-1].output
@@ -128,7 +118,7 @@ class Tally:
         was_wrong_at = report.wrong_at
         report.elements += expected.size
         report.own = _summed(report.own, got, expected)
-        report.inherited = _summed(report.inherited, own_results, expected)
+        report.inherited = _summed(report.inherited, carried, expected)
         for index, judgement in judgements.items():
             if index <= report.wrong_at:
                 report.judgements[index] = _merged(report.judgements.get(index), judgement)
@@ -144,8 +134,6 @@ class Tally:
         evidence = None if got is None else Evidence(*cut_out(layer.source, values), got, expected)
         report.sample, report.cause = self.samples, None
         if evidence and evidence.got.shape == expected.shape:
-            from ..diagnosis.causes import find_cause
-
             report.cause = find_cause(evidence)
         rank = (report.wrong_at, [id(x) for x in self.layers.values()].index(id(report)))
         if rank < self._rank:

@@ -1,55 +1,21 @@
 """What a check found, as data and as a table."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
-
 from ...dialects.locations import printable
-from ...numerics.arrays import Array
+from ..diagnosis.reduce import Rerun
 from ..judging.verdicts import VERDICTS, Verdict
 from ..layers.extract import Evidence
-from .results import Distance, LayerReport, Tally
+from .results import LayerReport, Tally
 
 Notes = Sequence[tuple[str, str]]
 """Names of ops, each with a reason."""
-Rerun = Callable[[ModuleOp, Mapping[str, Array]], Array]
 _WHOLE = "(whole model)"
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return VERDICTS[max(map(VERDICTS.index, verdicts), default=0)]
-
-
-@dataclass
-class WholeModel:
-    """How far a peer's outputs are from the model's as written. Only a failure is judged."""
-
-    outputs: dict[str, Distance] = field(default_factory=dict[str, Distance])
-    failure: str | None = None
-
-    def add(self, name: str, distance: Distance) -> None:
-        self.outputs[name] = self.outputs[name] + distance if name in self.outputs else distance
-
-    def to_json(self) -> dict[str, Any]:
-        outputs = [
-            {"name": name, "mismatches": d.mismatches, "elements": d.elements, "error": d.error}
-            for name, d in self.outputs.items()
-        ]
-        return {"failure": self.failure, "outputs": outputs}
-
-    def __str__(self) -> str:
-        lines = [f"whole model: it fails: {self.failure}"] if self.failure else []
-        for name, d in self.outputs.items():
-            lines.append(
-                f"whole model: '{printable(name)}' differs in {d.mismatches} of {d.elements}"
-            )
-            if d.mismatches:
-                lines[-1] += f", by up to {d.largest:.6g}"
-            if d.error:
-                lines[-1] += f" (RMS {d.error:.3g} {'steps' if d.counts_steps else 'relative'})"
-        return "\n".join(lines)
 
 
 class Report:
@@ -62,13 +28,12 @@ class Report:
         floats: Notes = (),
         unverified: Notes = (),
         *,
-        whole: WholeModel | None = None,
         rerun: Rerun | None = None,
         flags: Sequence[str] = (),
     ) -> None:
-        """With `whole`, the one name in `passes` is a peer's."""
+        """If the tally has a whole model, the one name in `passes` is a peer's."""
         self._passes, self._layers, self._samples = passes, [*tally.layers.values()], tally.samples
-        self._floats, self._unverified, self._whole = floats, unverified, whole
+        self._floats, self._unverified, self._whole = floats, unverified, tally.whole
         self._evidence, self._rerun, self._flags = tally.evidence, rerun, list(flags)
         self._first = tally.first_wrong
 

@@ -20,7 +20,7 @@ from ...numerics.arrays import Array, format_shape
 from . import elementwise, movement, products, windows
 from .dimensions import fixed_shapes
 from .registry import EMITTERS, Destination
-from .tensors import Function, Operand, Tensor, type_of
+from .tensors import Function, Tensor, TensorLike, type_of
 
 __all__ = ["elementwise", "export_linalg", "movement", "products", "windows"]
 
@@ -42,14 +42,14 @@ def export_linalg(module: ModuleOp, sizes: Mapping[str, int]) -> str:
         raise Error(f"{file}: {error}") from None
 
 
-def _stand_in(value: Operand | None) -> Array | None:
+def _stand_in(value: TensorLike | None) -> Array | None:
     """Zeros for what is computed at run time, from which the interpreter finds the shapes."""
     if isinstance(value, Tensor):
         return np.broadcast_to(np.zeros((), value.dtype), value.shape)
     return value
 
 
-def _obstacle(op: Op, operands: list[Operand | None]) -> str:
+def _obstacle(op: Op, operands: list[TensorLike | None]) -> str:
     """Why the op cannot be written, as far as that shows before its result's shape is known."""
     if type(op) not in EMITTERS:
         return _NO_EXACT_FORM
@@ -67,7 +67,7 @@ class _Writer:
             Tensor(f"%arg{index}", shape, ports[index].dtype)
             for index, shape in enumerate(fixed_shapes(ports, sizes))
         ]
-        self.values = dict[SSAValue, Operand](zip(source.args, self.arguments, strict=True))
+        self.values = dict[SSAValue, TensorLike](zip(source.args, self.arguments, strict=True))
         self.refused: dict[tuple[str, str], list[Op]] = {}
 
     def text(self) -> str:
@@ -112,7 +112,7 @@ class _Writer:
         for result, sample in zip(op.results, samples, strict=False):
             self.values[result] = Tensor("", sample.shape, sample.dtype)
 
-    def _emit(self, op: Op, operands: list[Operand | None], sample: Array) -> list[Operand]:
+    def _emit(self, op: Op, operands: list[TensorLike | None], sample: Array) -> list[TensorLike]:
         if not sample.size and len(op.results) == 1:
             return [sample]
         self.function.lines.append(f"// {op.name} {printable(source_name(op))}".rstrip())

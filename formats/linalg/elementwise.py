@@ -14,7 +14,7 @@ from ...numerics.arrays import Array, bit_width, integer_range, is_integer
 from ...numerics.rounding import Rounding, fma
 from .registry import Destination, emits
 from .scalars import Float, Int
-from .tensors import Generic, Operand
+from .tensors import Generic, TensorLike
 
 
 def shift_right(value: Int, shift: Int, rounding: Rounding) -> Int:
@@ -40,7 +40,7 @@ def round_float(op: qint.Rounded, value: Float, overflows: bool = False) -> Int:
     return nearest.whole(2 << bits)
 
 
-def finish(op: qint.Rounded, body: Generic, value: Int, inside: bool = False) -> Operand:
+def finish(op: qint.Rounded, body: Generic, value: Int, inside: bool = False) -> TensorLike:
     """Saturate. With `inside`, the value already includes the zero point."""
     low, high = integer_range(dtype := dtype_of(op.result))
     value = value if inside else value + body.whole(op.zero_point)
@@ -48,7 +48,7 @@ def finish(op: qint.Rounded, body: Generic, value: Int, inside: bool = False) ->
     return body.store(value.at_most(high if op.max is None else body.whole(op.max)), dtype)
 
 
-def centred(body: Generic, x: Operand, zero_point: Operand) -> Int:
+def centred(body: Generic, x: TensorLike, zero_point: TensorLike) -> Int:
     return body.whole(x) - body.whole(zero_point)
 
 
@@ -57,7 +57,7 @@ def _f32(values: Array) -> Array:
 
 
 @emits(qint.QuantizeOp)
-def quantize(op: qint.QuantizeOp, result: Destination, x: Operand) -> Operand:
+def quantize(op: qint.QuantizeOp, result: Destination, x: TensorLike) -> TensorLike:
     body, dtype = result.generic(), max(x.dtype, op.scale.dtype, key=lambda d: d.itemsize)
     if op.formula == "divide":
         return finish(op, body, round_float(op, body.real(x, dtype) / body.real(op.scale, dtype)))
@@ -71,7 +71,7 @@ def quantize(op: qint.QuantizeOp, result: Destination, x: Operand) -> Operand:
 
 
 @emits(qint.DequantizeOp)
-def dequantize(op: qint.DequantizeOp, result: Destination, x: Operand) -> Operand:
+def dequantize(op: qint.DequantizeOp, result: Destination, x: TensorLike) -> TensorLike:
     body = result.generic()
     wide = np.float64 if 8 in (op.scale.itemsize, result.dtype.itemsize) else np.float32
     real = centred(body, x, op.zero_point).real(wide) * body.real(op.scale, wide)
@@ -82,7 +82,7 @@ def dequantize(op: qint.DequantizeOp, result: Destination, x: Operand) -> Operan
 
 
 @emits(qint.RescaleOp)
-def rescale(op: qint.RescaleOp, result: Destination, x: Operand) -> Operand:
+def rescale(op: qint.RescaleOp, result: Destination, x: TensorLike) -> TensorLike:
     body = result.generic()
     value, shift = centred(body, x, op.x_zero_point), body.whole(op.shift)
     if op.double_rounding:
@@ -94,7 +94,7 @@ def rescale(op: qint.RescaleOp, result: Destination, x: Operand) -> Operand:
 
 
 @emits(qint.RescaleFloatOp)
-def rescale_float(op: qint.RescaleFloatOp, result: Destination, x: Operand) -> Operand:
+def rescale_float(op: qint.RescaleFloatOp, result: Destination, x: TensorLike) -> TensorLike:
     body, dtype = result.generic(), op.multiplier.dtype
     value = centred(body, x, op.x_zero_point).real(dtype)
     if op.offset is not None and op.offset.itemsize > dtype.itemsize:
@@ -108,7 +108,7 @@ def rescale_float(op: qint.RescaleFloatOp, result: Destination, x: Operand) -> O
 
 
 @emits(qint.AddOp)
-def add(op: qint.AddOp, result: Destination, a: Operand, b: Operand) -> Operand:
+def add(op: qint.AddOp, result: Destination, a: TensorLike, b: TensorLike) -> TensorLike:
     body = result.generic()
     total = centred(body, a, op.a_zero_point) * body.whole(op.a_multiplier)
     total += centred(body, b, op.b_zero_point) * body.whole(op.b_multiplier)
@@ -116,7 +116,7 @@ def add(op: qint.AddOp, result: Destination, a: Operand, b: Operand) -> Operand:
 
 
 @emits(qint.AddFloatOp)
-def add_float(op: qint.AddFloatOp, result: Destination, a: Operand, b: Operand) -> Operand:
+def add_float(op: qint.AddFloatOp, result: Destination, a: TensorLike, b: TensorLike) -> TensorLike:
     body, scale, zero = result.generic(), _f32(op.scale), _f32(op.zero_point)
     real = body.real
     terms = [
@@ -150,14 +150,14 @@ def from_position(position: Int, start: int, then: Int, before: Int) -> Int:
 
 
 @emits(qint.MulOp)
-def mul(op: qint.MulOp, result: Destination, a: Operand, b: Operand) -> Operand:
+def mul(op: qint.MulOp, result: Destination, a: TensorLike, b: TensorLike) -> TensorLike:
     body = result.generic()
     product = centred(body, a, op.a_zero_point) * centred(body, b, op.b_zero_point)
     return body.store(product, result.dtype)
 
 
 @emits(qint.LookupOp)
-def lookup(op: qint.LookupOp, result: Destination, x: Operand, table: Operand) -> Operand:
+def lookup(op: qint.LookupOp, result: Destination, x: TensorLike, table: TensorLike) -> TensorLike:
     body = result.generic()
     entry = body.extract(table, [body.whole(x) - integer_range(x.dtype)[0]])
     return body.store(entry, result.dtype)
@@ -172,7 +172,7 @@ _OPERATORS: dict[type[Op], str] = {
 
 
 @emits(*_OPERATORS)
-def arithmetic(op: Op, result: Destination, a: Operand, b: Operand) -> Operand:
+def arithmetic(op: Op, result: Destination, a: TensorLike, b: TensorLike) -> TensorLike:
     if is_integer(result.dtype) and (isinstance(op, onnx.DivOp) or bit_width(result.dtype) < 8):
         raise Error(f"{result.dtype} elements are not supported")
     body = result.generic()
@@ -181,8 +181,8 @@ def arithmetic(op: Op, result: Destination, a: Operand, b: Operand) -> Operand:
 
 @emits(onnx.ClipOp)
 def clip(
-    op: Op, result: Destination, x: Operand, low: Operand | None, high: Operand | None
-) -> Operand:
+    op: Op, result: Destination, x: TensorLike, low: TensorLike | None, high: TensorLike | None
+) -> TensorLike:
     body = result.generic()
     low, high = (v if v is None else result.function.reshape(v, ()) for v in (low, high))
     if is_integer(x.dtype):
@@ -194,12 +194,12 @@ def clip(
 
 
 @emits(onnx.ReluOp)
-def relu(op: Op, result: Destination, x: Operand) -> Operand:
+def relu(op: Op, result: Destination, x: TensorLike) -> TensorLike:
     return clip(op, result, x, np.zeros((), x.dtype), None)
 
 
 @emits(onnx.CastOp)
-def cast(op: Op, result: Destination, x: Operand) -> Operand:
+def cast(op: Op, result: Destination, x: TensorLike) -> TensorLike:
     narrows = is_integer(result.dtype) and (not is_integer(x.dtype) or bit_width(result.dtype) < 8)
     if narrows or x.dtype == np.uint64:
         raise Error(f"a cast from {x.dtype} to {result.dtype} is not supported")

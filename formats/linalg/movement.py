@@ -13,10 +13,10 @@ from ...errors import Error
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, along, collapse, normalize_axis
 from .registry import Destination, emits
-from .tensors import Function, Generic, Operand, Sizes, loops, type_of
+from .tensors import Function, Generic, Sizes, TensorLike, loops, type_of
 
 
-def parameters(op: Op, operands: list[Operand | None]) -> list[Operand | None]:
+def parameters(op: Op, operands: list[TensorLike | None]) -> list[TensorLike | None]:
     """The operands that say how to move, and so must be known ahead of time."""
     if isinstance(op, movement.PadOp):
         return operands[1::2]
@@ -33,7 +33,7 @@ def _as_range(coordinate: Array, axis: int, shape: Sizes) -> range | None:
     return range(first, first + step * shape[axis], step) if is_range else None
 
 
-def pick(function: Function, x: Operand, index: Sequence[Array], shape: Sizes) -> Operand:
+def pick(function: Function, x: TensorLike, index: Sequence[Array], shape: Sizes) -> TensorLike:
     """`x[index]`, for one array of coordinates on each axis: a slice, or else a gather."""
     index = [collapse(coordinate).astype(np.int32) for coordinate in index]
     if len(shape) == x.ndim:
@@ -55,7 +55,7 @@ def pick(function: Function, x: Operand, index: Sequence[Array], shape: Sizes) -
     indexing.SpaceToDepthOp,
     ResizeOp,
 )
-def rearrange(op: Op, result: Destination, x: Operand, *known: Array | None) -> list[Operand]:
+def rearrange(op: Op, result: Destination, x: TensorLike, *known: Array | None) -> list[TensorLike]:
     """The interpreter moves the elements' positions, which shows where each one comes from."""
     if not is_move(op):
         raise Error("only resizing to the nearest element, without cropping, is supported")
@@ -77,17 +77,17 @@ def rearrange(op: Op, result: Destination, x: Operand, *known: Array | None) -> 
     indexing.SqueezeOp,
     indexing.UnsqueezeOp,
 )
-def reshape(op: Op, result: Destination, x: Operand, *_: Array | None) -> Operand:
+def reshape(op: Op, result: Destination, x: TensorLike, *_: Array | None) -> TensorLike:
     return result.function.reshape(x, result.shape)
 
 
 @emits(movement.TransposeOp)
-def transpose(op: movement.TransposeOp, result: Destination, x: Operand) -> Operand:
+def transpose(op: movement.TransposeOp, result: Destination, x: TensorLike) -> TensorLike:
     return result.function.transpose(x, op.order)
 
 
 @emits(movement.ConcatOp)
-def concat(op: movement.ConcatOp, result: Destination, *parts: Operand) -> Operand:
+def concat(op: movement.ConcatOp, result: Destination, *parts: TensorLike) -> TensorLike:
     tensors = [result.function.tensor(part) for part in parts if all(part.shape)]
     names, types = ", ".join(t.name for t in tensors), ", ".join(map(type_of, tensors))
     text = f"tensor.concat dim({op.axis % len(result.shape)}) {names} : ({types}) ->"
@@ -98,11 +98,11 @@ def concat(op: movement.ConcatOp, result: Destination, *parts: Operand) -> Opera
 def pad(
     op: movement.PadOp,
     result: Destination,
-    x: Operand,
+    x: TensorLike,
     pads: Array,
-    fill: Operand | None,
+    fill: TensorLike | None,
     axes: Array | None,
-) -> Operand | list[Operand]:
+) -> TensorLike | list[TensorLike]:
     if op.mode != "constant":
         return rearrange(op, result, x, pads, None, axes)
     fill = np.array(0) if fill is None else result.function.reshape(fill, ())
@@ -110,7 +110,9 @@ def pad(
 
 
 @emits(indexing.GatherOp)
-def gather(op: indexing.GatherOp, result: Destination, x: Operand, indices: Operand) -> Operand:
+def gather(
+    op: indexing.GatherOp, result: Destination, x: TensorLike, indices: TensorLike
+) -> TensorLike:
     body, axis = result.generic(), normalize_axis(op.axis, x.ndim)
     size, end = x.shape[axis], axis + indices.ndim
     # Exported code cannot stop at an index out of range, but it must not read there.

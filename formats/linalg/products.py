@@ -13,13 +13,13 @@ from ...numerics.arrays import Array, integer_range
 from ...numerics.windows import Axis
 from .movement import pick
 from .registry import Destination, emits
-from .tensors import Function, Generic, Operand, Tensor, broadcast, limits_of, loops
+from .tensors import Function, Generic, Tensor, TensorLike, broadcast, limits_of, loops
 from .windows import canvas, steps, subtract, window_index
 
 
 class Factor(NamedTuple):
-    codes: Operand
-    zero_point: Operand
+    codes: TensorLike
+    zero_point: TensorLike
     """It broadcasts to the codes."""
 
     @property
@@ -32,27 +32,29 @@ class Factor(NamedTuple):
         (low, high), (least, most) = limits_of(self.codes), limits_of(self.zero_point)
         return max(high - least, most - low)
 
-    def signed(self, function: Function) -> tuple[Operand, Array]:
+    def signed(self, function: Function) -> tuple[TensorLike, Array]:
         """The codes as int8 and their one zero point, as the named ops take them."""
         offset = 128 if self.codes.dtype == np.uint8 else 0
         codes = subtract(function, self.codes, np.array(offset), np.int8)
         return codes, np.array(limits_of(self.zero_point)[0] - offset, np.int32)
 
-    def centred(self, function: Function) -> Operand:
+    def centred(self, function: Function) -> TensorLike:
         return subtract(function, *self, np.int16 if self.codes.dtype.itemsize == 1 else np.int32)
 
 
-def _or_zero(zero_point: Operand | None) -> Operand:
+def _or_zero(zero_point: TensorLike | None) -> TensorLike:
     return np.array(0) if zero_point is None else zero_point
 
 
-def _unsigned_offset(codes: Operand) -> int:
+def _unsigned_offset(codes: TensorLike) -> int:
     return -integer_range(codes.dtype)[0]
 
 
-def _add_pair_loss(function: Function, sums: Tensor, *factors: tuple[Operand, list[str]]) -> Tensor:
+def _add_pair_loss(
+    function: Function, sums: Tensor, *factors: tuple[TensorLike, list[str]]
+) -> Tensor:
     """Add what saturation loses. Each factor has an index, and then the axis that is summed."""
-    body, halves = Generic(function, sums.shape, 1), list[tuple[Operand, list[str]]]()
+    body, halves = Generic(function, sums.shape, 1), list[tuple[TensorLike, list[str]]]()
     for codes, index in factors:
         *rest, depth = codes.shape
         codes = function.pad(codes, [*[(0, 0)] * len(rest), (0, depth % 2)], np.array(0))
@@ -65,8 +67,12 @@ def _add_pair_loss(function: Function, sums: Tensor, *factors: tuple[Operand, li
 
 
 def _finish(
-    op: qint.Accumulating, result: Destination, sums: Operand, bound: int, bias: Operand | None
-) -> Operand:
+    op: qint.Accumulating,
+    result: Destination,
+    sums: TensorLike,
+    bound: int,
+    bias: TensorLike | None,
+) -> TensorLike:
     """Add the bias and wrap. Knowing a `bound` on the sums keeps the rescale narrow."""
     sums = result.function.reshape(sums, result.shape)
     if (
@@ -86,12 +92,12 @@ def _finish(
 def matmul(
     op: qint.MatMulOp,
     result: Destination,
-    x: Operand,
-    w: Operand,
-    x_zero: Operand | None,
-    w_zero: Operand | None,
-    bias: Operand | None,
-) -> Operand:
+    x: TensorLike,
+    w: TensorLike,
+    x_zero: TensorLike | None,
+    w_zero: TensorLike | None,
+    bias: TensorLike | None,
+) -> TensorLike:
     function, left, right = (
         result.function,
         Factor(x, _or_zero(x_zero)),
@@ -131,7 +137,7 @@ def matmul(
 class _Convolution:
     """A convolution in its forward form, with the channels split by group."""
 
-    def __init__(self, op: qint.ConvOp, result: Destination, x: Operand, w: Operand) -> None:
+    def __init__(self, op: qint.ConvOp, result: Destination, x: TensorLike, w: TensorLike) -> None:
         self.function, self.group, self.dtype = result.function, op.group, result.dtype
         axes = op.window.axes(x.shape[2:], w.shape[2:])
         self.axes: list[Axis] = forward_axes(axes) if op.transposed else axes
@@ -145,19 +151,19 @@ class _Convolution:
         self.weight = w
         """`[group, out / group, in / group, ...]`."""
 
-    def padded(self, x: Operand, fill: int) -> Operand:
+    def padded(self, x: TensorLike, fill: int) -> TensorLike:
         return canvas(self.function, self.function.spread(x, self.spacing, fill), self.axes, fill)
 
-    def by_group(self, x: Operand) -> Operand:
+    def by_group(self, x: TensorLike) -> TensorLike:
         batch, channels, *image = x.shape
         return self.function.reshape(x, (batch, self.group, channels // self.group, *image))
 
-    def named(self, image: Factor, filters: Factor) -> Operand:
+    def named(self, image: Factor, filters: Factor) -> TensorLike:
         function, (batch, group, outputs, *size) = self.function, self.shape
         (x, x_zero), (w, w_zero) = image.signed(function), filters.signed(function)
         x = self.padded(x, int(x_zero))
 
-        def apply(name: str, x: Operand, w: Operand, *shape: int) -> Operand:
+        def apply(name: str, x: TensorLike, w: TensorLike, *shape: int) -> TensorLike:
             out = function.full(shape, 0, np.int32)
             return function.named(name, [x, w], out, [x_zero, w_zero], **steps(self.axes))
 
@@ -173,7 +179,7 @@ class _Convolution:
         sums = apply(name, function.transpose(x, [0, 2, 3, 1]), w, batch, *size, group * outputs)
         return function.transpose(sums, [0, 3, 1, 2])
 
-    def generic(self, image: Factor, filters: Factor) -> Operand:
+    def generic(self, image: Factor, filters: Factor) -> TensorLike:
         function, rank = self.function, len(self.shape)
         body = Generic(function, self.shape, 1 + len(self.axes))
         channel, *taps = loops(rank + body.reductions, rank)
@@ -182,7 +188,7 @@ class _Convolution:
         w = body.whole(filters.centred(function), ["d1", "d2", channel, *taps])
         return body.reduce("arith.addi", x * w, function.full(self.shape, 0, self.dtype))
 
-    def add_pair_loss(self, sums: Operand, image: Factor) -> Operand:
+    def add_pair_loss(self, sums: TensorLike, image: Factor) -> TensorLike:
         """Padding takes part, with the zero point's code. Within the taps, channels run fastest."""
         function, rank = self.function, len(self.shape)
         padded = self.padded(image.centred(function), 0)
@@ -207,13 +213,13 @@ class _Convolution:
 def conv(
     op: qint.ConvOp,
     result: Destination,
-    x: Operand,
-    w: Operand,
-    x_zero: Operand | None,
-    w_zero: Operand | None,
-    bias: Operand | None,
-) -> Operand:
-    def laid_out(zero_point: Operand | None, *shape: int) -> Operand:
+    x: TensorLike,
+    w: TensorLike,
+    x_zero: TensorLike | None,
+    w_zero: TensorLike | None,
+    bias: TensorLike | None,
+) -> TensorLike:
+    def laid_out(zero_point: TensorLike | None, *shape: int) -> TensorLike:
         zero_point = _or_zero(zero_point)
         return result.function.reshape(zero_point, shape if math.prod(zero_point.shape) > 1 else ())
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from ...dialects.base import Op
 from ...numerics.arrays import DType
-from .tensors import Function, Generic, Operand, Sizes
+from .tensors import Function, Generic, Sizes, TensorLike
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Destination:
         return Generic(self.function, self.shape)
 
 
-Emitter: TypeAlias = Callable[..., Operand | list[Operand]]
+Emitter: TypeAlias = Callable[..., TensorLike | list[TensorLike]]
 """Takes an op, its `Destination`, and a value or `None` for each of `Op.inputs`."""
 
 EMITTERS: dict[type[Op], Emitter] = {}

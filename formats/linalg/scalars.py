@@ -147,7 +147,7 @@ class Int:
         return Float(self.block, self.block.emit(text), dtype)
 
 
-Float: TypeAlias = "Float | float"
+FloatLike: TypeAlias = "Float | float"
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,7 @@ class Float:
     def type(self) -> str:
         return element_type(self.dtype)
 
-    def _name_of(self, value: Float) -> str:
+    def _name_of(self, value: FloatLike) -> str:
         if isinstance(value, Float):
             return value.name
         return self.block.literal(np.array(value, self.dtype))
@@ -170,32 +170,34 @@ class Float:
     def _define(self, text: str) -> "Float":
         return Float(self.block, self.block.emit(text), self.dtype)
 
-    def apply(self, op: str, *others: Float) -> "Float":
+    def apply(self, op: str, *others: FloatLike) -> "Float":
         return self._define(f"{op} {', '.join(map(self._name_of, (self, *others)))} : {self.type}")
 
-    def __add__(self, other: Float) -> "Float":
+    def __add__(self, other: FloatLike) -> "Float":
         return self.apply("arith.addf", other)
 
-    def __sub__(self, other: Float) -> "Float":
+    def __sub__(self, other: FloatLike) -> "Float":
         return self.apply("arith.subf", other)
 
-    def __mul__(self, other: Float) -> "Float":
+    def __mul__(self, other: FloatLike) -> "Float":
         # IREE would fuse a plain product with a sum that follows, so it gives only the sign of 0.
         return self.fma(other, 0).apply("math.copysign", self.apply("arith.mulf", other))
 
-    def __truediv__(self, other: Float) -> "Float":
+    def __truediv__(self, other: FloatLike) -> "Float":
         return self.apply("arith.divf", other)
 
-    def fma(self, factor: Float, addend: Float) -> "Float":
+    def fma(self, factor: FloatLike, addend: FloatLike) -> "Float":
         return self.apply("math.fma", factor, addend)
 
-    def at_least(self, low: Float) -> "Float":
+    def at_least(self, low: FloatLike) -> "Float":
         return self.apply("arith.maximumf", low)
 
-    def at_most(self, high: Float) -> "Float":
+    def at_most(self, high: FloatLike) -> "Float":
         return self.apply("arith.minimumf", high)
 
-    def choose(self, predicate: str, other: Float, then: Float, otherwise: Float) -> "Float":
+    def choose(
+        self, predicate: str, other: FloatLike, then: FloatLike, otherwise: FloatLike
+    ) -> "Float":
         """`then` where `arith.cmpf` holds of this value and `other`."""
         test = self.apply(f"arith.cmpf {predicate},", other).name
         choices = f"{self._name_of(then)}, {self._name_of(otherwise)}"

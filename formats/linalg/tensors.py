@@ -32,7 +32,7 @@ class Tensor:
         return len(self.shape)
 
 
-Operand: TypeAlias = Tensor | Array
+TensorLike: TypeAlias = Tensor | Array
 """An array is a value known ahead of time."""
 
 
@@ -40,11 +40,11 @@ def tensor_type(shape: Sizes, dtype: DType) -> str:
     return f"tensor<{''.join(f'{size}x' for size in shape)}{element_type(dtype)}>"
 
 
-def type_of(value: Operand) -> str:
+def type_of(value: TensorLike) -> str:
     return tensor_type(value.shape, value.dtype)
 
 
-def limits_of(value: Operand) -> tuple[int, int]:
+def limits_of(value: TensorLike) -> tuple[int, int]:
     if isinstance(value, Tensor):
         return value.limits or integer_range(value.dtype)
     return int(value.min()), int(value.max())
@@ -71,14 +71,14 @@ class Function(Block):
         shape, dtype = tuple(shape), np.dtype(dtype)
         return Tensor(self.emit(f"{text} {tensor_type(shape, dtype)}"), shape, dtype)
 
-    def tensor(self, value: Operand) -> Tensor:
+    def tensor(self, value: TensorLike) -> Tensor:
         if isinstance(value, Tensor):
             return value
         stored = value.astype(storage_dtype(value.dtype).newbyteorder("<"))
         data = f'"0x{stored.tobytes().hex().upper()}"' if value.size else ""
         return self.define(f"arith.constant dense<{data}> :", value.shape, value.dtype)
 
-    def listed(self, *values: Operand) -> str:
+    def listed(self, *values: TensorLike) -> str:
         """`%a, %b : type, type`."""
         names = ", ".join(self.tensor(value).name for value in values)
         return f"{names} : {', '.join(map(type_of, values))}"
@@ -92,7 +92,7 @@ class Function(Block):
     def named(
         self,
         op: str,
-        inputs: Sequence[Operand],
+        inputs: Sequence[TensorLike],
         out: Tensor,
         scalars: Sequence[Array] = (),
         **attributes: list[int],
@@ -104,7 +104,7 @@ class Function(Block):
         text = f"{head} ins({', '.join(names)} : {', '.join(types)}) outs({self.listed(out)}) ->"
         return self.define(text, out.shape, out.dtype)
 
-    def reshape(self, x: Operand, shape: Iterable[int]) -> Operand:
+    def reshape(self, x: TensorLike, shape: Iterable[int]) -> TensorLike:
         shape = tuple(shape)
         if not isinstance(x, Tensor):
             return x.reshape(shape)
@@ -121,7 +121,7 @@ class Function(Block):
             x = self.define(f"{text} : {type_of(x)} into", shape, x.dtype)
         return replace(x, limits=limits)
 
-    def transpose(self, x: Operand, order: Sequence[int]) -> Operand:
+    def transpose(self, x: TensorLike, order: Sequence[int]) -> TensorLike:
         if not isinstance(x, Tensor):
             return x.transpose(order)
         if list(order) == sorted(order):
@@ -130,7 +130,7 @@ class Function(Block):
         text = f"ins({self.listed(x)}) outs({self.listed(out)}) permutation = {list(order)}"
         return replace(x, name=self.emit(f"linalg.transpose {text}"), shape=out.shape)
 
-    def slice(self, x: Operand, ranges: Sequence[range]) -> Operand:
+    def slice(self, x: TensorLike, ranges: Sequence[range]) -> TensorLike:
         """The steps are positive."""
         if not isinstance(x, Tensor):
             return x[tuple(slice(r.start, r.stop, r.step) for r in ranges)]
@@ -140,7 +140,7 @@ class Function(Block):
         text = f"tensor.extract_slice {x.name}{region} : {type_of(x)} to"
         return replace(self.define(text, shape, x.dtype), limits=x.limits)
 
-    def pad(self, x: Operand, widths: Sequence[tuple[int, int]], fill: Operand) -> Operand:
+    def pad(self, x: TensorLike, widths: Sequence[tuple[int, int]], fill: TensorLike) -> TensorLike:
         """Add a scalar before and after each axis. Negative widths crop."""
         pairs = list(zip(x.shape, widths, strict=True))
         shape = tuple(size + sum(pair) for size, pair in pairs)
@@ -162,7 +162,7 @@ class Function(Block):
         )
         return self.define(text, shape, x.dtype)
 
-    def spread(self, x: Operand, steps: Sequence[int], fill: int) -> Operand:
+    def spread(self, x: TensorLike, steps: Sequence[int], fill: int) -> TensorLike:
         """Put the elements `steps` apart. IREE can lose the strides of a `tensor.insert_slice`."""
         pairs = list(zip(x.shape, steps, strict=True))
         if all(1 in pair for pair in pairs):
@@ -181,12 +181,12 @@ class Generic(Block):
         self.function, self.shape, self.reductions = function, tuple(shape), reductions
         self._inputs: list[tuple[Tensor, Sequence[str], str]] = []
 
-    def _scalar(self, name: str, source: Operand) -> Int | Float:
+    def _scalar(self, name: str, source: TensorLike) -> Int | Float:
         if is_integer(source.dtype):
             return Int(self, *limits_of(source), name, 8 * source.dtype.itemsize)
         return Float(self, name, source.dtype)
 
-    def load(self, value: Operand, index: Sequence[str] | None = None) -> Int | Float:
+    def load(self, value: TensorLike, index: Sequence[str] | None = None) -> Int | Float:
         """The element at an affine `index`. By default the value broadcasts to the result."""
         if index is None and not isinstance(value, Tensor):
             value = collapse(value.view(f"u{value.itemsize}")).view(value.dtype)
@@ -198,12 +198,12 @@ class Generic(Block):
         self._inputs.append((self.function.tensor(value), index, name := self.fresh()))
         return self._scalar(name, value)
 
-    def whole(self, value: Operand, index: Sequence[str] | None = None) -> Int:
+    def whole(self, value: TensorLike, index: Sequence[str] | None = None) -> Int:
         scalar = self.load(value, index)
         assert isinstance(scalar, Int)
         return scalar
 
-    def real(self, value: Operand, dtype: DTypeLike = np.float32) -> Float:
+    def real(self, value: TensorLike, dtype: DTypeLike = np.float32) -> Float:
         return self.load(value if isinstance(value, Tensor) else value.astype(dtype)).real(dtype)
 
     def position(self, axis: int) -> Int:
@@ -211,7 +211,7 @@ class Generic(Block):
         name = self.emit(f"arith.index_cast {index} : index to i64")
         return Int(self, 0, self.shape[axis] - 1, name, 64)
 
-    def extract(self, source: Operand, index: Sequence[Int]) -> Int | Float:
+    def extract(self, source: TensorLike, index: Sequence[Int]) -> Int | Float:
         names = ", ".join(self.emit(f"arith.index_cast {i.at(64)} : i64 to index") for i in index)
         text = f"tensor.extract {self.function.tensor(source).name}[{names}] : {type_of(source)}"
         return self._scalar(self.emit(text), source)

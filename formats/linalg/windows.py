@@ -15,10 +15,10 @@ from ...numerics.windows import Axis, Window
 from .elementwise import centred, finish, from_position, round_float, shift_right
 from .registry import Destination, emits
 from .scalars import Float
-from .tensors import Function, Generic, Operand, Tensor, limits_of, loops
+from .tensors import Function, Generic, Tensor, TensorLike, limits_of, loops
 
 
-def canvas(function: Function, x: Operand, axes: list[Axis], fill: float) -> Operand:
+def canvas(function: Function, x: TensorLike, axes: list[Axis], fill: float) -> TensorLike:
     """Exactly what the windows cover."""
     widths = [(a.before, a.reach - a.before - n) for a, n in zip(axes, x.shape[2:], strict=True)]
     return function.pad(x, [(0, 0), (0, 0), *widths], np.array(fill))
@@ -34,8 +34,8 @@ def steps(axes: list[Axis]) -> dict[str, list[int]]:
 
 
 def subtract(
-    function: Function, x: Operand, zero_point: Operand, dtype: type[np.integer]
-) -> Operand:
+    function: Function, x: TensorLike, zero_point: TensorLike, dtype: type[np.integer]
+) -> TensorLike:
     """`x - zero_point` in a type that holds it."""
     if not isinstance(x, Tensor) and not isinstance(zero_point, Tensor):
         return (x.astype(np.int64) - zero_point.astype(np.int64)).astype(dtype)
@@ -45,7 +45,7 @@ def subtract(
     return body.store(centred(body, x, zero_point), dtype)
 
 
-def _pool(function: Function, kind: str, x: Operand, axes: list[Axis], start: float) -> Tensor:
+def _pool(function: Function, kind: str, x: TensorLike, axes: list[Axis], start: float) -> Tensor:
     """The sum or the maximum of each window of signed integers, or the maximum of floats."""
     out = function.full((*x.shape[:2], *(axis.output for axis in axes)), start, x.dtype)
     window = function.empty((axis.kernel for axis in axes), x.dtype)
@@ -60,7 +60,7 @@ def _pool(function: Function, kind: str, x: Operand, axes: list[Axis], start: fl
 
 
 @emits(MaxPoolOp, GlobalMaxPoolOp)
-def max_pool(op: MaxPoolOp | GlobalMaxPoolOp, result: Destination, x: Operand) -> Operand:
+def max_pool(op: MaxPoolOp | GlobalMaxPoolOp, result: Destination, x: TensorLike) -> TensorLike:
     if len(op.results) > 1:
         raise Error("the indices of the maxima are not supported")
     kernel, window = (op.kernel_shape, op.window) if isinstance(op, MaxPoolOp) else ((), Window())
@@ -78,20 +78,20 @@ def max_pool(op: MaxPoolOp | GlobalMaxPoolOp, result: Destination, x: Operand) -
     return subtract(function, peaks, np.array(lowest), x.dtype.type)
 
 
-def _sums(op: qint.Mean, function: Function, x: Operand, axes: list[Axis]) -> Tensor:
+def _sums(op: qint.Mean, function: Function, x: TensorLike, axes: list[Axis]) -> Tensor:
     (low, high), (least, most) = limits_of(x), limits_of(op.x_zero_point)
     bound = max(high - least, most - low) * math.prod(axis.kernel for axis in axes)
     x = subtract(function, x, op.x_zero_point, np.int32 if bound < 2**31 else np.int64)
     return replace(_pool(function, "sum", x, axes, 0), limits=(-bound, bound))
 
 
-def _geometry(op: qint.Mean, x: Operand) -> tuple[list[Axis], Array]:
+def _geometry(op: qint.Mean, x: TensorLike) -> tuple[list[Axis], Array]:
     axes = op.window.axes(x.shape[2:], op.kernel_shape or x.shape[2:])
     return axes, window_counts(axes, op.count_include_pad)
 
 
 @emits(qint.AveragePoolOp)
-def average_pool(op: qint.AveragePoolOp, result: Destination, x: Operand) -> Operand:
+def average_pool(op: qint.AveragePoolOp, result: Destination, x: TensorLike) -> TensorLike:
     body, (axes, counts) = result.generic(), _geometry(op, x)
     doubled, count = body.whole(_sums(op, result.function, x, axes)) * 2, body.whole(counts)
     multiplier = body.whole(op.multiplier)
@@ -103,7 +103,9 @@ def average_pool(op: qint.AveragePoolOp, result: Destination, x: Operand) -> Ope
     return finish(op, body, shift_right(quarters, body.whole(op.shift) + 2, op.rounding))
 
 
-def _ordered_sum(op: qint.AveragePoolFloatOp, body: Generic, x: Operand, axes: list[Axis]) -> Float:
+def _ordered_sum(
+    op: qint.AveragePoolFloatOp, body: Generic, x: TensorLike, axes: list[Axis]
+) -> Float:
     """Unrolled, since a compiler may reorder a reduction."""
     function = body.function
     x = canvas(function, subtract(function, x, op.x_zero_point, np.int32), axes, 0)
@@ -116,7 +118,9 @@ def _ordered_sum(op: qint.AveragePoolFloatOp, body: Generic, x: Operand, axes: l
 
 
 @emits(qint.AveragePoolFloatOp)
-def average_pool_float(op: qint.AveragePoolFloatOp, result: Destination, x: Operand) -> Operand:
+def average_pool_float(
+    op: qint.AveragePoolFloatOp, result: Destination, x: TensorLike
+) -> TensorLike:
     body, (axes, counts) = result.generic(), _geometry(op, x)
     x_scale, scale, counts = (v.astype(np.float32) for v in (op.x_scale, op.scale, counts))
     is_global = all((axis.kernel, axis.before, axis.after) == (axis.size, 0, 0) for axis in axes)

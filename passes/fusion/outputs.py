@@ -43,8 +43,8 @@ def extend(
     return builder.like(op).emit(type(op), operands or op.inputs, result, **settings)
 
 
-def _bounds(op: elementwise.ReluOp | elementwise.ClipOp) -> tuple[float, float]:
-    if isinstance(op, elementwise.ReluOp):
+def _bounds(op: Op) -> tuple[float, float]:
+    if not isinstance(op, elementwise.ClipOp):
         return 0.0, math.inf
     given = optional_constant(op.min, "a bound"), optional_constant(op.max, "a bound")
     low = -math.inf if given[0] is None else float(given[0].item())
@@ -91,7 +91,7 @@ def _absorbed(
         if op.has_trait(Clamps):
             low, high = quant.clamp_codes(*_bounds(op))
             narrowed = replace(quant, limits=(int(low), int(high)))
-            return _absorbed(op.x, narrowed, builder.like(op), hoists - 1)
+            return _absorbed(op.operands[0], narrowed, builder.like(op), hoists - 1)
         if is_move(op):
             fill = None if (real := pad_fill(op)) is None else quant.quantize(real)
             data = [_absorbed(part, quant, builder.like(op), hoists - 1) for part in data_of(op)]

@@ -5,8 +5,9 @@ import onnx
 import pytest
 
 import qopt
-from qopt.analysis.check.runtime import judge_module
-from qopt.analysis.peers.process import PeerFailure, find_peer
+from qopt.analysis.judging.layer import judge_module
+from qopt.analysis.judging.verdicts import Failed
+from qopt.analysis.peers.process import find_peer
 from qopt.analysis.peers.worker import frame_int8
 from support.faulty import conv_layer, run_faulty
 from support.graphs import random_graph
@@ -78,10 +79,10 @@ def test_a_tie_inside_a_layer_excuses_only_what_it_can_reach():
 
 def test_the_worker_outlives_a_refusal_and_restarts_after_a_crash(onnxruntime):
     relu = qopt.load(model_of("y = Relu(x)", {"x": X}))
-    with pytest.raises(PeerFailure, match="data type"):
+    with pytest.raises(Failed, match="data type"):
         onnxruntime.run(relu, {"x": X.astype(np.int8)})
     onnxruntime._process.child.kill()
-    with pytest.raises(PeerFailure, match="crashed"):
+    with pytest.raises(Failed, match="crashed"):
         onnxruntime.run(relu, {"x": X})
     assert np.array_equal(onnxruntime.run(relu, {"x": X})["y"], np.maximum(X, 0))
 

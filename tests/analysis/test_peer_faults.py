@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import qopt
-from qopt.analysis.check.runtime import judge_module
 from qopt.analysis.diagnosis.causes import find_cause
-from qopt.analysis.diagnosis.reduce import write_reproducer
+from qopt.analysis.diagnosis.reproducer import write_reproducer
+from qopt.analysis.judging.layer import judge_module
 from qopt.analysis.layers.extract import Evidence
 from qopt.cli.main import main
 

@@ -10,9 +10,10 @@ import pytest
 
 import qopt
 from qopt.analysis.diagnosis.causes import find_cause
-from qopt.analysis.diagnosis.reduce import shrink, write_reproducer
+from qopt.analysis.diagnosis.reduce import shrink
+from qopt.analysis.diagnosis.reproducer import write_reproducer
+from qopt.analysis.judging.verdicts import Failed
 from qopt.analysis.layers.extract import Evidence
-from qopt.analysis.peers.process import PeerFailure
 from qopt.cli.main import main
 from qopt.formats.onnx_writer import export_model
 from support.faulty import conv_layer, run_faulty
@@ -57,7 +58,7 @@ def test_a_layer_that_the_peer_refuses_is_not_taken():
 
     def choosy(module, inputs):
         if inputs["x0"].shape[1] < 4:
-            raise PeerFailure("too few channels")
+            raise Failed("too few channels")
         return rerun(module, inputs)
 
     assert shrink(evidence, choosy).inputs["x0"].shape == (1, 4, 1, 1)

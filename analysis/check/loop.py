@@ -1,0 +1,113 @@
+"""The one loop of every check: take a sample, walk the layers, attempt each, and tally."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+
+from ...dialects.program import body_ops, output_ports
+from ...errors import Error
+from ...interpreter import Routine
+from ...numerics.arrays import Array
+from ...numerics.distance import distance
+from ..judging.verdicts import Failed, Judgement, failed
+from ..layers.split import Layer, Values
+from ..report.results import Tally
+
+Run: TypeAlias = Callable[[Values], Array]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One way to compute one layer."""
+
+    step: int
+    """The index of the pass. A peer or a file is one step."""
+    run: Run
+    """Raises `Failed` for the judged side's fault, and `Error` if qopt cannot ask it."""
+    judge: Callable[[Array], tuple[Judgement, Array]]
+    """Also gives what was expected."""
+
+
+class Subject(ABC):
+    """What is being checked: qopt's passes, another runtime, or another compiler's file."""
+
+    def __init__(self, function: FuncOp) -> None:
+        self.function = function
+
+    def run_whole(self, values: Values) -> list[Array] | None:
+        """The subject's own outputs for a new sample, if it has any. May raise `Failed`."""
+        return None
+
+    @abstractmethod
+    def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
+        """Each layer, with the values that it reads and those that it then defines as written."""
+
+    @abstractmethod
+    def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]: ...
+
+    def carry_on(
+        self, layer: Layer, run: Run, written: Values, got: Array, own_results: Values
+    ) -> Array | None:
+        """The layer's result when it is fed the subject's own earlier ones."""
+        output, read = layer.source.output, layer.reads
+        if all(v in own_results and np.array_equal(own_results[v], written[v]) for v in read):
+            own_results[output] = got
+        else:  # An earlier layer may have given nothing, or something that this one cannot take.
+            with suppress(KeyError, Error, Failed):
+                own_results[output] = run(own_results)
+        return own_results.get(output)
+
+
+def check(subject: Subject, samples: Iterable[Values], tally: Tally) -> None:
+    with np.errstate(all="ignore"):
+        for values in samples:
+            _compare_whole(subject, values, tally)
+            own_results = dict(values)
+            for layer, written in subject.layers(values, own_results):
+                _judge_until_wrong(subject, layer, written, own_results, tally)
+            tally.samples += 1
+
+
+def _compare_whole(subject: Subject, values: Values, tally: Tally) -> None:
+    if (whole := tally.whole) is None:
+        return
+    ports = output_ports(subject.function)
+    written = Routine(body_ops(subject.function), [port.value for port in ports])(values)
+    try:
+        for port, got, expected in zip(
+            ports, subject.run_whole(values) or (), written, strict=False
+        ):
+            if got.shape != expected.shape:
+                raise Failed(f"an output has shape {list(got.shape)}, not {list(expected.shape)}")
+            whole.add(port.name, distance(got, expected))
+    except Failed as failure:
+        whole.failure = whole.failure or str(failure)
+
+
+def _judge_until_wrong(
+    subject: Subject, layer: Layer, written: Values, own_results: Values, tally: Tally
+) -> None:
+    judgements: dict[int, Judgement] = {}
+    got = expected = written[layer.source.output]
+    run: Run = layer.source.result
+    for attempt in subject.attempts(layer, written):
+        run = attempt.run
+        try:
+            got = run(written)
+        except Failed as failure:
+            got, judgement = None, failed(expected.size, failure)
+        except Error as error:
+            detail = f"it cannot be run there: {error}"
+            got, judgement = None, Judgement("unjudged", expected.size, detail=detail)
+        else:
+            judgement, expected = attempt.judge(got)
+        judgements[attempt.step] = judgement
+        if judgement.verdict == "wrong":
+            break
+    own = None if got is None else subject.carry_on(layer, run, written, got, own_results)
+    tally.add(layer, written, judgements, got, expected, own)

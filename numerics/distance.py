@@ -1,0 +1,74 @@
+"""How far one result is from another."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from .arrays import Array
+
+
+def differs(first: Array, second: Array) -> Array:
+    """Where two results are not the same number. NaN equals NaN."""
+    return np.asarray((first != second) & ((first == first) | (second == second)))
+
+
+@dataclass(frozen=True)
+class Distance:
+    counts_steps: bool
+    elements: int
+    mismatches: int
+    largest: float
+    noise: float
+    """The sum of the squared differences."""
+    unit: float
+    """What `noise` is measured against: one step for each element, or the floats' own squares."""
+
+    def __add__(self, other: Self) -> "Distance":
+        return Distance(
+            self.counts_steps,
+            self.elements + other.elements,
+            self.mismatches + other.mismatches,
+            max(self.largest, other.largest),
+            self.noise + other.noise,
+            self.unit + other.unit,
+        )
+
+    @property
+    def error(self) -> float | None:
+        """The RMS difference, in steps or relative to the floats' RMS, if that is finite."""
+        ratio = self.noise / self.unit if self.unit else math.inf if self.noise else 0
+        return math.sqrt(ratio) if math.isfinite(ratio) else None
+
+
+def distance(got: Array, expected: Array) -> Distance:
+    mismatch, counts_steps = differs(got, expected), expected.dtype.kind in "iub"
+    gaps = np.abs(got[mismatch].astype(np.float64) - expected[mismatch].astype(np.float64))
+    unit = got.size if counts_steps else _power(expected)
+    return Distance(
+        counts_steps,
+        got.size,
+        gaps.size,
+        float(gaps.max(initial=0)),
+        float(np.square(gaps).sum()),
+        unit,
+    )
+
+
+def _power(values: Array) -> float:
+    return float(np.square(values[np.isfinite(values)], dtype=np.float64).sum())
+
+
+def powers(reference: Array, other: Array) -> Array:
+    """The signal's and the noise's sum of squares. Matching infinities count as neither."""
+    if reference.shape != other.shape:
+        return np.array([0, np.inf])
+    with np.errstate(all="ignore"):
+        noise = distance(other, reference).noise
+    return np.array([_power(reference), np.inf if np.isnan(noise) else noise])
+
+
+def decibels(signal: float, noise: float) -> float:
+    with np.errstate(all="ignore"):
+        return float(10 * np.log10(np.float64(signal) / noise)) if noise else np.inf

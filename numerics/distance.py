@@ -14,6 +14,10 @@ def differs(first: Array, second: Array) -> Array:
     return np.asarray((first != second) & ((first == first) | (second == second)))
 
 
+def is_same(first: Array, second: Array) -> bool:
+    return first is second or (first.shape == second.shape and not differs(first, second).any())
+
+
 @dataclass(frozen=True)
 class Distance:
     counts_steps: bool

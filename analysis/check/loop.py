@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NoReturn, Self, TypeAlias
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
@@ -13,7 +13,7 @@ from ...dialects.program import body_ops, output_ports
 from ...errors import Error
 from ...interpreter import Routine
 from ...numerics.arrays import Array
-from ...numerics.distance import distance
+from ...numerics.distance import Distance, distance
 from ..judging.verdicts import Failed, Judgement, failed
 from ..layers.split import Layer, Values
 from ..report.results import Tally
@@ -31,6 +31,15 @@ class Attempt:
     """Raises `Failed` for the judged side's fault, and `Error` if qopt cannot ask it."""
     judge: Callable[[Array], tuple[Judgement, Array]]
     """Also gives what was expected."""
+
+    @classmethod
+    def impossible(cls, reason: str) -> Self:
+        """It leaves the layer `unjudged`."""
+
+        def refuse(_: object) -> NoReturn:
+            raise Error(reason)
+
+        return cls(0, refuse, refuse)
 
 
 class Subject(ABC):
@@ -50,17 +59,20 @@ class Subject(ABC):
     @abstractmethod
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]: ...
 
-    def carry_on(
+    def inherited(
         self, layer: Layer, run: Run, written: Values, got: Array, own_results: Values
-    ) -> Array | None:
-        """The layer's result when it is fed the subject's own earlier ones."""
+    ) -> Distance | None:
+        """The layer's error when it is fed the subject's own earlier results."""
         output, read = layer.source.output, layer.reads
         if all(v in own_results and np.array_equal(own_results[v], written[v]) for v in read):
             own_results[output] = got
         else:  # An earlier layer may have given nothing, or something that this one cannot take.
             with suppress(KeyError, Error, Failed):
                 own_results[output] = run(own_results)
-        return own_results.get(output)
+        result, expected = own_results.get(output), written[output]
+        if result is None or result.shape != expected.shape:
+            return None
+        return distance(result, expected)
 
 
 def check(subject: Subject, samples: Iterable[Values], tally: Tally) -> None:
@@ -102,12 +114,11 @@ def _judge_until_wrong(
         except Failed as failure:
             got, judgement = None, failed(expected.size, failure)
         except Error as error:
-            detail = f"it cannot be run there: {error}"
-            got, judgement = None, Judgement("unjudged", expected.size, detail=detail)
+            got, judgement = None, Judgement("unjudged", expected.size, detail=str(error))
         else:
             judgement, expected = attempt.judge(got)
         judgements[attempt.step] = judgement
         if judgement.verdict == "wrong":
             break
-    own = None if got is None else subject.carry_on(layer, run, written, got, own_results)
-    tally.add(layer, written, judgements, got, expected, own)
+    inherited = None if got is None else subject.inherited(layer, run, written, got, own_results)
+    tally.add(layer, written, judgements, got, expected, inherited)

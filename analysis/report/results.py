@@ -104,9 +104,9 @@ class Tally:
         judgements: dict[int, Judgement],
         got: Array | None,
         expected: Array,
-        carried: Array | None,
+        inherited: Distance | None,
     ) -> None:
-        """One sample. The judged side made `got` of `values`, and `carried` of its own results."""
+        """One sample. The judged side made `got` of `values`."""
         # A layer without ops hands on another's result, and must not hide that one's report.
         key = (
             layer.source.output if layer.source.ops else (layer.stages or [layer.source])[-1].output
@@ -117,8 +117,9 @@ class Tally:
         )
         was_wrong_at = report.wrong_at
         report.elements += expected.size
-        report.own = _summed(report.own, got, expected)
-        report.inherited = _summed(report.inherited, carried, expected)
+        if got is not None and got.shape == expected.shape:
+            report.own = _summed(report.own, distance(got, expected))
+        report.inherited = _summed(report.inherited, inherited)
         for index, judgement in judgements.items():
             if index <= report.wrong_at:
                 report.judgements[index] = _merged(report.judgements.get(index), judgement)
@@ -140,10 +141,8 @@ class Tally:
             self._rank, self.first_wrong, self.evidence = rank, report, evidence
 
 
-def _summed(total: Distance | None, got: Array | None, expected: Array) -> Distance | None:
-    if got is None or got.shape != expected.shape:
-        return total
-    return total + distance(got, expected) if total else distance(got, expected)
+def _summed(total: Distance | None, more: Distance | None) -> Distance | None:
+    return total + more if total and more else total or more
 
 
 def _merged(earlier: Judgement | None, later: Judgement) -> Judgement:

@@ -1,0 +1,60 @@
+"""Judging each layer on the subject's own inputs to it.
+
+A chain of right layers explains the outputs, however far a flipped tie has spread.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from xdsl.dialects.func import FuncOp
+
+from ...dialects.base import Op
+from ...errors import Error
+from ...numerics.arrays import Array
+from ...numerics.distance import Distance, distance, is_same
+from ..judging.layer import judge_layer
+from ..layers.split import Layer, Values, walk
+from .loop import Attempt, Run, Subject
+
+
+class InPlace(Subject):
+    def __init__(self, function: FuncOp) -> None:
+        super().__init__(function)
+        self._attempts: list[Attempt] = []
+        self._as_written: Values = {}
+
+    @abstractmethod
+    def watch(self, values: Values) -> Sequence[tuple[Layer, Array]]:
+        """The layers in order, each with the subject's own result. It follows `run_whole`."""
+
+    def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
+        watched = self.watch(values)
+        seen = {layer.source.output: got for layer, got in reversed(watched)} | values
+        walked = walk([layer for layer, _ in watched], values, own_results)
+        for (layer, self._as_written), (_, got) in zip(walked, watched, strict=True):
+            try:
+                written = self._as_written
+                if not all(is_same(seen[value], written[value]) for value in layer.reads):
+                    written = layer.source.trace(seen)
+                self._attempts = [attempt_in_place(layer, written, got, seen)]
+            except Error as error:  # An earlier layer gave a wrong shape, or NaN for a scale.
+                written = self._as_written
+                self._attempts = [Attempt.impossible(f"its inputs there are unusable: {error}")]
+            yield layer, written
+
+    def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
+        return iter(self._attempts)
+
+    def inherited(
+        self, layer: Layer, run: Run, written: Values, got: Array, own_results: Values
+    ) -> Distance | None:
+        expected = self._as_written[layer.source.output]
+        return distance(got, expected) if got.shape == expected.shape else None
+
+
+def attempt_in_place(layer: Layer, written: Values, got: Array, seen: Values) -> Attempt:
+    output = layer.source.output
+    results = output.owner.results if isinstance(output.owner, Op) else ()
+    siblings = {value: seen[value] for value in results if value is not output and value in seen}  # noqa: F841
+    return Attempt(0, lambda _: got, partial(judge_layer, layer, written))

@@ -37,6 +37,8 @@ class Cause:
     id: str
     explanation: str
     injection: FaultInjection | None = field(default=None, compare=False, repr=False)
+    also: tuple["Cause", ...] = ()
+    """The further causes that are needed together with this one to reproduce the output."""
 
 
 def find_cause(evidence: Evidence) -> Cause | None:

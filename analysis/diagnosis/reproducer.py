@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 
@@ -18,6 +19,9 @@ from ...errors import Error
 from ...formats.output import write_bytes, write_text
 from ...formats.tensor_files import write_npz
 from ...numerics.arrays import Array
+from ...numerics.distance import differs
+from ..judging.layer import judge_module
+from ..judging.verdicts import Failed
 from ..layers.extract import Evidence
 from .causes import find_cause, with_cause
 from .reduce import Rerun, shrink
@@ -26,15 +30,20 @@ _SCRIPT = "reproduce.sh"
 _HEADER = "#!/bin/sh\n# Written by qopt check --reduce. Exits with 1 while the fault is there.\n"
 
 
+class DoesNotReproduce(Error):
+    """The fault needs more of the model than its layer."""
+
+
 def write_reproducer(
     evidence: Evidence, rerun: Rerun | None, flags: Sequence[str], folder: str | os.PathLike[str]
 ) -> str:
     """Shrink the layer and write it to `folder`. Gives the command that shows the fault.
 
     `flags` select the side that `rerun` runs. Without `rerun`, a module stands in for that side:
-    the layer with its cause put in, or else the recorded output.
+    the layer with its cause put in, or else the recorded output. Raises `DoesNotReproduce`,
+    and writes nothing, if `rerun` gets the layer right once it is cut out.
     """
-    small = shrink(evidence, rerun)
+    small = shrink(_seen_again(evidence, rerun) if rerun else evidence, rerun)
     cause = find_cause(small)
     try:
         model, modules = "model.onnx", {"model.onnx": _serialized(small.module, "onnx")}
@@ -66,6 +75,19 @@ def write_reproducer(
     prefix = os.path.join(os.curdir, folder) if str(folder).startswith("-") else str(folder)
     paths = [os.path.join(prefix, a) if isinstance(a, Path) else a for a in arguments]
     return shlex.join(["qopt", "check", *paths])
+
+
+def _seen_again(evidence: Evidence, rerun: Rerun) -> Evidence:
+    """What the judged side makes of the layer alone, which must still be wrong."""
+    try:
+        got = rerun(evidence.module, evidence.inputs)
+    except Failed as reason:
+        raise DoesNotReproduce(f"the layer does not run outside its model: {reason}") from None
+    if got.shape == evidence.got.shape and not differs(got, evidence.got).any():
+        return evidence
+    if judge_module(evidence.module, evidence.inputs, got)[0].verdict != "wrong":
+        raise DoesNotReproduce("the layer is wrong only inside its model")
+    return replace(evidence, got=got)
 
 
 def _serialized(module: ModuleOp, format: str) -> bytes:

@@ -11,7 +11,7 @@ import pytest
 import qopt
 from qopt.analysis.diagnosis.causes import find_cause
 from qopt.analysis.diagnosis.reduce import shrink
-from qopt.analysis.diagnosis.reproducer import write_reproducer
+from qopt.analysis.diagnosis.reproducer import DoesNotReproduce, write_reproducer
 from qopt.analysis.judging.verdicts import Failed
 from qopt.analysis.layers.extract import Evidence
 from qopt.cli.main import main
@@ -107,3 +107,10 @@ def test_only_an_earlier_reproducer_is_replaced(tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
     with pytest.raises(qopt.Error, match="cannot write"):
         write_reproducer(evidence, None, [], tmp_path / "notes.txt")
+
+
+def test_no_reproducer_is_written_that_would_pass(tmp_path):
+    evidence, right = failing("saturate pairs")[0], failing("none")[1]
+    with pytest.raises(DoesNotReproduce, match="only inside its model"):
+        write_reproducer(evidence, right, [], tmp_path / "small")
+    assert not (tmp_path / "small").exists()

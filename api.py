@@ -87,18 +87,23 @@ def check(
     against: str | PathLike[str] | ModuleOp | None = None,
     against_command: str | None = None,
     time_limit: float = peers.TIME_LIMIT,
+    isolate: bool = False,
     quiet: bool = False,
 ) -> Report:
     """Judge every layer: after every pass of a lowering, or in the hands of another stack.
 
     `inputs` is one sample and `data` many. With neither, a seeded one serves. `against` is
-    "onnxruntime", "iree", a file or a module. Unless `quiet`, progress goes to stderr.
+    "onnxruntime", "iree", a file or a module. With `isolate`, a peer is judged on layers cut out of
+    the model. Unless `quiet`, progress goes to stderr.
     """
     _verified(module)
     if inputs is not None and data is not None:
         raise Error("give either inputs or a data set, not both")
     if (against is not None) + (against_command is not None) + (target != "integer") > 1:
         raise Error("give only one of a target, a peer or file, and a command")
+    is_peer = against_command is not None or against in tuple(peers.BUILT_IN)
+    if isolate and not is_peer:
+        raise Error("only the layers of a peer or a command can be isolated")
     if against is None and against_command is None:
         samples = None if data is None else stream(data, entry(module), quiet)
         return check_passes(module, lowering_passes(target), inputs, samples)[0]
@@ -106,9 +111,9 @@ def check(
     samples = [one_sample(function, inputs)] if data is None else stream(data, function, quiet)
     if isinstance(against, ModuleOp):
         return check_file(module, _verified(against), "the other module", samples)
-    if against is None or against in peers.PACKAGES:
+    if against is None or against in peers.BUILT_IN:
         peer = peers.find_peer(str(against), against_command, time_limit)
-        return check_peer(module, peer, samples)
+        return check_peer(module, peer, samples, isolate)
     if isinstance(against, str) and not os.path.exists(against):
         raise Error(f"{printable(against)}: it is neither a file, nor onnxruntime or iree")
     return check_file(module, load(against), os.fspath(against), samples)

@@ -23,6 +23,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--against", metavar="PEER", help="judge onnxruntime, iree or another compiler's FILE")
     add("--against-command", metavar="CMD", help="judge `CMD MODEL.onnx INPUTS.npz OUTPUTS.npz`")
     add("--time-limit", metavar="SECONDS", type=float, help="for each run of a peer (default: 300)")
+    add("--isolate", action="store_true", help="judge a peer on layers cut out of the model")
+    add("--strict", action="store_true", help="also exit with 1 if the verdict is unjudged")
     add("--json", metavar="FILE", help="also write the report as JSON; - is stdout")
     add("--html", metavar="FILE", help="also write the report as one self-contained page")
     add("--reduce", metavar="DIR", help="shrink the first wrong layer to a reproducer")
@@ -40,6 +42,7 @@ def main(arguments: Namespace) -> int:
         against=arguments.against,
         against_command=arguments.against_command,
         time_limit=TIME_LIMIT if arguments.time_limit is None else arguments.time_limit,
+        isolate=arguments.isolate,
         quiet=arguments.quiet,
         **samples,
     )
@@ -55,7 +58,8 @@ def main(arguments: Namespace) -> int:
     print(report, file=sys.stderr if "-" in (arguments.json, arguments.html) else sys.stdout)
     if arguments.reduce is not None:
         _reduce(report, arguments.reduce)
-    return WRONG if report.verdict == "wrong" else FINE
+    failing = ("wrong", "unjudged") if arguments.strict else ("wrong",)
+    return WRONG if report.verdict in failing else FINE
 
 
 def _load(arguments: Namespace) -> tuple["ModuleOp", dict[str, Any]]:

@@ -78,6 +78,10 @@ def body_ops(function: FuncOp) -> list[Op]:
     return [op for op in function.body.block.ops if isinstance(op, Op)]
 
 
+def values_of(function: FuncOp) -> list[SSAValue]:
+    return [*function.args, *(result for op in body_ops(function) for result in op.results)]
+
+
 def input_ports(function: FuncOp) -> list[Port]:
     return _ports(function.args, function.arg_attrs, "arg")
 

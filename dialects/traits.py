@@ -21,3 +21,7 @@ class Product(OpTrait):
 
 class Pools(OpTrait):
     """Reduces each window of an image to one element."""
+
+
+class Borrowed(OpTrait):
+    """Is run by another library, so qopt neither lowers it nor vouches for it."""

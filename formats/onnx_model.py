@@ -23,6 +23,8 @@ from .onnx_functions import FlatNode, domain_of, flat_nodes, node_name
 from .onnx_tensors import declared_shape, read_tensor, text
 from .onnx_text import parse_text_model
 from .text import decode_text, onnx_syntax
+from .onnx_origin import remember
+from contextlib import suppress
 
 # Exporters write these for any dynamic dimension, so they do not say that two sizes are equal.
 _ANONYMOUS_DIMS = ("?", "*", "None", "-1")
@@ -40,8 +42,11 @@ def parse_model(data: bytes, name: str) -> ModelProto:
 def import_model(model: object, name: str, path: Path | None = None) -> ModuleOp:
     if not isinstance(model, ModelProto):
         raise Error(f"expected a path or an onnx.ModelProto, not {type(model).__name__}")
-    module = _Reader(model, name, path).read()
+    reader = _Reader(model, name, path)
+    module = reader.read()
     verify(module)
+    with suppress(ValueError):  # protobuf reads names that are not UTF-8, but will not write them.
+        remember(module, model, reader.values, path)
     return module
 
 

@@ -34,6 +34,11 @@ class _Names:
 
 
 def export_model(module: ModuleOp) -> ModelProto:
+    return export_with_names(module)[0]
+
+
+def export_with_names(module: ModuleOp) -> tuple[ModelProto, dict[SSAValue, str]]:
+    """Also gives each value's name in the model."""
     function = entry(module)
     inputs, outputs = input_ports(function), output_ports(function)
     nodes = nodes_of(body_ops(function))
@@ -75,7 +80,7 @@ def export_model(module: ModuleOp) -> ModelProto:
                 node.op_type, operands, results, node_name, None, node.domain, **node.attributes
             )
         )
-    return model
+    return model, names
 
 
 def _check_size(size: int) -> None:

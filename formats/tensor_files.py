@@ -32,13 +32,18 @@ def read_npy(path: str) -> Array:
         return _read_array(stream)
 
 
-def read_npz(path: str) -> dict[str, Array]:
+def read_npz(path: str, limits: Mapping[str, int] | None = None) -> dict[str, Array]:
+    """With `limits`, only the arrays named there, each of at most so many bytes."""
     with _reading(path, "a .npz file") as stream, zipfile.ZipFile(stream) as archive:
         arrays: dict[str, Array] = {}
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
             if name in arrays:
                 raise Error(f"two arrays are called '{printable(name)}'")
+            if limits is not None and name not in limits:
+                continue
+            if limits is not None and member.file_size > limits[name]:
+                raise Error(f"'{printable(name)}' has {member.file_size:,} bytes, far too many")
             with archive.open(member) as content:
                 arrays[name] = _read_array(content)
         return arrays

@@ -19,7 +19,7 @@ from ..numerics.arrays import is_float
 from .rewriting import DECLINED, UNVERIFIED, WEIGHT_ONLY
 
 
-def _reason(op: Op) -> str | None:
+def float_reason(op: Op) -> str | None:
     """Why the op computes with floats, or `None` if it does not."""
     if isinstance(op, ConstantOp) or op.dialect_name() == "qint":
         return None
@@ -67,7 +67,7 @@ class ListFloatOps(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op):
             for inner in body_ops(function):
-                if reason := _reason(inner):
+                if reason := float_reason(inner):
                     inner.attributes[DECLINED] = StringAttr(reason)
                 else:
                     inner.attributes.pop(DECLINED, None)

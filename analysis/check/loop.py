@@ -17,6 +17,7 @@ from ...numerics.distance import Distance, distance
 from ..judging.verdicts import Failed, Judgement, failed
 from ..layers.split import Layer, Values
 from ..report.results import Tally
+from ..report.whole_model import WholeModel
 
 Run: TypeAlias = Callable[[Values], Array]
 
@@ -48,9 +49,9 @@ class Subject(ABC):
     def __init__(self, function: FuncOp) -> None:
         self.function = function
 
-    def run_whole(self, values: Values) -> list[Array] | None:
-        """The subject's own outputs for a new sample, if it has any. May raise `Failed`."""
-        return None
+    def run_whole(self, values: Values) -> list[Array]:
+        """Its outputs for a new sample, if the tally has a whole model. Raises as a `Run` does."""
+        raise NotImplementedError
 
     @abstractmethod
     def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
@@ -78,27 +79,30 @@ class Subject(ABC):
 def check(subject: Subject, samples: Iterable[Values], tally: Tally) -> None:
     with np.errstate(all="ignore"):
         for values in samples:
-            _compare_whole(subject, values, tally)
+            tally.sample = dict(values)
+            if tally.whole:
+                _compare_whole(subject, tally.sample, tally.whole)
             own_results = dict(values)
             for layer, written in subject.layers(values, own_results):
                 _judge_until_wrong(subject, layer, written, own_results, tally)
             tally.samples += 1
 
 
-def _compare_whole(subject: Subject, values: Values, tally: Tally) -> None:
-    if (whole := tally.whole) is None:
-        return
+
+
+def _compare_whole(subject: Subject, values: Values, whole: WholeModel) -> None:
     ports = output_ports(subject.function)
     written = Routine(body_ops(subject.function), [port.value for port in ports])(values)
     try:
-        for port, got, expected in zip(
-            ports, subject.run_whole(values) or (), written, strict=False
-        ):
+        for port, got, expected in zip(ports, subject.run_whole(values), written, strict=True):
             if got.shape != expected.shape:
                 raise Failed(f"an output has shape {list(got.shape)}, not {list(expected.shape)}")
             whole.add(port.name, distance(got, expected))
     except Failed as failure:
-        whole.failure = whole.failure or str(failure)
+        if not whole.failure:
+            whole.failure, whole.failed_on = str(failure), values
+    except Error as error:
+        whole.add_judgement(Judgement("unjudged", 0, detail=str(error)))
 
 
 def _judge_until_wrong(

@@ -1,47 +1,222 @@
-"""Checking another runtime: every layer in its hands, against the source's real values."""
+"""Checking another runtime: in place on the user's own model, or on layers cut out of it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
-from ...dialects.program import input_ports, output_ports
+from ...dialects.program import entry, input_ports, output_ports
+from ...errors import Error
 from ...numerics.arrays import Array
-from ..judging.layer import judge_layer, lowered_stages
+from ..judging.layer import judge_layer
+from ..judging.verdicts import Failed, Judgement
+from ..layers.cuts import layer_ends, layers_between
 from ..layers.extract import cut_out
-from ..layers.split import Layer, Values, split_layers, walk
+from ..layers.split import Layer, Values, walk
+from ..peers.models import Handover, PeerModel, trivial_model
 from ..peers.process import Peer
-from ..report.results import Tally, WholeModel
+from ..report.results import Culprit, Tally
 from ..report.text import Report
-from .loop import Attempt, Subject, check
+from .in_place import InPlace, attempt_in_place
+from .loop import Attempt, Run, Subject, check
+from .optimizers import find_culprit
+from .watching import CannotWatch, Watcher
+from ..report.whole_model import WholeModel
+from ..layers.lowered import lowered_ops
+from ..judging.layer import judge_module
+from ...numerics.distance import Distance
+
+_OLD_OPSET = 13
 
 
-def check_peer(module: ModuleOp, peer: Peer, samples: Iterable[Values]) -> Report:
+def check_peer(
+    module: ModuleOp, peer: Peer, samples: Iterable[Values], isolate: bool = False
+) -> Report:
     def rerun(module: ModuleOp, inputs: Mapping[str, Array]) -> Array:
         with peer:
-            return next(iter(peer.run(module, inputs).values()))
+            return _run_cut_out(peer, module, inputs)
 
+    whole = WholeModel(is_judged=not isolate)
+    tally = Tally(whole, lowered_ops(module))
     with peer:
-        check(Runtime(module, peer), samples, tally := Tally(WholeModel()))
+        subject = Isolated(module, peer) if isolate else Runtime(module, peer, whole)
+        check(subject, samples, tally)
+        with np.errstate(all="ignore"):
+            tally.culprit = subject.culprit(tally)
     return Report([peer.name], tally, rerun=rerun, flags=peer.flags)
 
 
-class Runtime(Subject):
+def _run(
+    peer: Peer, handover: Handover, inputs: Mapping[str, Array], disabled: Sequence[str] = ()
+) -> dict[str, Array]:
+    """A failure is the peer's fault only on the user's own model, or on a sound export."""
+    try:
+        return peer.run(handover.plain, inputs, disabled)
+    except Failed:
+        if handover.is_export and (flaw := handover.flaw()):
+            raise Error(f"qopt's export of it is not valid ONNX: {flaw}") from None
+        opset = handover.opset
+        if handover.is_export and opset > _OLD_OPSET and _lacks_opset(peer, opset):
+            raise Error(f"qopt exports it in opset {opset}, which the peer lacks") from None
+        raise
+
+
+def _lacks_opset(peer: Peer, opset: int) -> bool:
+    known: list[int] = []
+    with suppress(Failed):
+        for tried in (_OLD_OPSET, opset):
+            peer.run(Handover(trivial_model(tried)).plain, {"x0": np.ones(1, np.float32)})
+            known.append(tried)
+    return known == [_OLD_OPSET]
+
+
+def _run_cut_out(
+    peer: Peer, module: ModuleOp, inputs: Mapping[str, Array], disabled: Sequence[str] = ()
+) -> Array:
+    return next(iter(_run(peer, Handover(module, is_cut_out=True), inputs, disabled).values()))
+
+
+def _is_right(judgement: Judgement) -> bool:
+    return judgement.verdict in ("exact", "rounding")
+
+
+class Isolated(Subject):
+    """Each layer is a model of its own, and is fed the reference's inputs."""
+
     def __init__(self, module: ModuleOp, peer: Peer) -> None:
-        function, stages = lowered_stages(module)
-        super().__init__(function)
-        self._module, self._peer, self._layers = module, peer, split_layers(function, stages)
+        super().__init__(entry(module))
+        self._peer, self.ends = peer, layer_ends(self.function)
+        self._layers = [x for x in layers_between(self.function, self.ends) if x.source.ops]
+        self.handover = Handover(module)
+
+    def named(self, values: Values) -> dict[str, Array]:
+        return {port.name: values[port.value] for port in input_ports(self.function)}
 
     def run_whole(self, values: Values) -> list[Array]:
-        inputs = {port.name: values[port.value] for port in input_ports(self.function)}
-        outputs = self._peer.run(self._module, inputs)
+        outputs = _run(self._peer, self.handover, self.named(values))
         return [outputs[port.name] for port in output_ports(self.function)]
 
     def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
-        return (pair for pair in walk(self._layers, values, own_results) if pair[0].source.ops)
+        return walk(self._layers, values, own_results)
 
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
         def run(values: Values) -> Array:
-            return self._peer.run(*cut_out(layer.source, values))["y"]
+            return _run_cut_out(self._peer, *cut_out(layer.source, values))
 
         yield Attempt(0, run, partial(judge_layer, layer, written))
+
+    def culprit(self, tally: Tally) -> Culprit | None:
+        if (evidence := tally.evidence) is None:
+            return None
+
+        def is_right(disabled: Sequence[str]) -> bool:
+            got = _run_cut_out(self._peer, evidence.module, evidence.inputs, disabled)
+            return _is_right(judge_module(evidence.module, evidence.inputs, got)[0])
+
+        return find_culprit(self._peer, Handover(evidence.module, is_cut_out=True).plain, is_right)
+
+
+class Runtime(InPlace):
+    """Where the peer fails on the model or cannot be watched, its layers are cut out instead."""
+
+    def __init__(self, module: ModuleOp, peer: Peer, whole: WholeModel) -> None:
+        super().__init__(entry(module))
+        self._peer, self._whole, self._isolated = peer, whole, Isolated(module, peer)
+        self._ends = set(self._isolated.ends)
+        self._watcher = Watcher(self.function, self._isolated.ends, self._isolated.handover, peer)
+        self._outputs: dict[str, Array] | None = None
+        self._seen: Values | None = None
+        self._models: list[PeerModel | None] = []
+        """For each sample so far, the model that was watched."""
+
+    def run_whole(self, values: Values) -> list[Array]:
+        self._outputs = None
+        outputs = self._isolated.run_whole(values)
+        names = (port.name for port in output_ports(self.function))
+        self._outputs = dict(zip(names, outputs, strict=True))
+        return outputs
+
+    def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
+        self._seen = None
+        if self._outputs is not None:
+            try:
+                self._seen = self._watcher.watch(self._isolated.named(values), self._outputs)
+            except CannotWatch as reason:
+                self._judge_as_one_window(values, self._outputs, str(reason))
+        if self._seen is None:
+            self._models.append(None)
+            return self._isolated.layers(values, own_results)
+        if not self._models:
+            self._seen = self._look_into_windows(values, self._seen)
+        self._models.append(self._watcher.model)
+        return super().layers(values, own_results)
+
+    def watch(self, values: Values) -> list[tuple[Layer, Array]]:
+        seen = self._seen or {}
+        return [(layer, seen[layer.source.output]) for layer in self._windows(seen)]
+
+    def _windows(self, cuts: Iterable[SSAValue]) -> list[Layer]:
+        def counted(layer: Layer) -> Layer:
+            ops = layer.source.ops
+            return replace(layer, merged=sum(not self._ends.isdisjoint(op.results) for op in ops))
+
+        return list(map(counted, layers_between(self.function, cuts)))
+
+    def _look_into_windows(self, values: Values, seen: Values) -> Values:
+        """Where a window is not right, watch more of it, so that the blame falls on fewer ops."""
+        inside: set[SSAValue] = set()
+        for layer in self._windows(seen):
+            with suppress(Error):
+                if layer.merged > 1 and not _is_right(judgement := _judge(layer, seen | values)):
+                    inside.update(result for op in layer.source.ops for result in op.results)
+                    if judgement.verdict == "wrong":
+                        break
+        unseen = [x for x in self._watcher.candidates if x in inside and x not in seen]
+        return self._watcher.add(unseen)
+
+    def _judge_as_one_window(self, values: Values, outputs: dict[str, Array], why: str) -> None:
+        seen = {port.value: outputs[port.name] for port in output_ports(self.function)} | values
+        self._whole.unwatched = why
+        for layer in layers_between(self.function, ()):
+            with suppress(Error):  # It reads another output, which is wrong.
+                self._whole.add_judgement(_judge(layer, seen))
+
+    def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
+        if self._seen is None:
+            return self._isolated.attempts(layer, written)
+        return super().attempts(layer, written)
+
+    def inherited(
+        self, layer: Layer, run: Run, written: Values, got: Array, own_results: Values
+    ) -> Distance | None:
+        subject = self._isolated if self._seen is None else super()
+        return subject.inherited(layer, run, written, got, own_results)
+
+    def culprit(self, tally: Tally) -> Culprit | None:
+        peer, handover = self._peer, self._isolated.handover
+        if (values := self._whole.failed_on) is not None:
+            inputs = self._isolated.named(values)
+            return find_culprit(
+                peer, handover.plain, lambda off: bool(peer.run(handover.plain, inputs, off))
+            )
+        if tally.first_wrong is None or tally.witness is None:
+            return None
+        if (model := self._models[tally.first_wrong.sample]) is None:
+            return self._isolated.culprit(tally)
+        layer, sample = tally.witness
+
+        def is_right(disabled: Sequence[str]) -> bool:
+            got = peer.run(model, self._isolated.named(sample), disabled)
+            seen = {value: got[name] for name, value in model.outputs.items()}
+            return _is_right(_judge(layer, seen | sample))
+
+        return find_culprit(peer, model, is_right)
+
+
+def _judge(layer: Layer, seen: Values) -> Judgement:
+    got = seen[layer.source.output]
+    return attempt_in_place(layer, layer.source.trace(seen), got, seen).judge(got)[0]

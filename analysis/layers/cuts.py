@@ -11,7 +11,9 @@ from ...dialects.tensors import dtype_of
 from ...dialects.traits import Product, Quantizes
 from ...numerics.arrays import is_float
 from .split import Layer, Slicer, dequantized_values
-from .stages import values_of
+from ...dialects.program import values_of
+from ...dialects.tensors import CODES
+from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 
 
 def layer_ends(function: FuncOp) -> list[SSAValue]:
@@ -21,10 +23,6 @@ def layer_ends(function: FuncOp) -> list[SSAValue]:
     operands, so that a peer may fuse it. Elsewhere each op is a layer.
     """
     ops, returned = body_ops(function), {port.value for port in output_ports(function)}
-    varying = set[SSAValue](function.args)
-    for op in ops:
-        if not varying.isdisjoint(op.operands):
-            varying.update(op.results)
     live, inside = set(returned), dequantized_values(function)
     leads_to_quantize = set[SSAValue]()
     for op in reversed(ops):
@@ -37,7 +35,7 @@ def layer_ends(function: FuncOp) -> list[SSAValue]:
         ):
             if value not in returned and _is_read_only_by(op, value):
                 leads_to_quantize.add(value)
-    ends = returned | ((live & varying) - inside - leads_to_quantize)
+    ends = returned | ((live & _varying(function)) - inside - leads_to_quantize)
     return [value for op in ops for value in op.results if value in ends]
 
 
@@ -56,3 +54,34 @@ def layers_between(function: FuncOp, cuts: Iterable[SSAValue]) -> list[Layer]:
             layers.append(Layer(slicer.slice(value, known), []))
             known.add(value)
     return layers
+
+
+def joints(function: FuncOp) -> set[SSAValue]:
+    """The values that are seldom inside a fusion, and that keep the layers between them short.
+
+    They are codes, what a dynamic quantize or a layer with weights reads, and skip connections.
+    """
+    ops, varying = body_ops(function), _varying(function)
+    found: set[SSAValue] = set()
+    products, products_before = 0, dict[SSAValue, int]()
+    for op in ops:
+        if isinstance(op, DynamicQuantizeLinearOp):
+            found.update((op.x, *op.results))
+        elif op.has_trait(Product) and varying.isdisjoint(op.operands[1:]):
+            found.add(op.operands[0])
+        for value in op.operands:
+            is_skip = products_before.get(value, products) < products and not value.has_one_use()
+            if is_skip and is_float(dtype_of(value)):
+                found.add(value)
+        products += op.has_trait(Product)
+        products_before.update(dict.fromkeys(op.results, products))
+        found.update(result for result in op.results if CODES.accepts(dtype_of(result)))
+    return found
+
+
+def _varying(function: FuncOp) -> set[SSAValue]:
+    found = set[SSAValue](function.args)
+    for op in body_ops(function):
+        if not found.isdisjoint(op.operands):
+            found.update(op.results)
+    return found

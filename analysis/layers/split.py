@@ -26,7 +26,8 @@ from ...interpreter.registry import Kernel, prepare
 from ...interpreter.routine import Scheduler
 from ...interpreter.runner import native_engine
 from ...numerics.arrays import Array
-from .stages import Stage, values_of
+from .stages import Stage
+from ...dialects.program import values_of
 
 Values: TypeAlias = dict[SSAValue, Array]
 
@@ -88,6 +89,8 @@ class Slice:
 class Layer:
     source: Slice
     stages: list[Slice]
+    merged: int = 1
+    """How many of the source's layers it stands for."""
 
     @cached_property
     def main_op(self) -> Op | None:

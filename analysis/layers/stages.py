@@ -15,6 +15,7 @@ from xdsl.passes import ModulePass
 from ...dialects.program import body_ops, functions
 from ...numerics.targets import Target, find_target
 from ...passes.pipelines import run_pass
+from ...dialects.program import values_of
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,6 @@ class Stage:
     """For each value of the source that is still there, what it has become."""
 
 
-def values_of(function: FuncOp) -> list[SSAValue]:
-    return [*function.args, *(result for op in body_ops(function) for result in op.results)]
 
 
 def _uses(module: ModuleOp) -> dict[SSAValue, tuple[Operation, int]]:

@@ -1,74 +1,106 @@
 """Other stacks, run in a process of their own and spoken to through files."""
 
+import json
+import math
 import os
 import queue
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
-from typing import IO, Self, cast
+from tempfile import TemporaryDirectory
+from typing import IO, Any, NamedTuple, Self, cast
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from ...dialects.locations import printable
-from ...dialects.program import entry, input_ports, output_ports
+from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
-from ...formats.tensor_files import numpy_dtype, read_npz
-from ...numerics.arrays import Array, compatible
+from ...formats.tensor_files import exactly_as, numpy_dtype, read_npz
+from ...numerics.arrays import MAX_TENSOR_BYTES, Array, DType, compatible
 from ..judging.verdicts import Failed
+from .child import Child
+from .models import PeerModel
 from .worker import FILES, save_arrays
 
-PACKAGES = {
-    "onnxruntime": {"onnxruntime": "onnxruntime"},
-    "iree": {"iree.compiler": "iree-base-compiler", "iree.runtime": "iree-base-runtime"},
-}
-"""For each built-in peer, the modules that it needs and the packages that hold them."""
 TIME_LIMIT = 300.0
+_MOST_TIME_OUTS = 3
+_MOST_KEPT_MODELS, _MOST_KEPT_BYTES = 2048, 2**28
+
+
+class BuiltIn(NamedTuple):
+    packages: dict[str, str]
+    """The modules that it needs, and the packages that hold them."""
+    takes_narrow_types: bool = False
+    switch: str | None = None
+    """The line of Python that switches a list of its optimizers off, if it has one."""
+
+
+BUILT_IN = {
+    "onnxruntime": BuiltIn(
+        {"onnxruntime": "onnxruntime"},
+        takes_narrow_types=True,
+        switch="onnxruntime.InferenceSession(model, disabled_optimizers={})",
+    ),
+    "iree": BuiltIn({"iree.compiler": "iree-base-compiler", "iree.runtime": "iree-base-runtime"}),
+}
+"""Each has a script `run_NAME.py` beside this file."""
 
 
 class Peer:
     """Close it when done, or use it in a `with`. It starts again if it is run once more."""
 
+    switch: str | None = None
+
     def __init__(self, name: str, flags: Sequence[str], time_limit: float) -> None:
-        self.name, self.time_limit = name, time_limit
-        self.flags = [*flags, *("--time-limit", f"{time_limit:g}") * (time_limit != TIME_LIMIT)]
+        self.name, self.time_limit, self._time_outs = name, time_limit, 0
+        self.flags = list(flags)
         """The arguments of `qopt check` that select it."""
+        if time_limit != TIME_LIMIT:
+            self.flags += ["--time-limit", f"{time_limit:g}"]
 
-    def run(self, module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def carries(self, dtype: DType) -> bool:
+        """An .npz file knows neither bfloat16 nor 4-bit integers."""
+        return numpy_dtype(dtype) == dtype
+
+    def run(
+        self, model: PeerModel, inputs: Mapping[str, Array], disabled: Sequence[str] = ()
+    ) -> dict[str, Array]:
         """Raises `Failed` for the peer's faults, and `Error` if qopt cannot ask it."""
-        from ...formats.onnx_writer import export_model
-
-        function = entry(module)
-        for port in (*input_ports(function), *output_ports(function)):
-            if numpy_dtype(port.dtype) != port.dtype:
-                raise Error(f"an .npz file cannot carry {port.dtype} to or from a peer")
+        if self._time_outs >= _MOST_TIME_OUTS:
+            raise Error(f"skipped, since the peer ran out of time {_MOST_TIME_OUTS} times")
+        for dtype in map(dtype_of, (*model.inputs.values(), *model.outputs.values())):
+            if not self.carries(dtype):
+                raise Error(f"an .npz file cannot carry {dtype} to or from this peer")
         with TemporaryDirectory(prefix="qopt-") as folder:
-            model, given, results = (Path(folder, name) for name in FILES)
-            model.write_bytes(export_model(module).SerializeToString())
-            save_arrays(given, inputs)
-            self._execute(Path(folder))
+            _, given, results = (Path(folder, name) for name in FILES)
+            save_arrays(given, {k: v.astype(numpy_dtype(v.dtype)) for k, v in inputs.items()})
+            self._execute(Path(folder), model, disabled)
             try:
-                outputs = read_npz(str(results))
+                if results.exists() and not results.is_file():
+                    raise Error(f"{results.name} is not a file")
+                limits = {name: _most_bytes([value]) for name, value in model.outputs.items()}
+                outputs = read_npz(str(results), limits)
+                return {k: _as_declared(k, outputs, v) for k, v in model.outputs.items()}
             except Error as error:
                 raise Failed(str(error).replace(folder + os.sep, "")) from None
-        for port in output_ports(function):
-            if (got := outputs.get(port.name)) is None:
-                raise Failed(f"it gave no output '{printable(port.name)}'")
-            if got.dtype != port.dtype or not compatible(got.shape, port.shape):
-                raise Failed(f"it gave {got.dtype} of {list(got.shape)} for {port.value.type}")
-        return outputs
 
-    def _execute(self, folder: Path) -> None:
+    def optimizers(self, model: PeerModel) -> dict[str, list[str]]:
+        """Those that change the model, in the order in which they run, each with its rules."""
+        return {}
+
+    def _execute(self, folder: Path, model: PeerModel, disabled: Sequence[str]) -> None:
         raise NotImplementedError
 
     def _timed_out(self) -> Failed:
+        self._time_outs += 1
         return Failed(f"it gave no result in {self.time_limit:g} s")
 
     def close(self) -> None:
@@ -81,35 +113,18 @@ class Peer:
         self.close()
 
 
-class _Process:
-    """A child whose own children end with it, and whose last words are kept."""
+def _most_bytes(values: Iterable[SSAValue]) -> int:
+    """Generous, so that a wrong type or shape is still named as that."""
+    shapes: list[Any] = [shape_of(value) for value in values]
+    return sum(MAX_TENSOR_BYTES if None in s else 16 * math.prod(s) + 2**20 for s in shapes)
 
-    def __init__(self, command: Sequence[str], talks: bool = False) -> None:
-        self._log = TemporaryFile()  # noqa: SIM115
-        try:
-            self.child = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE if talks else subprocess.DEVNULL,
-                stdout=subprocess.PIPE if talks else self._log,
-                stderr=self._log,
-                start_new_session=True,
-            )
-        except OSError as error:
-            self._log.close()
-            raise Failed(f"it cannot be started: {error.strerror}") from None
 
-    def failure(self) -> Failed:
-        status = self.child.wait()
-        self._log.seek(max(self._log.seek(0, os.SEEK_END) - 2000, 0))
-        last = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
-        return Failed(": ".join([f"it {how}", *map(printable, last)]))
-
-    def end(self) -> None:
-        with suppress(OSError):
-            os.killpg(self.child.pid, signal.SIGKILL) if os.name == "posix" else self.child.kill()
-        with suppress(OSError), self._log, self.child:  # Closes the pipes, and waits.
-            pass
+def _as_declared(name: str, outputs: Mapping[str, Array], value: SSAValue) -> Array:
+    if (got := outputs.get(name)) is None:
+        raise Error(f"it gave no output '{printable(name)}'")
+    if got.dtype != numpy_dtype(dtype_of(value)) or not compatible(got.shape, shape_of(value)):
+        raise Error(f"it gave {got.dtype} of {list(got.shape)} for {value.type}")
+    return exactly_as(got, dtype_of(value))
 
 
 class _Command(Peer):
@@ -122,53 +137,102 @@ class _Command(Peer):
         if not self._words or not shutil.which(self._words[0]):
             raise Error(f"the command '{printable(command)}' names no program that can be run")
 
-    def _execute(self, folder: Path) -> None:
-        process = _Process([*self._words, *(str(folder / name) for name in FILES)])
+    def _execute(self, folder: Path, model: PeerModel, disabled: Sequence[str]) -> None:
+        paths = [folder / name for name in FILES]
+        paths[0].write_bytes(model.data)
+        # A command may write arrays that were not asked for.
+        most = _most_bytes(model.outputs.values()) + 2**28
+        child = Child([*self._words, *map(str, paths)])
+        deadline = time.monotonic() + self.time_limit
         try:
-            if process.child.wait(self.time_limit):
-                raise process.failure()
-        except subprocess.TimeoutExpired:
-            raise self._timed_out() from None
+            while child.process.poll() is None:
+                if time.monotonic() >= deadline:
+                    raise self._timed_out()
+                with suppress(OSError):
+                    if paths[2].stat().st_size > most:
+                        raise Failed(f"it wrote over {most:,} bytes, far more than its outputs")
+                with suppress(subprocess.TimeoutExpired):
+                    child.process.wait(0.05)
+            if child.process.returncode:
+                raise child.failure()
         finally:
-            process.end()
+            child.end()
 
 
 class _Worker(Peer):
-    """One process serves every layer, since importing a runtime takes longer than a layer does."""
+    """One process serves every model, and keeps the latest ones prepared for the next sample."""
 
     def __init__(self, name: str, time_limit: float) -> None:
         super().__init__(name, ["--against", name], time_limit)
-        self._process: _Process | None = None
-        for module, package in PACKAGES[name].items():
+        self._kind, self.switch = BUILT_IN[name], BUILT_IN[name].switch
+        self._child: Child | None = None
+        self._kept: dict[tuple[bytes, *tuple[str, ...]], int] = {}
+        """The worker's number for each model with its disabled optimizers, oldest first."""
+        self._numbers = count()
+        for module, package in self._kind.packages.items():
             if not (find_spec(module.partition(".")[0]) and find_spec(module)):
                 raise Error(f"checking against {name} needs `pip install {package}`")
 
-    def _execute(self, folder: Path) -> None:
+    def carries(self, dtype: DType) -> bool:
+        return self._kind.takes_narrow_types or super().carries(dtype)
+
+    def optimizers(self, model: PeerModel) -> dict[str, list[str]]:
+        with TemporaryDirectory(prefix="qopt-") as folder:
+            Path(folder, FILES[0]).write_bytes(model.data)
+            return self._ask(Path(folder), model, action="optimizers")
+
+    def _execute(self, folder: Path, model: PeerModel, disabled: Sequence[str]) -> None:
+        key = (model.data, *disabled)
+        if (number := self._kept.pop(key, None)) is None:
+            number = next(self._numbers)
+            (folder / FILES[0]).write_bytes(model.data)
+        size = sum(len(data) for data, *_ in self._kept)
+        while len(self._kept) > 1 and (
+            size > _MOST_KEPT_BYTES or len(self._kept) >= _MOST_KEPT_MODELS
+        ):
+            oldest = next(iter(self._kept))
+            size -= len(oldest[0])
+            del self._kept[oldest]
+        kept = list(self._kept.values())
+        self._ask(folder, model, action="run", number=number, kept=kept, disabled=disabled)
+        self._kept[key] = number
+
+    def _ask(self, folder: Path, model: PeerModel, **request: Any) -> Any:
         # With -P, this folder's modules do not hide the standard library's.
-        command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))]
-        process = self._process = self._process or _Process([*command, self.name], talks=True)
-        requests, replies = cast(tuple[IO[bytes], ...], (process.child.stdin, process.child.stdout))
+        command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py")), self.name]
+        child = self._child = self._child or Child(command, talks=True)
+        requests, replies = cast(tuple[IO[bytes], ...], (child.process.stdin, child.process.stdout))
+        request |= {"folder": str(folder), "watched": model.watched, "is_cut_out": model.is_cut_out}
         answers = queue.SimpleQueue[bytes]()
-        with suppress(OSError):  # A worker that has died gives an empty answer.
-            requests.write(os.fsencode(folder) + b"\n")
-            requests.flush()
-        threading.Thread(target=lambda: answers.put(replies.readline()), daemon=True).start()
+
+        def exchange() -> None:
+            answer = b""  # That of a worker that has died.
+            with suppress(OSError, ValueError):
+                requests.write(json.dumps(request).encode() + b"\n")
+                requests.flush()
+                answer = replies.readline()
+            answers.put(answer)
+
+        threading.Thread(target=exchange, daemon=True).start()
         try:
             answer = answers.get(timeout=self.time_limit)
         except queue.Empty:
             self.close()
             raise self._timed_out() from None
         if not answer:
-            failure = process.failure()
+            failure = child.failure()
             self.close()
             raise failure
-        if message := answer.decode(errors="replace").strip():
+        message, result = json.loads(answer)
+        if message:
             raise Failed(printable(message.replace(f"{folder}{os.sep}", ""), 300))
+        return result
 
     def close(self) -> None:
-        if self._process:
-            self._process.end()
-        self._process = None
+        if self._child:
+            self._child.end()
+        self._child = None
+        self._kept.clear()
 
 
 def find_peer(
@@ -179,6 +243,6 @@ def find_peer(
         raise Error(f"the time limit must be above 0 and at most a million seconds: {time_limit}")
     if command is not None:
         return _Command(command, time_limit)
-    if name is None or name not in PACKAGES:
-        raise Error(f"unknown peer '{name}'; there are {' and '.join(PACKAGES)}")
+    if name is None or name not in BUILT_IN:
+        raise Error(f"unknown peer '{name}'; there are {' and '.join(BUILT_IN)}")
     return _Worker(name, time_limit)

@@ -14,7 +14,7 @@ from ...dialects.locations import printable
 from ...numerics.arrays import Array
 from ..judging.verdicts import VERDICTS
 from .results import LayerReport
-from .text import Report, describe_notes
+from .text import Report, cause_ids
 
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1f2430; --dim: #626b7a; --line: #dde1e8; --paper: #fff;
@@ -49,6 +49,10 @@ _COLUMNS = ("#", "layer", "op", "verdict", "cause", "differ", "of", "up to", "ow
 
 def _text(text: str) -> str:
     return escape(printable(text, 1000))
+
+
+def _preformatted(text: str) -> str:
+    return f"<pre>{escape(text)}</pre>" if text else ""
 
 
 def _badge(verdict: str) -> str:
@@ -173,8 +177,8 @@ def _wrong_layer(number: int, layer: LayerReport, culprit: str) -> str:
             plots = _histogram(channels, "channel", 680) + _heat_map(positions)
         else:
             plots = _histogram(channels, "channel", 435) + _histogram(positions, "position", 435)
-    cause = layer.cause
-    why = f"<b>{_text(cause.id)}</b>: {_text(cause.explanation)}" if cause else "Cause unknown"
+    causes = [f"<b>{_text(cause.id)}</b>: {_text(cause.explanation)}" for cause in layer.causes]
+    why = "<br>".join(causes) or "Cause unknown"
     return (
         f'<section id="layer{number}"><h3>{number}. {_text(layer.name)} '
         f"<small>{_text(layer.kind)}, wrong in {_text(culprit)}</small></h3><p>{why}</p>"
@@ -183,10 +187,9 @@ def _wrong_layer(number: int, layer: LayerReport, culprit: str) -> str:
 
 
 def _row(number: int, layer: LayerReport) -> str:
-    outcome, name, cause = layer.outcome, _text(layer.name), ""
+    outcome, name, cause = layer.outcome, _text(layer.name), _text(cause_ids(layer))
     if outcome.verdict == "wrong":
         name = f'<a href="#layer{number}">{name}</a>'
-        cause = _text(layer.cause.id) if layer.cause else "unknown"
     numbers = outcome.largest or None, layer.own_error, layer.inherited_error
     cells = [number, name, _text(layer.kind), _badge(outcome.verdict), cause]
     cells += [f"{outcome.mismatches:,}", f"{layer.elements:,}", *map(_number, numbers)]
@@ -195,7 +198,6 @@ def _row(number: int, layer: LayerReport) -> str:
 
 def page(report: Report, title: str) -> str:
     layers = dict(enumerate(report._layers, 1))
-    counts = Counter(layer.outcome.verdict for layer in layers.values())
     wrong = {
         number: _wrong_layer(number, layer, report._passes[max(layer.judgements)])
         for number, layer in layers.items()
@@ -206,29 +208,26 @@ def page(report: Report, title: str) -> str:
         _error_plot({n: x for n, x in layers.items() if x.counts_steps == in_steps}, unit)
         for in_steps, unit in ((True, "in steps"), (False, "of floats, relative to their RMS"))
     )
-    notes = [report._whole, describe_notes(report._floats, report._unverified)]
     parts = {
         "First wrong layer": "".join(first),
+        "The pass to blame": _preformatted("\n".join(report._blame())),
         "Own and inherited error": plots
-        and "<p>Own: the layer is fed the reference's inputs. "
-        f"Inherited: it is fed what the layers before it made.</p>{plots}",
+        and "<p>Own: what the layer adds to the error of its inputs. "
+        f"Inherited: its whole distance from the model as written.</p>{plots}",
         "Layers": '<div class="scroll"><table><tr>'
         + "".join(f"<th>{column}</th>" for column in _COLUMNS)
         + "</tr>\n"
         + "\n".join(_row(number, layer) for number, layer in layers.items())
         + "</table></div>",
         "Other wrong layers": "\n".join(wrong.values()),
-        "Notes": "".join(
-            f"<pre>{escape(str(note))}</pre>" for note in [*notes, report._peer_notes()] if note
-        ),
+        "Notes": _preformatted(report._whole_text()) + _preformatted(report._notes()),
     }
-    totals = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
-    totals += f", over {report._samples} samples" * (report._samples > 1)
+    counts = "<br>".join(_text(line.capitalize()) for line in report._counts().splitlines())
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"<title>{_text(title)}: {report.verdict}</title><style>{_STYLE}</style></head><body>\n"
-        f"<h1>{_text(title)}: {_badge(report.verdict)}</h1><p>Layers: {totals or 'none'}</p>\n"
+        f"<h1>{_text(title)}: {_badge(report.verdict)}{report._caveat()}</h1><p>{counts}</p>\n"
         + "".join(f"<h2>{heading}</h2>{body}\n" for heading, body in parts.items() if body)
         + "</body></html>\n"
     )

@@ -16,14 +16,23 @@ from ..diagnosis.causes import Cause, find_cause
 from ..judging.verdicts import VERDICTS, Judgement
 from ..layers.extract import Evidence, cut_out
 from ..layers.split import Layer, Values
+from .whole_model import WholeModel
+from typing import NamedTuple
+from ...dialects.base import Op
+from ...dialects.traits import Borrowed
+from ..layers.lowered import is_lowered
+from collections.abc import Container
 
 
 @dataclass
 class LayerReport:
     name: str
     kind: str
-    elements: int
+    position: int
     counts_steps: bool
+    is_lowered: bool
+    is_borrowed: bool
+    elements: int = 0
     judgements: dict[int, Judgement] = field(default_factory=dict[int, Judgement])
     """By the index of each pass that changed the layer, up to the first wrong one."""
     merged: int = 1
@@ -52,44 +61,36 @@ class LayerReport:
         return self.inherited and self.inherited.error
 
     @property
+    def causes(self) -> list[Cause]:
+        return [self.cause, *self.cause.also] if self.cause else []
+
+    @property
     def wrong_at(self) -> float:
         """The index of the pass that is wrong, or infinity."""
         return max(self.judgements) if self.outcome.verdict == "wrong" else math.inf
 
 
-@dataclass
-class WholeModel:
-    """How far a peer's outputs are from the model's as written. Only a failure is judged."""
 
-    outputs: dict[str, Distance] = field(default_factory=dict[str, Distance])
-    failure: str | None = None
 
-    def add(self, name: str, distance: Distance) -> None:
-        self.outputs[name] = self.outputs[name] + distance if name in self.outputs else distance
+class Culprit(NamedTuple):
+    """The pass of another stack that is to blame."""
 
-    def to_json(self) -> dict[str, Any]:
-        outputs = [
-            {"name": name, "mismatches": d.mismatches, "elements": d.elements, "error": d.error}
-            for name, d in self.outputs.items()
-        ]
-        return {"failure": self.failure, "outputs": outputs}
-
-    def __str__(self) -> str:
-        lines = [f"whole model: it fails: {self.failure}"] if self.failure else []
-        for name, d in self.outputs.items():
-            lines.append(
-                f"whole model: '{printable(name)}' differs in {d.mismatches} of {d.elements}"
-            )
-            if d.mismatches:
-                lines[-1] += f", by up to {d.largest:.6g}"
-            if d.error:
-                lines[-1] += f" (RMS {d.error:.3g} {'steps' if d.counts_steps else 'relative'})"
-        return "\n".join(lines)
+    name: str | None
+    """`None` if the fault stays with all of its optimizers off."""
+    switch: str
+    """How to switch it off."""
+    other_cures: list[str]
 
 
 class Tally:
-    def __init__(self, whole: WholeModel | None = None) -> None:
-        self.whole = whole
+    def __init__(self, whole: WholeModel | None = None, lowered: Container[Op | None] = ()) -> None:
+        """`lowered` tells of the layers that have no stages of their own."""
+        self.whole, self._lowered = whole, lowered
+        self.sample: Values = {}
+        """The current one."""
+        self.culprit: Culprit | None = None
+        self.witness: tuple[Layer, Values] | None = None
+        """The first wrong layer, and the sample on which it is."""
         self.layers: dict[SSAValue, LayerReport] = {}
         self.samples = 0
         self.first_wrong: LayerReport | None = None
@@ -111,10 +112,10 @@ class Tally:
         key = (
             layer.source.output if layer.source.ops else (layer.stages or [layer.source])[-1].output
         )
-        kind = layer.main_op.name if layer.main_op else ""
-        report = self.layers.setdefault(
-            key, LayerReport(layer.name, kind, 0, expected.dtype.kind in "iub")
-        )
+        if key not in self.layers:
+            self.layers[key] = self._new_report(layer, expected)
+        report = self.layers[key]
+        report.merged = max(report.merged, layer.merged)
         was_wrong_at = report.wrong_at
         report.elements += expected.size
         if got is not None and got.shape == expected.shape:
@@ -129,6 +130,17 @@ class Tally:
         if report.wrong_at < was_wrong_at:
             self._explain(report, layer, values, got, expected)
 
+    def _new_report(self, layer: Layer, expected: Array) -> LayerReport:
+        main = layer.main_op
+        return LayerReport(
+            layer.name,
+            main.name if main else "",
+            position=len(self.layers),
+            counts_steps=expected.dtype.kind in "iub",
+            is_lowered=is_lowered(layer.stages[-1]) if layer.stages else main in self._lowered,
+            is_borrowed=any(op.has_trait(Borrowed) for op in layer.source.ops),
+        )
+
     def _explain(
         self, report: LayerReport, layer: Layer, values: Values, got: Array | None, expected: Array
     ) -> None:
@@ -136,9 +148,10 @@ class Tally:
         report.sample, report.cause = self.samples, None
         if evidence and evidence.got.shape == expected.shape:
             report.cause = find_cause(evidence)
-        rank = (report.wrong_at, [id(x) for x in self.layers.values()].index(id(report)))
+        rank = (report.wrong_at, report.position)
         if rank < self._rank:
             self._rank, self.first_wrong, self.evidence = rank, report, evidence
+            self.witness = layer, self.sample
 
 
 def _summed(total: Distance | None, more: Distance | None) -> Distance | None:

@@ -8,6 +8,7 @@ from ..diagnosis.reduce import Rerun
 from ..judging.verdicts import VERDICTS, Verdict
 from ..layers.extract import Evidence
 from .results import LayerReport, Tally
+from collections import Counter
 
 Notes = Sequence[tuple[str, str]]
 """Names of ops, each with a reason."""
@@ -35,78 +36,116 @@ class Report:
         self._passes, self._layers, self._samples = passes, [*tally.layers.values()], tally.samples
         self._floats, self._unverified, self._whole = floats, unverified, tally.whole
         self._evidence, self._rerun, self._flags = tally.evidence, rerun, list(flags)
-        self._first = tally.first_wrong
+        self._first, self._culprit = tally.first_wrong, tally.culprit
 
     @property
     def verdict(self) -> Verdict:
-        """The worst layer's verdict: "exact", "rounding", "unjudged" or "wrong"."""
-        if self._whole and self._whole.failure:
-            return "wrong"
+        """The worst of the layers' and the whole model's: exact, rounding, unjudged or wrong."""
+        whole = self._whole and self._whole.verdict(self._of_layers)
+        return worst([self._of_layers, whole or "exact"])
+
+    @property
+    def _of_layers(self) -> Verdict:
         return worst(layer.outcome.verdict for layer in self._layers)
 
-    def _first_wrong(self) -> LayerReport | None:
-        return self._first
+    @property
+    def _coverage(self) -> dict[str, int]:
+        return {
+            "layers": len(self._layers),
+            "judged": sum(layer.outcome.verdict != "unjudged" for layer in self._layers),
+            "lowered": sum(layer.is_lowered for layer in self._layers),
+            "borrowed": sum(layer.is_borrowed for layer in self._layers),
+        }
 
     def to_json(self) -> dict[str, Any]:
         """What `qopt check --json` writes."""
-        wrong: dict[str, Any] | None = None
-        if first := self._first:
+        first, wrong = self._first, None
+        if self.verdict == "wrong":
             wrong = {
-                "name": first.name,
-                "pass": self._passes[max(first.judgements)],
-                "index": first.outcome.index,
-                "cause": first.cause and first.cause.id,
+                "name": first.name if first else _WHOLE,
+                "pass": self._passes[max(first.judgements) if first else 0],
+                "index": first and first.outcome.index,
+                "cause": first and first.cause and first.cause.id,
+                "peer_pass": self._culprit and self._culprit.name,
             }
-        elif self.verdict == "wrong":
-            wrong = {"name": _WHOLE, "pass": self._passes[0], "index": None, "cause": None}
         return {
             "verdict": self.verdict,
             "samples": self._samples,
+            "coverage": self._coverage,
             "layers": list(map(_layer_json, self._layers)),
             "first_wrong": wrong,
-            "whole_model": self._whole and self._whole.to_json(),
+            "whole_model": self._whole and self._whole.to_json(self._of_layers),
             "float_ops": [{"name": name, "reason": reason} for name, reason in self._floats],
             "unverified": [{"name": name, "reason": reason} for name, reason in self._unverified],
         }
 
     def __str__(self) -> str:
-        changed = [layer for layer in self._layers if layer.judgements]
+        differing = [layer for layer in self._layers if layer.outcome.verdict != "exact"]
         header = ("layer", "op", "verdict", "differ", "of", "by up to")
-        layers = table((*header, "cause" if self._first else ""), _rows(changed))
-        if unchanged := len(self._layers) - len(changed):
-            layers += f"\n({unchanged} of {len(self._layers)} layers are changed by no pass)"
+        lines = [self._counts()]
+        if differing:
+            lines.insert(0, table((*header, "cause" if self._first else ""), _rows(differing)))
+        passes = table(("pass", "verdict", "layers changed"), self._pass_rows())
+        parts = ["\n".join(lines), self._whole_text() or passes, self._notes(), self._conclusion()]
+        return "\n\n".join(filter(None, parts))
+
+    def _counts(self) -> str:
+        counts, coverage = Counter(layer.outcome.verdict for layer in self._layers), self._coverage
+        totals = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
+        text = f"layers: {totals or 'none'}"
         if self._samples > 1:
-            layers += f"\n(over {self._samples} samples)"
-        summary = self._whole or table(("pass", "verdict", "layers changed"), self._pass_rows())
-        notes = describe_notes(self._floats, self._unverified) or self._peer_notes()
-        return "\n\n".join(filter(None, [layers, str(summary), notes, self._conclusion()]))
+            text += f", over {self._samples} samples"
+        return text + (
+            "\ncoverage: {judged} of {layers} layers judged, {lowered} lowered to integers by qopt, "
+            "{borrowed} borrowed"
+        ).format(**coverage)
 
     def _pass_rows(self) -> Iterable[tuple[str | int, ...]]:
         for index, name in enumerate(self._passes):
             judged = [x.judgements[index] for x in self._layers if index in x.judgements]
             yield name, worst(judgement.verdict for judgement in judged), len(judged)
 
-    def _peer_notes(self) -> str:
-        merged = [
-            (x.name, "nothing inside them has a counterpart") for x in self._layers if x.merged > 1
-        ]
+    def _whole_text(self) -> str:
+        return self._whole.describe(self._of_layers) if self._whole else ""
+
+    def _notes(self) -> str:
+        unseen = "the values inside them could not be seen there"
+        merged = [(x.name, unseen) for x in self._layers if x.merged > 1]
         unjudged = [
             (x.name, x.outcome.detail) for x in self._layers if x.outcome.verdict == "unjudged"
         ]
-        return _grouped({"several layers compared as one": merged, "not judged": unjudged})
+        others = _grouped({"several layers judged as one": merged, "not judged": unjudged})
+        return "\n".join(filter(None, [describe_notes(self._floats, self._unverified), others]))
+
+    def _blame(self) -> list[str]:
+        if (culprit := self._culprit) is None:
+            return []
+        if culprit.name is None:
+            return ["no optimizer is to blame: the fault stays with them switched off"]
+        lines = [f"optimizer: {printable(culprit.name)}; switch it off with", f"  {culprit.switch}"]
+        if culprit.other_cures:
+            lines.append(f"  (switching off {' or '.join(culprit.other_cures)} also cures it)")
+        return lines
 
     def _conclusion(self) -> str:
-        if (first := self._first) is None:
-            return f"verdict: {self.verdict}"
-        culprit, cause = printable(self._passes[max(first.judgements)]), first.cause
-        where = f"layer '{printable(first.name)}'" + f", sample {first.sample}" * (
-            self._samples > 1
-        )
-        return (
-            f"first wrong: {culprit}, in {where}: {first.outcome.detail}\n"
-            + (f"cause: {cause.id}: {cause.explanation}" if cause else "cause unknown")
-            + "\nverdict: wrong"
-        )
+        lines: list[str] = []
+        if first := self._first:
+            where = f"layer '{printable(first.name)}'"
+            if self._samples > 1:
+                where += f", sample {first.sample}"
+            step = printable(self._passes[max(first.judgements)])
+            lines.append(f"first wrong: {step}, in {where}: {first.outcome.detail}")
+            lines += [f"cause: {x.id}: {x.explanation}" for x in first.causes] or ["cause unknown"]
+        return "\n".join([*lines, *self._blame(), f"verdict: {self.verdict}{self._caveat()}"])
+
+    def _caveat(self) -> str:
+        if self.verdict == "wrong":
+            return ""
+        if self._whole is None and not self._coverage["lowered"]:
+            return ", but nothing was lowered to integers"
+        if self._whole and not self._whole.is_judged:
+            return ", for the layers cut out of the model"
+        return ""
 
 
 def reproduction(report: Report) -> tuple[Evidence | None, Rerun | None, list[str]]:
@@ -121,6 +160,7 @@ def _layer_json(layer: LayerReport) -> dict[str, Any]:
         "mismatches": layer.outcome.mismatches,
         "elements": layer.elements,
         "cause": layer.cause and layer.cause.id,
+        "causes": [cause.id for cause in layer.causes],
         "detail": layer.outcome.detail or None,
         "own_error": layer.own_error,
         "inherited_error": layer.inherited_error,
@@ -128,14 +168,12 @@ def _layer_json(layer: LayerReport) -> dict[str, Any]:
 
 
 def _rows(layers: list[LayerReport], most: int = 40) -> list[tuple[str | int, ...]]:
-    """In a long table, the exact layers of each op share a row. In a longer one, so do others."""
-    shared = ("exact",) * (len(layers) > most)
-    if sum(layer.outcome.verdict == "rounding" for layer in layers) > 2 * most:
-        shared += ("rounding",)
+    """Where many layers differ by rounding alone, those of each op share a row."""
+    is_long = sum(layer.outcome.verdict == "rounding" for layer in layers) > most
     rows: dict[object, list[LayerReport]] = {}
     for index, layer in enumerate(layers):
-        verdict = layer.outcome.verdict
-        rows.setdefault((layer.kind, verdict) if verdict in shared else index, []).append(layer)
+        is_shared = is_long and layer.outcome.verdict == "rounding"
+        rows.setdefault(layer.kind if is_shared else index, []).append(layer)
     return list(map(_row, rows.values()))
 
 
@@ -152,8 +190,14 @@ def _row(layers: list[LayerReport]) -> tuple[str | int, ...]:
         mismatches,
         sum(layer.elements for layer in layers),
         f"{largest:.6g}{unit}" if mismatches else "",
-        first.cause.id if first.cause else "unknown" * (verdict == "wrong"),
+        cause_ids(first),
     )
+
+
+def cause_ids(layer: LayerReport) -> str:
+    if layer.outcome.verdict != "wrong":
+        return ""
+    return ", ".join(cause.id for cause in layer.causes) or "unknown"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str | int]]) -> str:

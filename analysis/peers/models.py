@@ -1,0 +1,78 @@
+"""A module as a peer gets it: the user's own ONNX model if there is one, and else qopt's export."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ...dialects.locations import printable
+from ...dialects.program import entry, input_ports, output_ports
+
+
+@dataclass(frozen=True)
+class PeerModel:
+    data: bytes
+    inputs: dict[str, SSAValue]
+    outputs: dict[str, SSAValue]
+    watched: tuple[str, ...] = ()
+    """The outputs that were added."""
+    is_cut_out: bool = False
+
+
+class Handover:
+    """Raises `Error` for a module that ONNX cannot express."""
+
+    def __init__(self, module: ModuleOp, is_cut_out: bool = False) -> None:
+        from ...formats.onnx_origin import original
+        from ...formats.onnx_writer import export_with_names
+
+        found, function = original(module), entry(module)
+        self._model, self.names = found or export_with_names(module)
+        self.is_export, self._is_cut_out = found is None, is_cut_out
+        self._inputs = {port.name: port.value for port in input_ports(function)}
+        self._outputs = {port.name: port.value for port in output_ports(function)}
+
+    @cached_property
+    def plain(self) -> PeerModel:
+        return self.watching(())
+
+    def watching(self, values: Sequence[SSAValue]) -> PeerModel:
+        """The model with these values, which must be among `names`, as further outputs."""
+        from onnx import helper
+
+        from ...formats.onnx_opsets import type_proto
+
+        added, outputs = {self.names[value]: value for value in values}, self._model.graph.output
+        count = len(outputs)
+        outputs.extend(helper.make_value_info(name, type_proto(v)) for name, v in added.items())
+        data = self._model.SerializeToString()
+        del outputs[count:]
+        return PeerModel(data, self._inputs, self._outputs | added, tuple(added), self._is_cut_out)
+
+    @property
+    def opset(self) -> int:
+        standard = (entry for entry in self._model.opset_import if entry.domain in ("", "ai.onnx"))
+        return max((entry.version for entry in standard), default=0)
+
+    def flaw(self) -> str | None:
+        """What ONNX's own checker has against the model."""
+        import onnx
+
+        try:
+            onnx.checker.check_model(self.plain.data, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            return printable(" ".join(str(error).split()))
+        return None
+
+
+def trivial_model(opset: int) -> ModuleOp:
+    """What any peer runs, unless it does not know this opset."""
+    from onnx import helper, parser
+
+    from ...formats import load
+
+    version = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
+    header = f'<ir_version: {version}, opset_import: ["": {opset}]>'
+    return load(parser.parse_model(header + "main (float[1] x0) => (float[1] y) {y = Add(x0, x0)}"))

@@ -1,0 +1,136 @@
+"""onnxruntime, as worker.py runs it. Like that script, it imports nothing of qopt's."""
+
+import ctypes
+import os
+import re
+from contextlib import suppress
+from tempfile import TemporaryFile
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+Arrays = dict[str, Any]
+
+# The log names only the transformer that holds these rules.
+_RULES = {
+    "Level1_RuleBasedTransformer": (
+        "EliminateIdentity EliminateSlice UnsqueezeElimination EliminateDropout ExpandElimination "
+        "CastElimination CastChainElimination PreShapeNodeElimination NoopElimination DivMulFusion "
+        "FuseReluClip GemmSumFusion GemmTransposeFusion NotWhereFusion ConvAddFusion ConvMulFusion "
+        "ConvBNFusion Pad_Fusion MatMul_BatchNormalization_Fusion"
+    ),
+    "Level2_RuleBasedTransformer": "ClipQuantRewrite ReluQuantRewrite",
+}
+
+
+def frame_int8(model: Any) -> dict[str, tuple[Any, Any]]:
+    """Put a quantize before int8 inputs and a dequantize after int8 outputs, as inside a model.
+
+    On x86, onnxruntime fuses an int8 layer only once it has turned such pairs into uint8.
+    Gives the scale and the zero point of each port that is now a float.
+    """
+    graph, grids = model.graph, dict[str, tuple[Any, Any]]()
+    scalars = {t.name: numpy_helper.to_array(t) for t in graph.initializer if t.dims in ([], [1])}
+    sides = [(port, "DequantizeLinear", "QuantizeLinear") for port in graph.input]
+    sides += [(port, "QuantizeLinear", "DequantizeLinear") for port in graph.output]
+    for port, inner, outer in sides:
+        name, codes = port.name, f"{port.name}/codes"
+        nodes = [node for node in graph.node if name in (*node.input, *node.output)]
+        if port.type.tensor_type.elem_type != TensorProto.INT8 or len(nodes) != 1:
+            continue
+        (node,) = nodes
+        if node.op_type != inner or len(node.input) != 3 or set(node.input[1:]) - set(scalars):
+            continue
+        scale, zero_point = (scalars[operand].reshape(()) for operand in node.input[1:])
+        if scale.dtype != np.float32 or not 1e-30 < scale < 1e30:  # Codes must survive the trip.
+            continue
+        grids[name], port.type.tensor_type.elem_type = (scale, zero_point), TensorProto.FLOAT
+        if outer == "QuantizeLinear":
+            node.input[0] = codes
+            graph.node.insert(0, helper.make_node(outer, [name, *node.input[1:]], [codes]))
+        else:
+            node.output[0] = codes
+            graph.node.append(helper.make_node(outer, [codes, *node.input[1:]], [name]))
+    return grids
+
+
+def _session(path: Path, request: dict[str, Any], log_level: int = 3) -> tuple[Any, Arrays]:
+    """Also gives the grid of each port that is a float there, but codes for qopt."""
+    runtime, model = import_module("onnxruntime"), onnx.load_from_string(path.read_bytes())
+    grids = frame_int8(model) if request["is_cut_out"] else {}
+    options = runtime.SessionOptions()
+    # Sessions are kept for the next sample, and each would keep its threads and buffers.
+    options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
+    options.log_severity_level = log_level
+    session = runtime.InferenceSession(
+        model.SerializeToString() if grids else str(path),
+        options,
+        ["CPUExecutionProvider"],
+        disabled_optimizers=request.get("disabled"),
+        enable_fallback=False,
+    )
+    return session, grids
+
+
+def prepare(path: Path, request: dict[str, Any]) -> Callable[[Arrays], Arrays]:
+    session, grids = _session(path, request)
+    types = {port.name: _element_code(port.type) for port in session.get_inputs()}
+    names = list(dict.fromkeys(port.name for port in session.get_outputs()))
+
+    def run(inputs: Arrays) -> Arrays:
+        for name in grids.keys() & inputs.keys():
+            scale, zero_point = grids[name]
+            inputs[name] = np.asarray((inputs[name].astype(np.float32) - zero_point) * scale)
+        feeds = {name: _to_runtime(array, types[name]) for name, array in inputs.items()}
+        results = map(_from_runtime, session.run_with_ort_values(names, feeds))
+        outputs = dict(zip(names, results, strict=True))
+        for name in grids.keys() & outputs.keys():
+            scale, zero_point = grids[name]
+            outputs[name] = (np.rint(outputs[name] / scale) + zero_point).astype(np.int8)
+        return outputs
+
+    return run
+
+
+def _element_code(type: str) -> int:
+    """Of a type such as `tensor(float)`."""
+    return TensorProto.DataType.Value(type.removeprefix("tensor(").removesuffix(")").upper())
+
+
+def _to_runtime(array: Any, code: int) -> Any:
+    """Through ONNX's packed bytes, since onnxruntime takes no bfloat16 or int4 from NumPy."""
+    data = numpy_helper.from_array(array.astype(helper.tensor_dtype_to_np_dtype(code))).raw_data
+    value = import_module("onnxruntime").OrtValue.ortvalue_from_shape_and_type(array.shape, code)
+    if data:
+        ctypes.memmove(value.data_ptr(), data, len(data))
+    return value
+
+
+def _from_runtime(value: Any) -> Any:
+    """A type that .npz files lack is widened."""
+    code, size = value.element_type(), value.tensor_size_in_bytes()
+    dtype = helper.tensor_dtype_to_np_dtype(code)
+    if dtype.type.__module__ == "numpy":
+        return np.array(value.numpy())
+    data = ctypes.string_at(value.data_ptr(), size) if size else b""
+    array = numpy_helper.to_array(TensorProto(dims=value.shape(), data_type=code, raw_data=data))
+    return array.astype({"ui": np.uint8, "in": np.int8}.get(dtype.name[:2], np.float32))
+
+
+def optimizers(path: Path, request: dict[str, Any]) -> dict[str, list[str]]:
+    """Those that say in the log that they changed the model, each with its rules."""
+    stderr = os.dup(2)
+    with TemporaryFile() as log:
+        os.dup2(log.fileno(), 2)
+        with suppress(Exception):  # An optimizer may be why the model is refused.
+            _session(path, request, log_level=1)
+        os.dup2(stderr, 2)
+        os.close(stderr)
+        log.seek(0)
+        names = re.findall(r"GraphTransformer (\S+) modified: 1", log.read().decode(errors="replace"))
+    return {name: _RULES.get(name, "").split() for name in names}

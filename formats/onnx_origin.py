@@ -1,0 +1,83 @@
+"""The ONNX model that a module was read from, so that a peer can be given the user's own nodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from onnx import ModelProto, TensorProto, numpy_helper
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ..dialects.onnx.constant import constant_value
+from ..dialects.program import entry, values_of
+from .onnx_tensors import read_tensor
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """It holds values by their positions, since a value would keep its module alive."""
+
+    skeleton: ModelProto
+    """The model without the data of `weights`, which the module has."""
+    weights: dict[str, int]
+    names: dict[int, str]
+    structure: list[object]
+
+
+_ORIGINS = WeakKeyDictionary[ModuleOp, _Origin]()
+
+
+def remember(
+    module: ModuleOp, model: ModelProto, values: Mapping[str, SSAValue], path: Path | None
+) -> None:
+    """`values` are the module's, by their names in `model`."""
+    positions = {value: index for index, value in enumerate(values_of(entry(module)))}
+    skeleton, weights = ModelProto(), dict[str, int]()
+    _copy(model, skeleton, "graph")
+    _copy(model.graph, skeleton.graph, "initializer")
+    for tensor in model.graph.initializer:
+        is_external = tensor.data_location == TensorProto.EXTERNAL
+        if tensor.name in values and (is_external or tensor.HasField("raw_data")):
+            weights[tensor.name] = positions[values[tensor.name]]
+            skeleton.graph.initializer.add(
+                name=tensor.name, dims=tensor.dims, data_type=tensor.data_type
+            )
+        elif not is_external:  # Otherwise nothing reads it, and its file stays behind.
+            skeleton.graph.initializer.append(tensor)
+    for node in skeleton.graph.node:
+        for attribute in node.attribute:
+            if attribute.t.data_location == TensorProto.EXTERNAL:
+                attribute.t.CopyFrom(numpy_helper.from_array(read_tensor(attribute.t, path)))
+    results = (name for node in model.graph.node for name in node.output)
+    names = {positions[values[name]]: name for name in results if values.get(name) in positions}
+    _ORIGINS[module] = _Origin(skeleton, weights, names, _structure(module))
+
+
+def original(module: ModuleOp) -> tuple[ModelProto, dict[SSAValue, str]] | None:
+    """The model, and its names for the module's values, unless the module has been changed."""
+    origin = _ORIGINS.get(module)
+    if origin is None or origin.structure != _structure(module):
+        return None
+    values, model = values_of(entry(module)), ModelProto()
+    model.CopyFrom(origin.skeleton)
+    for tensor in model.graph.initializer:
+        if tensor.name in origin.weights:
+            array: Any = constant_value(values[origin.weights[tensor.name]])
+            tensor.raw_data = numpy_helper.from_array(array).raw_data
+    return model, {values[position]: name for position, name in origin.names.items()}
+
+
+def _copy(source: Any, target: Any, left_out: str) -> None:
+    """Clearing a field of a whole copy would not give its memory back."""
+    fields = {field.name: value for field, value in source.ListFields() if field.name != left_out}
+    target.MergeFrom(type(source)(**fields))
+
+
+def _structure(module: ModuleOp) -> list[object]:
+    positions = {value: index for index, value in enumerate(values_of(entry(module)))}
+    return [
+        (op.name, [*map(positions.get, op.operands)], {**op.properties}, op.result_types)
+        for op in module.walk()
+    ]

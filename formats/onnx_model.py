@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,10 @@ from ..numerics.arrays import check_size
 from .importer import Importer, Problems, suggest_name
 from .node import NEWEST_OPSET, Node, Result, onnx_dtype
 from .onnx_functions import FlatNode, domain_of, flat_nodes, node_name
+from .onnx_origin import remember
 from .onnx_tensors import declared_shape, read_tensor, text
 from .onnx_text import parse_text_model
 from .text import decode_text, onnx_syntax
-from .onnx_origin import remember
-from contextlib import suppress
 
 # Exporters write these for any dynamic dimension, so they do not say that two sizes are equal.
 _ANONYMOUS_DIMS = ("?", "*", "None", "-1")

@@ -88,8 +88,6 @@ def check(subject: Subject, samples: Iterable[Values], tally: Tally) -> None:
             tally.samples += 1
 
 
-
-
 def _compare_whole(subject: Subject, values: Values, whole: WholeModel) -> None:
     ports = output_ports(subject.function)
     written = Routine(body_ops(subject.function), [port.value for port in ports])(values)

@@ -13,9 +13,9 @@ from ..judging.layer import judge_layer, layer_between, lowered_stages
 from ..layers.split import Layer, Values, split_layers
 from ..report.results import Tally
 from ..report.text import Report
+from ..report.whole_model import WholeModel
 from .loop import Attempt, Subject, check
 from .matching import Matcher, run_as
-from ..report.whole_model import WholeModel
 
 
 def check_file(module: ModuleOp, other: ModuleOp, name: str, samples: Iterable[Values]) -> Report:

@@ -12,23 +12,22 @@ from xdsl.ir import SSAValue
 from ...dialects.program import entry, input_ports, output_ports
 from ...errors import Error
 from ...numerics.arrays import Array
-from ..judging.layer import judge_layer
+from ...numerics.distance import Distance
+from ..judging.layer import judge_layer, judge_module
 from ..judging.verdicts import Failed, Judgement
 from ..layers.cuts import layer_ends, layers_between
 from ..layers.extract import cut_out
+from ..layers.lowered import lowered_ops
 from ..layers.split import Layer, Values, walk
 from ..peers.models import Handover, PeerModel, trivial_model
 from ..peers.process import Peer
 from ..report.results import Culprit, Tally
 from ..report.text import Report
+from ..report.whole_model import WholeModel
 from .in_place import InPlace, attempt_in_place
 from .loop import Attempt, Run, Subject, check
 from .optimizers import find_culprit
 from .watching import CannotWatch, Watcher
-from ..report.whole_model import WholeModel
-from ..layers.lowered import lowered_ops
-from ..judging.layer import judge_module
-from ...numerics.distance import Distance
 
 _OLD_OPSET = 13
 

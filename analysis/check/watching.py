@@ -5,7 +5,6 @@ A further output can stop a fusion, and the fused kernel may be the very thing t
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue

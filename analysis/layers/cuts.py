@@ -6,14 +6,12 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
-from ...dialects.program import body_ops, output_ports
-from ...dialects.tensors import dtype_of
+from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
+from ...dialects.program import body_ops, output_ports, values_of
+from ...dialects.tensors import CODES, dtype_of
 from ...dialects.traits import Product, Quantizes
 from ...numerics.arrays import is_float
 from .split import Layer, Slicer, dequantized_values
-from ...dialects.program import values_of
-from ...dialects.tensors import CODES
-from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 
 
 def layer_ends(function: FuncOp) -> list[SSAValue]:

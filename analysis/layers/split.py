@@ -19,7 +19,7 @@ from ...dialects.locations import label
 from ...dialects.onnx import movement
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.moves import is_move
-from ...dialects.program import body_ops, output_ports
+from ...dialects.program import body_ops, output_ports, values_of
 from ...dialects.traits import Clamps, Dequantizes, Product, Quantizes
 from ...interpreter import Routine
 from ...interpreter.registry import Kernel, prepare
@@ -27,7 +27,6 @@ from ...interpreter.routine import Scheduler
 from ...interpreter.runner import native_engine
 from ...numerics.arrays import Array
 from .stages import Stage
-from ...dialects.program import values_of
 
 Values: TypeAlias = dict[SSAValue, Array]
 

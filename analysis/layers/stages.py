@@ -12,10 +12,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ...dialects.program import body_ops, functions
+from ...dialects.program import functions, values_of
 from ...numerics.targets import Target, find_target
 from ...passes.pipelines import run_pass
-from ...dialects.program import values_of
 
 
 @dataclass(frozen=True)
@@ -27,8 +26,6 @@ class Stage:
     function: FuncOp
     counterparts: dict[SSAValue, SSAValue]
     """For each value of the source that is still there, what it has become."""
-
-
 
 
 def _uses(module: ModuleOp) -> dict[SSAValue, tuple[Operation, int]]:

@@ -3,11 +3,11 @@
 import ctypes
 import os
 import re
-from contextlib import suppress
-from tempfile import TemporaryFile
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -132,5 +132,7 @@ def optimizers(path: Path, request: dict[str, Any]) -> dict[str, list[str]]:
         os.dup2(stderr, 2)
         os.close(stderr)
         log.seek(0)
-        names = re.findall(r"GraphTransformer (\S+) modified: 1", log.read().decode(errors="replace"))
+        names = re.findall(
+            r"GraphTransformer (\S+) modified: 1", log.read().decode(errors="replace")
+        )
     return {name: _RULES.get(name, "").split() for name in names}

@@ -4,18 +4,16 @@ Each line on stdin is a request in JSON, which names a folder with the `FILES`. 
 message, empty on success, and a result. `run_NAME.py` holds what is particular to the peer.
 """
 
+import json
 import os
+import runpy
 import sys
 import zipfile
 from collections.abc import Callable, Mapping
-from functools import lru_cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import json
-import runpy
 
 FILES = ("model.onnx", "inputs.npz", "outputs.npz")
 Arrays = Mapping[str, Any]
@@ -27,14 +25,6 @@ def save_arrays(path: Path, arrays: Arrays) -> None:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
                 np.save(stream, array, allow_pickle=False)
-
-
-
-
-
-
-
-
 
 
 def _serve(name: str) -> None:

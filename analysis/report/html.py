@@ -4,7 +4,6 @@
 # The page is another view of `Report`, whose fields are private only to the public API.
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from html import escape
 

@@ -1,27 +1,24 @@
 """What is known of each layer, summed over the samples so far."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.locations import printable
+from ...dialects.base import Op
 from ...dialects.shared import Windowed
-from ...dialects.traits import Product
+from ...dialects.traits import Borrowed, Product
 from ...numerics.arrays import Array
 from ...numerics.distance import Distance, distance
 from ..diagnosis.causes import Cause, find_cause
 from ..judging.verdicts import VERDICTS, Judgement
 from ..layers.extract import Evidence, cut_out
+from ..layers.lowered import is_lowered
 from ..layers.split import Layer, Values
 from .whole_model import WholeModel
-from typing import NamedTuple
-from ...dialects.base import Op
-from ...dialects.traits import Borrowed
-from ..layers.lowered import is_lowered
-from collections.abc import Container
 
 
 @dataclass
@@ -68,8 +65,6 @@ class LayerReport:
     def wrong_at(self) -> float:
         """The index of the pass that is wrong, or infinity."""
         return max(self.judgements) if self.outcome.verdict == "wrong" else math.inf
-
-
 
 
 class Culprit(NamedTuple):

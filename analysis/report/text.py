@@ -1,5 +1,6 @@
 """What a check found, as data and as a table."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,6 @@ from ..diagnosis.reduce import Rerun
 from ..judging.verdicts import VERDICTS, Verdict
 from ..layers.extract import Evidence
 from .results import LayerReport, Tally
-from collections import Counter
 
 Notes = Sequence[tuple[str, str]]
 """Names of ops, each with a reason."""
@@ -91,12 +91,14 @@ class Report:
 
     def _counts(self) -> str:
         counts, coverage = Counter(layer.outcome.verdict for layer in self._layers), self._coverage
-        totals = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
+        totals = ", ".join(
+            f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict]
+        )
         text = f"layers: {totals or 'none'}"
         if self._samples > 1:
             text += f", over {self._samples} samples"
         return text + (
-            "\ncoverage: {judged} of {layers} layers judged, {lowered} lowered to integers by qopt, "
+            "\ncoverage: {judged} of {layers} layers judged, {lowered} lowered by qopt, "
             "{borrowed} borrowed"
         ).format(**coverage)
 

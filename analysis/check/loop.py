@@ -18,6 +18,7 @@ from ..judging.verdicts import Failed, Judgement, failed
 from ..layers.split import Layer, Values
 from ..report.results import Tally
 from ..report.whole_model import WholeModel
+from ..peers.process import CannotAsk
 
 Run: TypeAlias = Callable[[Values], Array]
 
@@ -99,7 +100,7 @@ def _compare_whole(subject: Subject, values: Values, whole: WholeModel) -> None:
     except Failed as failure:
         if not whole.failure:
             whole.failure, whole.failed_on = str(failure), values
-    except Error as error:
+    except CannotAsk as error:
         whole.add_judgement(Judgement("unjudged", 0, detail=str(error)))
 
 

@@ -28,6 +28,7 @@ from .in_place import InPlace, attempt_in_place
 from .loop import Attempt, Run, Subject, check
 from .optimizers import find_culprit
 from .watching import CannotWatch, Watcher
+from ..peers.process import CannotAsk
 
 _OLD_OPSET = 13
 
@@ -46,7 +47,7 @@ def check_peer(
         check(subject, samples, tally)
         with np.errstate(all="ignore"):
             tally.culprit = subject.culprit(tally)
-    return Report([peer.name], tally, rerun=rerun, flags=peer.flags)
+    return Report([peer.name], tally, rerun=rerun, flags=[*peer.flags, "--isolate"])
 
 
 def _run(
@@ -57,10 +58,10 @@ def _run(
         return peer.run(handover.plain, inputs, disabled)
     except Failed:
         if handover.is_export and (flaw := handover.flaw()):
-            raise Error(f"qopt's export of it is not valid ONNX: {flaw}") from None
+            raise CannotAsk(f"qopt's export of it is not valid ONNX: {flaw}") from None
         opset = handover.opset
         if handover.is_export and opset > _OLD_OPSET and _lacks_opset(peer, opset):
-            raise Error(f"qopt exports it in opset {opset}, which the peer lacks") from None
+            raise CannotAsk(f"qopt exports it in opset {opset}, which the peer lacks") from None
         raise
 
 

@@ -19,6 +19,7 @@ from ..layers.cuts import joints
 from ..layers.split import Values
 from ..peers.models import Handover, PeerModel
 from ..peers.process import Peer
+from ..peers.process import CannotAsk
 
 _MOST_RUNS = 48
 """For each search. What it has not tried by then stays unwatched."""
@@ -89,7 +90,7 @@ class Watcher:
         model, self._failure = model or self._handover.watching(values), None
         try:
             got = self._peer.run(model, self._inputs)
-        except (Failed, Error) as failure:
+        except (Failed, CannotAsk) as failure:
             self._failure = failure
             return False
         if not all(is_same(got[name], array) for name, array in self._outputs.items()):

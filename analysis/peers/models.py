@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -61,7 +62,7 @@ class Handover:
         import onnx
 
         try:
-            onnx.checker.check_model(self.plain.data, full_check=True)
+            cast(Any, onnx.checker).check_model(self.plain.data, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             return printable(" ".join(str(error).split()))
         return None

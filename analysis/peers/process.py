@@ -35,6 +35,10 @@ _MOST_TIME_OUTS = 3
 _MOST_KEPT_MODELS, _MOST_KEPT_BYTES = 2048, 2**28
 
 
+class CannotAsk(Error):
+    """qopt cannot put this model to the peer, which is no fault of the peer's."""
+
+
 class BuiltIn(NamedTuple):
     packages: dict[str, str]
     """The modules that it needs, and the packages that hold them."""
@@ -73,12 +77,12 @@ class Peer:
     def run(
         self, model: PeerModel, inputs: Mapping[str, Array], disabled: Sequence[str] = ()
     ) -> dict[str, Array]:
-        """Raises `Failed` for the peer's faults, and `Error` if qopt cannot ask it."""
+        """Raises `Failed` for the peer's faults, and `CannotAsk`."""
         if self._time_outs >= _MOST_TIME_OUTS:
-            raise Error(f"skipped, since the peer ran out of time {_MOST_TIME_OUTS} times")
+            raise CannotAsk(f"skipped, since the peer ran out of time {_MOST_TIME_OUTS} times")
         for dtype in map(dtype_of, (*model.inputs.values(), *model.outputs.values())):
             if not self.carries(dtype):
-                raise Error(f"an .npz file cannot carry {dtype} to or from this peer")
+                raise CannotAsk(f"an .npz file cannot carry {dtype} to or from this peer")
         with TemporaryDirectory(prefix="qopt-") as folder:
             _, given, results = (Path(folder, name) for name in FILES)
             save_arrays(given, {k: v.astype(numpy_dtype(v.dtype)) for k, v in inputs.items()})

@@ -139,7 +139,7 @@ def test_expect(qopt_main, actual, expected, status, text):
 def test_check_prints_a_table_and_writes_json(qopt_main, examples):
     done = qopt_main("check", examples / "residual-cnn.mlir", "--json", "report.json")
     report = json.loads(Path("report.json").read_text())
-    assert done.status == 0 and "conv2" in done.out
+    assert done.status == 0 and "layers: 8 exact" in done.out
     assert report["verdict"] in ("exact", "rounding") and report["first_wrong"] is None
 
 

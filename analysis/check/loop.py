@@ -16,9 +16,9 @@ from ...numerics.arrays import Array
 from ...numerics.distance import Distance, distance
 from ..judging.verdicts import Failed, Judgement, failed
 from ..layers.split import Layer, Values
+from ..peers.process import CannotAsk
 from ..report.results import Tally
 from ..report.whole_model import WholeModel
-from ..peers.process import CannotAsk
 
 Run: TypeAlias = Callable[[Values], Array]
 

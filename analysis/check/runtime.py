@@ -20,7 +20,7 @@ from ..layers.extract import cut_out
 from ..layers.lowered import lowered_ops
 from ..layers.split import Layer, Values, walk
 from ..peers.models import Handover, PeerModel, trivial_model
-from ..peers.process import Peer
+from ..peers.process import CannotAsk, Peer
 from ..report.results import Culprit, Tally
 from ..report.text import Report
 from ..report.whole_model import WholeModel
@@ -28,7 +28,6 @@ from .in_place import InPlace, attempt_in_place
 from .loop import Attempt, Run, Subject, check
 from .optimizers import find_culprit
 from .watching import CannotWatch, Watcher
-from ..peers.process import CannotAsk
 
 _OLD_OPSET = 13
 

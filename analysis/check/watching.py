@@ -11,15 +11,13 @@ from xdsl.ir import SSAValue
 
 from ...dialects.program import output_ports
 from ...dialects.tensors import dtype_of
-from ...errors import Error
 from ...numerics.arrays import Array
 from ...numerics.distance import is_same
 from ..judging.verdicts import Failed
 from ..layers.cuts import joints
 from ..layers.split import Values
 from ..peers.models import Handover, PeerModel
-from ..peers.process import Peer
-from ..peers.process import CannotAsk
+from ..peers.process import CannotAsk, Peer
 
 _MOST_RUNS = 48
 """For each search. What it has not tried by then stays unwatched."""

@@ -118,7 +118,7 @@ def test_a_module_that_was_changed_is_exported_and_none_is_kept_alive():
 
 
 def test_zeros_for_the_whole_model_are_wrong_unless_it_is_isolated():
-    command = peer_command_line(after="outputs['y'] *= len(ops) < 9 or len(wanted) > 1")
+    command = peer_command_line(after="outputs['y'] *= len(ops) < 9")
     found = check(residual(), against_command=command)
     assert (found["verdict"], found["whole_model"]["verdict"]) == ("wrong", "wrong")
     found = check(residual(), against_command=command, isolate=True)
@@ -169,7 +169,10 @@ def test_a_flood_is_cut_short(script, words):
 
 def test_an_oversized_array_is_not_read():
     command = peer_command_line(after="outputs['y'] = np.zeros(2**20)")
-    assert "far too many" in check(model_of("y = Relu(x)", X), against_command=command)["layers"][0]["detail"]
+    assert (
+        "far too many"
+        in check(model_of("y = Relu(x)", X), against_command=command)["layers"][0]["detail"]
+    )
 
 
 @pytest.mark.parametrize("type", ["BFLOAT16", "INT4", "UINT4", "FLOAT8E4M3FN"])

@@ -1,6 +1,6 @@
 """A command for `--against-command`: unoptimized onnxruntime, with some Python around it.
 
-python peer.py BEFORE AFTER MODEL INPUTS OUTPUTS. `BEFORE` may change `model`, and `AFTER` `outputs`.
+Its own two arguments are code: `before` may change `model`, and `after` `outputs`.
 """
 
 import shlex

@@ -26,11 +26,13 @@ def torch_mlir():
 
 
 def iree():
+    from qopt.analysis.peers.models import Handover
     from qopt.analysis.peers.process import find_peer
 
     x = np.random.default_rng(0).integers(0, 256, (1, 2, 7, 7), np.uint8)
     with find_peer("iree") as peer:
-        y = peer.run(qopt.load(ROOT / "examples/per-channel.mlir"), {"x": x})["y"]
+        model = Handover(qopt.load(ROOT / "examples/per-channel.mlir")).plain
+        y = peer.run(model, {"x": x})["y"]
     np.savez_compressed(HERE / "per-channel-iree.npz", x=x, y=y)
 
 

@@ -12,11 +12,12 @@ from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.resize import ResizeOp
 from ...dialects.tensors import FLOATS, dtype_of
 from ...numerics import fixed_point
-from ...numerics.arrays import Array, bit_width, float_info, is_integer
+from ...numerics.arrays import Array, bit_width, float_info
+from ...numerics.quantization import Quantization
 from ...numerics.targets import Target
 from ..layers.split import Slice
 
-_FLOAT32 = 2.0**-24
+FLOAT32 = 2.0**-24
 _FLOAT_SUMS = (
     layers.FloatConvolution,
     layers.MatMulOp,
@@ -39,14 +40,36 @@ class Arithmetic:
     """A further error, in steps of the result."""
     ties_to_even: bool = True
 
-    def roundings_in_sum(self, terms: int) -> int:
+    def roundings_in_sum(self, terms: int) -> float:
         return terms if self.float_sums else 0
+
+    def rounding_error(self, size: Array, count: float) -> Array:
+        """The error of `count` roundings in a row, of values no larger than `size`."""
+        return size * math.expm1(min(count * self.roundoff, 100)) + count * self.underflow
+
+    def sum_error(self, size: Array, total: Array, terms: int, further: int) -> Array:
+        """That of a sum whose terms' magnitudes add up to `size`, and of `further` roundings."""
+        return self.rounding_error(size, self.roundings_in_sum(terms) + further)
+
+    def library_error(self, size: Array) -> Array:
+        """That of a function such as `erf`. Narrower floats are computed in float32."""
+        return self.rounding_error(size, 4 if self.roundoff > FLOAT32 else 32)
+
+    def in_steps(self, error: Array, steps: Array, quant: Quantization) -> Array:
+        """A real value's error, once it is divided by the scale."""
+        return error / np.abs(quant.real_scale) + 2 * self.roundoff * np.abs(steps) + self.slack
 
 
 class PeerArithmetic(Arithmetic):
-    def roundings_in_sum(self, terms: int) -> int:
+    def roundings_in_sum(self, terms: int) -> float:
         """A long sum's roundings do not all lean one way. See Hoeffding's inequality."""
-        return min(terms, math.ceil(8 * math.sqrt(terms)))
+        return min(terms, math.ceil(8 * math.sqrt(terms))) * FLOAT32 / self.roundoff
+
+    def sum_error(self, size: Array, total: Array, terms: int, further: int) -> Array:
+        error = super().sum_error(size, total, terms, further)
+        if self.roundoff > FLOAT32:  # A running sum may be narrow too. It stays near its total.
+            error = error + self.rounding_error(np.abs(total), min(terms, 2 * math.sqrt(terms)))
+        return error
 
 
 def is_fused(piece: Slice) -> bool:
@@ -71,38 +94,26 @@ def arithmetic_of(piece: Slice, target: Target, unlowered: Slice) -> Arithmetic:
         return own
     slack = sum(_slack(op, target) for op in piece.ops)
     slack += 0 if target.conv in ("exact", "float32-bias") else _bias_slack(unlowered)
-    roundoff = max(own.roundoff, _FLOAT32, 2.0**-target.multiplier_bits)
+    roundoff = max(own.roundoff, FLOAT32, 2.0**-target.multiplier_bits)
     return replace(own, roundoff=roundoff, slack=own.slack + slack, ties_to_even=False)
 
 
-def peer_arithmetic(source: Slice, fused: Slice) -> Arithmetic:
-    """What any sound stack keeps to, in float32 or fixed point. `fused` is the `torch` form."""
-    own = arithmetic_of(source, Target(name=""), fused)
-    slack = own.slack + _bias_slack(fused)
-    for op in fused.ops:
-        if isinstance(op, torch.QuantizeOp | torch.Fused) and dtype_of(op.result).itemsize <= 2:
-            slack += _float_slack(op) if is_integer(dtype_of(op.result)) else 0
+def peer_arithmetic(op: Op) -> Arithmetic:
+    """What any sound stack keeps to for one op, in floats or in fixed point."""
+    # A narrow operand is read exactly. What counts is the type that the op computes in.
+    values = op.results if FLOATS.accepts(dtype_of(op.result)) else op.operands
+    dtypes = {np.dtype(np.float32), *filter(FLOATS.accepts, map(dtype_of, values))}
+    floats = [float_info(dtype) for dtype in dtypes]
     flushed = float(np.finfo(np.float32).smallest_normal)
     return PeerArithmetic(
-        max(own.roundoff, _FLOAT32), max(own.underflow, flushed), True, slack, ties_to_even=False
+        roundoff=max(float(info.eps) / 2 for info in floats),
+        underflow=max(flushed, *(float(info.smallest_subnormal) for info in floats)),
+        float_sums=True,
+        ties_to_even=False,
     )
 
 
-def _float_slack(op: Op) -> float:
-    """Raw codes may be scaled in float32, before their zero points cancel."""
-    gain = 0.0
-    if isinstance(op, torch.Binary) and op.y_quant and op.a_quant and op.b_quant:
-        gain = (_largest(op.a_quant.scale) + _largest(op.b_quant.scale)) * isinstance(
-            op, torch.AddOp
-        )
-    elif isinstance(op, torch.Unary):
-        gain = _largest(op.x_quant.scale)
-    if isinstance(op, torch.Fused) and op.y_quant:
-        gain *= _largest(1 / op.y_quant.real_scale)
-    return (2 + 8 * gain) * _FLOAT32 * 2.0 ** bit_width(dtype_of(op.result))
-
-
-def _largest(values: Array) -> float:
+def largest(values: Array) -> float:
     return float(np.abs(values.astype(np.float64)).max(initial=0))
 
 
@@ -111,19 +122,19 @@ def _slack(op: Op, target: Target) -> float:
     if not isinstance(op, qint.Rounded) or dtype_of(op.result).itemsize > 2:
         return 0
     codes = 2.0 ** bit_width(dtype_of(op.result))
-    slack = 2 * _FLOAT32 * codes  # The zero point may be added in float32.
+    slack = 2 * FLOAT32 * codes  # The zero point may be added in float32.
     if isinstance(op, qint.AddFloatOp):  # Raw codes are scaled before their zero points cancel.
-        return slack + 8 * _FLOAT32 * codes * _largest((op.a_scale + op.b_scale) / op.scale)
+        return slack + 8 * FLOAT32 * codes * largest((op.a_scale + op.b_scale) / op.scale)
     if isinstance(op, qint.AveragePoolFloatOp):  # The window may be summed in float32.
-        return slack * (math.prod(op.kernel_shape) + 4) * max(_largest(op.x_scale / op.scale), 1)
+        return slack * (math.prod(op.kernel_shape) + 4) * max(largest(op.x_scale / op.scale), 1)
     if isinstance(op, qint.AddOp) and target.add != "exact":  # Each multiplier is off by a half.
-        return slack + codes * _largest(0.5**op.shift)
+        return slack + codes * largest(0.5**op.shift)
     if isinstance(op, qint.RescaleOp):
         if isinstance(op.x.owner, qint.AddOp) and dtype_of(op.x) == np.int32:
             # Both terms were rounded to the sum's grid.
-            slack += 2 * _largest(op.multiplier * 0.5**op.shift)
+            slack += 2 * largest(op.multiplier * 0.5**op.shift)
         if op.double_rounding:  # The first rounding, seen through the rest of the shift.
-            slack += _largest(np.where(op.shift > 31, 0.5 ** (op.shift - 30.0), 0))
+            slack += largest(np.where(op.shift > 31, 0.5 ** (op.shift - 30.0), 0))
     return slack
 
 
@@ -131,6 +142,6 @@ def _bias_slack(piece: Slice) -> float:
     """A back end with an int32 bias must round a float one. A quantized one has no such excuse."""
     for op in piece.ops:
         if isinstance(op, torch.Weighted) and op.bias and not op.bias_quant and op.y_quant:
-            grid = _largest(op.x_quant.scale) * _largest(op.w_quant.scale)
-            return grid * abs(getattr(op, "alpha", 1)) * _largest(1 / op.y_quant.real_scale) / 2
+            grid = largest(op.x_quant.scale) * largest(op.w_quant.scale)
+            return grid * abs(getattr(op, "alpha", 1)) * largest(1 / op.y_quant.real_scale) / 2
     return 0

@@ -1,13 +1,14 @@
 """Judging what another stack made of one layer."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import combinations, islice
+from types import MappingProxyType
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from ...dialects import torch
 from ...dialects.program import entry, output_ports
 from ...interpreter import bind_inputs
 from ...numerics.arrays import Array
@@ -15,20 +16,23 @@ from ...numerics.distance import differs
 from ...passes.pipelines import lowering_passes
 from ..layers.split import Layer, Slicer, Values
 from ..layers.stages import Stage, run_stages
-from .arithmetic import is_fused, peer_arithmetic
+from .allowances import Biases, rounded_biases
 from .peer_reference import PeerReference
-from .verdicts import Judgement, judge
+from .peer_verdicts import Finding, assess
+from .verdicts import Judgement, misshapen, summarize
+
+_MOST_BIAS_CHOICES = 7
 
 
 def judge_module(
     module: ModuleOp, inputs: Mapping[str, Array], got: Array
 ) -> tuple[Judgement, Array]:
     """Judge what a peer gave for a one-result module, as one layer. Also gives what is expected."""
-    function, stages = lowered_stages(module)
-    values = bind_inputs(function, inputs)
-    layer = layer_between(function, stages, output_ports(function)[0].value, function.args)
+    function = entry(module)
+    cuts: dict[SSAValue, SSAValue] = {value: value for value in function.args}
+    piece = Slicer(function, cuts).slice(output_ports(function)[0].value, cuts)
     with np.errstate(all="ignore"):
-        return judge_layer(layer, layer.source.trace(values), got)
+        return judge_layer(Layer(piece, []), piece.trace(bind_inputs(function, inputs)), got)
 
 
 def lowered_stages(module: ModuleOp) -> tuple[FuncOp, list[Stage]]:
@@ -51,12 +55,44 @@ def layer_between(
     return Layer(Slicer(function, cuts).slice(output, set(cuts)), pieces)
 
 
-def judge_layer(layer: Layer, written: Values, got: Array) -> tuple[Judgement, Array]:
-    result = written[layer.source.output]
-    is_float_layer = not any(map(is_fused, layer.stages))
-    if is_float_layer and got.shape == result.shape and not differs(got, result).any():
+def judge_layer(
+    layer: Layer,
+    written: Values,
+    got: Array,
+    siblings: Mapping[SSAValue, Array] = MappingProxyType({}),
+) -> tuple[Judgement, Array]:
+    """`written` is the source's trace on the peer's own inputs. Also gives what is expected.
+
+    `siblings` are the peer's other results of the op that gives the layer's.
+    """
+    piece, result = layer.source, written[layer.source.output]
+    if got.shape != result.shape:
+        return misshapen(got, result), result
+    if not differs(got, result).any():
         return Judgement("exact", result.size), result
-    forms = (c for c in reversed(layer.stages) if any(isinstance(x, torch.Fused) for x in c.ops))
-    arithmetic = peer_arithmetic(layer.source, next(forms, layer.source))
-    reference = PeerReference(layer.source, written)
-    return judge(got, reference, result, arithmetic), reference.expected
+    with np.errstate(all="ignore"):
+        reference = PeerReference(piece, written, siblings, {})
+        if got.shape != reference.expected.shape:
+            return misshapen(got, reference.expected), reference.expected
+        finding = assess(got, reference, result)
+        if any(_severity(finding)):
+            for biases in _choices(rounded_biases(piece, written, reference.grids)):
+                other = assess(got, PeerReference(piece, written, siblings, biases), result)
+                finding = min(finding, other, key=_severity)
+                if not any(_severity(finding)):
+                    break
+        wrong = finding.wrong & differs(got, reference.expected)
+        if finding.wrong.any() and not wrong.any():  # It rounded some of a bias, but not all.
+            wrong = differs(got, reference.expected)
+        judgement = summarize(got, reference.expected, wrong, reference.unrounded, finding.note)
+    return judgement, reference.expected
+
+
+def _severity(finding: Finding) -> tuple[int, bool]:
+    return int(finding.wrong.sum()), bool(finding.note)
+
+
+def _choices(biases: Biases) -> Iterator[Biases]:
+    """Sets of biases that the peer may have rounded, the largest first."""
+    subsets = (ops for n in range(len(biases), 0, -1) for ops in combinations(biases, n))
+    return ({op: biases[op] for op in ops} for ops in islice(subsets, _MOST_BIAS_CHOICES))

@@ -1,260 +1,263 @@
 """The reference for a peer, which may compute any op in its own way. See docs/correctness.md."""
 
-import itertools
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
-from ...dialects.onnx import activations, elementwise, functions, logic, microsoft, normalization
-from ...dialects.onnx import reductions as reduce
 from ...dialects.onnx.constant import ConstantOp
-from ...dialects.onnx.moves import data_of, is_move
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
+from ...dialects.onnx.shapes import ShapeOp, SizeOp
 from ...dialects.shared import Elementwise
 from ...dialects.tensors import FLOATS, dtype_of
-from ...dialects.traits import Dequantizes
-from ...interpreter.kernels import fused
-from ...interpreter.registry import prepare
-from ...numerics.arrays import Array, along, is_float
-from ...numerics.quantization import Quantization, dynamic_grid
-from ..layers.split import Slice
-from .arithmetic import Arithmetic
-from .reference import Reference, by_result, in_steps, rounding_error
+from ...errors import Error
+from ...numerics.arrays import Array
+from ...numerics.quantization import Quantization, dynamic_grid, grid
+from ..layers.split import Slice, Values
+from .allowances import Biases, raw_code_slack
+from .arithmetic import Arithmetic, peer_arithmetic
+from .reference import real_results
+from .rules import Evaluation, arrays_of, rule_of
 
-_LIBRARY = 32
-"""The roundings that a library function such as `erf` is allowed: 16 units in the last place."""
-_SUMS = (
-    reduce.ReduceSumOp,
-    reduce.ReduceMeanOp,
-    reduce.ReduceSumSquareOp,
-    reduce.ReduceL1Op,
-    reduce.ReduceL2Op,
-    reduce.ReduceProdOp,
-    reduce.CumSumOp,
-    reduce.EinsumOp,
-    elementwise.SumOp,
-    elementwise.MeanOp,
-)
-_CHOICES = (
-    elementwise.Unary,
-    elementwise.MinOp,
-    elementwise.MaxOp,
-    logic.WhereOp,
-    functions.FloorOp,
-    functions.CeilOp,
-    functions.RoundOp,
-)
-_BASIC = (
-    elementwise.SubOp,
-    elementwise.DivOp,
-    elementwise.CastOp,
-    functions.SqrtOp,
-    functions.ReciprocalOp,
-    activations.LeakyReluOp,
-    activations.PReluOp,
-)
-_LEVELLING = (activations.SigmoidOp, activations.HardSigmoidOp, functions.TanhOp, functions.ErfOp)
-_STANDARDIZING = (
-    normalization.LayerNormalizationOp,
-    normalization.RMSNormalizationOp,
-    normalization.InstanceNormalizationOp,
-)
+Noise: TypeAlias = Callable[[Array], Array]
+"""Gives a displacement within an error."""
+
+_PAIRS = 3
+"""How many pairs of runs measure the spread."""
 
 
-class PeerReference(Reference):
-    """`error` holds if every rounding inside the layer falls as the reference's does.
+@dataclass
+class _Run:
+    values: Values
+    rounded: dict[SSAValue, tuple[Array, Quantization]] = field(default_factory=dict)
+    """For codes, their steps from the zero point before rounding, and their grid."""
 
-    `might_give` assumes neither that, nor anything of an op that has no rule.
+    def position(self, value: SSAValue) -> Array:
+        """The value in float64. Codes are saturated, but not yet rounded."""
+        if value not in self.rounded:
+            return self.values[value].astype(np.float64)
+        steps, quant = self.rounded[value]
+        return np.clip(steps + quant.zero_point.astype(np.float64), *quant.code_range)
+
+
+class PeerReference:
+    """The slice in float64, with every rounding to codes kept.
+
+    `siblings` are the peer's other results of the last op. `biases` replace the source's.
     """
 
-    def __init__(self, piece: Slice, written: dict[SSAValue, Array]) -> None:
-        self._written, self._output, self._real = written, piece.output, {}
-        self._ops = [op for op in piece.ops if not isinstance(op, ConstantOp)]
-        self._has_common_rule: set[Op] = set()
-        self._rounded: dict[SSAValue, tuple[Array, Quantization]] = {}
-        for op in self._ops:
-            self._add(op)
-        value = self._value(piece.output)
-        self.unrounded, self.quant = self._rounded.get(piece.output, (value, None))
+    def __init__(
+        self, piece: Slice, written: Values, siblings: Mapping[SSAValue, Array], biases: Biases
+    ) -> None:
+        self._written, self._output, self._biases = written, piece.output, biases
+        self._given_grid = _given_grid(piece.output, siblings)
+        self._exact = _Run({})
+        self.ops: list[Op] = []
+        """Those that may be inexact."""
+        fixed = set[SSAValue]()
+        for op in piece.ops:
+            if not isinstance(op, ConstantOp | ShapeOp | SizeOp):
+                self._evaluate(op, self._exact)
+                if not (fixed.issuperset(op.operands) and self._is_exact(op)):
+                    self.ops.append(op)
+                    continue
+            fixed.update(op.results)
+        self._exact.values[piece.output] = value = self._value(piece.output, self._exact)
         self.expected = value.astype(dtype_of(piece.output))
+        self.real = self._exact.position(piece.output)
+        self.quant = self.grids.get(piece.output)
+        self.unrounded: Array | None = None
+        """The codes before they are rounded or saturated."""
+        if self.quant:
+            steps = self._exact.rounded[piece.output][0]
+            self.unrounded = steps + self.quant.zero_point.astype(np.float64)
+        self.without_rule: Op | None = None
+        """An op that `bound` found no bound for."""
+        self.rounds_inside = False
+        """Whether `bound` found codes inside the slice that may fall either way."""
 
-    def _add(self, op: Op) -> None:
-        self.quant = None
-        if (real := self._evaluate(op)) is not None:
-            self._has_common_rule.add(op)
-        elif isinstance(op, DynamicQuantizeLinearOp):
-            self.quant = quant = dynamic_grid(x := self._value(op.operands[0]))
-            real = (x, quant.scale, quant.zero_point)
+    @property
+    def grids(self) -> dict[SSAValue, Quantization]:
+        return {value: quant for value, (_, quant) in self._exact.rounded.items()}
+
+    def _is_exact(self, op: Op) -> bool:
+        """Arithmetic on sizes and constants that needs no rounding has no error."""
+        if FLOATS.accepts(dtype_of(op.result)) and not isinstance(op, Elementwise):
+            return False
+        return op.result not in self._exact.rounded and all(
+            np.array_equal(self._exact.values[v], self._value(v, _Run({}))) for v in op.results
+        )
+
+    def _value(self, value: SSAValue, run: _Run) -> Array:
+        known = run.values[value] if value in run.values else self._written[value]
+        return known.astype(np.float64, copy=False) if FLOATS.accepts(known.dtype) else known
+
+    def _operands(self, op: Op, run: _Run) -> list[Any]:
+        operands = [value and self._value(value, run) for value in op.inputs]
+        if bias := self._biases.get(op):
+            operands[bias.index] = bias.value
+        return operands
+
+    def _evaluate(
+        self, op: Op, run: _Run, noise: Noise | None = None, own: Values | None = None
+    ) -> None:
+        """With `noise`, each result moves within its `own` error."""
+        operands, own = self._operands(op, run), own or {}
+        if isinstance(op, DynamicQuantizeLinearOp):
+            x = operands[0]
+            if noise:  # Its results must stay in step with each other, so its operand moves.
+                x = x + noise(peer_arithmetic(op).rounding_error(np.abs(x), 8))
+            quant = dynamic_grid(x)
+            reals = [x, quant.scale, -x.min(initial=0) / quant.scale]
+            if op.result is self._output:
+                quant = self._given_grid or quant
+            grids, noise = [quant, None, grid(np.ones(()), None)], None
         else:
-            real = prepare(op)(*self._operands(op))
-        for result, array in by_result(op, real):
-            if result is op.result and self.quant:
-                self._rounded[result] = (steps := self.quant.steps(array), self.quant)
-                array = self.quant.codes(steps)
-            dtype = dtype_of(result)
-            self._real[result] = array.astype(
+            reals, first = real_results(op, operands)
+            grids = [first, *[None] * len(reals)]
+        for result, real, quant in zip(op.results, reals, grids, strict=False):
+            real, dtype = np.asarray(quant.steps(real) if quant else real), dtype_of(result)
+            if noise and result in own:
+                real = np.asarray(real + noise(own[result]))
+            if quant:
+                run.rounded[result] = (real, quant)
+                real = quant.codes(real)
+            run.values[result] = real.astype(
                 np.float64 if FLOATS.accepts(dtype) else dtype, copy=False
             )
 
-    def error(self, arithmetic: Arithmetic) -> Array:
-        return self._bound(arithmetic, certain=False)
+    def _errors(self, op: Op, errors: Values, arithmetic: Arithmetic) -> list[Array] | None:
+        """For each result, given its operands' `errors`. That of codes is in steps, unrounded."""
+        inherited = [value and errors.get(value) for value in op.inputs]
+        if bias := self._biases.get(op):
+            inherited[bias.index] = bias.error
+        real = self._exact.values[op.result]
+        if op.result in self._exact.rounded:
+            steps, quant = self._exact.rounded[op.result]
+            real = steps * quant.real_scale
+        rule = rule_of(type(op))
+        at = Evaluation(self._operands(op, self._exact), inherited, real, arithmetic)
+        if (found := rule(op, at) if rule else None) is None:
+            return None
+        found = [error.astype(np.float64, copy=False) for error in arrays_of(found)]
+        if op.result is self._output and self._given_grid:
+            found[0] = at.error(0)
+        for index, result in enumerate(op.results):
+            value, error = self._exact.values[result], found[index]
+            if result in self._exact.rounded:
+                error = arithmetic.in_steps(error, *self._exact.rounded[result])
+            if not np.isfinite(error).all():  # An infinity, such as a mask's, is exact.
+                error = np.where(np.isnan(error), np.inf, error)
+                error = np.where(np.isfinite(self._exact.position(result)), error, 0)
+            found[index] = np.broadcast_to(error, value.shape)
+        return found
 
-    def might_give(self, got: Array, arithmetic: Arithmetic) -> Array:
-        bound = self._bound(arithmetic, certain=True)
-        return ~np.isfinite(bound) | (np.abs(got - self.expected.astype(np.float64)) <= bound)
+    def _arithmetics(self) -> dict[Op, Arithmetic]:
+        slack = raw_code_slack(self.ops, self._written, self.grids)
+        usual = {op: peer_arithmetic(op) for op in self.ops}
+        return {op: replace(own, slack=own.slack + slack.get(op, 0)) for op, own in usual.items()}
 
-    def _bound(self, arithmetic: Arithmetic, certain: bool) -> Array:
-        """If `certain`, the error of a rounded value is how many steps its codes can move."""
-        errors: dict[SSAValue, Array] = {}
-        for op in self._ops:
-            inherited = [None if value is None else errors.get(value) for value in op.inputs]
-            found = self._error_of(op, inherited, arithmetic)
-            if found is None and certain:
-                self.doubt = f"no error bound is known for {op.name} here"
-            unknown = (np.inf if certain else 0.0,) * len(op.results)
-            for result, error in by_result(op, unknown if found is None else found):
-                if result in self._rounded:
-                    steps, quant = self._rounded[result]
-                    error = in_steps(error, steps, quant, arithmetic)
-                    if certain:
-                        error = _moved(steps, error, quant)
-                    elif result is not self._output:
-                        continue
+    def bound(self) -> Array:
+        """How far from `real` each element may be. Codes inside are followed as intervals."""
+        errors: Values = {}
+        for op, arithmetic in self._arithmetics().items():
+            found = self._errors(op, errors, arithmetic)
+            if found is None:
+                self.without_rule, found = op, [np.array(np.inf)] * len(op.results)
+            moves = dict(zip(op.results, found, strict=False))
+            for result in moves.keys() & self._exact.rounded.keys() - {self._output}:
+                moves[result] = _moved(*self._exact.rounded[result], moves[result])
+            if isinstance(op, DynamicQuantizeLinearOp) and len(op.results) == 3:
+                self._follow_zero_point(op, moves)
+            for result, error in moves.items():
                 if error.any():
-                    errors[result] = np.broadcast_to(error, self._real[result].shape)
-        self.doubt = self.doubt or "a rounding inside it that falls the other way can explain it"
-        return errors.get(self._output, np.zeros(()))
+                    errors[result] = np.broadcast_to(error, self._exact.values[result].shape)
+                    self.rounds_inside |= result in self._exact.rounded and result != self._output
+        return errors.get(self._output, np.zeros(self.real.shape))
 
-    def _error_of(self, op: Op, inherited: list[Array | None], arithmetic: Arithmetic) -> Any:
-        """An error for each result, or `None` if there is no rule."""
-        operands, real = self._operands(op), self._real[op.result]
-        is_clean = all(error is None for error in inherited)
-        if is_move(op) or isinstance(op, reduce.ReduceMaxOp | reduce.ReduceMinOp):
-            count = len(data_of(op))
-            if is_clean or any(error is not None for error in inherited[count:]):
-                return (0.0,) * len(op.results) if is_clean else None
-            errors = [
-                np.zeros(x.shape) if e is None else e
-                for x, e in zip(operands[:count], inherited, strict=False)
-            ]
-            if isinstance(op, reduce.ReduceMinOp):
-                return max(error.max(initial=0) for error in errors)
-            return prepare(op)(*errors, *operands[count:])
-        if isinstance(op, microsoft.QLinearSoftmaxOp):
-            return None
-        if op in self._has_common_rule or (isinstance(op, _SUMS) and is_float(real.dtype)):
-            own = self._propagate(op, inherited, arithmetic)
-            if is_clean or not (op.has_trait(Dequantizes) or type(op) in fused.FORMULAS):
-                return own
-            return None if (moved := self._from_codes(op, inherited)) is None else own + moved
-        if isinstance(op, Elementwise) and is_float(real.dtype):
-            own = _elementwise_error(op, operands[0], real, arithmetic)
-            return None if own is None else own + _swing(op, operands, inherited, real)
-        if not is_clean:
-            return None
-        if isinstance(op, DynamicQuantizeLinearOp):
-            return _dynamic_errors(operands[0], self._rounded[op.result][1], arithmetic)
-        if not any(is_float(dtype_of(result)) for result in op.results):
-            return (0.0,) * len(op.results)
-        own = _normalization_error(op, operands, real, arithmetic)
-        return None if own is None or self._output in op.results[1:] else own
-
-    def _from_codes(self, op: Op, inherited: list[Array | None]) -> Array | None:
-        """How far the op's real value moves if the codes that it reads do."""
-        operands = self._operands(op)
-        moves = {id(x): e for x, e in zip(operands, inherited, strict=True) if e is not None}
-
-        def size(codes: Array, quant: Quantization | None) -> Array:
-            return np.abs(fused.read(codes, quant))
-
-        def larger(codes: Array, quant: Quantization | None) -> Array:
-            return size(codes, quant) + moves.pop(id(codes), 0) * np.abs(
-                quant.real_scale if quant else 1
-            )
-
-        if isinstance(op, microsoft.QLinearUnary) and not isinstance(op, microsoft.QLinearPool):
-            return None
-        if formula := fused.FORMULAS.get(type(op)):
-            moved = formula(op, larger, *operands).value - formula(op, size, *operands).value
+    def _follow_zero_point(self, op: Op, moves: Values) -> None:
+        """A zero point that falls the other way takes every code with it."""
+        codes, _, zero_point = op.results
+        if self._output is zero_point or (self._output is codes and self._given_grid):
+            return
+        users = [{u.operation for u in v.uses}.intersection(self.ops) for v in (codes, zero_point)]
+        if self._output is not codes and users[0] == users[1]:
+            del moves[zero_point]  # Whatever reads the codes takes it off again.
         else:
-            codes, quant = self._dequantized(op)
-            moved = larger(codes, quant) - size(codes, quant)
-        return None if moves else moved  # What is left is a doubtful scale or zero point.
+            moves[codes] = moves[codes] + moves[zero_point]
+
+    def spread(self) -> Array | None:
+        """How far each element strays when every op errs by its own bound, if that can be run."""
+        own: Values = {}
+        for op, arithmetic in self._arithmetics().items():
+            found = self._errors(op, {}, arithmetic)
+            for index, result in enumerate(op.results):
+                if result in self._exact.rounded or FLOATS.accepts(dtype_of(result)):
+                    # An op without a rule is taken to keep half of its digits.
+                    size = np.abs(self._exact.position(result))
+                    error = (
+                        found[index]
+                        if found
+                        else (size + signal_of(size)) * arithmetic.roundoff**0.5
+                    )
+                    if error.any():
+                        own[result] = np.where(np.isfinite(error), error, 0)
+        spread = np.zeros(self.real.shape)
+        for seed in range(2 * _PAIRS):
+            # A pair moves in opposite directions, so one of them takes a near tie across.
+            run, noise = _Run({}), _noise(seed // 2, (-1) ** seed)
+            try:
+                for op in self.ops:
+                    self._evaluate(op, run, noise, own)
+            except (Error, ValueError, IndexError):  # A size or an index has moved.
+                return None
+            if (position := run.position(self._output)).shape != spread.shape:
+                return None
+            spread = np.fmax(spread, np.abs(position - self.real))
+        return spread
 
 
-def _moved(steps: Array, error: Array, quant: Quantization) -> Array:
-    low, middle, high = (quant.codes(steps + e).astype(np.float64) for e in (-error, 0, error))
-    return np.where(np.isfinite(error), np.maximum(high - middle, middle - low), np.inf)
+def ordinary(values: Array) -> Array:
+    """Where the values are neither infinite, nor NaN, nor a mask that stands for an infinity."""
+    return np.abs(values) < 1e30
 
 
-def _swing(op: Op, operands: Sequence[Any], errors: Sequence[Array | None], real: Array) -> Array:
-    """How far an elementwise result moves when each operand is at either end of its error."""
-    ends = [(x,) if e is None else (x - e, x + e) for x, e in zip(operands, errors, strict=True)]
-    swing = np.zeros(real.shape)
-    for corner in itertools.product(*ends) if any(len(end) > 1 for end in ends) else ():
-        swing = np.maximum(swing, np.abs(prepare(op)(*corner) - real))
-    return swing
+def signal_of(values: Array) -> float:
+    """The root mean square of the ordinary values."""
+    return root_mean_square(values[ordinary(values)])
 
 
-def _elementwise_error(op: Op, x: Array, real: Array, arithmetic: Arithmetic) -> Array | None:
-    size = np.abs(real)
-    if isinstance(op, _CHOICES):
-        return np.zeros(())
-    if isinstance(op, _BASIC):
-        return rounding_error(size, 4, arithmetic)
-    if isinstance(op, elementwise.PowOp | functions.ExpOp):  # The exponent itself is rounded.
-        size = size * (1 + np.abs(np.log(np.where(size > 0, size, 1))))
-    elif isinstance(op, functions.FloatFunction):  # Approximations keep an absolute error.
-        size = np.maximum(size, 1 if isinstance(op, _LEVELLING) else np.maximum(np.abs(x), 1))
-    else:
+def root_mean_square(values: Array) -> float:
+    return math.sqrt(np.square(values).sum() / max(values.size, 1))
+
+
+def _noise(seed: int, sign: int) -> Noise:
+    random = np.random.default_rng(seed)
+
+    def noise(error: Array) -> Array:
+        # Sizes vary too, or two equal rivals would often move together.
+        draw = random.uniform(-0.5, 0.5, error.shape)
+        return sign * (draw + np.copysign(0.5, draw)) * error
+
+    return noise
+
+
+def _given_grid(output: SSAValue, siblings: Mapping[SSAValue, Array]) -> Quantization | None:
+    """The peer's own scale and zero point for a DynamicQuantizeLinear's codes, if usable."""
+    op = output.owner
+    if not isinstance(op, DynamicQuantizeLinearOp) or output is not op.result:
         return None
-    return rounding_error(size, _LIBRARY, arithmetic)
+    given = [siblings[value] for value in op.results[1:] if value in siblings]
+    if [array.size for array in given] != [1, 1] or not 0 < given[0].item() < np.inf:
+        return None
+    return grid(given[0].astype(np.float64), given[1].astype(np.uint8))
 
 
-def _dynamic_errors(
-    x: Array, quant: Quantization, arithmetic: Arithmetic
-) -> tuple[Array, ...] | None:
-    """For the codes, the scale and the zero point."""
-    codes, scale = (rounding_error(np.abs(size), 4, arithmetic) for size in (x, quant.scale))
-    zero = -x.min(initial=0) / quant.scale
-    # A zero point at a tie may go either way, and takes every code with it.
-    is_tied = np.abs(zero % 1 - 0.5) <= rounding_error(zero, 6, arithmetic)
-    return None if is_tied else (codes, scale, np.zeros(()))
-
-
-def _normalization_error(
-    op: Op, operands: Sequence[Any], real: Array, arithmetic: Arithmetic
-) -> Array | None:
-    x: Array = operands[0]
-    if isinstance(op, microsoft.MatMulIntegerToFloatOp):
-        bias = 0 if operands[-1] is None else np.abs(operands[-1])
-        return rounding_error(np.abs(real) + 2 * bias, 8, arithmetic)
-    if isinstance(op, normalization.SoftmaxOp | normalization.LogSoftmaxOp) and x.size:
-        depth = np.minimum(x.max(op.axis, keepdims=True) - x, np.finfo(np.float32).max)
-        terms = x.shape[op.axis]
-        count = 2 * _LIBRARY + 3 * np.log(terms) + arithmetic.roundings_in_sum(terms)
-        weight = real if isinstance(op, normalization.SoftmaxOp) else 1
-        return weight * (3 * depth + count) * arithmetic.roundoff + _LIBRARY * arithmetic.underflow
-    if isinstance(op, normalization.BatchNormalizationOp):
-        scale, bias, mean, variance = (np.abs(along(p, 1, x.ndim)) for p in operands[1:])
-        size = (np.abs(x) + mean) * scale / np.sqrt(variance + op.epsilon) + bias
-        return rounding_error(size, 8, arithmetic)
-    if isinstance(op, _STANDARDIZING) and x.size:
-        by_channel = isinstance(op, normalization.InstanceNormalizationOp)
-        axes = tuple(range(x.ndim)[2 if by_channel else op.axis :])
-        scale, *bias = (
-            np.abs(along(p, 1, x.ndim) if by_channel else p) for p in operands[1:] if p is not None
-        )
-        square = (x * x).mean(axes, keepdims=True)
-        mean = (
-            0 if isinstance(op, normalization.RMSNormalizationOp) else x.mean(axes, keepdims=True)
-        )
-        variance = ((x - mean) ** 2).mean(axes, keepdims=True) + op.epsilon
-        # The variance may be taken as mean(x^2) - mean(x)^2, which cancels.
-        size = np.abs(x) + np.sqrt(square) + 2 * np.abs(x - mean) * square / variance
-        count = arithmetic.roundings_in_sum(x.size // square.size) + 8
-        return rounding_error(size * scale / np.sqrt(variance) + sum(bias), count, arithmetic)
-    return None
+def _moved(steps: Array, quant: Quantization, error: Array) -> Array:
+    """How many steps the codes can move."""
+    low, middle, high = (quant.codes(steps + e).astype(np.float64) for e in (-error, 0, error))
+    return np.maximum(high - middle, middle - low)

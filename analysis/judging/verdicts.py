@@ -47,13 +47,12 @@ def judge(
     """`own_ties` tells where the judged arithmetic itself landed exactly halfway."""
     expected, real, quant = reference.expected, reference.unrounded, reference.quant
     if got.shape != expected.shape:
-        detail = f"the result has shape {list(got.shape)}, not {list(expected.shape)}"
-        return Judgement("wrong", expected.size, expected.size, np.inf, 0, detail)
+        return misshapen(got, expected)
     mismatch = differs(got, expected)
     if not mismatch.any():
         return Judgement("exact", got.size)
     wide = got.astype(np.float64)
-    distance = np.abs(wide - expected.astype(np.float64))
+    distance = _distance(got, expected)
     # What the model gives as written is never a pass's fault, however inexact its floats are.
     excused = ~differs(got, written)
     if quant:
@@ -64,14 +63,33 @@ def judge(
             excused &= ~(tied & own_ties())
     elif is_float(got.dtype):
         excused |= np.abs(wide - real) <= reference.error(arithmetic)
-    count, largest = int(mismatch.sum()), float(distance[mismatch].max())
-    if not (wrong := mismatch & ~excused).any():
-        return Judgement("rounding", got.size, count, largest)
-    if not (wrong := wrong & ~reference.might_give(wide, arithmetic)).any():
-        return Judgement("unjudged", got.size, count, largest, detail=reference.doubt)
+    return summarize(got, expected, mismatch & ~excused, real if quant else None)
+
+
+def misshapen(got: Array, expected: Array) -> Judgement:
+    detail = f"the result has shape {list(got.shape)}, not {list(expected.shape)}"
+    return Judgement("wrong", expected.size, expected.size, np.inf, 0, detail)
+
+
+def _distance(got: Array, expected: Array) -> Array:
+    return np.abs(got.astype(np.float64) - expected.astype(np.float64))
+
+
+def summarize(
+    got: Array, expected: Array, wrong: Array, unrounded: Array | None, note: str = ""
+) -> Judgement:
+    """The verdict, given the `wrong` elements. If there are none, a `note` is a doubt."""
+    mismatch = differs(got, expected)
+    if not mismatch.any():
+        return Judgement("exact", got.size)
+    count, largest = int(mismatch.sum()), float(_distance(got, expected)[mismatch].max())
+    if not wrong.any():
+        return Judgement("unjudged" if note else "rounding", got.size, count, largest, detail=note)
     index = int(np.argmax(wrong))
     place = [int(i) for i in np.unravel_index(index, got.shape)]
     detail = f"element {index} {place} is {got.flat[index]!s}, expected {expected.flat[index]!s}"
-    if quant:
-        detail += f" ({np.asarray(real).flat[index]:.6f} before rounding)"
+    if unrounded is not None:
+        detail += f" ({np.asarray(unrounded).flat[index]:.6f} before rounding)"
+    if note:
+        detail += f": {note}"
     return Judgement("wrong", got.size, count, largest, index, detail, wrong)

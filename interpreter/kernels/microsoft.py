@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ...dialects.onnx import microsoft as ops
 from ...dialects.onnx.quantized import per_column
@@ -93,9 +94,10 @@ def _unpacked(packed: Array, rows: int, bits: int) -> Array:
     return (packed.reshape(rows, -1, 1) >> shifts & 2**bits - 1).reshape(rows, -1)
 
 
-@kernel(ops.MatMulNBitsOp)
-def matmul_n_bits(op: ops.MatMulNBitsOp, *operands: Any) -> Array:
-    a, b, scales, zero_points, _, bias = operands
+def n_bits_weight(
+    op: ops.MatMulNBitsOp, b: Array, scales: Array, zero_points: Array | None, dtype: DTypeLike
+) -> Array:
+    """The real `K` by `N` matrix."""
     check_size((op.N, op.K), np.float32)
     scales = scales.reshape(op.N, -1, 1)
     if zero_points is None:
@@ -105,6 +107,12 @@ def matmul_n_bits(op: ops.MatMulNBitsOp, *operands: Any) -> Array:
     else:
         zero_points = zero_points.reshape(scales.shape)
     codes = _unpacked(b, op.N, op.bits).reshape(op.N, -1, op.block_size)
-    weight = Quantization(scales, zero_points).dequantize(codes, widened(a).dtype)
-    real = widened(a) @ weight.reshape(op.N, -1)[:, : op.K].T
+    weight = Quantization(scales, zero_points).dequantize(codes, dtype)
+    return weight.reshape(op.N, -1)[:, : op.K].T
+
+
+@kernel(ops.MatMulNBitsOp)
+def matmul_n_bits(op: ops.MatMulNBitsOp, *operands: Any) -> Array:
+    a, b, scales, zero_points, _, bias = operands
+    real = widened(a) @ n_bits_weight(op, b, scales, zero_points, widened(a).dtype)
     return real if bias is None else real + widened(bias)

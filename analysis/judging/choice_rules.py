@@ -1,0 +1,132 @@
+"""Error rules for ops that compare, choose or count. They are exact on exact operands."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ...dialects import qint
+from ...dialects.base import Op
+from ...dialects.onnx import layers, logic, normalization, reductions, shapes
+from ...dialects.onnx.constant import ConstantOp
+from ...interpreter import sliding
+from ...interpreter.registry import prepare
+from ...numerics.arrays import Array, along, is_float
+from .linear_rules import move
+from .rules import Evaluation, error_rule
+
+
+@error_rule(ConstantOp, shapes.ShapeOp, shapes.SizeOp)
+def _independent(op: Op, at: Evaluation) -> float:
+    return 0.0
+
+
+@error_rule(
+    shapes.ConstantOfShapeOp,
+    shapes.OneHotOp,
+    qint.Parametrized,
+    qint.Accumulating,
+    qint.LookupOp,
+)
+def _exact(op: Op, at: Evaluation) -> float:
+    return 0.0 if at.is_clean() else np.inf
+
+
+@error_rule(shapes.NonZeroOp)
+def _non_zero(op: Op, at: Evaluation) -> float:
+    return np.inf if ((at.error(0) > 0) & (at.size(0) <= at.error(0))).any() else 0.0
+
+
+@error_rule(shapes.RangeOp)
+def _range(op: Op, at: Evaluation) -> Array:
+    count = np.arange(at.real.size)
+    moved = at.error(0) + count * at.error(2)
+    if not is_float(at.real.dtype):
+        return moved
+    # The step may be added again and again.
+    return moved + (count + 2) * at.arithmetic.rounding_error(at.size(0) + np.abs(at.real), 1)
+
+
+@error_rule(logic.Comparison)
+def _compare(op: Op, at: Evaluation) -> Array:
+    a, b = (x.astype(np.float64) for x in at.operands)
+    error = at.error(0) + at.error(1)
+    return (error > 0) & (np.abs(a - b) <= error)
+
+
+@error_rule(logic.IsNaNOp, logic.IsInfOp)
+def _classify(op: Op, at: Evaluation) -> Array:
+    return np.isinf(at.error(0))
+
+
+@error_rule(logic.NotOp, logic.Connective, logic.Bitwise, logic.BitwiseNotOp)
+def _logic(op: Op, at: Evaluation) -> Array:
+    doubt = reduce(np.add, map(at.error, range(len(at.operands))))
+    return np.where(doubt > 0, 1 if at.real.dtype == bool else np.inf, 0)
+
+
+@error_rule(logic.WhereOp)
+def _where(op: Op, at: Evaluation) -> Array:
+    condition, a, b = at.operands
+    either = np.abs(a.astype(np.float64) - b.astype(np.float64)) + at.error(1) + at.error(2)
+    return np.where(at.error(0) > 0, either, np.where(condition, at.error(1), at.error(2)))
+
+
+@error_rule(reductions.ReduceMaxOp, reductions.ReduceMinOp)
+def _extreme(op: Op, at: Evaluation) -> Any:
+    if at.is_clean() or not at.is_clean(1):
+        return _exact(op, at)
+    x, axes = at.operands
+    low, high = (prepare(op)(end, axes) for end in (x - at.error(0), x + at.error(0)))
+    return np.maximum(high - at.real, at.real - low)
+
+
+def _rivals(x: Array, error: Array, axis: int) -> Array:
+    """The elements that may be the greatest along `axis`, where that is in doubt."""
+    may_win = x + error >= (x - error).max(axis, keepdims=True, initial=-np.inf)
+    is_inexact = (may_win & (error > 0)).any(axis, keepdims=True)
+    return may_win & is_inexact & (may_win.sum(axis, keepdims=True) > 1)
+
+
+@error_rule(normalization.HardmaxOp)
+def _hardmax(op: normalization.HardmaxOp, at: Evaluation) -> Array:
+    return _rivals(at.operands[0], at.error(0), op.axis)
+
+
+@error_rule(reductions.ArgExtreme)
+def _arg_extreme(op: reductions.ArgExtreme, at: Evaluation) -> Array:
+    x: Array = at.operands[0].astype(np.float64)
+    rivals = _rivals(x if isinstance(op, reductions.ArgMaxOp) else -x, at.error(0), op.axis)
+    winner = at.real if op.keepdims else np.expand_dims(at.real, op.axis)
+    distance = np.abs(np.indices(x.shape, sparse=True)[op.axis] - winner)
+    return np.where(rivals, distance, 0).max(op.axis).reshape(at.real.shape)
+
+
+@error_rule(reductions.TopKOp)
+def _top_k(op: reductions.TopKOp, at: Evaluation) -> Any:
+    if at.is_clean() or not at.is_clean(1):
+        return (_exact(op, at),) * 2
+    x: Array = at.operands[0].astype(np.float64)
+    error = at.error(0).max(op.axis, keepdims=True, initial=0)
+    ranked = np.sort(-x if op.largest else x, op.axis)
+    is_close = np.diff(ranked, axis=op.axis, prepend=-np.inf, append=np.inf) <= 2 * error
+    ranks = np.arange(at.real.shape[op.axis])
+    may_swap = (is_close.take(ranks, op.axis) | is_close.take(ranks + 1, op.axis)) & (error > 0)
+    return error, np.where(may_swap, x.shape[op.axis], 0)
+
+
+@error_rule(layers.MaxPoolOp)
+def _max_pool(op: layers.MaxPoolOp, at: Evaluation) -> Any:
+    if len(op.results) == 1 or at.is_clean():
+        return move(op, at)
+    x, error = at.operands[0], at.error(0)
+    axes = sliding.pool_axes(x, op.kernel_shape, op.window)
+    least, rivals = sliding.max_pool(x - error, axes), np.zeros(at.real.shape)
+    for tap in np.ndindex(*(axis.kernel for axis in axes)):
+        chosen = x + error  # Of which one element in each window is kept.
+        for dimension, (k, axis) in enumerate(zip(tap, axes, strict=True), 2):
+            is_kept = np.arange(x.shape[dimension]) // axis.dilation % axis.kernel == k
+            chosen = np.where(along(is_kept, dimension, x.ndim), chosen, -np.inf)
+        rivals += sliding.max_pool(chosen, axes) >= least
+    moved = sliding.max_pool(np.array(error), axes)
+    return moved, np.where((rivals > 1) & (moved > 0), x.size, 0)

@@ -1,0 +1,268 @@
+"""Error rules for elementwise functions, Softmax and the normalizations."""
+
+import itertools
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ...dialects.base import Op
+from ...dialects.onnx import activations, elementwise, functions, normalization, reductions
+from ...dialects.tensors import FLOATS, dtype_of
+from ...interpreter.kernels.normalization import softmax_over
+from ...interpreter.registry import prepare
+from ...numerics.arrays import Array, along, is_float
+from .arithmetic import Arithmetic
+from .linear_rules import terms
+from .rules import Evaluation, error_rule
+
+_STEEPEST = 1.5
+"""No slope of a sine, or of Gelu and its kin, is greater."""
+
+
+def swing(op: Op, at: Evaluation) -> Array:
+    """How far a result moves within its operands' errors, if it turns nowhere but at 0."""
+    if at.is_clean():
+        return np.zeros(())
+    points = [
+        (x,) if e is None else (x - e, x + e, np.where(np.abs(x) <= e, 0.0, x))
+        for x, e in zip(at.operands, at.inherited, strict=True)
+    ]
+    dtype, real = dtype_of(op.result), at.real.astype(np.float64)
+    moved = np.zeros(real.shape)
+    for corner in itertools.product(*points):
+        result = np.asarray(prepare(op)(*corner))
+        result = result if FLOATS.accepts(dtype) else result.astype(dtype)
+        moved = np.fmax(moved, np.abs(result.astype(np.float64) - real))
+    return moved
+
+
+error_rule(elementwise.SignOp, functions.FloorOp, functions.CeilOp, functions.RoundOp)(swing)
+
+
+@error_rule(elementwise.NegOp, elementwise.AbsOp, elementwise.MinOp, elementwise.MaxOp)
+def _largest_inherited(op: Op, at: Evaluation) -> Array:
+    if isinstance(op, elementwise.Variadic):  # An operand that cannot win has no say.
+        return swing(op, at)
+    return at.error(0)
+
+
+@error_rule(
+    elementwise.SubOp,
+    elementwise.DivOp,
+    functions.SqrtOp,
+    functions.ReciprocalOp,
+    activations.LeakyReluOp,
+    activations.PReluOp,
+)
+def _basic(op: Op, at: Evaluation) -> Array:
+    if not is_float(at.real.dtype):
+        return swing(op, at)
+    return swing(op, at) + at.arithmetic.rounding_error(np.abs(at.real), 4)
+
+
+@error_rule(elementwise.CastOp)
+def _cast(op: Op, at: Evaluation) -> Array:
+    if FLOATS.accepts(dtype_of(op.result)):
+        return at.error(0) + at.arithmetic.rounding_error(np.abs(at.real), 4)
+    return swing(op, at)
+
+
+@error_rule(elementwise.ModOp)
+def _remainder(op: Op, at: Evaluation) -> Array:
+    a, b = at.size(0), at.size(1)
+    moved = at.error(0) + (a / b + 1) * at.error(1)
+    wraps = (moved > 0) & (np.minimum(a % b, b - a % b) <= moved)
+    own = at.arithmetic.rounding_error(b, 2) if is_float(at.real.dtype) else 0
+    return np.where(wraps, b + at.error(1), moved) + own
+
+
+@error_rule(elementwise.PowOp, functions.ExpOp)
+def _power(op: Op, at: Evaluation) -> Array:
+    if not is_float(at.real.dtype):
+        return swing(op, at)
+    size = np.abs(at.real)  # The exponent itself is rounded.
+    size = size * (1 + np.abs(np.log(np.where(size > 0, size, 1))))
+    return swing(op, at) + at.arithmetic.library_error(size)
+
+
+@error_rule(activations.SigmoidOp, activations.HardSigmoidOp, functions.TanhOp, functions.ErfOp)
+def _levelling(op: Op, at: Evaluation) -> Array:
+    return swing(op, at) + at.arithmetic.library_error(np.maximum(np.abs(at.real), 1))
+
+
+def _approximation_error(at: Evaluation) -> Array:
+    """Approximations keep an absolute error."""
+    return at.arithmetic.library_error(np.maximum(np.abs(at.real), np.maximum(at.size(0), 1)))
+
+
+@error_rule(functions.FloatFunction)
+def _function(op: Op, at: Evaluation) -> Array:
+    return swing(op, at) + _approximation_error(at)
+
+
+@error_rule(
+    functions.SinOp,
+    functions.CosOp,
+    activations.GeluOp,
+    activations.SwishOp,
+    activations.HardSwishOp,
+    activations.MishOp,
+)
+def _turning(op: Op, at: Evaluation) -> Array:
+    return _STEEPEST * at.error(0) + _approximation_error(at)
+
+
+@error_rule(functions.TanOp)
+def _tangent(op: Op, at: Evaluation) -> Array:
+    return np.where(at.error(0) < np.abs(np.cos(at.operands[0])), _function(op, at), np.inf)
+
+
+def _log_sum_exp(x: Array, axes: tuple[int, ...]) -> Array:
+    peak = x.max(axes, keepdims=True, initial=-np.inf)
+    return peak + np.log(np.exp(x - peak).sum(axes, keepdims=True))
+
+
+def _exponent_error(x: Array, axes: tuple[int, ...], arithmetic: Arithmetic) -> Array:
+    """A Softmax's own relative error, which is a LogSoftmax's absolute one."""
+    peak, one = x.max(axes, keepdims=True, initial=-np.inf), np.ones(())
+    depth, count = (
+        np.minimum(peak - x, np.finfo(np.float32).max),
+        max(x.size // max(peak.size, 1), 1),
+    )
+    summed = arithmetic.sum_error(one, one, count, 0) + 2 * arithmetic.library_error(one)
+    return 3 * (depth + np.log(count)) * arithmetic.roundoff + summed
+
+
+def softmax_error(x: Array, error: Array, axes: tuple[int, ...], arithmetic: Arithmetic) -> Array:
+    real = softmax_over(x, axes)
+    own = real * _exponent_error(x, axes, arithmetic) + arithmetic.library_error(np.zeros(()))
+    if not error.any():
+        return own
+    high = np.fmin(np.exp(x + error - _log_sum_exp(x - error, axes)), 1)
+    low = np.fmax(np.exp(x - error - _log_sum_exp(x + error, axes)), 0)
+    return own + np.maximum(high - real, real - low)
+
+
+@error_rule(normalization.SoftmaxOp)
+def _softmax(op: normalization.SoftmaxOp, at: Evaluation) -> Array:
+    return softmax_error(at.operands[0], at.error(0), (op.axis,), at.arithmetic)
+
+
+@error_rule(normalization.LogSoftmaxOp)
+def _log_softmax(op: normalization.LogSoftmaxOp, at: Evaluation) -> Array:
+    x, error, axes = at.operands[0], at.error(0), (op.axis,)
+    # The function is convex, so it rises at least as far as it falls.
+    moved = error + _log_sum_exp(x + error, axes) - _log_sum_exp(x, axes)
+    return moved + _exponent_error(x, axes, at.arithmetic)
+
+
+@error_rule(reductions.ReduceLogSumExpOp)
+def _reduce_log_sum_exp(op: Op, at: Evaluation) -> Array:
+    x, axes = at.operands
+    own = at.arithmetic.library_error(np.abs(at.real) + 2)
+    own = own + at.arithmetic.sum_error(np.ones(()), np.ones(()), terms(op, at), 0)
+    return prepare(op)(x + at.error(0), axes) - at.real + own
+
+
+@error_rule(reductions.ReduceLogSumOp)
+def _reduce_log_sum(op: Op, at: Evaluation) -> Array:
+    size, moved = (np.exp(prepare(op)(x, at.operands[1])) for x in (at.size(0), at.error(0)))
+    total = np.exp(at.real)
+    moved = moved + at.arithmetic.sum_error(size, total, terms(op, at), 1)
+    return at.arithmetic.library_error(np.abs(at.real) + 1) - np.log1p(-moved / total)
+
+
+@error_rule(normalization.BatchNormalizationOp)
+def _batch_normalization(op: normalization.BatchNormalizationOp, at: Evaluation) -> Array:
+    scale, bias, mean, variance = (along(at.size(i), 1, at.real.ndim) for i in range(1, 5))
+    size = (at.size(0) + mean) * scale / np.sqrt(variance + op.epsilon) + bias
+    exact: list[Array | None] = [None] * 5
+    # One operand at a time, doubled for what they do together.
+    alone = (
+        replace(at, inherited=[*exact[:i], at.inherited[i], *exact[i + 1 :]]) for i in range(5)
+    )
+    moved = reduce(np.add, (swing(op, one) for one in alone))
+    return moved * (1 if at.is_clean(1) else 2) + at.arithmetic.rounding_error(size, 8)
+
+
+def _standardize(
+    op: Any, x: Array, error: Array, axis: int, arithmetic: Arithmetic
+) -> tuple[Array, Array, Array, Array]:
+    """Over the axes from `axis` on: the scores, and the errors of them, the mean and 1 / root."""
+    axes = tuple(range(x.ndim)[axis:])
+
+    def mean(values: Array) -> Array:
+        return values.mean(axes, keepdims=True)
+
+    centred, mean_error, square = x, np.zeros(()), mean(x * x)
+    if not isinstance(op, normalization.RMSNormalizationOp):
+        centred, mean_error = x - mean(x), mean(error)
+    variance = mean(centred * centred) + op.epsilon
+    root, root_error = np.sqrt(variance), np.sqrt(mean(error * error))
+    least_root = np.maximum(root - root_error, np.sqrt(max(op.epsilon, 0)))
+    count = arithmetic.roundings_in_sum(x.size // square.size) + 8
+    # The variance may be taken as mean(x^2) - mean(x)^2, which cancels.
+    inverse_error = root_error / least_root + arithmetic.rounding_error(
+        2 * square / variance, count
+    )
+    mean_error = mean_error + arithmetic.rounding_error(np.sqrt(square), count)
+    centred_error = error + mean_error + arithmetic.rounding_error(np.abs(x), count)
+    scores = np.abs(centred) / root
+    inverse = (inverse_error + arithmetic.rounding_error(np.ones(()), 4)) / root
+    return scores, centred_error / least_root + scores * inverse_error, mean_error, inverse
+
+
+@error_rule(normalization.LayerNormalizationOp, normalization.RMSNormalizationOp)
+def _layer_normalization(op: normalization.AlongAxis, at: Evaluation) -> Any:
+    if not at.real.size:
+        return (0.0,) * len(op.results)
+    scores, error, *rest = _standardize(op, at.operands[0], at.error(0), op.axis, at.arithmetic)
+    error = error * (at.size(1) + at.error(1)) + scores * at.error(1)
+    if isinstance(op, normalization.LayerNormalizationOp):
+        error = error + at.error(2) + at.arithmetic.rounding_error(at.size(2), 8)
+    return error, *rest
+
+
+@error_rule(normalization.InstanceNormalizationOp, normalization.GroupNormalizationOp)
+def _group_normalization(op: Op, at: Evaluation) -> Array:
+    x: Array = at.operands[0]
+    if not x.size:
+        return np.zeros(())
+    groups = op.num_groups if isinstance(op, normalization.GroupNormalizationOp) else x.shape[1]
+    grouped, error = (values.reshape(len(x), groups, -1) for values in (x, at.error(0)))
+    scores, error = (
+        v.reshape(x.shape) for v in _standardize(op, grouped, error, 2, at.arithmetic)[:2]
+    )
+    scale, scale_error, bias, bias_error = (
+        along(values, 1, x.ndim) for values in (at.size(1), at.error(1), at.size(2), at.error(2))
+    )
+    own = at.arithmetic.rounding_error(bias, 8)
+    return error * (scale + scale_error) + scores * scale_error + bias_error + own
+
+
+@error_rule(normalization.LpNormalizationOp)
+def _lp_normalization(op: normalization.LpNormalizationOp, at: Evaluation) -> Array:
+    size, error = np.abs(at.real), at.error(0)
+    norm, norm_error = (
+        np.linalg.norm(v, op.p, op.axis, keepdims=True) for v in (at.size(0), error)
+    )
+    moved = np.where(
+        norm_error > 0, (error + size * norm_error) / np.maximum(norm - norm_error, 0), 0
+    )
+    return np.fmin(moved, 2) + at.arithmetic.sum_error(size, size, size.shape[op.axis], 8)
+
+
+@error_rule(normalization.LRNOp)
+def _local_response(op: normalization.LRNOp, at: Evaluation) -> Array:
+    x, error, size = at.size(0), at.error(0), np.abs(at.real)
+    low, high = (np.maximum(end, np.finfo(np.float32).tiny) for end in (x - error, x + error))
+    gains = [prepare(op)(end) / end for end in (low, high)]
+    moved = np.maximum(high * np.maximum(*gains) - size, size - (x - error) * np.minimum(*gains))
+    # A running sum over the channels keeps the roundings of squares that have left its window.
+    stale = (
+        abs(op.alpha * op.beta) * (x * x).sum(1, keepdims=True) * gains[1] ** np.divide(1, op.beta)
+    )
+    own = at.arithmetic.library_error(size * (1 + np.abs(np.log(gains[1])) + stale))
+    return moved + own + at.arithmetic.sum_error(size, size, op.size, 0)

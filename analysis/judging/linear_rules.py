@@ -1,0 +1,160 @@
+"""Error rules for ops that move, add and multiply. Passes are judged by most of them too."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...dialects.base import Op
+from ...dialects.onnx import elementwise, indexing, layers, movement, quantized, reductions
+from ...dialects.onnx.moves import MAX_POOLS, data_of, is_move
+from ...dialects.onnx.resize import ResizeOp
+from ...dialects.shared import Convolution, Pooling
+from ...dialects.traits import Clamps, Product
+from ...interpreter.registry import prepare
+from ...numerics.arrays import Array, is_float
+from .arithmetic import FLOAT32
+from .rules import Evaluation, error_rule
+
+ROUNDINGS_PER_OP = 4
+"""Beside those of its sum: a product, a scaling, a bias and the result's own."""
+
+
+def _carriers(op: Op) -> Sequence[int]:
+    """The operands that hold the op's numbers. The others say where to find them."""
+    if isinstance(op, movement.PadOp | indexing.Scatter):
+        return (0, 2)
+    if isinstance(op, movement.Movement):
+        return range(len(data_of(op)))
+    if isinstance(op, ResizeOp | reductions.Reduction | reductions.Cumulative | indexing.TriluOp):
+        return (0,)
+    return range(len(op.inputs))
+
+
+def _is_misdirected(op: Op, at: Evaluation) -> bool:
+    """Whether an index, a shape or an axis is in doubt."""
+    return any(e is not None and i not in _carriers(op) for i, e in enumerate(at.inherited))
+
+
+def _with_carriers(op: Op, at: Evaluation, sizes: bool, errors: bool) -> list[Any]:
+    """The operands, with the numbers replaced by their magnitudes, their errors or both."""
+    operands = list(at.operands)
+    for index, operand in enumerate(at.operands):
+        if operand is not None and index in _carriers(op):
+            error = at.error(index) if errors else 0.0
+            operands[index] = np.asarray(at.size(index) + error if sizes else error)
+    return operands
+
+
+@error_rule(movement.Movement, *MAX_POOLS, for_passes=True)
+@error_rule(indexing.TriluOp)
+def move(op: Op, at: Evaluation) -> Any:
+    if at.is_clean():
+        return (0.0,) * len(op.results)
+    if _is_misdirected(op, at):
+        return (np.inf,) * len(op.results)
+    return prepare(op)(*_with_carriers(op, at, sizes=False, errors=True))
+
+
+@error_rule(Clamps, for_passes=True)
+def clamp(op: Op, at: Evaluation) -> Array:
+    limits = (error.max() for error in at.inherited[1:] if error is not None)
+    return np.maximum(at.error(0), max(limits, default=0.0))
+
+
+@error_rule(
+    layers.FloatConvolution,
+    layers.MatMulOp,
+    layers.GemmOp,
+    layers.AveragePoolOp,
+    layers.GlobalAveragePoolOp,
+    elementwise.AddOp,
+    elementwise.MulOp,
+    for_passes=True,
+)
+@error_rule(
+    elementwise.SumOp,
+    elementwise.MeanOp,
+    reductions.ReduceSumOp,
+    reductions.ReduceMeanOp,
+    reductions.ReduceSumSquareOp,
+    reductions.ReduceL1Op,
+    reductions.ReduceL2Op,
+    reductions.ReduceProdOp,
+    reductions.Cumulative,
+    reductions.EinsumOp,
+)
+def multilinear(op: Op, at: Evaluation) -> Array:
+    """For an op that only multiplies and adds, with no negative factor of its own."""
+    if _is_misdirected(op, at):
+        return np.array(np.inf)
+    worst = size = _positive(op, _with_carriers(op, at, sizes=True, errors=False))
+    if not at.is_clean():
+        worst = _positive(op, _with_carriers(op, at, sizes=True, errors=True))
+    if not is_float(at.real.dtype):
+        return np.ceil(worst - size)
+    return worst - size + at.arithmetic.sum_error(worst, at.real, terms(op, at), ROUNDINGS_PER_OP)
+
+
+@error_rule(ResizeOp, for_passes=True)
+def _resample(op: ResizeOp, at: Evaluation) -> Array:
+    return move(op, at) if is_move(op) else multilinear(op, at)
+
+
+@error_rule(ResizeOp)
+def _resample_in_peer(op: ResizeOp, at: Evaluation) -> Array:
+    if op.mode == "nearest":
+        return np.abs(move(op, at))
+    x: Array = at.operands[0]
+    resized = [
+        max(sizes) for sizes in zip(x.shape, at.real.shape, strict=True) if len({*sizes}) > 1
+    ]
+    largest = at.size(0).max(initial=0)
+    # A coordinate in float32 is off in proportion to its size, and so are the weights.
+    misplaced = 4 * FLOAT32 * sum(resized) * largest
+    if op.mode == "linear" or not at.is_clean(1):
+        return multilinear(op, at) + misplaced
+    gain = (1 + abs(op.cubic_coeff_a)) ** max(len(resized), 2)  # Some cubic weights are negative.
+    own = at.arithmetic.sum_error(largest, at.real, terms(op, at), ROUNDINGS_PER_OP)
+    return gain * (at.error(0).max(initial=0) + own + misplaced)
+
+
+@error_rule(indexing.ScatterElementsOp, indexing.ScatterNDOp)
+def _scatter(op: indexing.Scatter, at: Evaluation) -> Any:
+    if op.reduction in ("add", "mul"):
+        return multilinear(op, at)
+    if op.reduction == "min" and not _is_misdirected(op, at):
+        return np.maximum(at.error(0), at.error(2).max(initial=0))
+    return move(op, at)
+
+
+def _positive(op: Op, sizes: Sequence[Any]) -> Array:
+    """A multilinear op on magnitudes, with no term allowed to cancel another."""
+    if isinstance(op, layers.GemmOp):
+        a, b, c = sizes
+        sizes = [a * np.sign(op.alpha), b, None if c is None else c * np.sign(op.beta)]
+    return np.abs(prepare(op)(*sizes))  # A Resize's extrapolation value may be negative.
+
+
+def terms(op: Op, at: Evaluation) -> int:
+    """How many terms each of the op's sums has, at most."""
+    x: Array = at.operands[0]
+    if isinstance(op, Convolution):
+        w: Array = at.operands[3 if isinstance(op, quantized.QLinearConvOp) else 1]
+        return w.size // max(at.real.shape[1], 1)
+    if op.has_trait(Product):
+        return x.shape[0 if isinstance(op, layers.GeneralProduct) and op.transA else -1]
+    if isinstance(op, Pooling) and op.kernel_shape:
+        return math.prod(op.kernel_shape)
+    if isinstance(op, ResizeOp):
+        return 4 * x.ndim
+    if isinstance(op, reductions.Cumulative):
+        return max(x.shape)
+    if isinstance(op, reductions.EinsumOp):
+        return math.prod(operand.size for operand in at.operands) // max(at.real.size, 1)
+    if isinstance(op, elementwise.Variadic):
+        return len(at.operands)
+    if isinstance(op, indexing.Scatter):
+        return at.operands[2].size
+    return x.size // max(at.real.size, 1)

@@ -1,0 +1,230 @@
+"""Error rules for ops that read or write codes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ...dialects import qint, torch
+from ...dialects.base import Op
+from ...dialects.onnx import microsoft, quantized
+from ...dialects.tensors import dtype_of
+from ...interpreter import sliding
+from ...interpreter.kernels import fused
+from ...interpreter.kernels.microsoft import n_bits_weight
+from ...numerics.arrays import Array, along, is_integer
+from ...numerics.quantization import Quantization, dynamic_grid, grid
+from .arithmetic import FLOAT32
+from .float_rules import softmax_error, swing
+from .linear_rules import ROUNDINGS_PER_OP, terms
+from .rules import Evaluation, error_rule
+
+Quantize: TypeAlias = quantized.QuantizeLinearOp | torch.QuantizeOp
+Dequantize: TypeAlias = quantized.DequantizeLinearOp | torch.DequantizeOp
+Factor: TypeAlias = tuple[Array, Array]
+"""Magnitudes, and their errors."""
+
+_NARROW_ACTIVATIONS = {2: 2.0**-11, 3: 2.0**-8}
+"""The roundoffs of float16 and bfloat16, by MatMulNBits' `accuracy_level`."""
+
+
+def _grid_errors(op: Quantize | Dequantize, at: Evaluation) -> tuple[Array, Array]:
+    """The errors of the scale and of the zero point."""
+    if at.is_clean(1):
+        return np.zeros(()), np.zeros(())
+    scale = op.quantization(at.operands[0], at.error(1), at.operands[2]).scale
+    return scale, at.error(2).max(initial=0)
+
+
+@error_rule(quantized.DequantizeLinearOp, torch.DequantizeOp, for_passes=True)
+def _dequantize(op: Dequantize, at: Evaluation) -> Array:
+    size = np.abs(at.real)
+    own = at.arithmetic.rounding_error(size, 2)
+    if at.is_clean():
+        return own
+    scale = np.abs(op.quantization(*at.operands).real_scale)
+    scale_error, zero_error = _grid_errors(op, at)
+    moved = (at.error(0) + zero_error) * (scale + scale_error)
+    return own + moved + np.where(scale_error > 0, size * scale_error / scale, 0)
+
+
+@error_rule(quantized.QuantizeLinearOp, torch.QuantizeOp, for_passes=True)
+def _quantize(op: Quantize, at: Evaluation) -> Array:
+    if not is_integer(dtype_of(op.result)):
+        return _round_as_written(op, at)
+    if at.is_clean(1):
+        return at.error(0)
+    scale = np.abs(op.quantization(*at.operands).real_scale)
+    scale_error, zero_error = _grid_errors(op, at)
+    return _on_doubtful_scale(at.size(0), at.error(0), scale, scale_error) + zero_error * scale
+
+
+def _on_doubtful_scale(size: Array, error: Array, scale: Array, scale_error: Array) -> Array:
+    """The error of `x` that moves `x / scale` as far as the errors of both can."""
+    return (error * scale + size * scale_error) / np.maximum(scale - scale_error, 0)
+
+
+@error_rule(qint.QuantizeOp)
+def _round_as_written(op: Op, at: Evaluation) -> Array:
+    error = at.error(0) + at.arithmetic.rounding_error(at.size(0), 2)
+    return swing(op, replace(at, inherited=[error, *at.inherited[1:]]))
+
+
+@error_rule(qint.DequantizeOp)
+def _dequantize_sums(op: Op, at: Evaluation) -> Array:
+    return swing(op, at) + at.arithmetic.rounding_error(np.abs(at.real), ROUNDINGS_PER_OP)
+
+
+@error_rule(quantized.DynamicQuantizeLinearOp)
+def _quantize_dynamically(op: object, at: Evaluation) -> tuple[Array, Array, Array]:
+    """The codes' error is that of their distance from the zero point."""
+    x, error = at.operands[0], at.error(0)
+    scale, low = dynamic_grid(x).scale, -x.min(initial=0)
+    low_error, high_error = (
+        np.maximum((v + error).max(initial=0) - peak, peak - (v - error).max(initial=0))
+        for v, peak in ((-x, low), (x, x.max(initial=0)))
+    )
+    scale_error = (low_error + high_error) / 255 + at.arithmetic.rounding_error(scale, 4)
+    zero_error = _on_doubtful_scale(low, low_error, scale, scale_error) / scale
+    return _on_doubtful_scale(np.abs(x), error, scale, scale_error), scale_error, zero_error
+
+
+@error_rule(*fused.FORMULAS, for_passes=True)
+def _formula(op: Op, at: Evaluation) -> Array | None:
+    errors = {id(x): e for x, e in zip(at.operands, at.inherited, strict=True) if e is not None}
+    unread = set(errors)
+
+    def magnitude(codes: Array, quant: Quantization | None) -> Array:
+        return np.abs(fused.read(codes, quant))
+
+    def largest(codes: Array, quant: Quantization | None) -> Array:
+        unread.discard(id(codes))
+        step = np.abs(quant.real_scale) if quant else 1
+        return magnitude(codes, quant) + errors.get(id(codes), 0) * step
+
+    formula = fused.FORMULAS[type(op)]
+    size = formula(op, magnitude, *at.operands).value
+    worst = formula(op, largest, *at.operands).value if errors else size
+    if unread:  # A scale or a zero point is in doubt.
+        return None
+    own = at.arithmetic.sum_error(worst, at.real, terms(op, at), 2 * ROUNDINGS_PER_OP)
+    return worst - size + own
+
+
+@error_rule(microsoft.QLinearSigmoidOp, microsoft.QLinearLeakyReluOp)
+def _activation(op: microsoft.QLinearUnary, at: Evaluation) -> Array | None:
+    if not at.is_clean(1):
+        return None
+    if isinstance(op, microsoft.QLinearLeakyReluOp):
+        slope, own = max(abs(op.alpha), 1), at.arithmetic.rounding_error(np.abs(at.real), 8)
+    else:
+        slope, own = 0.25, at.arithmetic.library_error(np.ones(()))
+    return slope * at.error(0) * at.size(1).reshape(()) + own
+
+
+@error_rule(microsoft.QLinearSoftmaxOp)
+def _softmax(op: microsoft.QLinearSoftmaxOp, at: Evaluation) -> Array | None:
+    if not at.is_clean(1):
+        return None
+    codes, scale, zero_point = at.operands[:3]
+    x = fused.read(codes, grid(scale, zero_point, codes.dtype))
+    error = at.error(0) * at.size(1).reshape(()) + at.arithmetic.rounding_error(np.abs(x), 2)
+    return softmax_error(x, error, op.axes, at.arithmetic)
+
+
+def _centred(at: Evaluation, index: int, zero: int, place: Callable[[Array], Array]) -> Factor:
+    """Codes less their zero point, which `place` aligns with them."""
+    codes: Array = at.operands[index].astype(np.float64)
+    if at.operands[zero] is None:
+        return np.abs(codes), at.error(index)
+    return np.abs(codes - place(at.operands[zero])), at.error(index) + place(at.error(zero))
+
+
+def _product_error(multiply: Callable[[Array, Array], Array], a: Factor, b: Factor) -> Array:
+    error = multiply(a[1], b[0] + b[1])
+    return error + multiply(a[0], b[1]) if b[1].any() else error
+
+
+@error_rule(quantized.MatMulIntegerOp)
+def _integer_matmul(op: object, at: Evaluation, zero_points: int = 2) -> Array:
+    if at.is_clean():
+        return np.zeros(())
+    a = _centred(at, 0, zero_points, quantized.per_row)
+    return _product_error(np.matmul, a, _centred(at, 1, zero_points + 1, quantized.per_column))
+
+
+@error_rule(quantized.ConvIntegerOp)
+def _integer_conv(op: quantized.ConvIntegerOp, at: Evaluation) -> Array:
+    if at.is_clean():
+        return np.zeros(())
+    x = _centred(at, 0, 2, lambda zero: zero.reshape(()))
+    w = _centred(at, 1, 3, lambda zero: along(zero, 0, at.real.ndim))
+    return _product_error(lambda x, w: sliding.convolve(x, w, op.group, op.window), x, w)
+
+
+@error_rule(microsoft.MatMulIntegerToFloatOp)
+def _scaled_matmul(op: object, at: Evaluation) -> Array:
+    size = np.abs(at.real) + 2 * at.size(6)
+    own = at.arithmetic.rounding_error(size, 2 * ROUNDINGS_PER_OP)
+    if at.is_clean():
+        return own
+    a, b = at.size(2).reshape(()), quantized.per_column(at.size(3))
+    worst = (a + at.error(2).reshape(())) * (b + quantized.per_column(at.error(3)))
+    rescaled = np.where(worst > a * b, size * (worst / (a * b) - 1), 0)
+    return own + _integer_matmul(op, at, zero_points=4) * worst + rescaled + at.error(6)
+
+
+def _flips(steps: Array, error: Array) -> Array:
+    """How far the nearest whole number can move."""
+    nearest = np.rint(steps)
+    return np.maximum(np.rint(steps + error) - nearest, nearest - np.rint(steps - error))
+
+
+@error_rule(microsoft.DynamicQuantizeMatMulOp)
+def _dynamic_matmul(op: object, at: Evaluation) -> Array:
+    a, b, b_scale, b_zero, bias = at.operands
+    quant = dynamic_grid(a)
+    error, scale_error, _ = _quantize_dynamically(op, at)
+    steps = quant.steps(a)
+    moved = _flips(steps, error / quant.scale + at.arithmetic.rounding_error(np.abs(steps), 2))
+    operands = [quant.codes(steps), b, quant.scale, b_scale, quant.zero_point, b_zero, bias]
+    inherited = [moved, at.inherited[1], scale_error, at.inherited[2], None, *at.inherited[3:]]
+    return _scaled_matmul(op, replace(at, operands=operands, inherited=inherited))
+
+
+@error_rule(microsoft.MatMulNBitsOp)
+def _n_bits(op: microsoft.MatMulNBitsOp, at: Evaluation) -> Array | None:
+    if any(error is not None for error in at.inherited[1:5]):
+        return None
+    arithmetic, a, error = at.arithmetic, at.operands[0], at.error(0)
+    if roundoff := _NARROW_ACTIVATIONS.get(op.accuracy_level):
+        arithmetic = replace(arithmetic, roundoff=max(roundoff, arithmetic.roundoff))
+    weight, shift = n_bits_weight(op, *at.operands[1:4], np.float64), 0.0
+    if op.accuracy_level == 4:
+        moved, error = _quantize_blocks(op, a, error)
+        shift = np.abs(moved @ weight)
+    weight = np.abs(weight)
+    size = (np.abs(a) + error) @ weight + at.size(5)
+    own = arithmetic.sum_error(size, at.real, op.K, ROUNDINGS_PER_OP)
+    if op.accuracy_level == 4:  # Raw codes may be summed before their zero point is taken off.
+        own = own + 4 * FLOAT32 * 2**op.bits * at.size(2).max() * np.abs(a).sum(-1, keepdims=True)
+    return shift + error @ weight + at.error(5) + own
+
+
+def _quantize_blocks(op: microsoft.MatMulNBitsOp, a: Array, error: Array) -> tuple[Array, Array]:
+    """What symmetric int8 blocks add to `a`, and how far a peer's own blocks may be from them."""
+
+    def by_block(values: Array) -> Array:
+        peaks: Any = np.maximum.reduceat(values, np.arange(0, op.K, op.block_size), axis=-1)
+        return peaks.repeat(op.block_size, -1)[..., : op.K] / 127
+
+    scale = by_block(np.abs(a))
+    scale_error = by_block(error) + 4 * FLOAT32 * scale
+    steps = np.where(scale > 0, a / scale, 0)
+    doubt = _on_doubtful_scale(np.abs(a), error, scale, scale_error) / scale
+    flipped = _flips(steps, doubt) * (scale + scale_error) + np.abs(np.rint(steps)) * scale_error
+    # Whatever the codes, each is within half a step of its own value.
+    return np.rint(steps) * scale - a, np.maximum(
+        np.fmin(flipped, error + scale + scale_error), error
+    )

@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import platform
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
@@ -59,26 +61,64 @@ def frame_int8(model: Any) -> dict[str, tuple[Any, Any]]:
     return grids
 
 
-def _session(path: Path, request: dict[str, Any], log_level: int = 3) -> tuple[Any, Arrays]:
-    """Also gives the grid of each port that is a float there, but codes for qopt."""
+def _unsign(model: Any, watched: list[str]) -> set[str]:
+    """Hold watched int8 codes as uint8, 128 higher, where onnxruntime would unless they are watched.
+
+    On x86 it does so for a quantize with one reader, and fuses the layers around it only then.
+    """
+    graph, changed, wanted = model.graph, set[str](), set(watched)
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    readers = defaultdict[str, list[Any]](list)
+    for node in graph.node:
+        for name in node.input:
+            readers[name].append(node)
+    outputs = {port.name: port for port in graph.output}
+    for node in graph.node:
+        codes = node.output[0]
+        if node.op_type != "QuantizeLinear" or codes not in wanted or len(readers[codes]) != 1:
+            continue
+        (reader,) = readers[codes]
+        if reader.op_type != "DequantizeLinear" or node.input[2:] != reader.input[2:]:
+            continue
+        zero_point = tensors.get(node.input[2]) if node.input[2:] else None
+        uses = len(readers[reader.output[0]]) + (reader.output[0] in outputs)
+        if not zero_point or zero_point.data_type != TensorProto.INT8 or uses != 1:
+            continue
+        unsigned = np.asarray(numpy_helper.to_array(zero_point).view(np.uint8) ^ 128)
+        if unsigned.size == 1 and not any(a.name == "output_dtype" for a in node.attribute):
+            node.input[2] = reader.input[2] = f"{codes}/unsigned_zero_point"
+            graph.initializer.append(numpy_helper.from_array(unsigned, node.input[2]))
+            changed.add(codes)
+    for info in (*graph.output, *graph.value_info):
+        if info.name in changed:
+            info.type.tensor_type.elem_type = TensorProto.UINT8
+    return changed
+
+
+def _session(
+    path: Path, request: dict[str, Any], log_level: int = 3
+) -> tuple[Any, Arrays, set[str]]:
+    """Also gives what `frame_int8` and `_unsign` have changed."""
     runtime, model = import_module("onnxruntime"), onnx.load_from_string(path.read_bytes())
     grids = frame_int8(model) if request["is_cut_out"] else {}
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    unsigned = _unsign(model, request["watched"] if is_x86 else [])
     options = runtime.SessionOptions()
     # Sessions are kept for the next sample, and each would keep its threads and buffers.
     options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
     options.log_severity_level = log_level
     session = runtime.InferenceSession(
-        model.SerializeToString() if grids else str(path),
+        model.SerializeToString() if grids or unsigned else str(path),
         options,
         ["CPUExecutionProvider"],
         disabled_optimizers=request.get("disabled"),
         enable_fallback=False,
     )
-    return session, grids
+    return session, grids, unsigned
 
 
 def prepare(path: Path, request: dict[str, Any]) -> Callable[[Arrays], Arrays]:
-    session, grids = _session(path, request)
+    session, grids, unsigned = _session(path, request)
     types = {port.name: _element_code(port.type) for port in session.get_inputs()}
     names = list(dict.fromkeys(port.name for port in session.get_outputs()))
 
@@ -92,6 +132,8 @@ def prepare(path: Path, request: dict[str, Any]) -> Callable[[Arrays], Arrays]:
         for name in grids.keys() & outputs.keys():
             scale, zero_point = grids[name]
             outputs[name] = (np.rint(outputs[name] / scale) + zero_point).astype(np.int8)
+        for name in unsigned:
+            outputs[name] = np.asarray(outputs[name] ^ 128).view(np.int8)
         return outputs
 
     return run

@@ -16,7 +16,7 @@ import qopt
 from qopt.cli.main import main
 from qopt.dialects.onnx.elementwise import NegOp, ReluOp
 from qopt.passes.rewriting import sweep
-from support.models import model_of
+from support.models import model_of, run_onnxruntime
 from support.peer import peer_command_line
 
 CASES = tomllib.loads(Path(__file__).with_name("optimizer_cases.toml").read_text())
@@ -84,6 +84,25 @@ def test_a_right_runtime_is_judged_at_every_quantize(zero):
     assert found["verdict"] in GREEN
     assert [layer["name"] for layer in found["layers"]] == ["aq", "first", "add", "last", "y"]
     assert found["coverage"] == {"layers": 5, "judged": 5, "lowered": 5, "borrowed": 0}
+
+
+def test_a_fused_int8_layer_is_watched_and_blamed(onnxruntime):
+    """The fused kernel applies a scale along the input channels to the output channels."""
+    nodes = (
+        f"v = DequantizeLinear(k, s) w = DequantizeLinear(k, t) {pair('x', 'a')} one = Conv(a, v) "
+        f"{pair('one', 'b')} two = Conv(b, w) {pair('two', 'c')} three = Conv(c, v) {pair('three', 'y')}"
+    )
+    inputs, k = {"x": X["x"].reshape(1, 2, 4, 8)}, np.int8([9, -7, 4, 12]).reshape(2, 2, 1, 1)
+    model = model_of(
+        nodes, inputs, k=k, s=np.float32(0.05), t=np.float32([0.02, 0.1]), z=np.int8(0)
+    )
+    found = check(model, inputs, against="onnxruntime")
+    (default,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+    is_wrong = np.abs(default - run_onnxruntime(onnxruntime, model, inputs)).max() > 0.2
+    assert len(found["layers"]) == 5
+    assert [x["name"] for x in found["layers"] if x["verdict"] == "wrong"] == ["two"] * int(
+        is_wrong
+    )
 
 
 def test_iree_is_judged_in_place(peer_module):

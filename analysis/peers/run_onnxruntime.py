@@ -62,7 +62,7 @@ def frame_int8(model: Any) -> dict[str, tuple[Any, Any]]:
 
 
 def _unsign(model: Any, watched: list[str]) -> set[str]:
-    """Hold watched int8 codes as uint8, 128 higher, where onnxruntime would unless they are watched.
+    """Hold watched int8 codes as uint8, 128 higher, where onnxruntime would if unwatched.
 
     On x86 it does so for a quantize with one reader, and fuses the layers around it only then.
     """

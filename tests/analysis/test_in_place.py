@@ -90,7 +90,8 @@ def test_a_fused_int8_layer_is_watched_and_blamed(onnxruntime):
     """The fused kernel applies a scale along the input channels to the output channels."""
     nodes = (
         f"v = DequantizeLinear(k, s) w = DequantizeLinear(k, t) {pair('x', 'a')} one = Conv(a, v) "
-        f"{pair('one', 'b')} two = Conv(b, w) {pair('two', 'c')} three = Conv(c, v) {pair('three', 'y')}"
+        f"{pair('one', 'b')} two = Conv(b, w) {pair('two', 'c')}"
+        f"three = Conv(c, v) {pair('three', 'y')}"
     )
     inputs, k = {"x": X["x"].reshape(1, 2, 4, 8)}, np.int8([9, -7, 4, 12]).reshape(2, 2, 1, 1)
     model = model_of(

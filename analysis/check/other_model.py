@@ -1,21 +1,27 @@
 """Checking another compiler's version of the model, which qopt's interpreter runs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ...dialects.program import entry
-from ...dialects.tensors import dtype_of
-from ...numerics.arrays import Array
-from ..judging.layer import judge_layer, layer_between, lowered_stages
-from ..layers.split import Layer, Values, split_layers
-from ..report.results import Tally
+from ...dialects.locations import printable
+from ...dialects.onnx.constant import ConstantOp
+from ...dialects.program import Port, entry, input_ports, output_ports
+from ...dialects.traits import Product
+from ...errors import Error
+from ...numerics.arrays import Array, compatible
+from ..judging.verdicts import Failed, Judgement
+from ..layers.split import Layer, Slice, Slicer, Values
+from ..report.results import Tally, WholeModel
 from ..report.text import Report
-from ..report.whole_model import WholeModel
-from .loop import Attempt, Subject, check
-from .matching import Matcher, run_as
+from .file_values import FileValues
+from .in_place import InPlace
+from .loop import Attempt, check
+from .matching import Match, Matcher, Pairs
+from .pairing import Source, is_codes
 
 
 def check_file(module: ModuleOp, other: ModuleOp, name: str, samples: Iterable[Values]) -> Report:
@@ -26,39 +32,101 @@ def check_file(module: ModuleOp, other: ModuleOp, name: str, samples: Iterable[V
     return Report([name], tally, flags=["--against", name])
 
 
-class OtherModel(Subject):
+class OtherModel(InPlace):
     """Layers merge where `other` has no value that stands for the result between them."""
 
     def __init__(self, module: ModuleOp, other: ModuleOp, name: str) -> None:
-        function, self._stages = lowered_stages(module)
-        super().__init__(function)
-        self._layers = split_layers(function, self._stages)
-        self._new_matcher = partial(Matcher, function, entry(other), name)
+        super().__init__(entry(module))
+        ours, self._other = self.function, entry(other)
+        self._arguments = _pair_ports(input_ports(ours), input_ports(self._other), name, "input")
+        self._results = _pair_ports(output_ports(ours), output_ports(self._other), name, "output")
+        self._source = Source(ours)
+        self._file: FileValues | None = None
+        self._spoiled = set[SSAValue]()
+        """Wrong layers' results, and what keeps their grid."""
         self.merged: dict[SSAValue, int] = {}
+        self.counterparts: dict[SSAValue, Slice] = {}
+        """For each layer's result, the file's ops that computed it on the latest sample."""
 
     def run_whole(self, values: Values) -> list[Array]:
-        self._matcher = self._new_matcher()
-        return self._matcher.run_whole(values)
+        self._file = None
+        try:
+            given = {theirs: values[ours] for ours, theirs in self._arguments}
+            self._file = FileValues(self._other, given)
+        except Error as error:
+            raise Failed(str(error)) from None
+        return [self._file.arrays[theirs] for _, theirs in self._results]
 
-    def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
-        for layer in self._layers:
-            output = layer.source.output
-            if not layer.source.inputs.keys() <= values.keys():
-                layer = layer_between(self.function, self._stages, output, values)
-            if not self._matcher.has_candidates(layer):
-                continue
-            written = values | layer.source.trace(values)
-            for match in self._matcher.match(layer, written, partial(_agrees, layer, written)):
-                self._match = match
-                values[output], inside = written[output], set(layer.source.ops)
-                if (count := sum(x.source.output.owner in inside for x in self._layers)) > 1:
-                    self.merged[output] = count
-                yield layer, written
+    def watch(self, values: Values) -> Sequence[tuple[Layer, Array]]:
+        file, self._file = self._file, None
+        if file is None:
+            return []
+        matches = Matcher(self._source, file, self._arguments, self._results).matches()
+        self._spoiled.clear()
+        self._record(matches)
+        return [(match.layer, match.got) for match in matches]
+
+    def _record(self, matches: list[Match]) -> None:
+        cuts = {theirs: ours for ours, theirs in self._arguments}
+        slicer, known = Slicer(self._other, cuts), set(cuts.values())
+        for match in matches:
+            output = match.layer.source.output
+            self.counterparts[output] = slicer.slice(match.theirs, known)
+            cuts.setdefault(match.theirs, output)
+            known.add(output)
+            ends = (set(op.results) & self._source.layers.keys() for op in match.layer.source.ops)
+            if (count := sum(map(bool, ends))) > 1:
+                self.merged[output] = count
 
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
-        run = partial(run_as, self._match, dtype_of(layer.source.output))
-        yield Attempt(0, run, partial(judge_layer, layer, written))
+        for attempt in super().attempts(layer, written):
+            yield replace(attempt, judge=partial(self._judge, layer, attempt))
+
+    def _judge(self, layer: Layer, attempt: Attempt, got: Array) -> tuple[Judgement, Array]:
+        """A wrong scale or zero point is one fault, though both a writer and its readers use it."""
+        judgement, expected = attempt.judge(got)
+        ours, theirs = layer.source, self.counterparts[layer.source.output]
+        spoiled = list(filter(is_codes, self._spoiled.intersection(ours.inputs)))
+        if judgement.verdict != "wrong":
+            if spoiled and not any(op.has_trait(Product) for op in ours.ops):
+                self._spoiled.add(ours.output)
+        elif any(_reads_on_another_grid(ours, theirs, codes) for codes in spoiled):
+            detail = "it reads a wrong layer's codes, with another scale or zero point"
+            judgement = replace(
+                judgement, verdict="unjudged", index=None, detail=detail, wrong=None
+            )
+        else:
+            self._spoiled.add(ours.output)
+        return judgement, expected
 
 
-def _agrees(layer: Layer, written: Values, got: Array) -> bool:
-    return judge_layer(layer, written, got)[0].verdict in ("exact", "rounding")
+def _reads_on_another_grid(ours: Slice, theirs: Slice, codes: SSAValue) -> bool:
+    """Also if the file's ops do not say which grid, or read a dropped layer's operand."""
+    read = [value for value, source in theirs.inputs.items() if source is codes]
+    return not read or _grids(ours, codes) != _grids(theirs, read[0])
+
+
+def _grids(piece: Slice, codes: SSAValue) -> set[bytes]:
+    """An op takes the scale and the zero point right after the codes."""
+    found = set[bytes]()
+    for op in piece.ops:
+        if codes in op.operands:
+            start = op.operands.index(codes) + 1
+            owners = (value.owner for value in op.operands[start : start + 2])
+            found.update(x.value.tobytes() for x in owners if isinstance(x, ConstantOp))
+    return found
+
+
+def _pair_ports(ours: list[Port], theirs: list[Port], name: str, role: str) -> Pairs:
+    """By name if the names are the same, and otherwise by position."""
+    if len(theirs) != len(ours):
+        raise Error(f"{name}: it has {len(theirs)} {role}s, but the model has {len(ours)}")
+    if (by_name := {port.name: port for port in theirs}).keys() == {port.name for port in ours}:
+        theirs = [by_name[port.name] for port in ours]
+    for their, our in zip(theirs, ours, strict=True):
+        if their.dtype != our.dtype or not compatible(their.shape, our.shape):
+            raise Error(
+                f"{name}: {role} '{printable(our.name)}' is {their.value.type} there, "
+                f"but {our.value.type} in the model"
+            )
+    return [(our.value, their.value) for their, our in zip(theirs, ours, strict=True)]

@@ -1,0 +1,134 @@
+"""Finding the wrong layer among those that no value of the file agrees with.
+
+Such a layer was either fused with the next, or is wrong. It is wrong if the file has its result
+after all: a value that is computed like it, or on which the later layers agree again.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from ...numerics.distance import is_same
+from .pairing import REACH, Likeness, Pairing, is_codes, kinds
+
+_CANDIDATES = 4
+"""How many values are tried as one suspect's result."""
+_LOOKAHEAD = 8
+"""How many later layers are tried on each."""
+_UNLIKE = Likeness(False, False, False)
+
+
+@dataclass(frozen=True)
+class Lead:
+    """One of the file's values, as a suspect's result."""
+
+    end: SSAValue
+    theirs: SSAValue
+    likeness: Likeness = _UNLIKE
+    is_near: bool = False
+
+
+class Suspects:
+    """The unmatched layers that lead to one layer, in order, and that layer last."""
+
+    def __init__(self, pairing: Pairing, ends: Sequence[SSAValue]) -> None:
+        self._pairing, self.ends = pairing, ends
+
+    def evident(self, is_masked: bool) -> Lead | None:
+        """A layer that is wrong even if the last one's result is right, which it is if `is_masked`.
+
+        A float that differs may be a step on another way to the same result. Codes that the same
+        ops make of the same values are not.
+        """
+        for end in self.ends[:-1]:
+            if is_masked and not is_codes(end):
+                continue
+            leads = self._leads(end)
+            for lead in leads:
+                is_alike = lead.likeness.same_ops or (is_codes(end) and lead.likeness.same_place)
+                if is_alike and lead.is_near and not is_masked and self._resynchronizes(lead):
+                    return lead
+            for lead in leads:
+                if lead.likeness.same_ops and lead.likeness.same_place:
+                    return lead
+        return None
+
+    def likeliest(self, result: SSAValue | None) -> Lead | None:
+        """The wrong layer, given that the last one's result is not right. `result` is that."""
+        alike: list[Lead] = []
+        for end in self.ends:
+            leads = self._leads(end)
+            if end is self.ends[-1] and result is not None:
+                return self._first_cause(Lead(end, result), alike)
+            if found := next(filter(self._resynchronizes, leads), None):
+                return self._first_cause(found, alike)
+            alike += [lead for lead in leads if any(lead.likeness)]
+            if alike and self.ends.index(end) > self.ends.index(alike[0].end) + _LOOKAHEAD:
+                break
+        return alike[0] if alike else None
+
+    def _first_cause(self, lead: Lead, alike: list[Lead]) -> Lead:
+        """`lead` is wrong, but perhaps only because it reads a layer that is."""
+        pairing = self._pairing
+        piece = pairing.file.upstream(lead.theirs, pairing.taken)
+        inside = {value for op in piece.ops for value in op.operands}
+        ours = {value for op in pairing.window(lead.end).source.ops for value in op.operands}
+        for earlier in alike:
+            if earlier.end in ours and earlier.theirs in inside:
+                return earlier
+        # If the file has just this layer's ops here, the one before was dropped with its grid.
+        if kinds(piece.ops) == kinds(pairing.source.ops(pairing.source.layers[lead.end])):
+            for end in filter(is_codes, pairing.source.reads(lead.end)):
+                for value in pairing.source.reads(end):
+                    theirs = pairing.theirs.get(value)
+                    if theirs is not None and theirs in inside and pairing.fits(end, theirs):
+                        return Lead(end, theirs)
+        return lead
+
+    def _leads(self, end: SSAValue) -> list[Lead]:
+        """The best first. A dropped op's result is its operand, which is taken already."""
+        pairing = self._pairing
+        if end not in pairing.unmatched:
+            return []
+        gaps = pairing.candidates(end, pairing.unmatched[end])
+        free = [value for value in gaps if value not in pairing.taken]
+        # The nearest by position, by value and by name.
+        few = [*free[: 2 * _CANDIDATES], *sorted(free, key=gaps.__getitem__)[:_CANDIDATES]]
+        few += [value for value in pairing.named(end) if value in free]
+        leads = [Lead(end, v, pairing.likeness(end, v), gaps[v] <= 1) for v in dict.fromkeys(few)]
+        leads.sort(key=lambda x: (sum(x.likeness), x.is_near, x.likeness), reverse=True)
+        operands = (pairing.theirs.get(value) for value in pairing.source.reads(end))
+        return leads[:_CANDIDATES] + [
+            Lead(end, value) for value in operands if value is not None and value in gaps
+        ]
+
+    def _resynchronizes(self, lead: Lead) -> bool:
+        """Whether a later layer agrees with the file once it reads this value."""
+        pairing = self._pairing
+        assumed = {lead.end: pairing.held(lead.end, lead.theirs)}
+        following = pairing.file.downstream([lead.theirs], 2 * REACH)[1:]
+        following = [value for value in following if value not in pairing.taken]
+        for end, gaps in self._recomputed(lead, following):
+            closest = min(gaps, key=gaps.__getitem__, default=None)
+            if closest is not None and gaps[closest] <= 1:
+                layer = pairing.window(end, assumed=assumed)
+                if pairing.verdict(layer, closest, assumed) in ("exact", "rounding"):
+                    return True
+        return False
+
+    def _recomputed(
+        self, lead: Lead, following: list[SSAValue]
+    ) -> Iterator[tuple[SSAValue, dict[SSAValue, float]]]:
+        """The next layers that `lead` changes, and how far the `following` values are from each."""
+        pairing = self._pairing
+        changed = {lead.end: pairing.held(lead.end, lead.theirs)}
+        for end in self.ends:
+            if len(changed) > _LOOKAHEAD:
+                return
+            if changed.keys().isdisjoint(pairing.source.reads(end)):
+                continue
+            result, before = pairing.compute(end, changed), pairing.unmatched.get(end)
+            if result is not None and (before is None or not is_same(result, before)):
+                changed[end] = result
+                yield end, pairing.file.gaps(following, result)

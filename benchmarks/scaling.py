@@ -1,4 +1,4 @@
-"""Measure how load, lower and check grow with the nodes and the weights, and print a table.
+"""Measure how loading, lowering and checking grow with the nodes and the weights.
 
 Exits with 1 if anything grows faster than linearly, or if lowering needs too much memory.
 """
@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-STEPS = ("load", "lower", "check")
+STEPS = ("load", "lower", "check", "against")
 NOISE = 1.5
 """How far a shared machine's CPU time may exceed proportion before it counts as superlinear."""
 FIXED_MEGABYTES, COPIES_OF_WEIGHTS = 300, 3
@@ -36,7 +36,11 @@ import onnx, qopt
 load, step = qopt.load, sys.argv[2]
 start = time.process_time()
 module = load(sys.argv[1])
-if step != "load":
+if step == "against":
+    other = load(sys.argv[1] + ".faulty.onnx")
+    start = time.process_time()
+    result = qopt.check(module, against=other)
+elif step != "load":
     start = time.process_time()
     result = getattr(qopt, step)(module)
 print(time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
@@ -44,6 +48,8 @@ if step == "lower":
     assert not any(op.name == "onnx.MatMul" for op in result.walk())
 if step == "check":
     assert result.verdict != "wrong"
+if step == "against":
+    assert result.verdict == "wrong"
 """
 
 
@@ -95,6 +101,14 @@ def build(network: Network) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)])
 
 
+def plant_fault(model: onnx.ModelProto, layer: int) -> None:
+    """Make one layer's weight scale four times too large."""
+    scale = next(tensor for tensor in model.graph.initializer if tensor.name == f"sw{layer}")
+    scale.CopyFrom(
+        numpy_helper.from_array(np.asarray(numpy_helper.to_array(scale) * 4), scale.name)
+    )
+
+
 def cost(path: Path, step: str) -> tuple[float, float]:
     """The step's CPU seconds, and the peak megabytes of a process that loads and then takes it."""
     command = [sys.executable, "-c", LAUNCH, MEASURE, path, step]
@@ -112,6 +126,8 @@ def measure(series: str, path: Path) -> list[str]:
     costs: list[dict[str, tuple[float, float]]] = []
     for network in SERIES[series]:
         onnx.save(model := build(network), path)
+        plant_fault(model, 0)
+        onnx.save(model, f"{path}.faulty.onnx")
         costs.append({step: cost(path, step) for step in STEPS})
         cells = [f"{seconds:.2f} s, {peak:.0f} MB" for seconds, peak in costs[-1].values()]
         row = [f"`{series}`", f"{len(model.graph.node):,}", f"{network.megabytes:.1f} MB", *cells]
@@ -128,7 +144,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--series", nargs="+", choices=SERIES, default=list(SERIES))
     arguments = parser.parse_args()
-    print("| Series | Nodes | Weights | Load | Lower | Check |\n|---|---|---|---|---|---|")
+    print(
+        "| Series | Nodes | Weights | Load | Lower | Check | Against a file |\n|---|---|---|---|---|---|---|"
+    )
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "model.onnx")
         broken = [line for series in arguments.series for line in measure(series, path)]

@@ -17,7 +17,7 @@ from ...numerics.distance import is_same
 from ..judging.verdicts import VERDICTS, Verdict
 from ..layers.split import Layer, Slice
 from .file_values import FileValues
-from .pairing import Pairing, Source
+from .pairing import RIGHT, Pairing, Source
 from .suspects import Lead, Suspects
 
 Pairs: TypeAlias = Sequence[tuple[SSAValue, SSAValue]]
@@ -49,16 +49,15 @@ class Matcher:
         self._depth: dict[SSAValue, int] = {}
         """For each suspect, the most suspects in a row that end with it."""
         self._queue = list(range(len(source.layers)))
-        self._visited = set[SSAValue]()
+        self._visited, self._convicted = set[SSAValue](), set[SSAValue]()
 
     def matches(self) -> list[Match]:
         """In the source's order. A value that is returned twice may have two."""
         pairing, ends = self.pairing, list(self._source.layers)
         while self._queue:
             end = ends[heappop(self._queue)]
-            if end not in pairing.theirs and end not in self._visited:
-                self._visited.add(end)
-                self._visit(end)
+            self._visited.add(end)
+            self._visit(end)
         found: list[Match] = []
         for end, first in sorted(pairing.theirs.items(), key=self._rank):
             is_input = end not in self._source.layers
@@ -74,40 +73,37 @@ class Matcher:
         return self._source.position.get(pair[0], -1)
 
     def _visit(self, end: SSAValue) -> None:
-        pairing, returned = self.pairing, self._returned.get(end)
-        pairing.unmatched.pop(end, None)
+        pairing, returned = self.pairing, self._returned.get(end, [])
         if (expected := pairing.compute(end, {})) is not None:
             pairing.unmatched[end] = expected
-        # Results correspond by their ports, whatever their values.
-        options = returned or self._near(end)
         depth = max((self._depth.get(value, 0) for value in self._source.reads(end)), default=0)
         self._depth[end] = depth + 1
+        # Results correspond by their ports, whatever their values.
+        options = returned or self._near(end)
         same = [
-            value
-            for value in options
-            if expected is not None and is_same(pairing.held(end, value), expected)
+            v for v in options if expected is not None and is_same(pairing.held(end, v), expected)
         ]
-        if options and depth and (lead := self._suspects(end).evident(bool(same))):
+        if options and depth and (lead := self._suspects(end).evident(is_masked=bool(same))):
             self._convict(lead)
             return
         verdicts: dict[SSAValue, Verdict] = {}
         for value in options:
             verdicts[value] = "exact" if value in same else self._verdict(end, value)
-            if not returned and verdicts[value] in ("exact", "rounding"):
+            if not returned and verdicts[value] in RIGHT:
                 break
-        if returned:
-            best, verdict = returned[0], max(verdicts.values(), key=VERDICTS.index)
-        else:
-            best = min(verdicts, key=lambda value: VERDICTS.index(verdicts[value]), default=None)
-            verdict = "wrong" if best is None else verdicts[best]
-        if verdict != "wrong" and best is not None:
+        best = min(verdicts, key=lambda value: VERDICTS.index(verdicts[value]), default=None)
+        if best is not None and verdicts[best] in RIGHT:
             self._accept(end, best)
-        elif returned or depth >= _PATIENCE:
+        elif best is not None and (returned or verdicts[best] == "unjudged"):
+            # A fault must not hide in a merged layer's bound.
+            is_near = expected is not None and pairing.file.gaps([best], expected).get(best, 2) <= 1
+            is_plausible = is_near and verdicts[best] == "unjudged"
+            suspects, last = self._suspects(end), Lead(end, best)
+            self._convict((suspects.proven() if is_plausible else suspects.likeliest(last)) or last)
+        elif depth >= _PATIENCE:
             suspects = self._suspects(end)
-            if lead := suspects.likeliest(best if returned else None):
+            if lead := suspects.likeliest(None):
                 self._convict(lead)
-            elif best is not None and returned:
-                self._accept(end, best)
             else:  # They stay merged.
                 for value in suspects.ends:
                     del self._depth[value]
@@ -121,6 +117,12 @@ class Matcher:
         near = sorted((value for value in gaps if gaps[value] <= 1), key=gaps.__getitem__)[:6]
         if len(near) > 1:
             near.sort(key=lambda v: (v in pairing.taken, -sum(pairing.likeness(end, v))))
+        if not near or pairing.is_in_place(end, near[0]):
+            return near
+        # Where the file has the very layer, an equal value elsewhere is equal by chance.
+        free = (value for value in gaps if value not in pairing.taken)
+        if any(pairing.is_in_place(end, v) and pairing.likeness(end, v).same_ops for v in free):
+            return [value for value in near if pairing.is_in_place(end, value)]
         return near
 
     def _verdict(self, end: SSAValue, theirs: SSAValue) -> Verdict:
@@ -132,7 +134,7 @@ class Matcher:
             verdict = pairing.verdict(layer, theirs)
             if VERDICTS.index(verdict) < VERDICTS.index(best):
                 best, self._skipped[end, theirs] = verdict, skipped
-            if best in ("exact", "rounding") or not (unread := pairing.unread(layer, theirs)):
+            if best in RIGHT or not (unread := pairing.unread(layer, theirs)):
                 break
             skipped = skipped | unread
         return best
@@ -151,12 +153,15 @@ class Matcher:
         self._depth.pop(end, None)
 
     def _convict(self, lead: Lead) -> None:
-        """The unmatched layers after it get another try, on the file's value."""
+        """The layers after it are matched again, on the file's value."""
         self._accept(lead.end, lead.theirs)
+        self._convicted.add(lead.end)
         pending = [lead.end]
         while pending:
             for reader in self._source.readers[pending.pop()]:
-                if reader in self._visited and reader not in self.pairing.theirs:
+                if reader in self._visited and reader not in self._convicted:
                     self._visited.remove(reader)
+                    self._depth.pop(reader, None)
+                    self.pairing.forget(reader)
                     heappush(self._queue, self._source.position[reader])
                     pending.append(reader)

@@ -22,6 +22,7 @@ from ..layers.split import Layer, Slicer, Values
 from .file_values import FileValues, as_source, form_of, varying_values
 from .in_place import attempt_in_place
 
+RIGHT = ("exact", "rounding")
 REACH = 32
 """How many of the file's values are searched around a match."""
 
@@ -71,7 +72,7 @@ class Pairing:
         self.source, self.file = source, file
         self.theirs: dict[SSAValue, SSAValue] = {}
         """For each matched value of the source, the file's."""
-        self.taken = set[SSAValue]()
+        self.taken = Counter[SSAValue]()
         self.seen: Values = {}
         """What the file holds for each matched value."""
         self.unmatched: Values = {}
@@ -84,8 +85,16 @@ class Pairing:
     def add(self, ours: SSAValue, theirs: SSAValue) -> None:
         self.theirs[ours], self.seen[ours] = theirs, self.held(ours, theirs)
         self.unmatched.pop(ours, None)
-        self.taken.add(theirs)
+        self.taken[theirs] += 1
         self._latest = [theirs]
+
+    def forget(self, ours: SSAValue) -> None:
+        self.unmatched.pop(ours, None)
+        if (theirs := self.theirs.pop(ours, None)) is not None:
+            del self.seen[ours]
+            self.taken[theirs] -= 1
+            if not self.taken[theirs]:
+                del self.taken[theirs]
 
     def held(self, ours: SSAValue, theirs: SSAValue) -> Array:
         return as_source(self.file.arrays[theirs], dtype_of(ours))
@@ -171,6 +180,18 @@ class Pairing:
             and read == piece.inputs.keys()
             and _landmarks(ours) == _landmarks(piece.ops),
         )
+
+    def is_beyond(self, layer: Layer, theirs: SSAValue) -> bool:
+        """Whether it takes more products than `layer` has, as a later block's value does."""
+        piece = self.file.upstream(theirs, self.taken)
+        return _landmarks(piece.ops)[0] > _landmarks(self.source.ops(layer))[0]
+
+    def is_in_place(self, end: SSAValue, theirs: SSAValue) -> bool:
+        """Whether it is one of the finest layer's operands, or is computed from just those."""
+        layer = self.source.layers[end]
+        read = {self.theirs.get(value) for value in layer.source.inputs}
+        piece = self.file.upstream(theirs, _Except(self.taken, {theirs}))
+        return theirs in read or (read == piece.inputs.keys() and not self.is_beyond(layer, theirs))
 
     def unread(self, layer: Layer, theirs: SSAValue) -> set[SSAValue]:
         """The earlier layers' results that `layer` reads, but the file does not for `theirs`."""

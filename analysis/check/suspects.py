@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from ...numerics.distance import is_same
-from .pairing import REACH, Likeness, Pairing, is_codes, kinds
+from .pairing import REACH, RIGHT, Likeness, Pairing, is_codes, kinds
 
 _CANDIDATES = 4
 """How many values are tried as one suspect's result."""
@@ -54,13 +54,18 @@ class Suspects:
                     return lead
         return None
 
-    def likeliest(self, result: SSAValue | None) -> Lead | None:
-        """The wrong layer, given that the last one's result is not right. `result` is that."""
+    def proven(self) -> Lead | None:
+        """The first layer whose result in the file explains a later one."""
+        leads = (lead for end in self.ends[:-1] for lead in self._leads(end))
+        return next(filter(self._resynchronizes, leads), None)
+
+    def likeliest(self, last: Lead | None) -> Lead | None:
+        """The wrong layer, given that the last one is not right. Its result may be known."""
         alike: list[Lead] = []
         for end in self.ends:
             leads = self._leads(end)
-            if end is self.ends[-1] and result is not None:
-                return self._first_cause(Lead(end, result), alike)
+            if end is self.ends[-1] and last:
+                return self._first_cause(last, alike)
             if found := next(filter(self._resynchronizes, leads), None):
                 return self._first_cause(found, alike)
             alike += [lead for lead in leads if any(lead.likeness)]
@@ -96,12 +101,16 @@ class Suspects:
         # The nearest by position, by value and by name.
         few = [*free[: 2 * _CANDIDATES], *sorted(free, key=gaps.__getitem__)[:_CANDIDATES]]
         few += [value for value in pairing.named(end) if value in free]
-        leads = [Lead(end, v, pairing.likeness(end, v), gaps[v] <= 1) for v in dict.fromkeys(few)]
+        window = pairing.window(end)
+        leads = [
+            Lead(end, value, pairing.likeness(end, value), gaps[value] <= 1)
+            for value in dict.fromkeys(few)
+            if not pairing.is_beyond(window, value)
+        ]
         leads.sort(key=lambda x: (sum(x.likeness), x.is_near, x.likeness), reverse=True)
         operands = (pairing.theirs.get(value) for value in pairing.source.reads(end))
-        return leads[:_CANDIDATES] + [
-            Lead(end, value) for value in operands if value is not None and value in gaps
-        ]
+        dropped = [Lead(end, value) for value in operands if value is not None and value in gaps]
+        return sorted(dropped + leads[:_CANDIDATES], key=lambda lead: not any(lead.likeness))
 
     def _resynchronizes(self, lead: Lead) -> bool:
         """Whether a later layer agrees with the file once it reads this value."""
@@ -113,7 +122,7 @@ class Suspects:
             closest = min(gaps, key=gaps.__getitem__, default=None)
             if closest is not None and gaps[closest] <= 1:
                 layer = pairing.window(end, assumed=assumed)
-                if pairing.verdict(layer, closest, assumed) in ("exact", "rounding"):
+                if pairing.verdict(layer, closest, assumed) in RIGHT:
                     return True
         return False
 

@@ -52,10 +52,10 @@ def _key(sketch: Array) -> float:
 
 def varying_values(function: FuncOp) -> list[SSAValue]:
     """The arguments and all that depends on them, in order."""
-    found = dict[SSAValue, None].fromkeys(function.args)
+    found: dict[SSAValue, None] = dict.fromkeys(function.args)
     for op in body_ops(function):
         if any(value in found for value in op.operands):
-            found.update(dict.fromkeys(op.results))
+            found.update((result, None) for result in op.results)
     return list(found)
 
 

@@ -3,7 +3,7 @@
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
@@ -63,7 +63,7 @@ class _Except:
     values: Container[SSAValue]
     excluded: Container[SSAValue]
 
-    def __contains__(self, value: object) -> bool:
+    def __contains__(self, value: Any) -> bool:
         return value in self.values and value not in self.excluded
 
 

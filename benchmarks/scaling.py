@@ -1,4 +1,4 @@
-"""Measure how loading, lowering and checking grow with the nodes and the weights.
+"""Measure how load, lower and check grow with the nodes and the weights, and print a table.
 
 Exits with 1 if anything grows faster than linearly, or if lowering needs too much memory.
 """
@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-STEPS = ("load", "lower", "check", "against")
+STEPS = ("load", "lower", "check")
 NOISE = 1.5
 """How far a shared machine's CPU time may exceed proportion before it counts as superlinear."""
 FIXED_MEGABYTES, COPIES_OF_WEIGHTS = 300, 3
@@ -49,7 +49,7 @@ if step == "lower":
 if step == "check":
     assert result.verdict != "wrong"
 if step == "against":
-    assert result.verdict == "wrong"
+    assert [layer["verdict"] for layer in result.to_json()["layers"]].count("wrong") == 1
 """
 
 
@@ -66,6 +66,7 @@ class Network(NamedTuple):
 # Each pair grows tenfold.
 SERIES = {
     "nodes": (Network(200, 16), Network(2000, 16)),
+    "file": (Network(200, 16), Network(2000, 16)),  # Checked against a faulty copy.
     "int8": (Network(4, 2500), Network(40, 2500)),
     "float": (Network(4, 1250, np.float32), Network(40, 1250, np.float32)),
     "one-layer": (Network(1, 5000), Network(1, 15811)),
@@ -101,12 +102,10 @@ def build(network: Network) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)])
 
 
-def plant_fault(model: onnx.ModelProto, layer: int) -> None:
-    """Make one layer's weight scale four times too large."""
-    scale = next(tensor for tensor in model.graph.initializer if tensor.name == f"sw{layer}")
-    scale.CopyFrom(
-        numpy_helper.from_array(np.asarray(numpy_helper.to_array(scale) * 4), scale.name)
-    )
+def plant_fault(model: onnx.ModelProto) -> None:
+    """Make the first layer's weight scale four times too large."""
+    scale = next(tensor for tensor in model.graph.initializer if tensor.name == "sw0")
+    scale.CopyFrom(numpy_helper.from_array(np.asarray(numpy_helper.to_array(scale) * 4), "sw0"))
 
 
 def cost(path: Path, step: str) -> tuple[float, float]:
@@ -126,9 +125,12 @@ def measure(series: str, path: Path) -> list[str]:
     costs: list[dict[str, tuple[float, float]]] = []
     for network in SERIES[series]:
         onnx.save(model := build(network), path)
-        plant_fault(model, 0)
-        onnx.save(model, f"{path}.faulty.onnx")
-        costs.append({step: cost(path, step) for step in STEPS})
+        steps = {step: step for step in STEPS}
+        if series == "file":
+            plant_fault(model)
+            onnx.save(model, f"{path}.faulty.onnx")
+            steps["check"] = "against"
+        costs.append({column: cost(path, step) for column, step in steps.items()})
         cells = [f"{seconds:.2f} s, {peak:.0f} MB" for seconds, peak in costs[-1].values()]
         row = [f"`{series}`", f"{len(model.graph.node):,}", f"{network.megabytes:.1f} MB", *cells]
         print("|", " | ".join(row), "|", flush=True)
@@ -144,9 +146,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--series", nargs="+", choices=SERIES, default=list(SERIES))
     arguments = parser.parse_args()
-    print(
-        "| Series | Nodes | Weights | Load | Lower | Check | Against a file |\n|---|---|---|---|---|---|---|"
-    )
+    print("| Series | Nodes | Weights | Load | Lower | Check |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "model.onnx")
         broken = [line for series in arguments.series for line in measure(series, path)]

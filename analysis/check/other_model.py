@@ -15,8 +15,9 @@ from ...errors import Error
 from ...numerics.arrays import Array, compatible
 from ..judging.verdicts import Failed, Judgement
 from ..layers.split import Layer, Slice, Slicer, Values
-from ..report.results import Tally, WholeModel
+from ..report.results import Tally
 from ..report.text import Report
+from ..report.whole_model import WholeModel
 from .file_values import FileValues
 from .in_place import InPlace
 from .loop import Attempt, check

@@ -26,8 +26,8 @@ Grids: TypeAlias = Mapping[SSAValue, Quantization]
 
 
 class Bias(NamedTuple):
-    index: int
-    """Which operand it is."""
+    operand: int
+    """Its position among the op's."""
     value: Array
     error: Array
 

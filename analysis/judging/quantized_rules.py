@@ -25,8 +25,8 @@ Dequantize: TypeAlias = quantized.DequantizeLinearOp | torch.DequantizeOp
 Factor: TypeAlias = tuple[Array, Array]
 """Magnitudes, and their errors."""
 
-_NARROW_ACTIVATIONS = {2: 2.0**-11, 3: 2.0**-8}
-"""The roundoffs of float16 and bfloat16, by MatMulNBits' `accuracy_level`."""
+_FLOAT16, _BFLOAT16 = 2.0**-11, 2.0**-8
+"""Their roundoffs."""
 
 
 def _grid_errors(op: Quantize | Dequantize, at: Evaluation) -> tuple[Array, Array]:
@@ -198,15 +198,18 @@ def _n_bits(op: microsoft.MatMulNBitsOp, at: Evaluation) -> Array | None:
     if any(error is not None for error in at.inherited[1:5]):
         return None
     arithmetic, a, error = at.arithmetic, at.operands[0], at.error(0)
-    if roundoff := _NARROW_ACTIVATIONS.get(op.accuracy_level):
-        arithmetic = replace(arithmetic, roundoff=max(roundoff, arithmetic.roundoff))
-    weight, shift = n_bits_weight(op, *at.operands[1:4], np.float64), 0.0
+    b, scales, zero_points = at.operands[1:4]
+    weight, shift = n_bits_weight(op, b, scales, zero_points, np.float64), 0.0
+    if op.accuracy_level == 2:
+        arithmetic = replace(arithmetic, roundoff=max(_FLOAT16, arithmetic.roundoff))
     if op.accuracy_level == 4:
         moved, error = _quantize_blocks(op, a, error)
         shift = np.abs(moved @ weight)
     weight = np.abs(weight)
     size = (np.abs(a) + error) @ weight + at.size(5)
     own = arithmetic.sum_error(size, at.real, op.K, ROUNDINGS_PER_OP)
+    if op.accuracy_level == 3:  # Both factors and the result are rounded; the sum is in float32.
+        own = own + _BFLOAT16 * (2 * size + np.abs(at.real))
     if op.accuracy_level == 4:  # Raw codes may be summed before their zero point is taken off.
         own = own + 4 * FLOAT32 * 2**op.bits * at.size(2).max() * np.abs(a).sum(-1, keepdims=True)
     return shift + error @ weight + at.error(5) + own

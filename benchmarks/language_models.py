@@ -9,22 +9,33 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import minilm
 import onnx
+from huggingface_hub import hf_hub_download
 from models import _cached
 
+MINILM = "Xenova/all-MiniLM-L6-v2"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TOKENS = ("input_ids", "attention_mask")
+REVIEWS = (
+    "It was a dull film, and far too long.",
+    "Wonderful!",
+    "The actors do their best with a script that gives them nothing to say.",
+    "I laughed, I cried, and I bought another ticket.",
+    "A thriller without one surprise.",
+    "Few first films are as assured, as tender or as funny as this one.",
+    "The music is better than the story.",
+    "Not bad at all, although the ending comes twenty minutes late.",
+)
 
 
 def _minilm_dynamic(path: Path) -> None:
-    shutil.copyfile(minilm.model("quantized"), path)
+    shutil.copyfile(hf_hub_download(MINILM, "onnx/model_quantized.onnx"), path)
 
 
 def _minilm_4bit(path: Path) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    quantizer = MatMulNBitsQuantizer(onnx.load(minilm.model("float")))
+    quantizer = MatMulNBitsQuantizer(onnx.load(hf_hub_download(MINILM, "onnx/model.onnx")))
     quantizer.process()
     onnx.save(quantizer.model.model, path)
 
@@ -33,7 +44,7 @@ def _reviews(tensors: str) -> list[dict[str, Any]]:
     """distilbert's inputs, in padded batches of two sentences."""
     from transformers import AutoTokenizer
 
-    tokenizer, sentences = AutoTokenizer.from_pretrained(DISTILBERT), list(minilm.SENTENCES)
+    tokenizer, sentences = AutoTokenizer.from_pretrained(DISTILBERT), list(REVIEWS)
     batches = [
         tokenizer(sentences[start : start + 2], padding=True, return_tensors=tensors)
         for start in range(0, len(sentences), 2)

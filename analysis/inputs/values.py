@@ -1,0 +1,207 @@
+"""Seeded values that suit what reads them."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects import qint, torch
+from ...dialects.base import Op
+from ...dialects.onnx import elementwise, indexing, logic, resize, shapes
+from ...dialects.onnx.constant import constant_value
+from ...dialects.onnx.quantized import QuantizeLinearOp
+from ...dialects.program import Port
+from ...dialects.tensors import dtype_of, shape_of
+from ...dialects.traits import Dequantizes
+from ...numerics.arrays import Array, broadcasts_to, integer_range, is_float, is_integer
+from ...numerics.quantization import Quantization
+from .uses import Use, number, uses_of
+
+Shapes = Mapping[SSAValue, tuple[int, ...]]
+_HIDDEN = -1e4
+"""What a mask adds to a score to hide it."""
+_ORDERINGS = (logic.LessOp, logic.LessOrEqualOp, logic.GreaterOp, logic.GreaterOrEqualOp)
+
+
+class Input:
+    """An input of a model, and what its readers say about it."""
+
+    def __init__(self, port: Port) -> None:
+        self.port, self._uses = port, uses_of(port.value)
+        self._direct = [use for use in self._uses if use.path.only_moved]
+        self._numeric = [
+            use
+            for use in self._uses
+            if not use.path.is_truth and 0 < abs(use.path.factor) < math.inf
+            if math.isfinite(use.path.offset)
+        ]
+        self._is_wide = is_integer(port.dtype) and port.dtype.itemsize > 2
+        self._lookups = [use for use in self._numeric if use.role == "indices"]
+        self.is_index = bool(self._lookups) and port.dtype != np.bool_
+        self.is_length = self._is_wide and len(port.shape) < 2 and any(map(_limits, self._direct))
+        self.holds_sizes = (
+            self._is_wide
+            and not self.is_index
+            and None not in port.shape
+            and math.prod(size or 0 for size in port.shape) <= 8
+            and any(map(_takes_size, self._numeric))
+        )
+
+    def indices(
+        self, shape: tuple[int, ...], found: Shapes, share: float, random: np.random.Generator
+    ) -> Array:
+        """Indices into that share of the tables' rows, with its first and its last."""
+        low, high = integer_range(self.port.dtype) if is_integer(self.port.dtype) else (0, 1 << 24)
+        low, high = np.full(shape, max(low, -(1 << 31))), np.full(shape, min(high, 1 << 31))
+        for use in self._lookups:
+            ends = [(row - use.path.offset) / use.path.factor for row in (0, _last(use, found))]
+            if broadcasts_to(np.shape(ends[1]), shape):
+                low = np.maximum(low, np.ceil(np.minimum(*ends)))
+                high = np.minimum(high, np.floor(np.maximum(*ends)))
+            else:
+                low, high = np.maximum(low, 0), np.minimum(high, np.floor(np.min(ends[1])))
+        low = np.where(high >= 0, np.maximum(low, 0), low)
+        counts = np.floor(np.maximum(high - low, 0) * share) + 1
+        # Even steps, shuffled, leave no part of a table out. A lone index takes the last row.
+        places = random.permutation(np.linspace(1, 0, math.prod(shape))).reshape(shape)
+        return low + np.minimum(np.floor(places * counts), counts - 1)
+
+    def lengths(self, shape: tuple[int, ...], found: Shapes, random: np.random.Generator) -> Array:
+        """How many positions count in each row."""
+        compared = [x for use in self._direct if _limits(use) for x in use.op.operands]
+        longest = max(max(found.get(x, ()), default=1) for x in compared)
+        return _lengths(math.prod(shape), longest, random).reshape(shape)
+
+    def sample(self, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+        """Values for an input that is no index, length or size."""
+        dtype, roles = self.port.dtype, {use.role for use in self._direct}
+        quant = next(filter(None, (_quantizer(use.op) for use in self._direct)), None)
+        if quant is None and self._is_mask():
+            return self._mask(shape, random)
+        if dtype == np.bool_ and math.prod(shape) == 1:
+            return np.ones(shape)
+        if not is_float(dtype):
+            return random.integers(*self._integer_range(roles), shape, endpoint=True)
+        if any(
+            isinstance(use.op, resize.ResizeOp) and use.role == "scales" for use in self._direct
+        ):
+            return np.where(np.arange(math.prod(shape)) < 2, 1, 2).reshape(shape)
+        if len(shape) < 2:
+            roles |= {use.role for use in self._numeric}
+        if any(role.endswith(("scale", "scales")) for role in roles):
+            return random.uniform(0.01, 0.03, shape) * (16 if "y_scale" in roles else 1)
+        if quant is None and any(map(_needs_positive, self._direct)):
+            return random.uniform(0.5, 2, shape)
+        return _spread(quant, shape, random)
+
+    def _integer_range(self, roles: set[str]) -> tuple[int, int]:
+        dtype = self.port.dtype
+        if is_integer(dtype) and not self._is_wide:
+            low, high = integer_range(dtype)
+            middle = (low + high + 1) // 2
+            if roles and all(role.endswith("zero_point") for role in roles):
+                return middle - (high - low) // 16, middle + (high - low) // 16
+            return low, high
+        # Wide integers are sums, or else of a use for which only 0 and 1 are safe.
+        return (-1000, 1000) if roles & {"bias", "c", "x"} and dtype == np.int32 else (0, 1)
+
+    def _is_mask(self) -> bool:
+        if not self.port.shape or any(use.op.has_trait(Dequantizes) for use in self._direct):
+            return False
+        if "mask" in self.port.name.lower() or any(map(_is_penalty, self._uses)):
+            return True
+        if self.port.dtype == np.bool_ or self.port.dtype == np.int64:
+            return any(
+                use.role == "condition" or isinstance(use.op, elementwise.CastOp)
+                for use in self._uses
+            )
+        return self._is_wide and any(use.path.is_truth for use in self._uses)
+
+    def _mask(self, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+        """Each row keeps a prefix."""
+        width = next((size for size in reversed(shape) if size > 1), 1)
+        lengths = _lengths(math.prod(shape) // width, width, random)
+        kept = (np.arange(width) < lengths[:, None]).reshape(shape)
+        is_added = all(isinstance(use.op, elementwise.AddOp) for use in self._direct)
+        if is_float(self.port.dtype) and is_added:
+            return np.where(kept, 0, _HIDDEN)
+        return ~kept if any(map(_hides_ones, self._uses)) else kept
+
+
+def _lengths(rows: int, longest: int, random: np.random.Generator) -> Array:
+    """One full row, and shorter ones. A lone row is not full, since it would hide nothing."""
+    shorter = np.resize(random.permutation(np.arange(max(longest // 4, 1), longest)), rows)
+    if rows > 1:
+        shorter[0] = longest
+    return np.maximum(shorter, 1)
+
+
+def _last(use: Use, found: Shapes) -> Array:
+    """The largest index that the op takes: one for each coordinate, if it takes coordinates."""
+    op = use.op
+    if isinstance(op, shapes.OneHotOp):
+        return np.array((number(op.depth) or 1) - 1)
+    table = np.array(found.get(op.operands[0]) or [n or 1 for n in shape_of(op.operands[0])]) - 1
+    if isinstance(op, indexing.GatherNDOp | indexing.ScatterNDOp):
+        depth = (found.get(op.indices) or shape_of(op.indices) or (1,))[-1] or 1
+        table = table[getattr(op, "batch_dims", 0) :][:depth]
+        return table if table.size else np.array(0)
+    axis = getattr(op, "axis", 0)
+    return table[axis] if -len(table) <= axis < len(table) else np.array(0)
+
+
+def _limits(use: Use) -> bool:
+    """Whether the op compares the value with positions."""
+    return isinstance(use.op, _ORDERINGS) and all(number(x) is None for x in use.op.operands)
+
+
+def _takes_size(use: Use) -> bool:
+    is_count = use.role == "k" and not isinstance(use.op, indexing.TriluOp)
+    return is_count or use.role in ("shape", "sizes", "limit", "ends", "depth", "repeats", "split")
+
+
+def _needs_positive(use: Use) -> bool:
+    if isinstance(use.op, elementwise.DivOp):
+        return use.role == "b"
+    return use.op.name in ("onnx.Sqrt", "onnx.Log") or use.role.endswith(("var", "variance"))
+
+
+def _is_penalty(use: Use) -> bool:
+    """Whether the value has become `(1 - x) * -10000`, or the like."""
+    return use.path.factor >= 1e3 and use.path.factor == -use.path.offset
+
+
+def _hides_ones(use: Use) -> bool:
+    """Whether a one marks padding, whose score the op replaces."""
+    if use.role != "condition":
+        return False
+    chosen = use.op.operands[1 if use.path.factor > 0 else 2]
+    return (number(chosen) or 0) <= -1e3
+
+
+def _quantizer(op: Op) -> Quantization | None:
+    if isinstance(op, torch.QuantizeOp):
+        return op.quant
+    if isinstance(op, qint.QuantizeOp):
+        return Quantization(op.scale, op.zero_point.astype(dtype_of(op.result)))
+    if isinstance(op, QuantizeLinearOp) and (scale := constant_value(op.scale)) is not None:
+        return (
+            None if op.block_size else op.quantization(None, scale, constant_value(op.zero_point))
+        )
+    return None
+
+
+def _spread(
+    quant: Quantization | None, shape: tuple[int, ...], random: np.random.Generator
+) -> Array:
+    """Floats over the range of their quantizer."""
+    if quant is None or not is_integer(quant.dtype):
+        return random.standard_normal(shape)
+    if not all(broadcasts_to(p.shape, shape) for p in (quant.scale, quant.zero_point)):
+        quant = quant.map(lambda parameter: parameter.reshape(-1)[0, ...])
+    low, high = quant.code_range
+    codes = random.uniform(low - 2, high + 2, shape)
+    # Some land on a tie, where rounding rules differ.
+    codes = np.where(random.random(shape) < 0.125, np.floor(codes) + 0.5, codes)
+    return (codes - quant.zero_point.astype(np.float64)) * quant.real_scale

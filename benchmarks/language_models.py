@@ -65,7 +65,7 @@ def _distilbert_float(path: Path) -> None:
         path,
         dynamo=False,
         opset_version=17,
-        input_names=TOKENS,
+        input_names=list(TOKENS),
         output_names=["logits"],
         dynamic_axes={name: {0: "batch", 1: "sequence"} for name in TOKENS}
         | {"logits": {0: "batch"}},

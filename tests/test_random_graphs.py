@@ -1,5 +1,7 @@
 """Random valid graphs lower, survive printing, and raise no false alarm."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 import pytest
@@ -28,31 +30,29 @@ def live_nodes(graph):
 
 def assert_lowered(graph, lowered):
     """What has an integer form is in `qint`. The ONNX graph says what that is, not the passes."""
-    constants = {c.name: onnx.numpy_helper.to_array(c) for c in graph.initializer}
-    if any(x.name in node.input[1:] for x in graph.input for node in graph.node if is_qdq(node)):
-        return  # A scale or zero point that is known only at run time leaves its layer as it is.
-    on_one_grid = {
-        node.output[0]
-        for node in graph.node
-        if node.op_type == "DequantizeLinear" and constants[node.input[1]].size == 1
-    }
+    sizes = {constant.name: np.prod(constant.dims) for constant in graph.initializer}
+
+    def is_fixed(node):
+        """A scale or zero point that is known only at run time leaves its op as it is."""
+        return all(name in sizes for name in node.input[1:] if name)
+
+    dequantizes = [node for node in graph.node if node.op_type == "DequantizeLinear"]
+    per_tensor = {n.output[0] for n in dequantizes if is_fixed(n) and sizes[n.input[1]] == 1}
 
     def must_lower(node):
         if node.op_type in ("Conv", "ConvTranspose", "MatMul", "Gemm"):
-            return on_one_grid.issuperset(filter(None, node.input))
-        if node.op_type in ("ConvInteger", "MatMulInteger"):
-            return all(name in constants for name in node.input[1:] if name)
-        is_product = node.op_type in ("QLinearConv", "QLinearMatMul")
-        return is_product and all(name in constants for name in node.input[1:] if name)
+            return per_tensor.issuperset(filter(None, node.input))
+        on_codes = ("QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger")
+        return node.op_type in on_codes and is_fixed(node)
 
-    left = [op.name for op in lowered.walk()]
-    products = left.count("qint.conv") + left.count("qint.matmul")
-    assert products >= sum(map(must_lower, live_nodes(graph)))
-    assert [name for name in left if "quantize" in name.lower() and "qint." not in name] == []
-
-
-def is_qdq(node):
-    return node.op_type in ("QuantizeLinear", "DequantizeLinear")
+    left = Counter(op.name for op in lowered.walk())
+    assert left["qint.conv"] + left["qint.matmul"] >= sum(map(must_lower, live_nodes(graph)))
+    assert left["torch.quantize"] == left["torch.dequantize"] == 0
+    operators = [n for n in graph.node if n.op_type.startswith(("QLinear", "QGemm"))]
+    if any(x.name in node.input[1:] for node in operators for x in graph.input):
+        return  # With parameters known only at run time, these expand to quantizes of their own.
+    for op in ("QuantizeLinear", "DequantizeLinear"):
+        assert left[f"onnx.{op}"] <= sum(n.op_type == op and not is_fixed(n) for n in graph.node)
 
 
 @pytest.mark.parametrize("seed", range(200))
@@ -77,12 +77,8 @@ def test_a_seed_names_one_graph():
     assert random_graph(7)[0] == random_graph(7)[0] != random_graph(8)[0]
 
 
-def test_passes_that_do_nothing_are_noticed():
-    noticed = 0
-    for seed in range(20):
-        model, _ = random_graph(seed)
-        try:
-            assert_lowered(model.graph, qopt.load(model))
-        except AssertionError:
-            noticed += 1
-    assert noticed >= 15
+@pytest.mark.parametrize("seed", range(10))
+def test_passes_that_do_nothing_are_noticed(seed):
+    model, _ = random_graph(seed)
+    with pytest.raises(AssertionError):
+        assert_lowered(model.graph, qopt.load(model))

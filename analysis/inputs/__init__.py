@@ -62,7 +62,8 @@ class _Sampler:
         shares: dict[Input, float] = {given: 1 for given in self._inputs if given.is_index}
         if not shares or works(shares):
             return shares
-        shares = next(filter(works, (dict.fromkeys(shares, s) for s in _SHARES[1:])), {})
+        smaller = [dict.fromkeys(shares, share) for share in _SHARES[1:]]
+        shares = next(filter(works, smaller), dict[Input, float]())
         for given in [given for given in self._inputs if given.is_index][:8]:
             wider = (shares | {given: s} for s in _SHARES if s > shares.get(given, 0))
             shares = next(filter(works, wider), shares)

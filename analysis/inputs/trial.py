@@ -14,7 +14,7 @@ from ...dialects.onnx import layers, resize, shapes
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.program import body_ops, output_ports
 from ...dialects.shared import Elementwise
-from ...dialects.tensors import dtype_of, shape_of
+from ...dialects.tensors import INDICES, dtype_of, shape_of
 from ...dialects.traits import Product
 from ...errors import Error
 from ...interpreter import evaluate
@@ -59,7 +59,7 @@ class Trial:
             return list(op.operands[1:])
         if isinstance(op, Elementwise) or op.has_trait(Product):
             return []
-        return [x for x in op.operands if dtype_of(x) in (np.int32, np.int64)]
+        return [x for x in op.operands if INDICES.accepts(dtype_of(x))]
 
     def __call__(self, inputs: Mapping[SSAValue, Array]) -> Outcome:
         values, work = dict(inputs), 0

@@ -55,12 +55,12 @@ class Input:
         low, high = integer_range(self.port.dtype) if is_integer(self.port.dtype) else (0, 1 << 24)
         low, high = np.full(shape, max(low, -(1 << 31))), np.full(shape, min(high, 1 << 31))
         for use in self._lookups:
-            ends = [(row - use.path.offset) / use.path.factor for row in (0, _last(use, found))]
-            if broadcasts_to(np.shape(ends[1]), shape):
-                low = np.maximum(low, np.ceil(np.minimum(*ends)))
-                high = np.minimum(high, np.floor(np.maximum(*ends)))
-            else:
-                low, high = np.maximum(low, 0), np.minimum(high, np.floor(np.min(ends[1])))
+            rows = _last(use, found)
+            if not broadcasts_to(rows.shape, shape):
+                rows = rows.min()
+            first, last = ((row - use.path.offset) / use.path.factor for row in (0, rows))
+            low = np.maximum(low, np.ceil(np.minimum(first, last)))
+            high = np.minimum(high, np.floor(np.maximum(first, last)))
         low = np.where(high >= 0, np.maximum(low, 0), low)
         counts = np.floor(np.maximum(high - low, 0) * share) + 1
         # Even steps, shuffled, leave no part of a table out. A lone index takes the last row.

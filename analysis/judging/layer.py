@@ -1,23 +1,20 @@
 """Judging what another stack made of one layer."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import combinations, islice
 from types import MappingProxyType
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ...dialects.program import entry, output_ports
 from ...interpreter import bind_inputs
 from ...numerics.arrays import Array
 from ...numerics.distance import differs
-from ...passes.pipelines import lowering_passes
 from ..layers.split import Layer, Slicer, Values
-from ..layers.stages import Stage, run_stages
 from .allowances import Biases, rounded_biases
-from .peer_reference import PeerReference
+from .peer_reference import PeerReference, given_grid
 from .peer_verdicts import Finding, assess
 from .verdicts import Judgement, misshapen, summarize
 
@@ -35,26 +32,6 @@ def judge_module(
         return judge_layer(Layer(piece, []), piece.trace(bind_inputs(function, inputs)), got)
 
 
-def lowered_stages(module: ModuleOp) -> tuple[FuncOp, list[Stage]]:
-    function = entry(module)
-    return function, run_stages(module, lowering_passes("integer"))[0][function]
-
-
-def layer_between(
-    function: FuncOp, stages: list[Stage], output: SSAValue, known: Iterable[SSAValue]
-) -> Layer:
-    """What computes `output` from the `known` values, in the source and in each stage."""
-    cuts = {value: value for value in known}
-    pieces = [
-        Slicer(s.function, {s.counterparts[v]: v for v in cuts if v in s.counterparts}).slice(
-            s.counterparts[output], set(cuts)
-        )
-        for s in stages
-        if output in s.counterparts
-    ]
-    return Layer(Slicer(function, cuts).slice(output, set(cuts)), pieces)
-
-
 def judge_layer(
     layer: Layer,
     written: Values,
@@ -66,18 +43,20 @@ def judge_layer(
     `siblings` are the peer's other results of the op that gives the layer's.
     """
     piece, result = layer.source, written[layer.source.output]
+    if peer_grid := given_grid(piece.output, siblings):
+        result = peer_grid.quantize(written[piece.ops[-1].operands[0]])
     if got.shape != result.shape:
         return misshapen(got, result), result
     if not differs(got, result).any():
         return Judgement("exact", result.size), result
     with np.errstate(all="ignore"):
-        reference = PeerReference(piece, written, siblings, {})
+        reference = PeerReference(piece, written, peer_grid, {})
         if got.shape != reference.expected.shape:
             return misshapen(got, reference.expected), reference.expected
         finding = assess(got, reference, result)
         if any(_severity(finding)):
             for biases in _choices(rounded_biases(piece, written, reference.grids)):
-                other = assess(got, PeerReference(piece, written, siblings, biases), result)
+                other = assess(got, PeerReference(piece, written, peer_grid, biases), result)
                 finding = min(finding, other, key=_severity)
                 if not any(_severity(finding)):
                     break

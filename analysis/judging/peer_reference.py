@@ -33,7 +33,9 @@ _PAIRS = 3
 @dataclass
 class _Run:
     values: Values
-    rounded: dict[SSAValue, tuple[Array, Quantization]] = field(default_factory=dict)
+    rounded: dict[SSAValue, tuple[Array, Quantization]] = field(
+        default_factory=dict[SSAValue, tuple[Array, Quantization]]
+    )
     """For codes, their steps from the zero point before rounding, and their grid."""
 
     def position(self, value: SSAValue) -> Array:
@@ -47,14 +49,14 @@ class _Run:
 class PeerReference:
     """The slice in float64, with every rounding to codes kept.
 
-    `siblings` are the peer's other results of the last op. `biases` replace the source's.
+    `peer_grid` replaces that of a last DynamicQuantizeLinear, and `biases` replace the source's.
     """
 
     def __init__(
-        self, piece: Slice, written: Values, siblings: Mapping[SSAValue, Array], biases: Biases
+        self, piece: Slice, written: Values, peer_grid: Quantization | None, biases: Biases
     ) -> None:
         self._written, self._output, self._biases = written, piece.output, biases
-        self._given_grid = _given_grid(piece.output, siblings)
+        self._given_grid = peer_grid
         self._exact = _Run({})
         self.ops: list[Op] = []
         """Those that may be inexact."""
@@ -99,7 +101,7 @@ class PeerReference:
     def _operands(self, op: Op, run: _Run) -> list[Any]:
         operands = [value and self._value(value, run) for value in op.inputs]
         if bias := self._biases.get(op):
-            operands[bias.index] = bias.value
+            operands[bias.operand] = bias.value
         return operands
 
     def _evaluate(
@@ -134,7 +136,7 @@ class PeerReference:
         """For each result, given its operands' `errors`. That of codes is in steps, unrounded."""
         inherited = [value and errors.get(value) for value in op.inputs]
         if bias := self._biases.get(op):
-            inherited[bias.index] = bias.error
+            inherited[bias.operand] = bias.error
         real = self._exact.values[op.result]
         if op.result in self._exact.rounded:
             steps, quant = self._exact.rounded[op.result]
@@ -168,7 +170,7 @@ class PeerReference:
             found = self._errors(op, errors, arithmetic)
             if found is None:
                 self.without_rule, found = op, [np.array(np.inf)] * len(op.results)
-            moves = dict(zip(op.results, found, strict=False))
+            moves: Values = dict(zip(op.results, found, strict=False))
             for result in moves.keys() & self._exact.rounded.keys() - {self._output}:
                 moves[result] = _moved(*self._exact.rounded[result], moves[result])
             if isinstance(op, DynamicQuantizeLinearOp) and len(op.results) == 3:
@@ -246,7 +248,7 @@ def _noise(seed: int, sign: int) -> Noise:
     return noise
 
 
-def _given_grid(output: SSAValue, siblings: Mapping[SSAValue, Array]) -> Quantization | None:
+def given_grid(output: SSAValue, siblings: Mapping[SSAValue, Array]) -> Quantization | None:
     """The peer's own scale and zero point for a DynamicQuantizeLinear's codes, if usable."""
     op = output.owner
     if not isinstance(op, DynamicQuantizeLinearOp) or output is not op.result:
@@ -254,7 +256,7 @@ def _given_grid(output: SSAValue, siblings: Mapping[SSAValue, Array]) -> Quantiz
     given = [siblings[value] for value in op.results[1:] if value in siblings]
     if [array.size for array in given] != [1, 1] or not 0 < given[0].item() < np.inf:
         return None
-    return grid(given[0].astype(np.float64), given[1].astype(np.uint8))
+    return grid(given[0], given[1].astype(np.uint8))
 
 
 def _moved(steps: Array, quant: Quantization, error: Array) -> Array:

@@ -6,11 +6,10 @@ import pytest
 import qopt
 from qopt.analysis.judging.layer import judge_module
 from qopt.analysis.judging.rules import RULES, rule_of
-from qopt.analysis.peers.process import find_peer
 from qopt.dialects import DIALECTS
 from qopt.dialects.onnx.normalization import LRNOp
 from support.faulty import conv_layer, run_faulty
-from support.models import model_of
+from support.models import model_of, run_onnxruntime
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(0, 2, (4, 64)).astype(np.float32)
@@ -18,13 +17,6 @@ X = RANDOM.normal(0, 2, (4, 64)).astype(np.float32)
 
 def verdict_of(model, inputs, got):
     return judge_module(qopt.load(model), inputs, got)[0].verdict
-
-
-@pytest.fixture(scope="module")
-def onnxruntime(peer_module):
-    peer_module("onnxruntime")
-    with find_peer("onnxruntime") as peer:
-        yield peer
 
 
 def test_one_step_away_from_a_boundary_is_wrong():
@@ -54,9 +46,9 @@ def test_any_tie_rule_is_rounding_but_truncation_is_wrong():
         "a = Erf(x) b = Sub(a, w) c = Mul(b, b) d = Sqrt(c) y = Div(d, w)",
     ],
 )
-def test_float_ops_have_a_bound_that_holds_and_bites(onnxruntime, nodes):
+def test_float_ops_have_a_bound_that_holds_and_bites(peer_module, nodes):
     model = model_of(nodes, {"x": X}, w=np.linspace(0.5, 2, 64, dtype=np.float32))
-    got = onnxruntime.run(qopt.load(model), {"x": X})["y"]
+    got = run_onnxruntime(peer_module("onnxruntime"), model, {"x": X})
     assert verdict_of(model, {"x": X}, got) in ("exact", "rounding")
     assert verdict_of(model, {"x": X}, got * np.float32(1.0002)) == "wrong"
 

@@ -110,7 +110,7 @@ def _top_k(op: reductions.TopKOp, at: Evaluation) -> Any:
     error = at.error(0).max(op.axis, keepdims=True, initial=0)
     ranked = np.sort(-x if op.largest else x, op.axis)
     is_close = np.diff(ranked, axis=op.axis, prepend=-np.inf, append=np.inf) <= 2 * error
-    ranks: Array = np.arange(at.real.shape[op.axis])
+    ranks = np.arange(np.size(at.real, op.axis))
     may_swap = (is_close.take(ranks, op.axis) | is_close.take(ranks + 1, op.axis)) & (error > 0)
     return error, np.where(may_swap, x.shape[op.axis], 0)
 
@@ -125,7 +125,7 @@ def _max_pool(op: layers.MaxPoolOp, at: Evaluation) -> Any:
     for tap in np.ndindex(*(axis.kernel for axis in axes)):
         chosen = x + error  # Of which one element in each window is kept.
         for dimension, (k, axis) in enumerate(zip(tap, axes, strict=True), 2):
-            is_kept: Array = np.arange(x.shape[dimension]) // axis.dilation % axis.kernel == k
+            is_kept: Array = np.arange(np.size(x, dimension)) // axis.dilation % axis.kernel == k
             chosen = np.where(along(is_kept, dimension, x.ndim), chosen, -np.inf)
         rivals += sliding.max_pool(chosen, axes) >= least
     moved = sliding.max_pool(np.array(error), axes)

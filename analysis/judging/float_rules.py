@@ -38,18 +38,24 @@ def swing(op: Op, at: Evaluation) -> Array:
     return moved
 
 
-error_rule(elementwise.SignOp, functions.FloorOp, functions.CeilOp, functions.RoundOp)(swing)
+@error_rule(
+    elementwise.SignOp,
+    elementwise.MinOp,
+    elementwise.MaxOp,
+    functions.FloorOp,
+    functions.CeilOp,
+    functions.RoundOp,
+)
+def _choice(op: Op, at: Evaluation) -> Array:
+    return swing(op, at)
 
 
-@error_rule(elementwise.NegOp, elementwise.AbsOp, elementwise.MinOp, elementwise.MaxOp)
-def _largest_inherited(op: Op, at: Evaluation) -> Array:
-    if isinstance(op, elementwise.Variadic):  # An operand that cannot win has no say.
-        return swing(op, at)
+@error_rule(elementwise.NegOp, elementwise.AbsOp)
+def _signed(op: Op, at: Evaluation) -> Array:
     return at.error(0)
 
 
 @error_rule(
-    elementwise.SubOp,
     elementwise.DivOp,
     functions.SqrtOp,
     functions.ReciprocalOp,
@@ -57,16 +63,18 @@ def _largest_inherited(op: Op, at: Evaluation) -> Array:
     activations.PReluOp,
 )
 def _basic(op: Op, at: Evaluation) -> Array:
-    if not is_float(at.real.dtype):
+    if not FLOATS.accepts(dtype_of(op.result)):
         return swing(op, at)
     return swing(op, at) + at.arithmetic.rounding_error(np.abs(at.real), 4)
 
 
-@error_rule(elementwise.CastOp)
-def _cast(op: Op, at: Evaluation) -> Array:
-    if FLOATS.accepts(dtype_of(op.result)):
-        return at.error(0) + at.arithmetic.rounding_error(np.abs(at.real), 4)
-    return swing(op, at)
+@error_rule(elementwise.CastOp, elementwise.SubOp)
+def _correctly_rounded(op: Op, at: Evaluation) -> Array:
+    """A result that fits its type is exact. A mask's `1 - m` must be, as 3.4e38 multiplies it."""
+    dtype = dtype_of(op.result)
+    if FLOATS.accepts(dtype) and at.is_clean():
+        return np.where(at.real.astype(dtype) == at.real, 0, _basic(op, at))
+    return _basic(op, at)
 
 
 @error_rule(elementwise.ModOp)

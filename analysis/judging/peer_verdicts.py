@@ -45,12 +45,14 @@ def assess(got: Array, reference: PeerReference, written: Array) -> Finding:
         max(signal_of(real - quant.zero_point.astype(np.float64)), 1) if quant else signal_of(real)
     )
     counted = ordinary(real)
+    # The model as written is a right execution too, whose ties may fall the other way.
+    nearest = np.fmin(excess, np.abs(wide - written.astype(np.float64)))
     doubt = ""
     if reference.without_rule:
         doubt = f"no error bound is known for {reference.without_rule.name} here"
     elif quant and (np.abs(wide - reference.expected.astype(np.float64))[differing] > 1).any():
         doubt = "its error bound allows more than one step"
-    elif (excess <= _NEGLIGIBLE * (signal + (0 if quant else np.abs(real))))[differing].all():
+    elif (nearest <= _NEGLIGIBLE * (signal + (0 if quant else np.abs(real))))[differing].all():
         return Finding(wrong)
     elif root_mean_square(bound[counted]) > _SMALL * signal:
         doubt = "its error bound is not small beside its values"

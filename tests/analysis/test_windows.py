@@ -144,6 +144,26 @@ def test_float16(verdicts, nodes):
     assert faulty == "wrong"
 
 
+def test_only_accuracy_level_4_lets_a_peer_quantize_activations():
+    model, inputs = build("y = " + N_BITS.format(4))
+    blocks = X.reshape(2, 8, 2, 32)
+    scales = np.abs(blocks).max(-1, keepdims=True) / 127
+    rounded = (np.rint(blocks / scales) * scales).reshape(X.shape)
+    got = qopt.run(qopt.load(model), {"x": rounded})["y"]
+    for level, verdict in ((4, "rounding"), (0, "wrong")):
+        module = qopt.load(build("y = " + N_BITS.format(level))[0])
+        assert judge_module(module, inputs, got)[0].verdict == verdict
+
+
+def test_a_mask_made_in_the_window_adds_no_error(peer_module):
+    nodes = "m = Cast<to = 1>(kept) off = Sub(one, m) low = Mul(off, least) e = Add(x, low)"
+    inputs = {"x": X[..., :8], "kept": np.int64([1] * 6 + [0] * 2)}
+    model = model_of(nodes + " y = Softmax(e)", inputs, one=f32(1), least=np.finfo(f32).min)
+    got, module = run_onnxruntime(peer_module("onnxruntime"), model, inputs), qopt.load(model)
+    assert judge_module(module, inputs, got)[0].verdict in PASSING
+    assert judge_module(module, inputs, got * f32(1.001))[0].verdict == "wrong"
+
+
 def test_a_bound_as_large_as_the_signal_excuses_nothing(peer_module):
     nodes = "h0 = Identity(x) " + " ".join(f"h{i + 1} = MatMul(h{i}, w)" for i in range(10))
     model, inputs = build(nodes + " y = Identity(h10)")

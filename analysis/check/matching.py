@@ -117,7 +117,7 @@ class Matcher:
         near = sorted((value for value in gaps if gaps[value] <= 1), key=gaps.__getitem__)[:6]
         if len(near) > 1:
             near.sort(key=lambda v: (v in pairing.taken, -sum(pairing.likeness(end, v))))
-        if not near or pairing.is_in_place(end, near[0]):
+        if not near or pairing.is_in_place(end, near[0]) or pairing.has_rival(end):
             return near
         # Where the file has the very layer, an equal value elsewhere is equal by chance.
         free = (value for value in gaps if value not in pairing.taken)

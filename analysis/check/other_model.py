@@ -14,6 +14,7 @@ from ...dialects.traits import Product
 from ...errors import Error
 from ...numerics.arrays import Array, compatible
 from ..judging.verdicts import Failed, Judgement
+from ..layers.lowered import lowered_ops
 from ..layers.split import Layer, Slice, Slicer, Values
 from ..report.results import Tally
 from ..report.text import Report
@@ -26,7 +27,7 @@ from .pairing import Source, is_codes
 
 
 def check_file(module: ModuleOp, other: ModuleOp, name: str, samples: Iterable[Values]) -> Report:
-    subject, tally = OtherModel(module, other, name), Tally(WholeModel())
+    subject, tally = OtherModel(module, other, name), Tally(WholeModel(), lowered_ops(module))
     check(subject, samples, tally)
     for output, count in subject.merged.items():
         tally.layers[output].merged = count

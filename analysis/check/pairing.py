@@ -187,11 +187,24 @@ class Pairing:
         return _landmarks(piece.ops)[0] > _landmarks(self.source.ops(layer))[0]
 
     def is_in_place(self, end: SSAValue, theirs: SSAValue) -> bool:
-        """Whether it is one of the finest layer's operands, or is computed from just those."""
+        """Whether it is computed from just what the finest layer reads."""
         layer = self.source.layers[end]
         read = {self.theirs.get(value) for value in layer.source.inputs}
         piece = self.file.upstream(theirs, _Except(self.taken, {theirs}))
-        return theirs in read or (read == piece.inputs.keys() and not self.is_beyond(layer, theirs))
+        return read == piece.inputs.keys() and not self.is_beyond(layer, theirs)
+
+    def has_rival(self, end: SSAValue) -> bool:
+        """Whether another unmatched layer applies the same ops to the same values."""
+        source = self.source
+        reads, ops = source.reads(end), kinds(source.ops(source.layers[end]))
+        return any(
+            other is not end
+            and other not in self.theirs
+            and set(source.reads(other)) == set(reads)
+            and kinds(source.ops(source.layers[other])) == ops
+            for value in reads[:1]
+            for other in source.readers[value][:REACH]
+        )
 
     def unread(self, layer: Layer, theirs: SSAValue) -> set[SSAValue]:
         """The earlier layers' results that `layer` reads, but the file does not for `theirs`."""

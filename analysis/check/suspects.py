@@ -41,6 +41,7 @@ class Suspects:
         A float that differs may be a step on another way to the same result. Codes that the same
         ops make of the same values are not.
         """
+        pairing = self._pairing
         for end in self.ends[:-1]:
             if is_masked and not is_codes(end):
                 continue
@@ -50,7 +51,8 @@ class Suspects:
                 if is_alike and lead.is_near and not is_masked and self._resynchronizes(lead):
                     return lead
             for lead in leads:
-                if lead.likeness.same_ops and lead.likeness.same_place:
+                is_same_layer = lead.likeness.same_ops and lead.likeness.same_place
+                if is_same_layer and not pairing.has_rival(end):
                     return lead
         return None
 

@@ -176,6 +176,12 @@ def test_values_that_are_equal_by_chance_raise_no_alarm():
     assert qopt.check(source, [X], against=small("y = Abs(x)")).verdict == "exact"
 
 
+def test_an_operand_that_equals_the_right_result_does_not_excuse_a_layer():
+    nodes = "t = Abs(x) u = Max(t, {}) y = Mul(u, b)"
+    source, other = small("n = Neg(a) " + nodes.format("n")), small(nodes.format("a"))
+    assert wrong_layers(source, other) == ["u"]
+
+
 def test_int8_codes_may_be_held_as_uint8():
     nodes = "q = QuantizeLinear(x, s, z) r = Transpose(q) y = DequantizeLinear(r, s, z)"
     signed, unsigned = (

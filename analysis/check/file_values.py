@@ -11,7 +11,8 @@ from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
 from ...dialects.program import body_ops, output_ports
-from ...interpreter import Routine
+from ...errors import Error
+from ...interpreter.routine import evaluate
 from ...numerics.arrays import Array, DType, is_float
 from ..layers.split import Slice, Values
 
@@ -63,11 +64,12 @@ class FileValues:
     """Holds the results and every value that depends on an input, but no weights."""
 
     def __init__(self, function: FuncOp, arguments: Values) -> None:
-        self._varying = varying_values(function)
+        self.failure: tuple[Op, str] | None = None
+        """The first op that could not run, and why. What depends on it has no value."""
+        varying = varying_values(function)
+        self.arrays = self._run(function, arguments, set(varying))
+        self._varying = [value for value in varying if value in self.arrays]
         self.position = {value: index for index, value in enumerate(self._varying)}
-        kept = [*self._varying, *(port.value for port in output_ports(function))]
-        arrays = Routine(body_ops(function), kept)(arguments)
-        self.arrays = dict(zip(kept, arrays, strict=True))
         self._forms = {value: form_of(array) for value, array in self.arrays.items()}
         self._sketches = {value: _sketch(array) for value, array in self.arrays.items()}
         self._sorted = defaultdict[Hashable, list[tuple[float, int]]](list)
@@ -78,6 +80,28 @@ class FileValues:
                 self._readers[operand].append(value)
         for keys in self._sorted.values():
             keys.sort()
+
+    def _run(self, function: FuncOp, arguments: Values, varying: set[SSAValue]) -> Values:
+        returned = {port.value for port in output_ports(function)}
+        ops, live = body_ops(function), set(returned)
+        for op in reversed(ops):
+            if not live.isdisjoint(op.results):
+                live.update(op.operands)
+        last_reader = {value: op for op in ops for value in op.operands}
+        arrays = dict(arguments)
+        for op in ops:  # A value that a miswired op ignores is still a layer's result.
+            if not all(value in arrays for value in op.operands):
+                continue
+            try:
+                results = evaluate(op, [None if v is None else arrays[v] for v in op.inputs])
+                arrays.update(zip(op.results, results, strict=True))
+            except Error as error:
+                if not self.failure and not live.isdisjoint(op.results):
+                    self.failure = op, str(error)
+            for value in set(op.operands) - varying - returned:
+                if last_reader[value] is op:
+                    del arrays[value]
+        return arrays
 
     def gaps(self, values: Iterable[SSAValue], expected: Array) -> dict[SSAValue, float]:
         """How far each value that has the right form is from `expected`. Up to 1 is near."""

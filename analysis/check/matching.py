@@ -43,8 +43,13 @@ class Matcher:
         for ours, theirs in arguments:
             self.pairing.add(ours, theirs)
         self._returned = defaultdict[SSAValue, list[SSAValue]](list)
+        self._missing = set[SSAValue]()
+        """The results that the file failed to compute."""
         for ours, theirs in dict.fromkeys(results):
-            self._returned[ours].append(theirs)
+            if theirs in file.arrays:
+                self._returned[ours].append(theirs)
+            else:
+                self._missing.add(ours)
         self._skipped: dict[tuple[SSAValue, SSAValue], set[SSAValue]] = {}
         self._depth: dict[SSAValue, int] = {}
         """For each suspect, the most suspects in a row that end with it."""
@@ -68,6 +73,14 @@ class Matcher:
                     layer = pairing.window(end, self._skipped.get((end, theirs), ()))
                 found.append(Match(layer, theirs, pairing.held(end, theirs)))
         return found
+
+    def stranded(self) -> list[Layer]:
+        """The finest layers that no match explains, since the file failed on the way to them."""
+        found = self._missing - self.pairing.theirs.keys()
+        for end in reversed(self._source.layers):
+            if end in found:
+                found.update(v for v in self._source.reads(end) if v not in self.pairing.theirs)
+        return [layer for end, layer in self._source.layers.items() if end in found]
 
     def _rank(self, pair: tuple[SSAValue, SSAValue]) -> int:
         return self._source.position.get(pair[0], -1)
@@ -100,7 +113,7 @@ class Matcher:
             is_plausible = is_near and verdicts[best] == "unjudged"
             suspects, last = self._suspects(end), Lead(end, best)
             self._convict((suspects.proven() if is_plausible else suspects.likeliest(last)) or last)
-        elif depth >= _PATIENCE:
+        elif depth >= _PATIENCE or end in self._missing:
             suspects = self._suspects(end)
             if lead := suspects.likeliest(None):
                 self._convict(lead)

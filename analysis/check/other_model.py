@@ -1,8 +1,10 @@
 """Checking another compiler's version of the model, which qopt's interpreter runs."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NoReturn
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -13,6 +15,7 @@ from ...dialects.program import Port, entry, input_ports, output_ports
 from ...dialects.traits import Product
 from ...errors import Error
 from ...numerics.arrays import Array, compatible
+from ..judging.layer import judge_layer
 from ..judging.verdicts import Failed, Judgement
 from ..layers.lowered import lowered_ops
 from ..layers.split import Layer, Slice, Slicer, Values
@@ -23,7 +26,7 @@ from .file_values import FileValues
 from .in_place import InPlace
 from .loop import Attempt, check
 from .matching import Match, Matcher, Pairs
-from .pairing import Source, is_codes
+from .pairing import Source, is_codes, kinds
 
 
 def check_file(module: ModuleOp, other: ModuleOp, name: str, samples: Iterable[Values]) -> Report:
@@ -44,6 +47,8 @@ class OtherModel(InPlace):
         self._results = _pair_ports(output_ports(ours), output_ports(self._other), name, "output")
         self._source = Source(ours)
         self._file: FileValues | None = None
+        self._failing: tuple[Layer, Values, str] | None = None
+        """The layer at which the file failed, with its values and the reason."""
         self._spoiled = set[SSAValue]()
         """Wrong layers' results, and what keeps their grid."""
         self.merged: dict[SSAValue, int] = {}
@@ -51,22 +56,32 @@ class OtherModel(InPlace):
         """For each layer's result, the file's ops that computed it on the latest sample."""
 
     def run_whole(self, values: Values) -> list[Array]:
-        self._file = None
-        try:
-            given = {theirs: values[ours] for ours, theirs in self._arguments}
-            self._file = FileValues(self._other, given)
-        except Error as error:
-            raise Failed(str(error)) from None
+        given = {theirs: values[ours] for ours, theirs in self._arguments}
+        self._file = FileValues(self._other, given)
+        if self._file.failure:
+            raise Failed(self._file.failure[1])
         return [self._file.arrays[theirs] for _, theirs in self._results]
 
     def watch(self, values: Values) -> Sequence[tuple[Layer, Array]]:
         file, self._file = self._file, None
-        if file is None:
-            return []
-        matches = Matcher(self._source, file, self._arguments, self._results).matches()
+        assert file
+        matcher = Matcher(self._source, file, self._arguments, self._results)
+        matches = matcher.matches()
         self._spoiled.clear()
         self._record(matches)
+        self._failing = None
+        if file.failure and (stranded := matcher.stranded()):
+            op, reason = file.failure
+            alike = (x for x in stranded if op.name in kinds(self._source.ops(x)))
+            layer = matcher.pairing.window(next(alike, stranded[0]).source.output)
+            with suppress(Error):
+                self._failing = layer, layer.source.trace(matcher.pairing.seen), reason
         return [(match.layer, match.got) for match in matches]
+
+    def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
+        yield from super().layers(values, own_results)
+        if self._failing and not self._spoiled:  # Otherwise a wrong layer may be why it fails.
+            yield self._failing[:2]
 
     def _record(self, matches: list[Match]) -> None:
         cuts = {theirs: ours for ours, theirs in self._arguments}
@@ -81,6 +96,9 @@ class OtherModel(InPlace):
                 self.merged[output] = count
 
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
+        if self._failing and layer is self._failing[0]:
+            yield Attempt(0, partial(_fail, self._failing[2]), partial(judge_layer, layer, written))
+            return
         for attempt in super().attempts(layer, written):
             yield replace(attempt, judge=partial(self._judge, layer, attempt))
 
@@ -100,6 +118,10 @@ class OtherModel(InPlace):
         else:
             self._spoiled.add(ours.output)
         return judgement, expected
+
+
+def _fail(reason: str, _: Values) -> NoReturn:
+    raise Failed(reason)
 
 
 def _reads_on_another_grid(ours: Slice, theirs: Slice, codes: SSAValue) -> bool:

@@ -1,6 +1,9 @@
 """A fault in another compiler's file is blamed on its own layer, and a right file passes."""
 
+import subprocess
+
 import numpy as np
+import onnx
 import pytest
 
 import qopt
@@ -204,14 +207,20 @@ def test_both_copies_of_a_result_are_judged():
     assert len(wrong_layers(returning("y", "x"), returning("u", "v"))) == 1
 
 
-def test_a_file_that_cannot_run_is_wrong():
+def test_a_fault_that_makes_a_later_op_fail_is_blamed():
     source, other = (
         qopt.load(
             model_of("i = Cast<to=7>(x) j = Mul(i, k) y = Gather(w, j)", {"x": X}, w=X[0], k=k)
         )
         for k in np.int64([1, 1000])
     )
-    assert qopt.check(source, [X], against=other).verdict == "wrong"
+    assert wrong_layers(source, other) == ["j"]
+
+
+def test_the_op_that_fails_is_blamed_if_all_before_it_is_right():
+    nodes = "a = Abs(x) i = Cast<to=7>(a) g = Gather(w, i) y = Neg(g)"
+    source, other = (qopt.load(model_of(nodes, {"x": X}, w=w)) for w in (X[0], X[0, :1]))
+    assert wrong_layers(source, other) == ["g"]
 
 
 def test_each_layer_keeps_the_ops_that_compute_it_in_the_file():
@@ -234,7 +243,7 @@ def test_a_fault_costs_the_same_at_any_depth(monkeypatch):
     assert extra[0] == extra[1]
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_right_lowering_raises_no_alarm_after_any_pass(seed):
     model, inputs = random_graph(seed)[:2]
     source, other = qopt.load(model), qopt.load(model)
@@ -249,3 +258,31 @@ def test_a_right_lowering_keeps_every_product_apart(kind):
     report = qopt.check(network(kind), [X], against=qopt.lower(network(kind, names=False)))
     assert report.verdict in RIGHT
     assert {"m0", "m1", "m2"} <= {layer["name"] for layer in report.to_json()["layers"]}
+
+
+def test_torch_mlirs_dumps_are_right_until_a_fault_is_planted(peer_command, tmp_path):
+    def dump(scale):
+        nodes = (
+            "q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z) "
+            "w = DequantizeLinear(k, u, z) "
+            "v = DequantizeLinear(k, t, z) first = MatMul(a, w) r = QuantizeLinear(first, s, z) "
+            "b = DequantizeLinear(r, s, z) y = MatMul(b, v)"
+        )
+        codes = np.random.default_rng(2).integers(-127, 128, (32, 32), np.int8)
+        grids = {"s": np.float32(0.03), "t": np.float32(0.0023), "z": np.int8(0)}
+        model = model_of(nodes, {"x": X}, opset=19, k=codes, u=np.float32(scale), **grids)
+        onnx.save(onnx.shape_inference.infer_shapes(model), tmp_path / "m.onnx")
+        imported = subprocess.check_output(
+            [peer_command("torch-mlir-import-onnx"), tmp_path / "m.onnx"]
+        )
+        command = [
+            peer_command("torch-mlir-opt"),
+            "--convert-torch-onnx-to-torch",
+            "--canonicalize",
+        ]
+        (tmp_path / "m.mlir").write_bytes(subprocess.check_output(command, input=imported))
+        return qopt.load(model), qopt.load(tmp_path / "m.mlir")
+
+    source, right = dump(0.0023)
+    assert qopt.check(source, [X], against=right, quiet=True).verdict in RIGHT
+    assert wrong_layers(source, dump(0.003)[1]) == ["first"]

@@ -74,21 +74,22 @@ class Site:
         is_stored = self.node.input[1] in self.constants
         self.change(*((self.node, 1) if is_stored else (self.dequantize(1), 0)), edit)
 
-    def follow_with(self, op, *inputs):
-        """Pass the node's result through `op`, where `...` stands for that result."""
-        name, inner = self.node.output[0], f"planted.inner.{len(self.nodes)}"
-        self.node.output[0] = inner
-        new = helper.make_node(op, [inner if x is ... else x for x in inputs], [name], inner)
-        self.nodes.insert(self.nodes.index(self.node) + 1, new)
-        return new
+    def read_through(self, op, *others):
+        """Make the node read its first operand through `op`.
 
-    def drop(self, kept=0):
+        After the node, the op would leave its right value in the file, and belong to no one layer.
+        """
+        self.node.input[0] = self.before(self.node, op, self.node.input[0], *others).output[0]
+
+    def drop(self):
         node = self.node
-        node.CopyFrom(helper.make_node("Identity", [node.input[kept]], node.output, node.name))
+        node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output, node.name))
 
     def is_constant(self, value):
         node = self.producers.get(value)
-        return value in self.constants or (node and all(map(self.is_constant, node.input[:1])))
+        if value in self.constants:
+            return True
+        return node is not None and all(map(self.is_constant, node.input))
 
     def finished(self):
         """The model, without the nodes and constants that the edit left unread."""
@@ -233,20 +234,23 @@ def wrong_padding(site):
 
 @kind(*FLOAT_RESULTS)
 def not_a_number(site):
-    site.follow_with("Mul", ..., site.constant(np.float32("nan")))
+    site.read_through("Mul", site.constant(np.float32("nan")))
 
 
 @kind(*FLOAT_RESULTS)
 def zeros(site):
-    site.follow_with("Mul", ..., site.constant(np.float32(0)))
+    site.read_through("Mul", site.constant(np.float32(0)))
+    if site.node.op_type in ("Softmax", "LayerNormalization"):
+        site.drop()
+    elif site.node.op_type in ("Conv", "Gemm"):
+        del site.node.input[2:]
 
 
 @kind(*FLOAT_RESULTS, "MatMulInteger")
 def first_sample_copied(site):
-    expand = site.follow_with("Expand", ..., ...)
-    first = site.before(expand, "Gather", expand.input[0], site.constant([0]))
-    shape = site.before(expand, "Shape", expand.input[0])
-    expand.input[:] = first.output[0], shape.output[0]
+    shape = site.before(site.node, "Shape", site.node.input[0])
+    site.read_through("Gather", site.constant([0]))
+    site.read_through("Expand", shape.output[0])
 
 
 @kind("QuantizeLinear")

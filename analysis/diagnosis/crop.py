@@ -28,6 +28,7 @@ from ...numerics.arrays import Array, along, collapse, with_rank
 from ...numerics.quantization import Quantization
 from ..layers.split import foldable_values
 from ..layers.stages import values_of
+from .draft import named_operands
 
 Box: TypeAlias = tuple[range, ...]
 """The result's axes, then the summed ones. A convolution's channels are a group and a member."""
@@ -60,11 +61,6 @@ def _through_broadcast(part: Array, full: tuple[int, ...], shape: tuple[int, ...
         return part
     indices = collapse(np.broadcast_to(indices, full).flat[part].reshape(part.shape))
     return with_rank(indices, max(indices.ndim, min(len(shape), part.ndim)))
-
-
-def _operands(op: Op) -> dict[str, SSAValue | None]:
-    names = [name for name, _ in op.get_irdl_definition().operands]
-    return {names[i] if i < len(names) else str(i): value for i, value in enumerate(op.inputs)}
 
 
 class Cropper:
@@ -123,7 +119,7 @@ class Cropper:
         return next(filter(None, found), None)
 
     def _factor_shapes(self, op: Op) -> list[tuple[int, ...]]:
-        named = _operands(op)
+        named = named_operands(op)
         return [self._values[v].shape for name in "xawb" if (v := named.get(name))]
 
     def crop(self, box: Box) -> tuple[ModuleOp, dict[str, Array]]:
@@ -154,7 +150,7 @@ class Cropper:
             self._linear_map(op, parts, settings)
         elif op is self._main:
             self._sum(op, parts, settings)
-        named = _operands(op)
+        named = named_operands(op)
         shapes = {name: self._values[v].shape for name, v in named.items() if v}
         for name in shapes:
             if name not in parts:
@@ -193,7 +189,7 @@ class Cropper:
     def _linear_map(self, op: quantized.LinearMap, parts: Parts, settings: dict[str, Any]) -> None:
         part, full = parts["y"], self._values[op.result].shape
         parts["x"] = part
-        for name, value in _operands(op).items():
+        for name, value in named_operands(op).items():
             if name == "x" or not value or self._values[value].size == 1:
                 continue
             if op.block_size:

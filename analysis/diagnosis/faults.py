@@ -4,11 +4,13 @@ A rewrite gives the faulty value and says what it did, or declines where the fau
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects import torch
@@ -24,8 +26,9 @@ from ...numerics.quantization import Quantization
 from ...numerics.rounding import round_float
 from ...passes.fusion.outputs import extend
 from ...passes.lowering.fused import constant_bias, factors
-from ...passes.rewriting import Builder, Decline, required_constant
+from ...passes.rewriting import Builder, Decline, required_constant, sweep
 from ..layers.extract import Evidence
+from .draft import Candidate
 
 Rewritten = tuple[SSAValue, str]
 _NUDGE = 2.0**-30
@@ -75,6 +78,28 @@ class Fault(NamedTuple):
     id: str
     kinds: tuple[type[Op], ...]
     rewrite: Callable[[Site], Rewritten]
+    parts: tuple["Fault", ...] = ()
+
+
+def injected(fault: Fault) -> Candidate:
+    """The fault, put into each op of its kinds in a fused layer."""
+
+    def injection(fused: Evidence, index: int) -> tuple[ModuleOp, str]:
+        faulty = replace(fused, module=fused.module.clone())
+        explanations: list[str] = []
+
+        def pattern(op: Op, builder: Builder) -> SSAValue | None:
+            with suppress(Decline):
+                value, explanation = fault.rewrite(Site(faulty, index, op, builder))
+                explanations.append(explanation)
+                return value
+
+        sweep(faulty.module, dict.fromkeys(fault.kinds, pattern))
+        if not explanations:
+            raise Decline
+        return faulty.module, explanations[-1]
+
+    return Candidate(fault.id, injection, parts=tuple(map(injected, fault.parts)))
 
 
 def _with_bias(site: Site, bias: Array, explanation: str) -> Rewritten:
@@ -133,22 +158,35 @@ def _bias_overflow(outcome: str, site: Site) -> Rewritten:
     return _with_bias(site, stored * grid, explanation)
 
 
-def _accumulated(explanation: str, site: Site, **flaw: Any) -> Rewritten:
-    """The op with its sums and bias in an accumulator that has a flaw."""
-    op, builder, grid = site.op, site.builder, site.grid()
-    sums = factors(op, builder)[0]
+def bias_steps(site: Site) -> SSAValue:
+    """The bias on the accumulator's grid."""
+    op, grid = site.op, site.grid()
     steps = np.rint(constant_bias(op) / grid)
     if op.bias_quant and np.allclose(op.bias_quant.scale, grid, rtol=2.0**-23, atol=0):
         steps = _bias_codes(op)  # Its scale is the grid, as nearly as float32 can say.
-    bias = builder.constant(collapse(np.asarray(steps, np.int64)))
-    flawed = sums.emit(builder, np.int64, bias, **flaw)
-    right, got = site.compute(sums.emit(builder, np.int64, bias), flawed)
+    return site.builder.constant(collapse(np.asarray(steps, np.int64)))
+
+
+def sums_of(site: Site, with_bias: bool, **flaw: Any) -> SSAValue:
+    bias = bias_steps(site) if with_bias else None
+    return factors(site.op, site.builder)[0].emit(site.builder, np.int64, bias, **flaw)
+
+
+def requantized(site: Site, sums: SSAValue, grid: Array) -> SSAValue:
+    """The op's result, from an accumulator whose steps are `grid`."""
+    op, quant = site.op, Quantization(grid, np.zeros((), np.int64))
+    settings = {"min": op.min, "max": op.max, "y_quant": op.y_quant}
+    return site.builder.emit(torch.RequantizeOp, [sums], op.result.type, x_quant=quant, **settings)
+
+
+def _accumulated(explanation: str, site: Site, **flaw: Any) -> Rewritten:
+    """The op with its sums and bias in an accumulator that has a flaw."""
+    flawed = sums_of(site, True, **flaw)
+    right, got = site.compute(sums_of(site, True), flawed)
     if (right == got).all():
         raise Decline
-    settings = {"min": op.min, "max": op.max, "y_quant": op.y_quant}
-    quant = Quantization(grid, np.zeros((), np.int64))
     return (
-        builder.emit(torch.RequantizeOp, [flawed], op.result.type, x_quant=quant, **settings),
+        requantized(site, flawed, site.grid()),
         f"{site.channel}: {explanation}, so the sum at {list(site.place)} is {site.at(got):.0f}, "
         f"not {site.at(right):.0f}",
     )
@@ -251,6 +289,16 @@ def _weighted(id: str, *rewrites: Callable[[Site], Rewritten]) -> list[Fault]:
     return [Fault(id, (torch.Weighted,), rewrite) for rewrite in rewrites]
 
 
+(_SATURATES,) = _weighted(
+    "pair-saturation", partial(_accumulated, PAIR_SATURATION, pair_saturation=True)
+)
+_WRAPS = _weighted(
+    "accumulator-overflow",
+    *(
+        partial(_accumulated, f"the accumulator wrapped at {bits} bits", bits=bits)
+        for bits in (32, 24, 16)
+    ),
+)
 FAULTS = [
     *_weighted("bias-rounded", *(partial(_bias_rounded, *way) for way in _BIAS_ROUNDINGS)),
     *_weighted("bias-unscaled", partial(_bias_unscaled, "no")),
@@ -263,22 +311,13 @@ FAULTS = [
         "bias-overflow",
         *(partial(_bias_overflow, o) for o in ("saturated", "wrapped", "fell to the lowest value")),
     ),
-    *_weighted("pair-saturation", partial(_accumulated, PAIR_SATURATION, pair_saturation=True)),
-    *_weighted(
-        "accumulator-overflow",
-        *(
-            partial(_accumulated, f"the accumulator wrapped at {bits} bits", bits=bits)
-            for bits in (32, 24, 16)
-        ),
-    ),
-    *_weighted(
+    _SATURATES,
+    *_WRAPS,
+    Fault(
         "pair-saturation",
-        partial(
-            _accumulated,
-            f"{PAIR_SATURATION}, in an accumulator that also wraps at 32 bits",
-            pair_saturation=True,
-            bits=32,
-        ),
+        (torch.Weighted,),
+        partial(_accumulated, PAIR_SATURATION, pair_saturation=True, bits=32),
+        parts=(_SATURATES, _WRAPS[0]),
     ),
     Fault("zero-padding", (torch.ConvOp, torch.AveragePoolOp), _zero_padding),
     *_weighted(

@@ -12,8 +12,9 @@ from ...numerics.arrays import Array
 from ..judging.layer import judge_module
 from ..judging.verdicts import Failed
 from ..layers.extract import Evidence
-from .causes import Cause, find_cause, result_of, with_cause, wrong_elements
+from .causes import Cause, find_cause, with_cause, wrong_elements
 from .crop import Box, Cropper
+from .draft import result_of
 
 Rerun: TypeAlias = Callable[[ModuleOp, dict[str, Array]], Array]
 """Runs the judged side on a layer."""
@@ -50,7 +51,8 @@ class _Search:
         """The failure that the cause predicts. It costs the judged side no run."""
         with suppress(Error):
             module, inputs = self._cropper.crop(box)
-            if self._cause and (faulty := with_cause(self._cause, module, inputs)):
+            cause = self._cause
+            if cause and not cause.is_local and (faulty := with_cause(cause, module, inputs)):
                 return _if_wrong(module, inputs, result_of(faulty, inputs))
         return None
 
@@ -58,8 +60,11 @@ class _Search:
         if box in self._tried or self._reruns == _MOST_RERUNS:
             return False
         self._tried.add(box)
-        if not (small := self._cause and self._predicted(box)) and self._cause:
-            return False
+        small = None
+        if self._cause and not self._cause.is_local:
+            small = self._predicted(box)
+            if small is None:  # The known fault does not show in this crop.
+                return False
         if self._rerun:
             try:
                 module, inputs = self._cropper.crop(box)
@@ -67,10 +72,14 @@ class _Search:
                 small = _if_wrong(module, inputs, self._rerun(module, inputs))
             except (Error, Failed):
                 return False
-        if not small or (self._cause and getattr(find_cause(small), "id", "") != self._cause.id):
+        if not small or (self._cause and _ids(find_cause(small)) != _ids(self._cause)):
             return False
         self._evidence = small
         return True
+
+
+def _ids(cause: Cause | None) -> set[str]:
+    return {own.id for own in (cause, *cause.also)} if cause else set()
 
 
 def _descend(box: Box, axes: range, fails: Callable[[Box], object]) -> Box:

@@ -29,6 +29,9 @@ FAULTS = [
     ("saturate pairs", {"group": 2}, "pair-saturation", "saturating int16"),
     ("wrap at 16", {}, "accumulator-overflow", "16 bits"),
     ("wrap at 32", {"dtype": np.int16, "y_scale": 90}, "accumulator-overflow", "32 bits"),
+    ("wrap at 18", {}, "accumulator-overflow", "wrapped at 18 bits"),
+    ("clip sum at 17", {}, "accumulator-overflow", "saturated at 17 bits"),
+    ("8-bit multiplier", {}, "short-multiplier", "rounded to 8 significant bits"),
     ("pad with 0", {}, "zero-padding", "zero point 100"),
     ("first scale", {}, "channel-axis-lost", "first channel's scale"),
     ("floor", {}, "rounding-mode", "rounded down"),
@@ -60,6 +63,13 @@ def test_a_cause_must_explain_every_element(fault):
     got = evidence.got.copy()
     got[1, 3, 4, 4] ^= 1
     assert find_cause(replace(evidence, got=got)) is None
+
+
+def test_a_layer_that_saturates_and_overflows_has_both_causes():
+    bias = [2**31 - 9, 3, -800, 0, 5, 7]
+    cause = find_cause(evidence_of("wrap at 32 and saturate pairs", bias=bias))
+    assert [own.id for own in (cause, *cause.also)] == ["pair-saturation", "accumulator-overflow"]
+    assert "channel 0" in cause.also[0].explanation
 
 
 def test_rounding_twice_is_named():

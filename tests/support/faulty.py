@@ -56,15 +56,22 @@ def run_faulty(model, inputs, fault):
     patches = np.repeat(patches.reshape(*patches.shape[:4], -1), len(w) // group, 3)
     filters = w.transpose(0, 2, 3, 1).reshape(len(w), -1)
     products = patches * filters
-    if fault == "saturate pairs":
+    if fault.endswith("saturate pairs"):
         pairs = np.add.reduceat(products, np.arange(0, products.shape[-1], 2), -1)
         products = np.clip(pairs, -32768, 32767)
     sums = products.sum(-1) - x_zero * filters.sum(-1)
     grid = x_scale * (w_scale.flat[0] if fault == "first scale" else w_scale)
     bias = b * b_scale
     if fault.startswith("wrap"):
-        half = 2 ** (int(fault[-2:]) - 1)
+        half = 2 ** (int(fault.split()[2]) - 1)
         sums, bias = (sums + b + half) % (2 * half) - half, 0
+    if fault.startswith("clip sum"):
+        half = 2 ** (int(fault[-2:]) - 1)
+        sums, bias = np.clip(sums + b, -half, half - 1), 0
+    if fault == "8-bit multiplier":
+        fraction, exponent = np.frexp(grid / y_scale)
+        grid = np.ldexp(np.rint(fraction * 256) / 256, exponent) * y_scale
+        bias = b * grid
     bias = {
         "bias codes as reals": b,
         "bias with x scale": b * x_scale,

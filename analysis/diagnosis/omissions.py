@@ -1,0 +1,159 @@
+"""Faults that leave something out: a bias, an activation, a Q/DQ pair or any other op."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...dialects import torch
+from ...dialects.base import Op
+from ...dialects.onnx import activations, microsoft
+from ...dialects.onnx.elementwise import AddOp, ClipOp
+from ...dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp
+from ...dialects.tensors import dtype_of, retyped
+from ...dialects.traits import Clamps, Dequantizes, Product, Quantizes
+from ...numerics.arrays import integer_range, is_integer
+from ...numerics.rounding import round_float
+from ...passes.rewriting import Builder, Decline
+from .draft import Candidate, Draft, Grid, edit_op, label, named_operands
+
+
+def omissions(layer: Draft) -> Iterator[Candidate]:
+    others: list[Candidate] = []
+    for op in layer.ops:
+        operands = named_operands(op)
+        for name in ("bias", "c"):
+            if operands.get(name):
+                yield edit_op("bias-dropped", _without_bias, layer, op, name)
+        if isinstance(op, torch.Fused) and op.is_clamped:
+            yield edit_op("activation-dropped", _unclamped, layer, op)
+        if isinstance(op, microsoft.QLinearUnary) and not isinstance(op, microsoft.QLinearPool):
+            id = "op" if isinstance(op, microsoft.QLinearSoftmaxOp) else "activation"
+            yield edit_op(f"{id}-dropped", _only_requantized, layer, op)
+        elif op.has_trait(Quantizes):
+            yield edit_op("pairs-merged", _merged, layer, op)
+            yield edit_op("pairs-merged", _without_pair, layer, op)
+        elif op.has_trait(Dequantizes):
+            yield edit_op("pairs-merged", _without_pair, layer, op)
+        elif op.has_trait(Clamps) or type(op).__module__ == activations.__name__:
+            yield edit_op("activation-dropped", _bypassed, layer, op, 0)
+            for bound in ("min", "max") if isinstance(op, ClipOp) else ():
+                yield edit_op("activation-dropped", _without_bound, layer, op, bound)
+        else:
+            for kept, value in enumerate(op.operands):
+                if value.type != op.result.type or layer.is_fixed(value):
+                    continue
+                if isinstance(op, AddOp) and layer.is_fixed(op.operands[1 - kept]):
+                    yield edit_op("bias-dropped", _without_term, layer, op, kept)
+                elif not op.has_trait(Product) or kept == 0:
+                    others.append(edit_op("op-dropped", _bypassed, layer, op, kept))
+    yield from others
+
+
+def _span(draft: Draft, value: Any) -> str:
+    values = draft.compute(value).astype(np.float64)
+    low, high = values.min(), values.max()
+    return f"{low:g}" if low == high else f"{low:g} to {high:g}"
+
+
+def _without_bias(draft: Draft, op: Op, name: str) -> str:
+    if not (bias := named_operands(op)[name]):
+        raise Decline
+    unit = " in codes" if is_integer(dtype_of(bias)) else ""
+    explanation = f"the bias of {label(op)} ({_span(draft, bias)}{unit}) was not added"
+    settings: dict[str, Any] = {"bias_quant": None} if isinstance(op, torch.Weighted) else {}
+    draft.rebuild(op, {name: None}, **settings)
+    return explanation
+
+
+def _without_term(draft: Draft, op: Op, kept: int) -> str:
+    explanation = f"the bias ({_span(draft, op.operands[1 - kept])}) was not added"
+    _bypassed(draft, op, kept)
+    return explanation
+
+
+def _bypassed(draft: Draft, op: Op, kept: int) -> str:
+    value = op.operands[kept]
+    if value.type != op.result.type:
+        raise Decline
+    explanation = f"{label(op)} was left out: its operand ({_span(draft, value)}) went on unchanged"
+    draft.substitute(op, [value])
+    return explanation
+
+
+def _without_bound(draft: Draft, op: ClipOp, name: str) -> str:
+    if not (op.min and op.max):
+        raise Decline
+    explanation = f"the {name} of Clip, {_span(draft, getattr(op, name))}, was left out"
+    draft.rebuild(op, {name: None})
+    return explanation
+
+
+def _unclamped(draft: Draft, op: torch.Fused) -> str:
+    explanation = f"the result was not clamped to [{op.min:g}, {op.max:g}]"
+    draft.rebuild(op, {}, min=-np.inf, max=np.inf)
+    return explanation
+
+
+def _only_requantized(draft: Draft, op: microsoft.QLinearUnary) -> str:
+    builder = Builder(op)
+    real = builder.emit(DequantizeLinearOp, op.inputs[:3], retyped(op.x, np.float32))
+    explanation = f"{label(op)} was left out: its operand ({_span(draft, real)}) was only quantized"
+    draft.substitute(op, [builder.emit(QuantizeLinearOp, [real, *op.inputs[3:]], op.result.type)])
+    return explanation
+
+
+def _inverse_after(op: Op) -> Op | None:
+    """The dequantize that reads a quantize, or the reverse."""
+    wanted = Dequantizes if op.has_trait(Quantizes) else Quantizes
+    users = (use.operation for use in op.result.uses if use.index == 0)
+    return next((user for user in users if isinstance(user, Op) and user.has_trait(wanted)), None)
+
+
+def _grid_of(draft: Draft, op: Op) -> Grid:
+    return next(grid for grid in draft.grids().values() if grid.op is op)
+
+
+def _without_pair(draft: Draft, op: Op) -> str:
+    second = _inverse_after(op)
+    if not second or second.result.type != op.operands[0].type:
+        raise Decline
+    scales = [float(draft.read(_grid_of(draft, x), "scale").flat[0]) for x in (op, second)]
+    draft.substitute(second, [op.operands[0]])
+    return (
+        f"a {label(op)} (scale {scales[0]:g}) and the {label(second)} after it "
+        f"(scale {scales[1]:g}) were removed"
+    )
+
+
+def _merged(draft: Draft, op: Op) -> str:
+    """Pairs in a row become one, whose grid spans the range that they have in common."""
+    chain = [op]
+    while following := _inverse_after(chain[-1]):
+        chain.append(following)
+    chain = chain[: len(chain) // 2 * 2]
+    dtype = dtype_of(op.result)
+    if (
+        len(chain) < 4
+        or not is_integer(dtype)
+        or any(dtype_of(q.result) != dtype for q in chain[::2])
+    ):
+        raise Decline
+    grids = [_grid_of(draft, quantize) for quantize in chain[::2]]
+    pairs = [(draft.read(grid, "scale"), draft.read(grid, "zero_point")) for grid in grids]
+    if any(parameter.size != 1 for pair in pairs for parameter in pair):
+        raise Decline
+    ends = np.array(integer_range(dtype), np.float32)
+    scale, zero = (parameter.reshape(()) for parameter in pairs[0])
+    for other_scale, other_zero in pairs[1:]:
+        ranges = np.stack(
+            [(ends - z.item()) * s.item() for s, z in ((scale, zero), (other_scale, other_zero))]
+        )
+        low, high = ranges[:, 0].max(), ranges[:, 1].min()
+        scale = np.asarray((high - low) / (ends[1] - ends[0]), scale.dtype)
+        zero = round_float(np.asarray(ends[0] - low / scale), "half_away").astype(dtype)
+    first = draft.write(grids[0], {"scale": scale, "zero_point": np.asarray(zero)})
+    last = _grid_of(draft, chain[-1])
+    draft.write(last, {"scale": scale, "zero_point": np.asarray(zero)}, first.result)
+    scales = " and ".join(f"{own.item():g}" for own, _ in pairs)
+    return f"Q/DQ pairs of scales {scales} became one, of scale {scale:g} and zero point {zero}"

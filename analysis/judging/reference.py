@@ -54,7 +54,7 @@ class Reference:
 
     def _value(self, value: SSAValue) -> Array:
         known = self._real[value] if value in self._real else self._written[value]
-        return known.astype(np.float64, copy=False) if is_float(known.dtype) else known
+        return known.astype(np.float64, copy=False) if FLOATS.accepts(known.dtype) else known
 
     def _operands(self, op: Op) -> list[Any]:
         return [value and self._value(value) for value in op.inputs]

@@ -92,7 +92,7 @@ class Draft:
         for op in self.find(DynamicQuantizeLinearOp):
             # As a quantize of its own, it has parameters that can be changed.
             if len(op.results) == 3 and op.result.first_use:
-                results = Builder(op).emit_all(type(op), op.inputs, *op.result_types)
+                results = Builder(op).emit_all(DynamicQuantizeLinearOp, op.inputs, *op.result_types)
                 codes = Builder(op).emit(QuantizeLinearOp, [op.operands[0], results[1], results[2]])
                 self.substitute(op, [codes, *results[1:]])
 

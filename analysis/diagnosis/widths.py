@@ -111,7 +111,8 @@ def _short_multiplier(bits: int, is_fraction: bool, verb: str, site: Site) -> Re
             other: Any = op.b_quant.real_scale if is_product else 1
             scale, explanation = shortened(quant.real_scale * other)
             settings[name] = replace(quant, scale=np.asarray(scale / other))
-    return site.builder.emit(type(op), op.inputs, op.result.type, **settings), explanation
+    kind: type[Op] = type(site.builder.anchor)
+    return site.builder.emit(kind, op.inputs, op.result.type, **settings), explanation
 
 
 def short_multipliers(fused: Draft) -> Iterator[Candidate]:

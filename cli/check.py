@@ -13,8 +13,6 @@ from .command import FINE, WRONG, add_target, note, text_output
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
-    from ..analysis.report.text import Report
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
@@ -34,6 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     from .. import check
     from ..analysis.peers.process import TIME_LIMIT
+    from ..analysis.report.text import reproduction
 
     module, samples = _load(arguments)
     report = check(
@@ -57,7 +56,7 @@ def main(arguments: Namespace) -> int:
             stream.write(page(report, os.path.basename(arguments.model)))
     print(report, file=sys.stderr if "-" in (arguments.json, arguments.html) else sys.stdout)
     if arguments.reduce is not None:
-        _reduce(report, arguments.reduce)
+        note(reproduction(report).write(arguments.reduce))
     failing = ("wrong", "unjudged") if arguments.strict else ("wrong",)
     return WRONG if report.verdict in failing else FINE
 
@@ -86,14 +85,3 @@ def _load(arguments: Namespace) -> tuple["ModuleOp", dict[str, Any]]:
                 return module, {"data": path}
         raise
     return module, {"inputs": inputs}
-
-
-def _reduce(report: "Report", folder: str) -> None:
-    from ..analysis.diagnosis.reproducer import write_reproducer
-    from ..analysis.report.text import reproduction
-
-    evidence, rerun, flags = reproduction(report)
-    if evidence is None:
-        note("nothing to reduce: no layer gave a wrong result")
-    else:
-        note(f"reproduce it with: {write_reproducer(evidence, rerun, flags, folder)}")

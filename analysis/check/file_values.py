@@ -14,6 +14,7 @@ from ...dialects.program import body_ops, output_ports
 from ...errors import Error
 from ...interpreter.routine import evaluate
 from ...numerics.arrays import Array, DType, is_float
+from ..layers.cuts import varying_values
 from ..layers.split import Slice, Values
 
 _BYTES = {np.dtype(np.int8), np.dtype(np.uint8)}
@@ -49,15 +50,6 @@ def _sketch(array: Array) -> Array:
 
 def _key(sketch: Array) -> float:
     return float(sketch @ _WEIGHTS[: sketch.size])
-
-
-def varying_values(function: FuncOp) -> list[SSAValue]:
-    """The arguments and all that depends on them, in order."""
-    found: dict[SSAValue, None] = dict.fromkeys(function.args)
-    for op in body_ops(function):
-        if any(value in found for value in op.operands):
-            found.update((result, None) for result in op.results)
-    return list(found)
 
 
 class FileValues:

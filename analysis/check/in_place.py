@@ -56,5 +56,7 @@ class InPlace(Subject):
 def attempt_in_place(layer: Layer, written: Values, got: Array, seen: Values) -> Attempt:
     output = layer.source.output
     results = output.owner.results if isinstance(output.owner, Op) else ()
-    siblings = {value: seen[value] for value in results if value is not output and value in seen}
+    siblings: Values = {
+        value: seen[value] for value in results if value is not output and value in seen
+    }
     return Attempt(0, lambda _: got, partial(judge_layer, layer, written, siblings=siblings))

@@ -99,9 +99,9 @@ def _compare_whole(subject: Subject, values: Values, whole: WholeModel) -> None:
             whole.add(port.name, distance(got, expected))
     except Failed as failure:
         if not whole.failure:
-            whole.failure, whole.failed_on = str(failure), values
+            whole.failure, whole.wrong_on = str(failure), values
     except CannotAsk as error:
-        whole.add_judgement(Judgement("unjudged", 0, detail=str(error)))
+        whole.add_judgement(Judgement("unjudged", 0, detail=str(error)), values)
 
 
 def _judge_until_wrong(

@@ -15,6 +15,7 @@ from ...dialects.program import Port, entry, input_ports, output_ports
 from ...dialects.traits import Product
 from ...errors import Error
 from ...numerics.arrays import Array, compatible
+from ..diagnosis.reproducer import Way
 from ..judging.layer import judge_layer
 from ..judging.verdicts import Failed, Judgement
 from ..layers.lowered import lowered_ops
@@ -34,7 +35,7 @@ def check_file(module: ModuleOp, other: ModuleOp, name: str, samples: Iterable[V
     check(subject, samples, tally)
     for output, count in subject.merged.items():
         tally.layers[output].merged = count
-    return Report([name], tally, flags=["--against", name])
+    return Report([name], tally, ways=[Way(None, ["--against", name])])
 
 
 class OtherModel(InPlace):

@@ -17,9 +17,9 @@ from ...errors import Error
 from ...numerics.arrays import Array, is_integer
 from ...numerics.distance import is_same
 from ..judging.verdicts import Verdict
-from ..layers.cuts import layer_ends, layers_between
+from ..layers.cuts import layer_ends, layers_between, varying_values
 from ..layers.split import Layer, Slicer, Values
-from .file_values import FileValues, as_source, form_of, varying_values
+from .file_values import FileValues, as_source, form_of
 from .in_place import attempt_in_place
 
 RIGHT = ("exact", "rounding")

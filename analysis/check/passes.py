@@ -20,6 +20,7 @@ from ...numerics.arrays import Array
 from ...numerics.distance import differs
 from ...numerics.rounding import ROUNDINGS
 from ...passes.list_float_ops import float_ops, unverified_ops
+from ..diagnosis.reproducer import Way
 from ..judging.arithmetic import Arithmetic, arithmetic_of, is_fused
 from ..judging.reference import Reference
 from ..judging.verdicts import Failed, Judgement, judge
@@ -53,7 +54,7 @@ def check_passes(
     targets = (stage.target.name for found in stages.values() for stage in reversed(found))
     flags = ["--target", next(targets, "integer")]
     names = [step.name for step in passes]
-    return Report(names, tally, floats, unverified, rerun=rerun, flags=flags), result
+    return Report(names, tally, floats, unverified, ways=[Way(rerun, flags)]), result
 
 
 class PassPipeline(Subject):

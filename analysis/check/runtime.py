@@ -7,12 +7,14 @@ from functools import partial
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ...dialects.program import entry, input_ports, output_ports
 from ...errors import Error
 from ...numerics.arrays import Array
 from ...numerics.distance import Distance
+from ..diagnosis.reproducer import Way
 from ..judging.layer import judge_layer, judge_module
 from ..judging.verdicts import Failed, Judgement
 from ..layers.cuts import layer_ends, layers_between
@@ -35,9 +37,13 @@ _OLD_OPSET = 13
 def check_peer(
     module: ModuleOp, peer: Peer, samples: Iterable[Values], isolate: bool = False
 ) -> Report:
-    def rerun(module: ModuleOp, inputs: Mapping[str, Array]) -> Array:
+    def rerun(module: ModuleOp, inputs: Mapping[str, Array], is_cut_out: bool = False) -> Array:
         with peer:
-            return _run_cut_out(peer, module, inputs)
+            return next(iter(_run(peer, Handover(module, is_cut_out), inputs).values()))
+
+    def whole_model() -> tuple[bytes, dict[str, Array]]:
+        values = tally.witness[1] if tally.witness else whole.wrong_on or {}
+        return Handover(module).plain.data, _named(entry(module), values)
 
     whole = WholeModel(is_judged=not isolate)
     tally = Tally(whole, lowered_ops(module))
@@ -46,7 +52,15 @@ def check_peer(
         check(subject, samples, tally)
         with np.errstate(all="ignore"):
             tally.culprit = subject.culprit(tally)
-    return Report([peer.name], tally, rerun=rerun, flags=[*peer.flags, "--isolate"])
+    ways = [] if isolate else [Way(rerun, peer.flags)]
+    if tally.first_wrong is None or tally.first_wrong.merged <= 1:  # A window would be cut again.
+        ways.append(Way(partial(rerun, is_cut_out=True), [*peer.flags, "--isolate"]))
+    is_wrong = tally.witness or (whole.is_judged and whole.wrong_on is not None)
+    return Report([peer.name], tally, ways=ways, whole_model=whole_model if is_wrong else None)
+
+
+def _named(function: FuncOp, values: Values) -> dict[str, Array]:
+    return {port.name: values[port.value] for port in input_ports(function)}
 
 
 def _run(
@@ -92,11 +106,8 @@ class Isolated(Subject):
         self._layers = [x for x in layers_between(self.function, self.ends) if x.source.ops]
         self.handover = Handover(module)
 
-    def named(self, values: Values) -> dict[str, Array]:
-        return {port.name: values[port.value] for port in input_ports(self.function)}
-
     def run_whole(self, values: Values) -> list[Array]:
-        outputs = _run(self._peer, self.handover, self.named(values))
+        outputs = _run(self._peer, self.handover, _named(self.function, values))
         return [outputs[port.name] for port in output_ports(self.function)]
 
     def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
@@ -143,7 +154,7 @@ class Runtime(InPlace):
         self._seen = None
         if self._outputs is not None:
             try:
-                self._seen = self._watcher.watch(self._isolated.named(values), self._outputs)
+                self._seen = self._watcher.watch(_named(self.function, values), self._outputs)
             except CannotWatch as reason:
                 self._judge_as_one_window(values, self._outputs, str(reason))
         if self._seen is None:
@@ -182,7 +193,7 @@ class Runtime(InPlace):
         self._whole.unwatched = why
         for layer in layers_between(self.function, ()):
             with suppress(Error):  # It reads another output, which is wrong.
-                self._whole.add_judgement(_judge(layer, seen))
+                self._whole.add_judgement(_judge(layer, seen), values)
 
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
         if self._seen is None:
@@ -197,8 +208,8 @@ class Runtime(InPlace):
 
     def culprit(self, tally: Tally) -> Culprit | None:
         peer, handover = self._peer, self._isolated.handover
-        if (values := self._whole.failed_on) is not None:
-            inputs = self._isolated.named(values)
+        if self._whole.failure:
+            inputs = _named(self.function, self._whole.wrong_on or {})
             return find_culprit(
                 peer, handover.plain, lambda off: bool(peer.run(handover.plain, inputs, off))
             )
@@ -209,7 +220,7 @@ class Runtime(InPlace):
         layer, sample = tally.witness
 
         def is_right(disabled: Sequence[str]) -> bool:
-            got = peer.run(model, self._isolated.named(sample), disabled)
+            got = peer.run(model, _named(self.function, sample), disabled)
             seen = {value: got[name] for name, value in model.outputs.items()}
             return _is_right(_judge(layer, seen | sample))
 

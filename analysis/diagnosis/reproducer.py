@@ -2,8 +2,8 @@
 
 import os
 import shlex
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from ...numerics.distance import differs
 from ..judging.layer import judge_module
 from ..judging.verdicts import Failed
 from ..layers.extract import Evidence
-from .causes import find_cause, with_cause
+from .causes import Cause, find_cause, with_cause
 from .reduce import Rerun, shrink
 
 _SCRIPT = "reproduce.sh"
@@ -32,6 +32,39 @@ _HEADER = "#!/bin/sh\n# Written by qopt check --reduce. Exits with 1 while the f
 
 class DoesNotReproduce(Error):
     """The fault needs more of the model than its layer."""
+
+
+@dataclass(frozen=True)
+class Way:
+    """How to put a smaller model to the judged side."""
+
+    rerun: Rerun | None
+    flags: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    evidence: Evidence | None
+    ways: Sequence[Way]
+    whole: Callable[[], tuple[bytes, dict[str, Array]]] | None = None
+    """Gives the model as the peer got it, and the inputs on which it is wrong."""
+
+    def write(self, folder: str | os.PathLike[str]) -> str:
+        """Write what is seen to reproduce the fault, and say what that is."""
+        reason = "no layer gave a wrong result"
+        for way in self.ways if self.evidence else ():
+            try:
+                assert self.evidence
+                command = write_reproducer(self.evidence, way.rerun, way.flags, folder)
+                return f"reproduce it with: {command}"
+            except DoesNotReproduce as error:
+                reason = str(error)
+        if self.whole is None:
+            return f"nothing to reduce: {reason}"
+        model, inputs = self.whole()
+        arguments = [Path("model.onnx"), "--input", Path("inputs.npz"), *self.ways[0].flags]
+        command = _write(Path(folder), {"model.onnx": model}, {"inputs.npz": inputs}, arguments)
+        return f"{reason}, so the model is kept whole\nreproduce it with: {command}"
 
 
 def write_reproducer(
@@ -59,8 +92,17 @@ def write_reproducer(
         arguments += ["--against", Path(name)]
     tensors = {"inputs.npz": small.inputs, "expected.npz": {"y": small.expected}}
     tensors["got.npz"] = {"y": small.got}
+    return _write(Path(folder), modules, tensors, arguments, cause)
 
-    folder, names = Path(folder), [*modules, *tensors, _SCRIPT]
+
+def _write(
+    folder: Path,
+    modules: Mapping[str, bytes],
+    tensors: Mapping[str, Mapping[str, Array]],
+    arguments: Sequence[str | Path],
+    cause: Cause | None = None,
+) -> str:
+    names = [*modules, *tensors, _SCRIPT]
     _claim(folder, names)
     words = [f'"$here"/{a}' if isinstance(a, Path) else shlex.quote(a) for a in arguments]
     why = f"{cause.id}: {cause.explanation}" if cause else "unknown"

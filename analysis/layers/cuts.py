@@ -33,7 +33,7 @@ def layer_ends(function: FuncOp) -> list[SSAValue]:
         ):
             if value not in returned and _is_read_only_by(op, value):
                 leads_to_quantize.add(value)
-    ends = returned | ((live & _varying(function)) - inside - leads_to_quantize)
+    ends = returned | ((live.intersection(varying_values(function))) - inside - leads_to_quantize)
     return [value for op in ops for value in op.results if value in ends]
 
 
@@ -59,7 +59,7 @@ def joints(function: FuncOp) -> set[SSAValue]:
 
     They are codes, what a dynamic quantize or a layer with weights reads, and skip connections.
     """
-    ops, varying = body_ops(function), _varying(function)
+    ops, varying = body_ops(function), set(varying_values(function))
     found: set[SSAValue] = set()
     products, products_before = 0, dict[SSAValue, int]()
     for op in ops:
@@ -77,9 +77,10 @@ def joints(function: FuncOp) -> set[SSAValue]:
     return found
 
 
-def _varying(function: FuncOp) -> set[SSAValue]:
-    found = set[SSAValue](function.args)
+def varying_values(function: FuncOp) -> list[SSAValue]:
+    """The arguments and all that depends on them, in order."""
+    found: dict[SSAValue, None] = dict.fromkeys(function.args)
     for op in body_ops(function):
-        if not found.isdisjoint(op.operands):
-            found.update(op.results)
-    return found
+        if any(value in found for value in op.operands):
+            found.update((result, None) for result in op.results)
+    return list(found)

@@ -1,13 +1,13 @@
 """What a check found, as data and as a table."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ...dialects.locations import printable
-from ..diagnosis.reduce import Rerun
+from ...numerics.arrays import Array
+from ..diagnosis.reproducer import Reproduction, Way
 from ..judging.verdicts import VERDICTS, Verdict
-from ..layers.extract import Evidence
 from .results import LayerReport, Tally
 
 Notes = Sequence[tuple[str, str]]
@@ -29,13 +29,13 @@ class Report:
         floats: Notes = (),
         unverified: Notes = (),
         *,
-        rerun: Rerun | None = None,
-        flags: Sequence[str] = (),
+        ways: Sequence[Way],
+        whole_model: Callable[[], tuple[bytes, dict[str, Array]]] | None = None,
     ) -> None:
         """If the tally has a whole model, the one name in `passes` is a peer's."""
         self._passes, self._layers, self._samples = passes, [*tally.layers.values()], tally.samples
         self._floats, self._unverified, self._whole = floats, unverified, tally.whole
-        self._evidence, self._rerun, self._flags = tally.evidence, rerun, list(flags)
+        self._reproduction = Reproduction(tally.evidence, ways, whole_model)
         self._first, self._culprit = tally.first_wrong, tally.culprit
 
     @property
@@ -150,9 +150,8 @@ class Report:
         return ""
 
 
-def reproduction(report: Report) -> tuple[Evidence | None, Rerun | None, list[str]]:
-    """The first wrong layer, what runs a smaller one in the same way, and the flags for that."""
-    return report._evidence, report._rerun, report._flags  # pyright: ignore[reportPrivateUsage]
+def reproduction(report: Report) -> Reproduction:
+    return report._reproduction  # pyright: ignore[reportPrivateUsage]
 
 
 def _layer_json(layer: LayerReport) -> dict[str, Any]:

@@ -15,7 +15,8 @@ class WholeModel:
     outputs: dict[str, Distance] = field(default_factory=dict[str, Distance])
     """How far each is from the model's as written."""
     failure: str | None = None
-    failed_on: Values | None = None
+    wrong_on: Values | None = None
+    """A sample on which the peer fails, or else on which `judgement` is wrong."""
     unwatched: str | None = None
     """Why the layers were cut out, and not judged in place."""
     judgement: Judgement = field(default_factory=lambda: Judgement("exact", 0))
@@ -24,7 +25,9 @@ class WholeModel:
     def add(self, name: str, distance: Distance) -> None:
         self.outputs[name] = self.outputs[name] + distance if name in self.outputs else distance
 
-    def add_judgement(self, judgement: Judgement) -> None:
+    def add_judgement(self, judgement: Judgement, sample: Values) -> None:
+        if judgement.verdict == "wrong" and self.wrong_on is None:
+            self.wrong_on = dict(sample)
         self.judgement = max(self.judgement, judgement, key=lambda x: VERDICTS.index(x.verdict))
 
     def verdict(self, of_layers: Verdict) -> Verdict | None:

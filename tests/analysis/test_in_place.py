@@ -241,6 +241,15 @@ def test_a_reproducer_reproduces(name):
         assert subprocess.run(["sh", "small/reproduce.sh"], capture_output=True).returncode == 1
 
 
+def test_a_fault_that_needs_its_model_is_reproduced_whole(capsys):
+    onnx.save(residual(), "m.onnx")
+    command = peer_command_line(after="if len(ops) > 9: outputs['y'] *= 0")
+    assert main(["check", "m.onnx", "--against-command", command, "--reduce", "small"]) == 1
+    assert "kept whole" in capsys.readouterr().err
+    assert onnx.load("small/model.onnx") == residual()
+    assert subprocess.run(["sh", "small/reproduce.sh"], capture_output=True).returncode == 1
+
+
 def test_the_last_line_says_when_nothing_was_lowered():
     floats = qopt.check(qopt.load(model_of("y = MatMul(x, x)", X)))
     assert str(floats).endswith("verdict: exact, but nothing was lowered to integers")

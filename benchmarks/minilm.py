@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from tokenizers import Padding, Tokenizer, Truncation
+from transformers import AutoTokenizer
 
 import qopt
 
@@ -41,16 +41,11 @@ def model(form: str) -> Path:
 
 def tokenize(sentences: Sequence[str], length: int | None = None) -> dict[str, np.ndarray]:
     """The model's inputs, padded or cut to `length`, or else padded to the longest sentence."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.padding = Padding(length=length)
-    if length:
-        tokenizer.truncation = Truncation(max_length=length)
-    encodings = tokenizer.compile().encode_batch(list(sentences))
-    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    return {
-        name: np.array([getattr(encoding, field) for encoding in encodings], np.int64)
-        for name, field in fields.items()
-    }
+    tokenizer = AutoTokenizer.from_pretrained(REPOSITORY)
+    padding = "max_length" if length else "longest"
+    encoded = tokenizer(list(sentences), padding=padding, truncation=True, max_length=length)
+    names = ("input_ids", "attention_mask", "token_type_ids")
+    return {name: np.array(encoded[name], np.int64) for name in names}
 
 
 def embeddings(states: np.ndarray, inputs: dict[str, np.ndarray]) -> np.ndarray:

@@ -92,7 +92,8 @@ class Draft:
         for op in self.find(DynamicQuantizeLinearOp):
             # As a quantize of its own, it has parameters that can be changed.
             if len(op.results) == 3 and op.result.first_use:
-                results = Builder(op).emit_all(DynamicQuantizeLinearOp, op.inputs, *op.result_types)
+                types: list[Any] = [*op.result_types]
+                results = Builder(op).emit_all(DynamicQuantizeLinearOp, [op.operands[0]], *types)
                 codes = Builder(op).emit(QuantizeLinearOp, [op.operands[0], results[1], results[2]])
                 self.substitute(op, [codes, *results[1:]])
 
@@ -205,7 +206,7 @@ class Draft:
         """Let what reads `value` read what `emit` makes of it instead."""
         uses = list(value.uses)
         owner = value.owner
-        anchor: Any = owner.next_op if isinstance(owner, Op) else self.ops[0]
+        anchor: Any = owner.next_op if isinstance(owner, Op) else self.function.body.block.first_op
         new = emit(Builder(anchor))
         for use in uses:
             use.operation.operands[use.index] = new

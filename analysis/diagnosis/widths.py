@@ -111,7 +111,7 @@ def _short_multiplier(bits: int, is_fraction: bool, verb: str, site: Site) -> Re
             other: Any = op.b_quant.real_scale if is_product else 1
             scale, explanation = shortened(quant.real_scale * other)
             settings[name] = replace(quant, scale=np.asarray(scale / other))
-    kind: type[Op] = type(site.builder.anchor)
+    kind: type[Op] = site.builder.anchor.__class__
     return site.builder.emit(kind, op.inputs, op.result.type, **settings), explanation
 
 

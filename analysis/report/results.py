@@ -20,6 +20,8 @@ from ..layers.lowered import is_lowered
 from ..layers.split import Layer, Values
 from .whole_model import WholeModel
 
+_MOST_DIAGNOSES = 4
+
 
 @dataclass
 class LayerReport:
@@ -37,6 +39,8 @@ class LayerReport:
     sample: int = 0
     """The sample that the first wrong element and the cause are from."""
     cause: Cause | None = None
+    diagnoses: int = 1
+    """How many samples were searched for causes."""
     errors_by_channel: Array | None = None
     errors_by_position: Array | None = None
     """Counts of wrong elements. Positions are the spatial axes, or a product's rows."""
@@ -124,6 +128,9 @@ class Tally:
                 _locate(report, layer, judgement.wrong)
         if report.wrong_at < was_wrong_at:
             self._explain(report, layer, values, got, expected)
+        elif got is not None and any(x.verdict == "wrong" for x in judgements.values()):
+            if report.cause and report.diagnoses < _MOST_DIAGNOSES:
+                _add_causes(report, Evidence(*cut_out(layer.source, values), got, expected))
 
     def _new_report(self, layer: Layer, expected: Array) -> LayerReport:
         main = layer.main_op
@@ -147,6 +154,15 @@ class Tally:
         if rank < self._rank:
             self._rank, self.first_wrong, self.evidence = rank, report, evidence
             self.witness = layer, self.sample
+
+
+def _add_causes(report: LayerReport, evidence: Evidence) -> None:
+    """A later sample may show a fault that the first wrong one did not."""
+    report.diagnoses += 1
+    if report.cause and (found := find_cause(evidence)):
+        known = {cause.id for cause in report.causes}
+        new = [cause for cause in (found, *found.also) if cause.id not in known]
+        report.cause = replace(report.cause, also=(*report.cause.also, *new))
 
 
 def _summed(total: Distance | None, more: Distance | None) -> Distance | None:

@@ -18,7 +18,7 @@ from ..dialects.locations import label, printable, source_name
 from ..dialects.program import body_ops, entry, output_ports
 from ..dialects.tensors import CODES, dtype_of
 from ..errors import Error
-from ..formats.tensor_files import numpy_dtype
+from ..formats.data.tensors import numpy_dtype
 from ..interpreter import Inputs, bind_inputs
 from ..interpreter.registry import Kernel
 from ..interpreter.routine import Routine, Step

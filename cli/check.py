@@ -65,7 +65,7 @@ def _load(arguments: Namespace) -> tuple["ModuleOp", dict[str, Any]]:
     """The model, and its `inputs` or `data`. An `--input` of many samples is a data set too."""
     from ..dialects.program import entry
     from ..formats import load_file
-    from ..formats.datasets import first_sample, sample_count
+    from ..formats.data.datasets import first_sample, sample_count
     from ..interpreter import bind_inputs
     from .tensor_arguments import example_inputs, read_inputs
 

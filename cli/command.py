@@ -105,12 +105,12 @@ def note(text: str) -> None:
 
 
 def binary_output(path: str) -> AbstractContextManager[BinaryIO]:
-    from ..formats.output import write_bytes
+    from ..formats.files import write_bytes
 
     return nullcontext(sys.stdout.buffer) if path == "-" else write_bytes(path)
 
 
 def text_output(path: str) -> AbstractContextManager[TextIO]:
-    from ..formats.output import write_text
+    from ..formats.files import write_text
 
     return nullcontext(sys.stdout) if path == "-" else write_text(path)

@@ -17,9 +17,9 @@ from ..dialects.locations import blame, printable
 from ..dialects.program import verify
 from ..errors import Error
 from ..formats import detect_format, read, write
-from ..formats.printer import print_module
+from ..formats.detect import decode_text, parse_text
+from ..formats.mlir.printer import print_module
 from ..formats.pytorch import SUFFIXES
-from ..formats.text import decode_text, parse_text
 from ..passes.pipelines import parse_pipeline, run_pass
 from .command import FINE, WRONG, binary_output, note, text_output
 from .printing import note_float_ops

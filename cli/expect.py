@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..formats.tensor_files import numpy_dtype
+from ..formats.data.tensors import numpy_dtype
 from ..numerics.arrays import Array, float_info, format_shape, is_float
 
 # A step of a 16-bit code is at least 2^-16 of its value. Half of that hides no step.

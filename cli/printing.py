@@ -6,7 +6,7 @@ from xdsl.ir import Operation
 
 from ..dialects.locations import describe, label, printable
 from ..dialects.tensors import tensor_type
-from ..formats.tensor_files import numpy_dtype
+from ..formats.data.tensors import numpy_dtype
 from ..numerics.arrays import Array
 from ..passes.list_float_ops import float_ops, unverified_ops
 from .command import note

@@ -22,8 +22,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     from .. import quantize
     from ..formats import load_file, output_format, write
-    from ..formats.datasets import first_sample
-    from ..formats.output import write_bytes
+    from ..formats.data.datasets import first_sample
+    from ..formats.files import write_bytes
     from ..quantizer import DEFAULT_OBSERVER
 
     format = output_format(arguments.output)

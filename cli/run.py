@@ -30,7 +30,7 @@ def main(arguments: Namespace) -> int:
     from ..dialects.locations import printable
     from ..dialects.program import entry, output_ports
     from ..formats import load_file
-    from ..formats.tensor_files import write_npz
+    from ..formats.data.tensors import write_npz
     from .expect import difference
     from .printing import format_tensor, note_float_ops
     from .tensor_arguments import example_inputs, read_inputs, read_tensors

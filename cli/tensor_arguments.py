@@ -14,8 +14,8 @@ from ..dialects.locations import printable
 from ..dialects.program import Port, entry, input_ports
 from ..dialects.tensors import ELEMENT_TYPES, tensor_type
 from ..errors import Error
+from ..formats.data.tensors import exactly_as, numpy_dtype, read_npy, read_npz, read_pb, read_raw
 from ..formats.pytorch import Examples
-from ..formats.tensor_files import exactly_as, numpy_dtype, read_npy, read_npz, read_pb, read_raw
 from ..numerics.arrays import Array, DType, check_size, is_float, named_dtype
 
 _NAMES = {str(element): name for name, element in ELEMENT_TYPES.items()}

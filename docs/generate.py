@@ -11,7 +11,7 @@ from xdsl.irdl import OptOperandDef, VarOperandDef
 from qopt import quantizer
 from qopt.dialects import DIALECTS
 from qopt.dialects.base import declared_properties
-from qopt.formats.rewrites import REWRITES
+from qopt.formats.onnx.rewrites import REWRITES
 from qopt.passes.pipelines import PASSES
 
 EXAMPLES = "../tests/filecheck/passes"

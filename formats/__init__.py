@@ -11,9 +11,9 @@ from ..dialects.locations import printable
 from ..dialects.program import functions
 from ..errors import Error
 from . import pytorch
-from .output import write_bytes
-from .printer import print_module
-from .text import decode_text, onnx_syntax, parse_text, refuse_other_files
+from .detect import decode_text, onnx_syntax, parse_text, refuse_other_files
+from .files import write_bytes
+from .mlir.printer import print_module
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -25,7 +25,7 @@ _ONNX_START = b"\x08"
 def load(source: "str | os.PathLike[str] | ModelProto") -> ModuleOp:
     """Read a model from an ONNX, MLIR or PyTorch file, or from an `onnx.ModelProto`."""
     if not isinstance(source, str | os.PathLike):
-        from .onnx_model import import_model
+        from .onnx.reader import import_model
 
         return import_model(source, "<model>")
     return load_file(source)
@@ -64,7 +64,7 @@ def read(
         return pytorch.read(data, name, examples)
     if format == "onnx":
         refuse_other_files(data, name)
-        from .onnx_model import import_model, parse_model
+        from .onnx.reader import import_model, parse_model
 
         model = parse_model(data, name)
         del data  # It would be a third copy of the weights.
@@ -103,6 +103,6 @@ def write(module: ModuleOp, stream: BinaryIO, format: str) -> None:
     if format == "mlir":
         print_module(module, cast(TextIO, codecs.getwriter("utf-8")(stream)))
     else:
-        from .onnx_writer import export_model
+        from .onnx.writer import export_model
 
         stream.write(export_model(module).SerializeToString())

@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 from ..dialects.onnx.constant import constant_value
 from ..dialects.program import body_ops, entry
 from ..errors import Error
-from ..formats.datasets import samples
+from ..formats.data.datasets import samples
 from ..numerics.arrays import Array, is_float
 from .bias_correction import InputMeans
 from .harm import spare_harmed_ops

@@ -12,7 +12,7 @@ from xdsl.ir import SSAValue
 from ..dialects.locations import label, printable
 from ..dialects.onnx.moves import is_move
 from ..dialects.program import body_ops, entry, verify
-from ..formats.datasets import sample_count, samples
+from ..formats.data.datasets import sample_count, samples
 from ..numerics.arrays import Array
 from ..numerics.distance import decibels, powers
 from ..numerics.targets import Target, find_target

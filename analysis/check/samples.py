@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from xdsl.dialects.func import FuncOp
 
-from ...formats import datasets
+from ...formats.data import datasets
 from ...interpreter import Inputs, bind_inputs
 from ..inputs import sample_function_inputs
 from ..layers.split import Values

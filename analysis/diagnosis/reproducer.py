@@ -16,8 +16,8 @@ from ...dialects.onnx.constant import ConstantOp
 from ...dialects.program import Port, build_function
 from ...dialects.tensors import tensor_type
 from ...errors import Error
-from ...formats.output import write_bytes, write_text
-from ...formats.tensor_files import write_npz
+from ...formats.data.tensors import write_npz
+from ...formats.files import write_bytes, write_text
 from ...numerics.arrays import Array
 from ...numerics.distance import differs
 from ..judging.layer import judge_module

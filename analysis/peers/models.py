@@ -26,8 +26,8 @@ class Handover:
     """Raises `Error` for a module that ONNX cannot express."""
 
     def __init__(self, module: ModuleOp, is_cut_out: bool = False) -> None:
-        from ...formats.onnx_origin import original
-        from ...formats.onnx_writer import export_with_names
+        from ...formats.onnx.origin import original
+        from ...formats.onnx.writer import export_with_names
 
         found, function = original(module), entry(module)
         self._model, self.names = found or export_with_names(module)
@@ -43,7 +43,7 @@ class Handover:
         """The model with these values, which must be among `names`, as further outputs."""
         from onnx import helper
 
-        from ...formats.onnx_opsets import type_proto
+        from ...formats.onnx.opsets import type_proto
 
         added, outputs = {self.names[value]: value for value in values}, self._model.graph.output
         count = len(outputs)

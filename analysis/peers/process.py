@@ -23,7 +23,7 @@ from xdsl.ir import SSAValue
 from ...dialects.locations import printable
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
-from ...formats.tensor_files import exactly_as, numpy_dtype, read_npz
+from ...formats.data.tensors import exactly_as, numpy_dtype, read_npz
 from ...numerics.arrays import MAX_TENSOR_BYTES, Array, DType, compatible
 from ..judging.verdicts import Failed
 from .child import Child

@@ -14,8 +14,8 @@ from ...dialects.onnx.constant import constant_value
 from ...dialects.tensors import ELEMENT_TYPES, dtype_of, rank_of
 from ...errors import Error
 from ...numerics.arrays import Array, DType, is_float, named_dtype
-from ..importer import Importer
-from ..node import ELEMENT_NAMES, Node
+from ..onnx.importer import Importer
+from ..onnx.node import ELEMENT_NAMES, Node
 
 Value = SSAValue
 Number = bool | int | float

@@ -22,7 +22,7 @@ from ...dialects.program import Port, verify
 from ...dialects.tensors import dtype_of, shape_of, tensor_type
 from ...errors import Error
 from ...numerics.arrays import Array, Shape, compatible
-from ..importer import Importer, Problems, suggest_name
+from ..onnx.importer import Importer, Problems, suggest_name
 from .aten import Translator, torch_dtype
 from .aten_builder import Refused, is_value
 from .aten_shapes import retype

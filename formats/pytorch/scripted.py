@@ -19,7 +19,7 @@ from ...dialects.tensors import dtype_of, shape_of, tensor_type
 from ...errors import Error
 from ...numerics.arrays import Array, along, format_shape
 from ...numerics.quantization import Quantization
-from ..importer import Importer, Problems
+from ..onnx.importer import Importer, Problems
 from .failures import Stop, pytorch_errors
 from .quantized import (
     Packed,

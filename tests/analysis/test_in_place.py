@@ -218,14 +218,14 @@ def test_an_opset_that_qopt_chose_is_not_the_peers_fault():
 
 
 def test_an_invalid_export_is_not_the_peers_fault(monkeypatch):
-    from qopt.formats import onnx_writer
+    from qopt.formats.onnx import writer
 
-    def forgets_a_node(module, export=onnx_writer.export_with_names):
+    def forgets_a_node(module, export=writer.export_with_names):
         model, names = export(module)
         del model.graph.node[0]
         return model, names
 
-    monkeypatch.setattr(onnx_writer, "export_with_names", forgets_a_node)
+    monkeypatch.setattr(writer, "export_with_names", forgets_a_node)
     report = qopt.check(qopt.load(residual()).clone(), X, against="onnxruntime")
     assert report.verdict == "unjudged"
     assert "export of it is not valid" in str(report)

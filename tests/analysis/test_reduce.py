@@ -15,7 +15,7 @@ from qopt.analysis.diagnosis.reproducer import DoesNotReproduce, write_reproduce
 from qopt.analysis.judging.verdicts import Failed
 from qopt.analysis.layers.extract import Evidence
 from qopt.cli.main import main
-from qopt.formats.onnx_writer import export_model
+from qopt.formats.onnx.writer import export_model
 from support.faulty import conv_layer, run_faulty
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import qopt
 from qopt.analysis.diagnosis.crop import Cropper
-from qopt.formats.onnx_writer import export_model
+from qopt.formats.onnx.writer import export_model
 from support.graphs import random_layer
 
 KINDS = [

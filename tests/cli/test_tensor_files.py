@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from qopt.errors import Error
-from qopt.formats.output import write_text
-from qopt.formats.tensor_files import read_npy, read_npz, read_pb, read_raw, write_npz
+from qopt.formats.data.tensors import read_npy, read_npz, read_pb, read_raw, write_npz
+from qopt.formats.files import write_text
 
 ARRAYS = hnp.arrays(
     hnp.integer_dtypes() | hnp.floating_dtypes() | hnp.boolean_dtypes(),

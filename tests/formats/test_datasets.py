@@ -8,7 +8,7 @@ import pytest
 
 import qopt
 from qopt.dialects.program import entry
-from qopt.formats.datasets import sample_count, samples
+from qopt.formats.data.datasets import sample_count, samples
 
 X = np.arange(15, dtype=np.float32).reshape(5, 3)
 

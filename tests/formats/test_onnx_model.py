@@ -12,9 +12,9 @@ from qopt.dialects.locations import location, source_name
 from qopt.dialects.program import body_ops, entry, input_ports, output_ports
 from qopt.dialects.tensors import tensor_type
 from qopt.formats import load, read
-from qopt.formats.importer import Importer, Problems
-from qopt.formats.node import ELEMENT_NAMES, Node, Result
-from qopt.formats.onnx_inference import infer_results
+from qopt.formats.onnx.importer import Importer, Problems
+from qopt.formats.onnx.inference import infer_results
+from qopt.formats.onnx.node import ELEMENT_NAMES, Node, Result
 
 X = np.float32([[-3, 0.5, 2], [7, -1, 300]])
 

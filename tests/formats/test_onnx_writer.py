@@ -10,9 +10,9 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import qopt
-from qopt.formats import onnx_writer
-from qopt.formats.onnx_writer import export_model
-from qopt.formats.text import parse_text
+from qopt.formats.detect import parse_text
+from qopt.formats.onnx import writer as onnx_writer
+from qopt.formats.onnx.writer import export_model
 from support.graphs import random_graph
 
 X = np.linspace(-4, 4, 24, dtype=np.float32).reshape(2, 3, 4)

@@ -30,7 +30,9 @@ from qopt.analysis.inputs import sample_inputs
 from qopt.analysis.lint import lint
 from qopt.dialects.program import body_ops, entry
 from qopt.dialects.tensors import shape_of
-from qopt.formats import datasets, read, tensor_files
+from qopt.formats import read
+from qopt.formats.data import datasets
+from qopt.formats.data import tensors as tensor_files
 from qopt.numerics.targets import TARGETS, find_target
 
 sys.path.insert(0, str(Path(__file__).parent.parent))

@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, ModuleOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.printer import Printer
 
-from ..dialects.base import Op, print_source_name
-from ..dialects.syntax import print_dense
+from ...dialects.base import Op, print_source_name
+from ...dialects.syntax import print_dense
 
 
 def print_module(

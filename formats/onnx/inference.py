@@ -7,12 +7,12 @@ import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 from xdsl.ir import SSAValue
 
-from ..dialects.onnx.constant import constant_value
-from ..dialects.tensors import dtype_of, shape_of
-from ..errors import Error
-from ..numerics.arrays import Array
+from ...dialects.onnx.constant import constant_value
+from ...dialects.tensors import dtype_of, shape_of
+from ...errors import Error
+from ...numerics.arrays import Array
 from .node import ELEMENT_NAMES, Node, Result, onnx_dtype
-from .onnx_tensors import declared_shape
+from .tensors import declared_shape
 
 
 def infer_results(

@@ -7,9 +7,9 @@ from typing import Any
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import SSAValue
 
-from ..dialects.tensors import ELEMENT_TYPES
-from ..errors import Error
-from ..numerics.arrays import Array, DType, Shape, named_dtype
+from ...dialects.tensors import ELEMENT_TYPES
+from ...errors import Error
+from ...numerics.arrays import Array, DType, Shape, named_dtype
 
 NEWEST_OPSET = sys.maxsize
 

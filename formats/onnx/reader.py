@@ -13,18 +13,18 @@ from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ..dialects.locations import location, printable
-from ..dialects.program import Port, verify
-from ..dialects.tensors import dtype_of, shape_of, tensor_type
-from ..errors import Error
-from ..numerics.arrays import check_size
+from ...dialects.locations import location, printable
+from ...dialects.program import Port, verify
+from ...dialects.tensors import dtype_of, shape_of, tensor_type
+from ...errors import Error
+from ...numerics.arrays import check_size
+from ..detect import decode_text, onnx_syntax
+from .functions import FlatNode, domain_of, flat_nodes, node_name
 from .importer import Importer, Problems, suggest_name
 from .node import NEWEST_OPSET, Node, Result, onnx_dtype
-from .onnx_functions import FlatNode, domain_of, flat_nodes, node_name
-from .onnx_origin import remember
-from .onnx_tensors import declared_shape, read_tensor, text
-from .onnx_text import parse_text_model
-from .text import decode_text, onnx_syntax
+from .origin import remember
+from .tensors import declared_shape, read_tensor, text
+from .text import parse_text_model
 
 # Exporters write these for any dynamic dimension, so they do not say that two sizes are equal.
 _ANONYMOUS_DIMS = ("?", "*", "None", "-1")

@@ -12,12 +12,12 @@ from xdsl.dialects.builtin import LocationAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, OpResult, SSAValue, SSAValues
 
-from ..dialects.base import Op, declared_properties, ops_of
-from ..dialects.locations import name_in, position_in, printable
-from ..dialects.program import Port, build_function
-from ..dialects.tensors import Tensor, tensor_type
-from ..errors import Error
-from ..numerics.arrays import Array
+from ...dialects.base import Op, declared_properties, ops_of
+from ...dialects.locations import name_in, position_in, printable
+from ...dialects.program import Port, build_function
+from ...dialects.tensors import Tensor, tensor_type
+from ...errors import Error
+from ...numerics.arrays import Array
 from .known_values import KnownValues
 from .node import NEWEST_OPSET, Node, Result
 from .rewrites import REWRITES
@@ -181,7 +181,7 @@ def _result_types(op: Op, node: Node, values: KnownValues) -> list[Tensor]:
     shape = values.partial_shape(op) or op.infer_shape(*op.operand_shapes())
     known = [Result(shape, dtype), *[Result()] * len(declared[1:])]
     if not all(map(_is_complete, known)):
-        from .onnx_inference import infer_results
+        from .inference import infer_results
 
         known = list(
             map(_fill, known, infer_results(replace(node, opset=NEWEST_OPSET), values.get))

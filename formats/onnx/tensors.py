@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, TypeProto, numpy_helper
 
-from ..errors import Error
-from ..numerics.arrays import Array, Shape, check_size, format_shape, integer_range, is_integer
-from .literals import element_bits, from_bytes
+from ...errors import Error
+from ...numerics.arrays import Array, Shape, check_size, format_shape, integer_range, is_integer
+from ..literals import element_bits, from_bytes
 from .node import onnx_dtype
 
 

@@ -10,10 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ..dialects.onnx.constant import constant_value
-from ..dialects.tensors import dtype_of, shape_of
-from ..errors import Error
-from ..numerics.arrays import Array, normalize_axis
+from ...dialects.onnx.constant import constant_value
+from ...dialects.tensors import dtype_of, shape_of
+from ...errors import Error
+from ...numerics.arrays import Array, normalize_axis
 from .node import ELEMENT_NAMES, Node
 
 

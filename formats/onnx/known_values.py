@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ..dialects.base import Op
-from ..dialects.onnx.constant import constant_value
-from ..dialects.onnx.indexing import ExpandOp
-from ..dialects.onnx.movement import Movement, ReshapeOp
-from ..dialects.onnx.reductions import Reduction
-from ..dialects.onnx.shapes import ConstantOfShapeOp, RangeOp, ShapeOp
-from ..dialects.shared import Elementwise
-from ..dialects.tensors import dtype_of, rank_of, shape_of
-from ..errors import Error
-from ..interpreter import evaluate
-from ..numerics.arrays import Array, Shape, broadcast_shapes
+from ...dialects.base import Op
+from ...dialects.onnx.constant import constant_value
+from ...dialects.onnx.indexing import ExpandOp
+from ...dialects.onnx.movement import Movement, ReshapeOp
+from ...dialects.onnx.reductions import Reduction
+from ...dialects.onnx.shapes import ConstantOfShapeOp, RangeOp, ShapeOp
+from ...dialects.shared import Elementwise
+from ...dialects.tensors import dtype_of, rank_of, shape_of
+from ...errors import Error
+from ...interpreter import evaluate
+from ...numerics.arrays import Array, Shape, broadcast_shapes
 
 _MOST_ELEMENTS = 1024
 _UNKNOWN = 1 - 2**62

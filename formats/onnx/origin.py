@@ -10,9 +10,9 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ..dialects.onnx.constant import constant_value
-from ..dialects.program import entry, values_of
-from .onnx_tensors import read_tensor
+from ...dialects.onnx.constant import constant_value
+from ...dialects.program import entry, values_of
+from .tensors import read_tensor
 
 
 @dataclass(frozen=True)

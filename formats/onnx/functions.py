@@ -9,8 +9,8 @@ from typing import NamedTuple
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, helper
 from onnx.defs import onnx_opset_version
 
-from ..errors import Error
-from .onnx_tensors import text
+from ...errors import Error
+from .tensors import text
 
 _MOST_DEPTH, _MOST_NODES, _MOST_BYTES = 50, 100_000, 2**30
 

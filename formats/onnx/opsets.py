@@ -10,15 +10,15 @@ import numpy as np
 from onnx import TensorProto, TypeProto, defs, helper, numpy_helper, shape_inference
 from xdsl.ir import Block, SSAValue
 
-from ..dialects.base import Op
-from ..dialects.locations import position, printable, source_name
-from ..dialects.onnx.constant import ConstantOp, constant_value
-from ..dialects.tensors import dtype_of, rank_of, shape_of
-from ..dialects.torch import LinearMap, QuantizeOp
-from ..errors import Error
-from ..numerics.arrays import Array, compatible, integer_range
+from ...dialects.base import Op
+from ...dialects.locations import position, printable, source_name
+from ...dialects.onnx.constant import ConstantOp, constant_value
+from ...dialects.tensors import dtype_of, rank_of, shape_of
+from ...dialects.torch import LinearMap, QuantizeOp
+from ...errors import Error
+from ...numerics.arrays import Array, compatible, integer_range
 from .node import ELEMENT_NAMES
-from .onnx_tensors import declared_shape
+from .tensors import declared_shape
 
 _OLDEST_OPSET, _MOST_LISTED = 13, 12
 # A schema does not list an attribute's choices.

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 from xdsl.ir import SSAValue
 
-from ..dialects.tensors import dtype_of, shape_of
-from ..errors import Error
-from ..numerics.arrays import Array, DType, Shape, is_float
+from ...dialects.tensors import dtype_of, shape_of
+from ...errors import Error
+from ...numerics.arrays import Array, DType, Shape, is_float
 from .node import Node, onnx_dtype
 
 Upgrade = Callable[[Node], None]

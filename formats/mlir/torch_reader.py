@@ -18,15 +18,15 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
-from ..dialects.locations import blame
-from ..dialects.program import Port, functions
-from ..dialects.tensors import dtype_of, element_dtype, shape_of, tensor_type, to_array
-from ..errors import Error
-from ..numerics.arrays import check_size, compatible
-from .importer import Importer, Problems
-from .node import NEWEST_OPSET, Node, Result
-from .pytorch import text_ops
-from .pytorch.quantized import QuantizedTranslator, codes_of
+from ...dialects.locations import blame
+from ...dialects.program import Port, functions
+from ...dialects.tensors import dtype_of, element_dtype, shape_of, tensor_type, to_array
+from ...errors import Error
+from ...numerics.arrays import check_size, compatible
+from ..onnx.importer import Importer, Problems
+from ..onnx.node import NEWEST_OPSET, Node, Result
+from ..pytorch import text_ops
+from ..pytorch.quantized import QuantizedTranslator, codes_of
 from .torch_syntax import (
     CODE_TYPES,
     OPS,

@@ -12,10 +12,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from ..dialects.locations import printable
-from ..dialects.tensors import storage_dtype
-from ..errors import Error
-from ..numerics.arrays import (
+from ...dialects.locations import printable
+from ...dialects.tensors import storage_dtype
+from ...errors import Error
+from ...numerics.arrays import (
     MAX_TENSOR_BYTES,
     Array,
     DType,
@@ -24,7 +24,7 @@ from ..numerics.arrays import (
     format_shape,
     is_float,
 )
-from .output import write_bytes
+from ..files import write_bytes
 
 
 def read_npy(path: str) -> Array:

@@ -79,8 +79,8 @@ def parse_text(
     verify: bool = True,
 ) -> ModuleOp:
     """Parse qopt's text or torch-mlir's. `first_line` is where `text` starts in its file."""
-    from . import torch_mlir  # Only here, so that a binary model starts without them.
-    from .parser import TextParser
+    from .mlir import torch_reader as torch_mlir
+    from .mlir.parser import TextParser
 
     context = new_context()
     context.allow_unregistered = allow_unregistered

@@ -1,0 +1,1 @@
+"""Tensors and data sets in files."""

@@ -1,0 +1,1 @@
+"""MLIR text: qopt's own, and torch-mlir's."""

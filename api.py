@@ -14,7 +14,6 @@ from .analysis.check.runtime import check_peer
 from .analysis.check.samples import one_sample, stream
 from .analysis.peers import process as peers
 from .analysis.report.text import Report
-from .dialects.locations import printable
 from .dialects.program import entry, verify
 from .errors import Error
 from .formats import load
@@ -23,6 +22,7 @@ from .interpreter import Inputs, Interpreter
 from .numerics.arrays import Array
 from .numerics.targets import Target
 from .passes.pipelines import lowering_passes, run_pass
+from .text import printable
 
 __all__ = [
     "Interpreter",

@@ -14,7 +14,7 @@ from xdsl.ir import SSAValue
 
 from ..dialects import qint
 from ..dialects.base import Op, declared_properties
-from ..dialects.locations import label, printable, source_name
+from ..dialects.locations import label, source_name
 from ..dialects.program import body_ops, entry, output_ports
 from ..dialects.tensors import CODES, dtype_of
 from ..errors import Error
@@ -24,6 +24,7 @@ from ..interpreter.registry import Kernel
 from ..interpreter.routine import Routine, Step
 from ..numerics.arrays import Array, bit_width, integer_range, is_float
 from ..passes.rewriting import UNVERIFIED
+from ..text import printable
 
 _FORMAT, _VERSION, _MANIFEST = "qopt-dump", 1, "manifest.json"
 

@@ -15,11 +15,12 @@ from importlib.metadata import version
 from typing import Any, BinaryIO, TextIO
 
 from ..errors import Error
+from ..formats import SUFFIXES
+from ..formats.files import write_bytes, write_text
 
 FINE, WRONG, UNUSABLE = 0, 1, 2
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
-_MODEL_SUFFIXES = (".onnx", ".mlir", ".pt", ".pth", ".pt2")
 
 
 def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -34,12 +35,13 @@ class Tensors(argparse.Action):
     def __call__(
         self, parser: object, namespace: argparse.Namespace, values: Any, option_string: Any = None
     ) -> None:
-        if namespace.model is None and values[1:] and values[-1].endswith(_MODEL_SUFFIXES):
+        if namespace.model is None and values[1:] and values[-1].endswith(SUFFIXES):
             namespace.model = values.pop()
         setattr(namespace, self.dest, [*getattr(namespace, self.dest), *values])
 
 
-def add_model(parser: argparse.ArgumentParser, metavar: str, description: str) -> None:
+def add_model(parser: argparse.ArgumentParser, metavar: str, note: str = "") -> None:
+    description = f"a model's file: {', '.join(SUFFIXES)}{note}"
     parser.add_argument("model", metavar=metavar, help=description).required = False
 
 
@@ -105,12 +107,8 @@ def note(text: str) -> None:
 
 
 def binary_output(path: str) -> AbstractContextManager[BinaryIO]:
-    from ..formats.files import write_bytes
-
     return nullcontext(sys.stdout.buffer) if path == "-" else write_bytes(path)
 
 
 def text_output(path: str) -> AbstractContextManager[TextIO]:
-    from ..formats.files import write_text
-
     return nullcontext(sys.stdout) if path == "-" else write_text(path)

@@ -6,22 +6,20 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
-from typing import TextIO
 
 from xdsl.dialects.builtin import ModuleOp, UnregisteredOp
 from xdsl.passes import ModulePass
 
 from ..dialects.base import Op
-from ..dialects.locations import blame, printable
+from ..dialects.locations import blame
 from ..dialects.program import verify
 from ..errors import Error
-from ..formats import detect_format, read, write
-from ..formats.detect import decode_text, parse_text
+from ..formats import FORMATS, Source, detect_format, named_format, open_file, read_source, write
+from ..formats.detect import decode_text
 from ..formats.mlir.printer import print_module
-from ..formats.pytorch import SUFFIXES
 from ..passes.pipelines import parse_pipeline, run_pass
-from .command import FINE, WRONG, binary_output, note, text_output
+from ..text import printable
+from .command import FINE, WRONG, binary_output, note
 from .printing import note_float_ops
 from .tensor_arguments import example_inputs, read_inputs
 
@@ -54,75 +52,68 @@ class Driver:
         self.passes = (
             parse_pipeline(flags.passes, _quantizer_passes) if flags.passes.strip() else []
         )
-        self.path = None if flags.model in (None, "-") else Path(flags.model)
+        self.path = None if flags.model in (None, "-") else str(flags.model)
         self.name = printable(str(flags.model), 1000) if self.path else "<stdin>"
         self.expects_errors: bool = flags.parsing_diagnostics or flags.verify_diagnostics
         if flags.check_each and not self.passes:
             raise Error("--check-each needs passes to check; give them with -p")
-        if flags.target == "onnx" and (flags.split_input_file or self.expects_errors):
-            raise Error("-t onnx writes one model, so it can neither split nor print diagnostics")
-        if flags.target == "onnx" and flags.output_file == "-" and sys.stdout.isatty():
-            raise Error("-t onnx writes a binary file; name one with -o")
+        if FORMATS[target := flags.target].is_binary:
+            if flags.split_input_file or self.expects_errors:
+                raise Error(
+                    f"-t {target} writes one model, so it can neither split nor print diagnostics"
+                )
+            if flags.output_file == "-" and sys.stdout.isatty():
+                raise Error(f"-t {target} writes a binary file; name one with -o")
         if flags.dim and flags.target != "linalg":
             raise Error("--dim is of use only with -t linalg")
-        self.sizes = _dimension_sizes(flags.dim)
-        if flags.input and not (flags.check_each or self.name.lower().endswith(SUFFIXES)):
+        self.style = {
+            "generic": flags.print_op_generic,
+            "debuginfo": flags.print_debuginfo,
+            "properties_as_attributes": flags.print_no_properties,
+        }
+        options = {"mlir": self.style, "linalg": {"sizes": _dimension_sizes(flags.dim)}}
+        self.options = options.get(flags.target, {})
+        named = named_format(self.name)
+        if flags.input and not (flags.check_each or (named and named.needs_examples)):
             raise Error("--input is of use only with --check-each, or with a TorchScript file")
 
     def run(self) -> int:
-        parts = list(self._parts(self._read_file()))
+        parts = list(self._parts(self._source()))
         try:
-            if self.flags.target == "onnx":
-                self._write_onnx(parts[0][1])
-            else:
-                self._write_text(parts)
+            with binary_output(self.flags.output_file) as stream:
+                for index, (line, parse) in enumerate(parts):
+                    stream.write(b"// -----\n" if index else b"")
+                    if self.expects_errors:
+                        stream.write(f"{self._diagnose(line, parse)}\n".encode())
+                    else:
+                        write(self._transform(parse()), stream, self.flags.target, **self.options)
         except _Failed as failure:
             note(f"qopt-opt: {failure}")
             return WRONG
         return FINE
 
-    def _write_text(self, parts: list[tuple[int, Callable[[], ModuleOp]]]) -> None:
-        with text_output(self.flags.output_file) as stream:
-            for index, (line, parse) in enumerate(parts):
-                stream.write("// -----\n" if index else "")
-                if self.expects_errors:
-                    print(self._diagnose(line, parse), file=stream)
-                elif self.flags.target == "linalg":
-                    stream.write(self._export(self._transform(parse())))
-                else:
-                    self._print(self._transform(parse()), stream)
+    def _source(self) -> Source:
+        examples = example_inputs(self.flags.input)
+        if self.path:
+            return open_file(self.path, examples)
+        return Source(sys.stdin.buffer.read(), self.name, examples=examples)
 
-    def _export(self, module: ModuleOp) -> str:
-        from ..formats.linalg import export_linalg
-
-        return export_linalg(module, self.sizes)
-
-    def _write_onnx(self, parse: Callable[[], ModuleOp]) -> None:
-        with binary_output(self.flags.output_file) as stream:
-            write(self._transform(parse()), stream, "onnx")
-
-    def _read_file(self) -> bytes:
-        try:
-            if self.path and (self.path.is_char_device() or self.path.is_block_device()):
-                raise Error(f"{self.name}: this is a device, not a model")
-            return self.path.read_bytes() if self.path else sys.stdin.buffer.read()
-        except OSError as error:
-            raise Error(f"{self.name}: {error.strerror}") from None
-
-    def _parts(self, data: bytes) -> Iterator[tuple[int, Callable[[], ModuleOp]]]:
+    def _parts(self, source: Source) -> Iterator[tuple[int, Callable[[], ModuleOp]]]:
         """Each part's first line, and the way to parse it."""
         flags = self.flags
-        if (format := flags.frontend or detect_format(data, self.name)) != "mlir":
-            examples = example_inputs(flags.input)
-            yield 1, partial(read, data, self.name, format, path=self.path, examples=examples)
+        format = FORMATS[flags.frontend] if flags.frontend else detect_format(source)
+        if format.name != "mlir":
+            yield 1, partial(read_source, source, format)
             return
+        from ..formats.mlir.reader import parse_text
+
         parse = partial(
             parse_text,
             allow_unregistered=flags.allow_unregistered_dialect,
             implicit_module=not flags.no_implicit_module,
             verify=False,
         )
-        text, line = decode_text(data, self.name), 1
+        text, line = decode_text(source.data, self.name), 1
         for part in _SEPARATOR.split(text) if flags.split_input_file else [text]:
             yield line, partial(parse, part, self.name, first_line=line)
             line += part.count("\n")
@@ -171,7 +162,7 @@ class Driver:
                 note(f"// {pass_.name} took {time.perf_counter() - start:.3f} s")
             if self.flags.print_between_passes:
                 note(f"// After {pass_.name}:")
-                self._print(module, sys.stderr)
+                print_module(module, sys.stderr, **self.style)
 
     def _check(self, module: ModuleOp) -> ModuleOp:
         from ..analysis.check.passes import check_passes
@@ -181,12 +172,3 @@ class Driver:
         if report.verdict == "wrong":
             raise _Failed("a pass changed the model's values, so no output is written")
         return module
-
-    def _print(self, module: ModuleOp, stream: TextIO) -> None:
-        print_module(
-            module,
-            stream,
-            generic=self.flags.print_op_generic,
-            debuginfo=self.flags.print_debuginfo,
-            properties_as_attributes=self.flags.print_no_properties,
-        )

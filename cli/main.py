@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = subparsers.add_parser(
             name, help=summary, description=summary, allow_abbrev=False
         )
-        add_model(subparser, "MODEL", "an .onnx, .pt or .pt2 file, or MLIR text")
+        add_model(subparser, "MODEL")
         if subcommand is not quantize:
             add_inputs(subparser)
         subcommand.add_arguments(subparser)

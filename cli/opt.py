@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
+from ..formats import FORMATS
 from .command import add_inputs, add_model, execute, new_parser
 
 _SWITCHES = {
@@ -22,7 +23,7 @@ _SWITCHES = {
 
 def _parser() -> ArgumentParser:
     parser = new_parser("qopt-opt", __doc__)
-    add_model(parser, "FILE", "an .onnx, .pt or .pt2 file, or MLIR text (default: -, for stdin)")
+    add_model(parser, "FILE", " (default: -, for stdin)")
     add_inputs(parser)
     add = parser.add_argument
     add(
@@ -33,9 +34,10 @@ def _parser() -> ArgumentParser:
         help="such as lower-to-integer, or 'fold-constants,convert-torch-to-qint{target=integer}'",
     )
     add("-o", "--output-file", metavar="FILE", default="-", help="(default: stdout)")
-    add("-f", "--frontend", choices=["mlir", "onnx"], help="the input's format (default: detected)")
-    formats = ["mlir", "onnx", "linalg"]
-    add("-t", "--target", choices=formats, default="mlir", help="the output's format")
+    readable = [format.name for format in FORMATS.values() if format.read]
+    add("-f", "--frontend", choices=readable, help="the input's format (default: detected)")
+    writable = [format.name for format in FORMATS.values() if format.write]
+    add("-t", "--target", choices=writable, default="mlir", help="the output's format")
     add(
         "--dim",
         metavar="NAME=SIZE",

@@ -4,11 +4,12 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ..dialects.locations import describe, label, printable
+from ..dialects.locations import describe, label
 from ..dialects.tensors import tensor_type
 from ..formats.data.tensors import numpy_dtype
 from ..numerics.arrays import Array
 from ..passes.list_float_ops import float_ops, unverified_ops
+from ..text import first_few, printable
 from .command import note
 
 _MOST_LINES, _MOST_NAMES = 10, 3
@@ -41,5 +42,4 @@ def _note_ops(found: list[tuple[Operation, str]], one: str, many: str) -> None:
     for op, reason in found:
         groups.setdefault(reason, []).append(printable(label(op)))
     for reason, names in groups.items():
-        rest = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-        note(f"  {reason}: {', '.join(names[:_MOST_NAMES])}{rest}")
+        note(f"  {reason}: {first_few(names, _MOST_NAMES)}")

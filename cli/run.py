@@ -27,10 +27,10 @@ def main(arguments: Namespace) -> int:
     from .. import lower, run
     from ..analysis.dump import dump
     from ..analysis.inputs import sample_inputs
-    from ..dialects.locations import printable
     from ..dialects.program import entry, output_ports
     from ..formats import load_file
     from ..formats.data.tensors import write_npz
+    from ..text import printable
     from .expect import difference
     from .printing import format_tensor, note_float_ops
     from .tensor_arguments import example_inputs, read_inputs, read_tensors

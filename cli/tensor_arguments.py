@@ -10,13 +10,13 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
-from ..dialects.locations import printable
 from ..dialects.program import Port, entry, input_ports
 from ..dialects.tensors import ELEMENT_TYPES, tensor_type
 from ..errors import Error
+from ..formats import Examples
 from ..formats.data.tensors import exactly_as, numpy_dtype, read_npy, read_npz, read_pb, read_raw
-from ..formats.pytorch import Examples
 from ..numerics.arrays import Array, DType, check_size, is_float, named_dtype
+from ..text import printable
 
 _NAMES = {str(element): name for name, element in ELEMENT_TYPES.items()}
 _TYPED = re.compile(

@@ -18,6 +18,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 
 from ..errors import Error
+from ..text import printable
 
 
 def location(name: str = "", file: str = "", line: int = 0, column: int = 0) -> LocationAttr:
@@ -64,12 +65,6 @@ def position(op: Operation) -> str:
 def label(op: Operation) -> str:
     """What reports call the op: its source name, or else its kind and position."""
     return source_name(op) or " at ".join(filter(None, (op.name, position(op))))
-
-
-def printable(name: str, most: int = 200) -> str:
-    """A name from a model, fit for one line of a terminal."""
-    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in name[:most])
-    return text + "..." * (len(name) > most)
 
 
 def describe(op: Operation) -> str:

@@ -11,8 +11,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..errors import Error
 from ..numerics.arrays import DType, Shape, check_size
+from ..text import printable
 from .base import Op
-from .locations import blame, position, printable
+from .locations import blame, position
 from .tensors import dtype_of, shape_of
 
 _NAME, _DIMS = "qopt.name", "qopt.dims"

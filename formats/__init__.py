@@ -1,28 +1,142 @@
-"""Reading and writing models: ONNX, PyTorch, qopt's text and torch-mlir's text."""
+"""Reading and writing models, over one table of formats.
+
+Each reader and writer is imported when it is used, so that the commands can list them at no cost.
+"""
+
+from __future__ import annotations
 
 import codecs
 import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TextIO, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, TextIO, TypeAlias, cast
 
-from xdsl.dialects.builtin import ModuleOp
-
-from ..dialects.locations import printable
-from ..dialects.program import functions
 from ..errors import Error
-from . import pytorch
-from .detect import decode_text, onnx_syntax, parse_text, refuse_other_files
-from .files import write_bytes
-from .mlir.printer import print_module
+from ..text import printable
+from .detect import decode_text, onnx_syntax, refuse_other_files
+from .files import read_bytes, write_bytes
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from xdsl.dialects.builtin import ModuleOp
 
-# The tag of `ir_version`, which protobuf writes first. No text starts with it.
-_ONNX_START = b"\x08"
+Examples: TypeAlias = Callable[[Sequence[str]], dict[str, Any]]
+"""Gives an array for each of the inputs with these names, for a model that has no shapes."""
 
 
-def load(source: "str | os.PathLike[str] | ModelProto") -> ModuleOp:
+@dataclass
+class Source:
+    data: bytes
+    name: str
+    """For messages."""
+    path: Path | None = None
+    """External data is looked for next to it."""
+    examples: Examples | None = None
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    suffixes: tuple[str, ...]
+    read: Callable[[Source], ModuleOp] | None = None
+    write: Callable[..., None] | None = None
+    """Takes a module, a binary stream and the format's own options."""
+    has_content: Callable[[bytes], object] = lambda _: False
+    """Whether a file is plainly of this format, whatever its name."""
+    is_binary: bool = True
+    needs_examples: bool = False
+    can_run_code: bool = False
+    """No file is then taken for one unless its name says so."""
+
+
+def _read_onnx(source: Source) -> ModuleOp:
+    refuse_other_files(source.data, source.name)
+    from .onnx.reader import import_model, parse_model
+
+    model = parse_model(source.data, source.name)
+    source.data = b""  # It would be a third copy of the weights.
+    return import_model(model, source.name, source.path)
+
+
+def _write_onnx(module: ModuleOp, stream: BinaryIO) -> None:
+    from .onnx.writer import export_model
+
+    stream.write(export_model(module).SerializeToString())
+
+
+def _is_onnx(data: bytes) -> object:
+    # The tag of `ir_version`, which protobuf writes first. No text starts with it.
+    return data.startswith(b"\x08") or onnx_syntax(data)
+
+
+def _read_mlir(source: Source) -> ModuleOp:
+    from ..dialects.program import functions
+    from .mlir.reader import parse_text
+
+    module = parse_text(decode_text(source.data, source.name), source.name)
+    if not functions(module):
+        raise Error(f"{source.name}: the module holds no function")
+    return module
+
+
+def _write_mlir(module: ModuleOp, stream: BinaryIO, **style: bool) -> None:
+    from .mlir.printer import print_module
+
+    print_module(module, cast(TextIO, codecs.getwriter("utf-8")(stream)), **style)
+
+
+def _is_mlir(data: bytes) -> bool:
+    return b"func.func" in data[:4096]
+
+
+def _read_pytorch(source: Source) -> ModuleOp:
+    from . import pytorch
+
+    if not source.data.startswith(b"PK"):
+        refuse_other_files(source.data, source.name)
+    return pytorch.read(source.data, source.name, source.examples)
+
+
+def _write_linalg(module: ModuleOp, stream: BinaryIO, sizes: Mapping[str, int]) -> None:
+    from .linalg import export_linalg
+
+    stream.write(export_linalg(module, sizes).encode())
+
+
+FORMATS = {
+    format.name: format
+    for format in (
+        Format("onnx", (".onnx",), _read_onnx, _write_onnx, _is_onnx),
+        Format("mlir", (".mlir",), _read_mlir, _write_mlir, _is_mlir, is_binary=False),
+        Format(
+            "pytorch",
+            (".pt", ".pth", ".pt2"),
+            _read_pytorch,
+            needs_examples=True,
+            can_run_code=True,
+        ),
+        Format("linalg", (), write=_write_linalg, is_binary=False),
+    )
+}
+SUFFIXES = tuple(suffix for format in FORMATS.values() for suffix in format.suffixes)
+
+
+def named_format(name: str) -> Format | None:
+    """The format that a file's suffix stands for."""
+    return next((x for x in FORMATS.values() if name.lower().endswith(x.suffixes)), None)
+
+
+def detect_format(source: Source) -> Format:
+    """The content decides where it is plain, and otherwise the suffix."""
+    named = named_format(source.name)
+    if named and named.can_run_code:
+        return named
+    by_content = (format for format in FORMATS.values() if format.has_content(source.data))
+    return next(by_content, named or FORMATS["mlir"])
+
+
+def load(source: str | os.PathLike[str] | ModelProto) -> ModuleOp:
     """Read a model from an ONNX, MLIR or PyTorch file, or from an `onnx.ModelProto`."""
     if not isinstance(source, str | os.PathLike):
         from .onnx.reader import import_model
@@ -31,78 +145,41 @@ def load(source: "str | os.PathLike[str] | ModelProto") -> ModuleOp:
     return load_file(source)
 
 
-def load_file(
-    source: "str | os.PathLike[str]", examples: pytorch.Examples | None = None
-) -> ModuleOp:
-    """`examples` serves TorchScript files, whose inputs have no shapes of their own."""
-    path, name = Path(source), printable(os.fspath(source), 1000)
-    return read(_contents(path, name), name, path=path, examples=examples)
+def load_file(path: str | os.PathLike[str], examples: Examples | None = None) -> ModuleOp:
+    return read_source(open_file(path, examples))
 
 
-def _contents(path: Path, name: str) -> bytes:
-    try:
-        if path.is_char_device() or path.is_block_device():
-            raise Error(f"{name}: this is a device, not a model")
-        return path.read_bytes()
-    except (OSError, ValueError) as error:
-        raise Error(f"{name}: {getattr(error, 'strerror', error)}") from None
+def open_file(path: str | os.PathLike[str], examples: Examples | None = None) -> Source:
+    name = printable(os.fspath(path), 1000)
+    return Source(read_bytes(Path(path), name), name, Path(path), examples)
 
 
-def read(
-    data: bytes,
-    name: str,
-    format: str | None = None,
-    *,
-    path: Path | None = None,
-    examples: pytorch.Examples | None = None,
-) -> ModuleOp:
-    """Read "onnx", "pytorch" or "mlir" from memory. External data is looked for next to `path`."""
-    format = format or detect_format(data, name)
-    if format == "pytorch":
-        if not data.startswith(b"PK"):
-            refuse_other_files(data, name)
-        return pytorch.read(data, name, examples)
-    if format == "onnx":
-        refuse_other_files(data, name)
-        from .onnx.reader import import_model, parse_model
-
-        model = parse_model(data, name)
-        del data  # It would be a third copy of the weights.
-        return import_model(model, name, path)
-    module = parse_text(decode_text(data, name), name)
-    if not functions(module):
-        raise Error(f"{name}: the module holds no function")
-    return module
+def read(data: bytes, name: str) -> ModuleOp:
+    return read_source(Source(data, name))
 
 
-def detect_format(data: bytes, name: str) -> str:
-    """The content decides where it is plain, and otherwise the suffix."""
-    # Loading a PyTorch file can run code, so no file is taken for one unless its name says so.
-    if name.lower().endswith(pytorch.SUFFIXES):
-        return "pytorch"
-    if data.startswith(_ONNX_START) or onnx_syntax(data):
-        return "onnx"
-    return "onnx" if name.lower().endswith(".onnx") and b"func.func" not in data[:4096] else "mlir"
+def read_source(source: Source, format: Format | None = None) -> ModuleOp:
+    reader = (format or detect_format(source)).read
+    assert reader
+    return reader(source)
 
 
-def save(module: ModuleOp, path: "str | os.PathLike[str]") -> None:
+def save(module: ModuleOp, path: str | os.PathLike[str]) -> None:
     format = output_format(path)
     with write_bytes(path) as stream:
         write(module, stream, format)
 
 
-def output_format(path: "str | os.PathLike[str]") -> str:
+def output_format(path: str | os.PathLike[str]) -> str:
     if not isinstance(cast(object, path), str | os.PathLike):
         raise Error(f"expected a path, not {type(path).__name__}")
-    if (format := Path(path).suffix.lower()[1:]) not in ("onnx", "mlir"):
-        raise Error(f"{printable(os.fspath(path), 1000)}: the name must end in .onnx or .mlir")
-    return format
+    if (format := named_format(os.fspath(path))) is None or not format.write:
+        suffixes = " or ".join(s for x in FORMATS.values() if x.write for s in x.suffixes)
+        raise Error(f"{printable(os.fspath(path), 1000)}: the name must end in {suffixes}")
+    return format.name
 
 
-def write(module: ModuleOp, stream: BinaryIO, format: str) -> None:
-    if format == "mlir":
-        print_module(module, cast(TextIO, codecs.getwriter("utf-8")(stream)))
-    else:
-        from .onnx.writer import export_model
-
-        stream.write(export_model(module).SerializeToString())
+def write(module: ModuleOp, stream: BinaryIO, format: str, **options: object) -> None:
+    writer = FORMATS[format].write
+    assert writer
+    writer(module, stream, **options)

@@ -1,4 +1,4 @@
-"""Writing a file so that a failure leaves the old one whole."""
+"""Reading a model's file, and writing a file so that a failure leaves the old one whole."""
 
 import errno
 import os
@@ -10,8 +10,17 @@ from io import TextIOWrapper
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from ..dialects.locations import printable
 from ..errors import Error
+from ..text import printable
+
+
+def read_bytes(path: Path, name: str) -> bytes:
+    try:
+        if path.is_char_device() or path.is_block_device():
+            raise Error(f"{name}: this is a device, not a model")
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise Error(f"{name}: {getattr(error, 'strerror', error)}") from None
 
 
 @contextmanager

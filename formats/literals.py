@@ -5,7 +5,6 @@ import re
 
 import numpy as np
 
-from ..dialects.locations import printable
 from ..dialects.tensors import storage_dtype
 from ..errors import Error
 from ..numerics.arrays import (
@@ -18,6 +17,7 @@ from ..numerics.arrays import (
     is_float,
     is_integer,
 )
+from ..text import printable
 
 _ELEMENT = re.compile(r"[^\s,\[\]]+")
 _HEX = re.compile(r"0[xX][0-9a-fA-F]{1,16}")

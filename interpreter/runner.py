@@ -11,10 +11,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from ..dialects.locations import position, printable
+from ..dialects.locations import position
 from ..dialects.program import Port, body_ops, entry, input_ports, output_ports, verify
 from ..errors import Error
 from ..numerics.arrays import Array, compatible, format_shape, is_float
+from ..text import printable
 from .routine import Routine, Scheduler
 
 Inputs: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike]

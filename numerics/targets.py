@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args, get_origin, get_type_hints
 
 from ..errors import Error
+from ..text import decode
 from .rounding import Rounding
 
 RescaleFormula: TypeAlias = Literal[
@@ -166,10 +167,8 @@ def find_target(target: "str | os.PathLike[str] | Target") -> Target:
     if not name.lower().endswith(".toml"):
         raise Error(f"unknown target '{name}'; choose a .toml file or one of {', '.join(TARGETS)}")
     try:
-        data = Path(name).read_bytes()
-        is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        lines = data.decode("utf-16" if is_utf16 else "utf-8-sig").splitlines()
-        if not (choices := tomllib.loads("\n".join(lines).replace("\xa0", " "))):
+        text = decode(Path(name).read_bytes())
+        if not (choices := tomllib.loads(text.replace("\xa0", " "))):
             raise Error("the file makes no choice")
         return Target.like(choices.pop("base", "integer"), **{"name": Path(name).stem} | choices)
     except (OSError, ValueError, RecursionError, Error) as error:

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from ..dialects.locations import label, printable
+from ..dialects.locations import label
 from ..dialects.onnx.moves import is_move
 from ..dialects.program import body_ops, entry, verify
 from ..formats.data.datasets import sample_count, samples
@@ -19,6 +19,7 @@ from ..numerics.targets import Target, find_target
 from ..passes.clean_up import CleanUp
 from ..passes.list_float_ops import float_ops
 from ..passes.pipelines import run_pass
+from ..text import printable
 from .annotate import AnnotateQuantization
 from .calibrate import calibrate, check_observer
 from .fold_batch_norm import FoldBatchNorm

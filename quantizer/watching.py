@@ -8,13 +8,14 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects.base import Op
-from ..dialects.locations import label, printable
+from ..dialects.locations import label
 from ..dialects.onnx.constant import constant_value
 from ..dialects.program import body_ops, input_ports, output_ports
 from ..dialects.tensors import dtype_of
 from ..interpreter import Routine
 from ..interpreter.registry import Kernel, prepare
 from ..numerics.arrays import Array
+from ..text import printable
 
 Sample: TypeAlias = Mapping[SSAValue, Array]
 Hook: TypeAlias = Callable[[SSAValue, Array], Array]

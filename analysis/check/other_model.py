@@ -9,12 +9,12 @@ from typing import NoReturn
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ...dialects.locations import printable
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.program import Port, entry, input_ports, output_ports
 from ...dialects.traits import Product
 from ...errors import Error
 from ...numerics.arrays import Array, compatible
+from ...text import printable
 from ..diagnosis.reproducer import Way
 from ..judging.layer import judge_layer
 from ..judging.verdicts import Failed, Judgement

@@ -11,7 +11,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from ... import formats
-from ...dialects.locations import printable
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.program import Port, build_function
 from ...dialects.tensors import tensor_type
@@ -20,6 +19,7 @@ from ...formats.data.tensors import write_npz
 from ...formats.files import write_bytes, write_text
 from ...numerics.arrays import Array
 from ...numerics.distance import differs
+from ...text import printable
 from ..judging.layer import judge_module
 from ..judging.verdicts import Failed
 from ..layers.extract import Evidence

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ...dialects.locations import printable
 from ...numerics.arrays import Array
+from ...text import printable
 
 Severity: TypeAlias = Literal["error", "warning", "info"]
 _SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ...dialects.locations import printable
+from ...text import printable
 from ..judging.verdicts import Failed
 
 _LAST_WORDS, _MOST_PRINTED = 2000, 2**30

@@ -8,8 +8,8 @@ from typing import Any, cast
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ...dialects.locations import printable
 from ...dialects.program import entry, input_ports, output_ports
+from ...text import printable
 
 
 @dataclass(frozen=True)

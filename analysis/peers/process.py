@@ -20,11 +20,11 @@ from typing import IO, Any, NamedTuple, Self, cast
 
 from xdsl.ir import SSAValue
 
-from ...dialects.locations import printable
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...formats.data.tensors import exactly_as, numpy_dtype, read_npz
 from ...numerics.arrays import MAX_TENSOR_BYTES, Array, DType, compatible
+from ...text import printable
 from ..judging.verdicts import Failed
 from .child import Child
 from .models import PeerModel

@@ -9,8 +9,8 @@ from html import escape
 
 import numpy as np
 
-from ...dialects.locations import printable
 from ...numerics.arrays import Array
+from ...text import printable
 from ..judging.verdicts import VERDICTS
 from .results import LayerReport
 from .text import Report, cause_ids

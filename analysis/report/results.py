@@ -128,8 +128,8 @@ class Tally:
                 _locate(report, layer, judgement.wrong)
         if report.wrong_at < was_wrong_at:
             self._explain(report, layer, values, got, expected)
-        elif got is not None and any(x.verdict == "wrong" for x in judgements.values()):
-            if report.cause and report.diagnoses < _MOST_DIAGNOSES:
+        elif report.cause and report.diagnoses < _MOST_DIAGNOSES and got is not None:
+            if any(judgement.verdict == "wrong" for judgement in judgements.values()):
                 _add_causes(report, Evidence(*cut_out(layer.source, values), got, expected))
 
     def _new_report(self, layer: Layer, expected: Array) -> LayerReport:

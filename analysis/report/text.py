@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ...dialects.locations import printable
 from ...numerics.arrays import Array
+from ...text import first_few, printable
 from ..diagnosis.reproducer import Reproduction, Way
 from ..judging.verdicts import VERDICTS, Verdict
 from .results import LayerReport, Tally
@@ -230,4 +230,4 @@ def _grouped(headings: Mapping[str, Notes], most: int = 5) -> str:
 def _first_few(names: list[str], most: int, width: int = 60) -> str:
     while most > 1 and len(", ".join(names[:most])) > width:
         most -= 1
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    return first_few(names, most)

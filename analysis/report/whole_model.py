@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...dialects.locations import printable
 from ...numerics.distance import Distance
+from ...text import printable
 from ..judging.verdicts import VERDICTS, Judgement, Verdict
 from ..layers.split import Values
 

@@ -14,11 +14,11 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from ...dialects.locations import printable
 from ...dialects.program import Port, input_ports
 from ...errors import Error
 from ...interpreter import bind_inputs
 from ...numerics.arrays import Array, DType, compatible, format_shape
+from ...text import printable
 from .tensors import exactly_as, numpy_dtype, read_elements, read_header, reading_errors
 
 _SUFFIXES = (".npz", ".npy")

@@ -12,7 +12,6 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from ...dialects.locations import printable
 from ...dialects.tensors import storage_dtype
 from ...errors import Error
 from ...numerics.arrays import (
@@ -24,6 +23,7 @@ from ...numerics.arrays import (
     format_shape,
     is_float,
 )
+from ...text import printable
 from ..files import write_bytes
 
 

@@ -11,12 +11,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
-from ...dialects.locations import describe, label, position, printable, source_name
+from ...dialects.locations import describe, label, position, source_name
 from ...dialects.onnx.shapes import ShapeOp, SizeOp
 from ...dialects.program import body_ops, entry, input_ports, output_ports, verify
 from ...errors import Error
 from ...interpreter.routine import evaluate
 from ...numerics.arrays import Array, format_shape
+from ...text import first_few, printable
 from . import elementwise, movement, products, windows
 from .dimensions import fixed_shapes
 from .registry import EMITTERS, Destination
@@ -128,7 +129,6 @@ class _Writer:
         if any(op.dialect_name() == "qint" for op in body_ops(self.source)):
             lines = ["these ops cannot be exported"]
         for (kind, reason), ops in self.refused.items():
-            names = ", ".join(f"'{printable(label(op))}'" for op in ops[:_NAMES_SHOWN])
-            more = f" and {len(ops) - _NAMES_SHOWN} more" if len(ops) > _NAMES_SHOWN else ""
-            lines.append(f"  {kind} {names}{more}: {reason}")
+            names = first_few([f"'{printable(label(op))}'" for op in ops], _NAMES_SHOWN)
+            lines.append(f"  {kind} {names}: {reason}")
         return "\n".join(lines)

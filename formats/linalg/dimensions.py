@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from ...dialects.locations import printable
 from ...dialects.program import Port
 from ...errors import Error
 from ...numerics.arrays import check_size
+from ...text import printable
 from .tensors import Sizes
 
 

@@ -28,10 +28,11 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Input, Span
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Kind
 
-from ...dialects.locations import location, position, printable, source_name
+from ...dialects.locations import location, position, source_name
 from ...dialects.tensors import dtype_of, element_dtype, shape_of, storage_bytes
 from ...errors import Error
 from ...numerics.arrays import MAX_TENSOR_BYTES, Array, DType, check_size
+from ...text import printable
 from .. import literals
 from .lexer import COMMENT, STRING, TextLexer
 from .torch_syntax import op_named

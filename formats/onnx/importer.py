@@ -13,11 +13,12 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, OpResult, SSAValue, SSAValues
 
 from ...dialects.base import Op, declared_properties, ops_of
-from ...dialects.locations import name_in, position_in, printable
+from ...dialects.locations import name_in, position_in
 from ...dialects.program import Port, build_function
 from ...dialects.tensors import Tensor, tensor_type
 from ...errors import Error
 from ...numerics.arrays import Array
+from ...text import first_few, printable
 from .known_values import KnownValues
 from .node import NEWEST_OPSET, Node, Result
 from .rewrites import REWRITES
@@ -60,12 +61,8 @@ class Problems:
             else:
                 causes.append(f"{what}: {cause}")
         if ops:
-            causes.insert(0, f"{_UNSUPPORTED}{'s' * (len(ops) > 1)} {_join(', ', ops, _MOST_OPS)}")
-        raise Error(f"{printable(start, 1000)}: {_join('; ', causes, _MOST_CAUSES)}")
-
-
-def _join(separator: str, items: list[str], most: int) -> str:
-    return separator.join(items[:most] + [f"and {len(items) - most} more"] * (len(items) > most))
+            causes.insert(0, f"{_UNSUPPORTED}{'s' * (len(ops) > 1)} {first_few(ops, _MOST_OPS)}")
+        raise Error(f"{printable(start, 1000)}: {first_few(causes, _MOST_CAUSES, '; ')}")
 
 
 class Importer:

@@ -11,12 +11,13 @@ from onnx import TensorProto, TypeProto, defs, helper, numpy_helper, shape_infer
 from xdsl.ir import Block, SSAValue
 
 from ...dialects.base import Op
-from ...dialects.locations import position, printable, source_name
+from ...dialects.locations import position, source_name
 from ...dialects.onnx.constant import ConstantOp, constant_value
 from ...dialects.tensors import dtype_of, rank_of, shape_of
 from ...dialects.torch import LinearMap, QuantizeOp
 from ...errors import Error
 from ...numerics.arrays import Array, compatible, integer_range
+from ...text import printable
 from .node import ELEMENT_NAMES
 from .tensors import declared_shape
 

@@ -13,11 +13,12 @@ from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ...dialects.locations import location, printable
+from ...dialects.locations import location
 from ...dialects.program import Port, verify
 from ...dialects.tensors import dtype_of, shape_of, tensor_type
 from ...errors import Error
 from ...numerics.arrays import check_size
+from ...text import printable
 from ..detect import decode_text, onnx_syntax
 from .functions import FlatNode, domain_of, flat_nodes, node_name
 from .importer import Importer, Problems, suggest_name

@@ -6,8 +6,8 @@ from itertools import accumulate
 from google.protobuf import json_format, text_format
 from onnx import ModelProto, parser
 
-from ...dialects.locations import printable
 from ...errors import Error
+from ...text import printable
 
 _MOST_DEPTH = 50
 _STRING = r'"(?:[^"\\]|\\.)*+"?'

@@ -9,10 +9,11 @@ from onnx import ModelProto, helper, numpy_helper
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, OpResult, SSAValue
 
-from ...dialects.locations import blame, printable, source_name
+from ...dialects.locations import blame, source_name
 from ...dialects.onnx.constant import constant_value
 from ...dialects.program import Port, body_ops, entry, input_ports, output_ports
 from ...errors import Error
+from ...text import printable
 from .opsets import OnnxNode, in_lowest_opset, nodes_of, type_proto
 
 _MOST_BYTES = 2**31 - 1

@@ -2,21 +2,17 @@
 
 import io
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ...errors import Error
-from ...numerics.arrays import Array
+from .. import Examples
 from .failures import pytorch_errors
 
-SUFFIXES = (".pt", ".pth", ".pt2")
 _SAVERS = "torch.jit.save or torch.export.save"
-
-Examples = Callable[[Sequence[str]], dict[str, Array]]
-"""Gives an example for each of the inputs with these names."""
 
 
 def _torch(name: str) -> Any:

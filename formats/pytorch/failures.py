@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Generator
 from contextlib import contextmanager
 
-from ...dialects.locations import printable
 from ...errors import Error
+from ...text import printable
 
 
 class Stop(Exception):

@@ -84,7 +84,7 @@ def chain(depth, body):
     ],
 )
 def test_bad_functions(functions, cause, monkeypatch):
-    monkeypatch.setattr("qopt.formats.onnx_functions._MOST_NODES", 1000)
+    monkeypatch.setattr("qopt.formats.onnx.functions._MOST_NODES", 1000)
     assert cause in refusal(source("y = f.F0(x)", *map(function, functions)))
 
 

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import qopt
-from qopt.formats.detect import parse_text
+from qopt.formats.mlir.reader import parse_text
 from qopt.formats.onnx import writer as onnx_writer
 from qopt.formats.onnx.writer import export_model
 from support.graphs import random_graph

@@ -19,9 +19,9 @@ from qopt.dialects.program import Port, body_ops, build_function, entry, output_
 from qopt.dialects.tensors import ELEMENT_TYPES, storage_dtype
 from qopt.errors import Error
 from qopt.formats import read
-from qopt.formats.detect import parse_text
 from qopt.formats.literals import element_bits
 from qopt.formats.mlir.printer import print_module
+from qopt.formats.mlir.reader import parse_text
 from qopt.numerics.arrays import named_dtype
 
 FORMS = [{}, {"generic": True}, {"generic": True, "properties_as_attributes": True}]

@@ -14,7 +14,7 @@ from onnx import numpy_helper
 import qopt
 from qopt.dialects.locations import position
 from qopt.dialects.program import body_ops, entry, functions, verify
-from qopt.formats.detect import parse_text
+from qopt.formats.mlir.reader import parse_text
 
 T, Q = "!torch.vtensor<[?, 2],f32>", "!torch.vtensor<[?,2],si8>"
 S, Z = "!torch.vtensor<[],f32>", "!torch.vtensor<[],si8>"

@@ -43,7 +43,7 @@ class Handover:
         """The model with these values, which must be among `names`, as further outputs."""
         from onnx import helper
 
-        from ...formats.onnx.opsets import type_proto
+        from ...formats.onnx.spelling import type_proto
 
         added, outputs = {self.names[value]: value for value in values}, self._model.graph.output
         count = len(outputs)

@@ -14,7 +14,8 @@ from ...dialects.onnx.constant import constant_value
 from ...dialects.program import Port, body_ops, entry, input_ports, output_ports
 from ...errors import Error
 from ...text import printable
-from .opsets import OnnxNode, in_lowest_opset, nodes_of, type_proto
+from .opsets import in_lowest_opset
+from .spelling import OnnxNode, nodes_of, type_proto
 
 _MOST_BYTES = 2**31 - 1
 

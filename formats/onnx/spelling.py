@@ -1,0 +1,125 @@
+"""Ops as ONNX nodes, in their newest spelling."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, TypeProto, helper, numpy_helper
+from xdsl.ir import Block, SSAValue
+
+from ...dialects.base import Op
+from ...dialects.locations import position, source_name
+from ...dialects.onnx.constant import ConstantOp
+from ...dialects.tensors import dtype_of, rank_of, shape_of
+from ...dialects.torch import LinearMap, QuantizeOp
+from ...errors import Error
+from ...numerics.arrays import Array, integer_range
+from ...text import printable
+from .node import ELEMENT_NAMES
+
+_MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class OnnxNode:
+    op_type: str
+    inputs: Sequence[SSAValue | None]
+    outputs: Sequence[SSAValue]
+    attributes: dict[str, Any]
+    source: Op | None = None
+    domain: str = ""
+
+
+def element_code(value: SSAValue) -> int:
+    return ELEMENT_NAMES.index(dtype_of(value).name)
+
+
+def type_proto(value: SSAValue, symbols: Sequence[str] = ()) -> TypeProto:
+    shape = shape_of(value)
+    pairs = zip(shape, symbols or [""] * len(shape), strict=True)
+    dims = [symbol or None if size is None else size for size, symbol in pairs]
+    return helper.make_tensor_type_proto(element_code(value), dims)
+
+
+def nodes_of(ops: Sequence[Op]) -> list[OnnxNode]:
+    """The nodes in their newest spelling. Constants are left to become initializers."""
+    nodes: list[OnnxNode] = []
+    refused: list[Op] = []
+    for op in ops:
+        if op.dialect_name() == "onnx":
+            nodes += [] if isinstance(op, ConstantOp) else [_node(op)]
+        elif isinstance(op, LinearMap) and (spelled := _linear_map(op)):
+            nodes += spelled
+        else:
+            refused.append(op)
+    if refused:
+        raise refusal("ONNX has no exact form for", refused)
+    return nodes
+
+
+def refusal(cause: str, ops: Sequence[Op]) -> Error:
+    counts, listed = Counter(op.name for op in ops), dict[str, str]()
+    for op in ops:
+        name = f" '{printable(source_name(op))}'" * bool(source_name(op))
+        more = f" (and {counts[op.name] - 1} more)" * (counts[op.name] > 1)
+        listed.setdefault(op.name, op.name + name + more)
+    kinds = ", ".join(list(listed.values())[:_MOST_LISTED]) + ", ..." * (len(listed) > _MOST_LISTED)
+    return Error(": ".join(filter(None, (printable(position(ops[0]), 1000), f"{cause} {kinds}"))))
+
+
+def _node(op: Op) -> OnnxNode:
+    op_type, inputs, attributes = op.name.removeprefix("onnx."), op.inputs, op.settings()
+    if "value" in attributes:
+        attributes["value"] = numpy_helper.from_array(attributes["value"].reshape(1))
+    if op_type == "Cast":
+        attributes["to"] = element_code(op.result)
+    if op_type == "QLinearSoftmax":  # onnxruntime has no default for it.
+        attributes["opset"] = getattr(op, "opset")  # noqa: B009
+    if set(attributes.get("dilations", ())) == {1}:
+        del attributes["dilations"]
+    node = OnnxNode(op_type, inputs, op.results, attributes, op, getattr(op, "DOMAIN", ""))
+    return _with_output_dtype(node)
+
+
+def _with_output_dtype(node: OnnxNode) -> OnnxNode:
+    if node.op_type == "QuantizeLinear":
+        implied = element_code(node.inputs[2]) if node.inputs[2] else TensorProto.UINT8
+    elif node.op_type == "DequantizeLinear" and node.inputs[1]:
+        implied = element_code(node.inputs[1])
+    else:
+        return node
+    if (code := element_code(node.outputs[0])) == implied:
+        return node
+    return replace(node, attributes=node.attributes | {"output_dtype": code})
+
+
+def _constant(values: Array) -> SSAValue:
+    return ConstantOp.of([], value=values).result
+
+
+def _linear_map(op: LinearMap) -> list[OnnxNode]:
+    """QuantizeLinear or DequantizeLinear, or nothing if they would give other values."""
+    x, quant, is_quantize = op.operands[0], op.quant, isinstance(op, QuantizeOp)
+    scale, zero_point = np.broadcast_arrays(quant.scale, quant.zero_point)
+    axes = [rank_of(x) - scale.ndim + axis for axis, size in enumerate(scale.shape) if size != 1]
+    if len(axes) > 1 or (quant.dtype.itemsize > 2 and zero_point.any()):
+        return []
+    if isinstance(op, QuantizeOp) and op.reciprocal:
+        # Multiplying by the reciprocal is dividing only for a power of two that has one.
+        fraction, exponent = np.frexp(quant.real_scale)
+        in_range = (
+            abs(exponent) < np.finfo(np.float16 if scale.itemsize == 2 else np.float32).maxexp
+        )
+        if scale.dtype != dtype_of(x) or not np.all((abs(fraction) == 0.5) & in_range):
+            return []
+    parameters = [_constant(p.reshape(-1 if axes else ())) for p in (scale, zero_point)]
+    op_type = "QuantizeLinear" if is_quantize else "DequantizeLinear"
+    attributes = {"axis": axes[0]} if axes else {}
+    node = _with_output_dtype(OnnxNode(op_type, [x, *parameters], op.results, attributes, op))
+    if not is_quantize or quant.code_range == integer_range(quant.dtype):
+        return [node]
+    codes = Block(arg_types=[op.result.type]).args[0]
+    limits = [_constant(np.array(limit, quant.dtype)) for limit in quant.code_range]
+    return [replace(node, outputs=[codes]), OnnxNode("Clip", [codes, *limits], op.results, {}, op)]

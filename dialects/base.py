@@ -22,10 +22,11 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..errors import Error
 from ..numerics.arrays import DType, Shape, check_size, compatible, format_shape
+from .containers import is_container
 from .locations import describe, source_name
 from .properties import Property
 from .syntax import print_entries
-from .tensors import ANY, dtype_of, shape_of, tensor_type
+from .tensors import VALUES, dtype_of, shape_of, tensor_type
 
 _SEGMENTS = AttrSizedOperandSegments.attribute_name
 
@@ -36,10 +37,11 @@ class Op(IRDLOperation):
     `none` holds the place of an optional operand that is left out.
     """
 
-    outputs = var_result_def(ANY)
+    outputs = var_result_def(VALUES)
     traits = traits_def(Pure())
 
     MOST_RESULTS: ClassVar[int] = 1
+    GIVES_CONTAINERS: ClassVar[bool] = False
 
     @classmethod
     def of(cls, operands: Sequence[SSAValue | None], *types: Attribute, **properties: Any) -> Self:
@@ -133,10 +135,14 @@ class Op(IRDLOperation):
 
     def verify_(self) -> None:
         self._verify_properties()
+        if self.regions and not self.get_irdl_definition().regions:
+            raise Error("it takes no region")
         if not 1 <= len(self.results) <= self.MOST_RESULTS:
             raise Error(f"{len(self.results)} results are not supported")
         for result in self.results:
             check_size(shape_of(result), dtype_of(result))
+            if not self.GIVES_CONTAINERS and is_container(result):
+                raise Error(f"the result must be a tensor, not {result.type}")
         shape, dtype = self.infer_shape(*self.operand_shapes()), self.infer_dtype()
         if shape is not None and not compatible(shape, shape_of(self.result)):
             raise Error(f"the result has shape {format_shape(shape)}, not {self.result.type}")
@@ -155,6 +161,7 @@ class Op(IRDLOperation):
             printer.print_list(
                 inputs, lambda v: printer.print_operand(v) if v else printer.print_string("none")
             )
+        printer.print_regions(self.regions)
         order = declared_properties(type(self))
         entries = {name: self.properties[name] for name in order if name in self.properties}
         if entries := entries | self.attributes:
@@ -177,6 +184,7 @@ class Op(IRDLOperation):
 
         start = parser.pos
         operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_operand)
+        regions = parser.parse_region_list()
         entries = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
@@ -186,6 +194,8 @@ class Op(IRDLOperation):
         except Error as error:
             parser.raise_error(f"{cls.name}: {error}", start)
         op.attributes = {k: v for k, v in entries.items() if k not in declared}
+        for region in regions:
+            op.add_region(region)
         return op
 
 

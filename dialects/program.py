@@ -1,8 +1,8 @@
-"""A program is a module with one straight-line function, whose inputs and outputs have names."""
+"""A program is a module with one function, whose inputs and outputs have names."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import TypeAlias, cast
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -13,9 +13,13 @@ from ..errors import Error
 from ..numerics.arrays import DType, Shape, check_size
 from ..text import printable
 from .base import Op
+from .containers import is_container
 from .locations import blame, position
 from .tensors import dtype_of, shape_of
+from .terminator import YieldOp
 
+Body: TypeAlias = FuncOp | Block
+"""A function, or a branch or loop inside one."""
 _NAME, _DIMS = "qopt.name", "qopt.dims"
 
 
@@ -75,12 +79,33 @@ def entry(module: ModuleOp) -> FuncOp:
     return chosen[0]
 
 
-def body_ops(function: FuncOp) -> list[Op]:
-    return [op for op in function.body.block.ops if isinstance(op, Op)]
+def block_of(body: Body) -> Block:
+    return body if isinstance(body, Block) else body.body.block
 
 
-def values_of(function: FuncOp) -> list[SSAValue]:
-    return [*function.args, *(result for op in body_ops(function) for result in op.results)]
+def body_ops(body: Body) -> list[Op]:
+    return [op for op in block_of(body).ops if isinstance(op, Op)]
+
+
+def values_of(body: Body) -> list[SSAValue]:
+    return [*body.args, *(result for op in body_ops(body) for result in op.results)]
+
+
+def returned_values(body: Body) -> Sequence[SSAValue]:
+    last = block_of(body).last_op
+    return last.operands if last else ()
+
+
+def bodies(module: ModuleOp) -> list[Body]:
+    """Each function and each body inside one, outermost first."""
+    found = list[Body](functions(module))
+    for body in found:
+        found += (region.block for op in block_of(body).ops for region in op.regions)
+    return found
+
+
+def all_ops(module: ModuleOp) -> list[Op]:
+    return [op for body in bodies(module) for op in body_ops(body)]
 
 
 def input_ports(function: FuncOp) -> list[Port]:
@@ -117,7 +142,7 @@ def _state(op: Operation) -> object:
 
 def snapshot(module: ModuleOp) -> dict[Operation, object]:
     """What lets `verify` tell later which ops have changed."""
-    return {op: _state(op) for function in functions(module) for op in body_ops(function)}
+    return {op: _state(op) for op in all_ops(module)}
 
 
 def verify(module: ModuleOp, verified: Mapping[Operation, object] | None = None) -> None:
@@ -132,18 +157,24 @@ def verify(module: ModuleOp, verified: Mapping[Operation, object] | None = None)
                 raise Error("a module holds only functions, each with one block")
             _verify_op(function)
             _verify_ports(function)
-        defined, changed = set[SSAValue](function.args), set[SSAValue]()
-        for op in function.body.block.ops:
-            with blame(op):
-                if not isinstance(op, Op) and op is not function.get_return_op():
-                    raise Error("unsupported op")
-                if not defined.issuperset(op.operands):
-                    raise Error("an operand is used before it is defined")
-                is_new = not verified or verified.get(op) != _state(op)
-                if is_new or not changed.isdisjoint(op.operands):
-                    _verify_op(op)
-            changed.update(op.results if is_new else ())
-            defined.update(op.results)
+        _verify_block(function.body.block, ReturnOp, verified or {})
+
+
+def _verify_block(block: Block, end: type[Operation], verified: Mapping[Operation, object]) -> None:
+    defined, changed = set[SSAValue](block.args), set[SSAValue]()
+    for op in block.ops:
+        with blame(op):
+            if not isinstance(op, Op) and not (op is block.last_op and isinstance(op, end)):
+                raise Error("unsupported op")
+            if not defined.issuperset(op.operands):
+                raise Error("an operand is used before it is defined, or is from outside the body")
+            is_new = bool(op.regions) or not verified or verified.get(op) != _state(op)
+            if is_new or not changed.isdisjoint(op.operands):
+                _verify_op(op)
+        for region in op.regions:
+            _verify_block(region.block, YieldOp, verified)
+        changed.update(op.results if is_new else ())
+        defined.update(op.results)
 
 
 def _verify_op(op: Operation) -> None:
@@ -160,5 +191,7 @@ def _verify_ports(function: FuncOp) -> None:
         named: dict[str, SSAValue] = {}
         for port in ports:
             check_size(port.shape, port.dtype)
+            if is_container(port.value):
+                raise Error(f"'{printable(port.name)}' must be a tensor, not {port.value.type}")
             if named.setdefault(port.name, port.value) is not port.value:
                 raise Error(f"two values are called '{printable(port.name)}'")

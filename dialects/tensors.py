@@ -26,6 +26,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..errors import Error
 from ..numerics.arrays import Array, DType, Shape, bit_width, is_float, is_integer, named_dtype
+from .containers import Container
 
 Tensor: TypeAlias = TensorType[Attribute]
 T = TypeVar("T")
@@ -71,28 +72,29 @@ def _tensor_type(shape: Shape, dtype: DType) -> Tensor:
     return TensorType(ELEMENT_TYPES[dtype.name], sizes)
 
 
-def _as_tensor(value: SSAValue | Attribute) -> Tensor:
-    type = value.type if isinstance(value, SSAValue) else value
+def _as_tensor(type: Attribute) -> Tensor:
     if not isinstance(type, TensorType) or not isinstance(type.encoding, NoneAttr):
         raise Error(f"expected a plain tensor of known rank, but found {type}")
     return cast(Tensor, type)
 
 
-def _remembered(read: Callable[[Tensor], T]) -> Callable[[SSAValue | Attribute], T]:
+def _remembered(read: Callable[[Attribute], T]) -> Callable[[SSAValue | Attribute], T]:
     """Types are immutable but slow to hash, so each keeps its own answer."""
 
     def remembering(value: SSAValue | Attribute) -> T:
-        answers = vars(value.type if isinstance(value, SSAValue) else value)
-        if read.__name__ not in answers:
-            answers[read.__name__] = read(_as_tensor(value))
+        type = value.type if isinstance(value, SSAValue) else value
+        if read.__name__ not in (answers := vars(type)):
+            answers[read.__name__] = read(type)
         return answers[read.__name__]
 
     return remembering
 
 
 @_remembered
-def shape_of(type: Tensor) -> Shape:
-    return tuple(None if size == DYNAMIC_INDEX else size for size in type.get_shape())
+def shape_of(type: Attribute) -> Shape:
+    if isinstance(type, Container):
+        return (None,)
+    return tuple(None if size == DYNAMIC_INDEX else size for size in _as_tensor(type).get_shape())
 
 
 def rank_of(value: SSAValue | Attribute) -> int:
@@ -100,8 +102,10 @@ def rank_of(value: SSAValue | Attribute) -> int:
 
 
 @_remembered
-def dtype_of(type: Tensor) -> DType:
-    return element_dtype(type.element_type)
+def dtype_of(type: Attribute) -> DType:
+    if isinstance(type, Container):
+        return np.dtype(object)
+    return element_dtype(_as_tensor(type).element_type)
 
 
 def retyped(value: SSAValue | Attribute, dtype: DTypeLike) -> Tensor:
@@ -161,7 +165,9 @@ class TensorOf(AttrConstraint[Tensor]):
         return self
 
 
-ANY = TensorOf("anything", lambda _: True)
+VALUES = TensorOf("anything", lambda _: True)
+"""Sequences and optionals too."""
+ANY = TensorOf("numbers or booleans", lambda dtype: not dtype.hasobject)
 BOOLS = TensorOf("booleans", lambda dtype: dtype == np.bool_)
 FLOATS = TensorOf("floats", lambda dtype: is_float(dtype) and dtype.itemsize > 1)
 INTEGERS = TensorOf("integers", is_integer)

@@ -1,6 +1,7 @@
 """Executes every dialect directly. It never imports a pass, since it judges them."""
 
+from .control import ArrayControl
 from .routine import Routine, evaluate
 from .runner import Inputs, Interpreter, bind_inputs
 
-__all__ = ["Inputs", "Interpreter", "Routine", "bind_inputs", "evaluate"]
+__all__ = ["ArrayControl", "Inputs", "Interpreter", "Routine", "bind_inputs", "evaluate"]

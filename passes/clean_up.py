@@ -8,7 +8,7 @@ from xdsl.transforms.common_subexpression_elimination import cse
 
 from ..dialects.base import Op
 from ..dialects.onnx.movement import IdentityOp, Reshaping, TransposeOp
-from ..dialects.program import body_ops, functions
+from ..dialects.program import bodies, body_ops
 from ..dialects.tensors import shape_of
 from .fold_constants import fold_op
 from .rewriting import Builder, erase_unused, sweep
@@ -40,6 +40,6 @@ class CleanUp(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         sweep(op, {Op: _simplify})
-        for function in functions(op):
-            erase_unused(body_ops(function))
+        for body in reversed(bodies(op)):
+            erase_unused(body_ops(body))
         cse(op)

@@ -8,12 +8,14 @@ from xdsl.passes import ModulePass
 from ..dialects import torch
 from ..dialects.base import Op
 from ..dialects.onnx.constant import ConstantOp
+from ..dialects.onnx.control import ControlFlow
 from ..dialects.onnx.microsoft import MatMulNBitsOp, Microsoft
 from ..dialects.onnx.movement import Movement
 from ..dialects.onnx.moves import is_move
 from ..dialects.onnx.quantized import DynamicQuantizeLinearOp, QuantizeLinearOp
+from ..dialects.onnx.sequences import ContainerOp
 from ..dialects.onnx.shapes import Measure
-from ..dialects.program import body_ops, functions
+from ..dialects.program import all_ops
 from ..dialects.tensors import dtype_of
 from ..numerics.arrays import is_float
 from .rewriting import DECLINED, UNVERIFIED, WEIGHT_ONLY
@@ -21,7 +23,7 @@ from .rewriting import DECLINED, UNVERIFIED, WEIGHT_ONLY
 
 def float_reason(op: Op) -> str | None:
     """Why the op computes with floats, or `None` if it does not."""
-    if isinstance(op, ConstantOp) or op.dialect_name() == "qint":
+    if isinstance(op, ConstantOp | ControlFlow | ContainerOp) or op.dialect_name() == "qint":
         return None
     touches_floats = any(is_float(dtype_of(value)) for value in (*op.operands, *op.results))
     if not touches_floats and not isinstance(op, torch.Fused | Microsoft):
@@ -40,7 +42,7 @@ def float_reason(op: Op) -> str | None:
 
 
 def _marked(module: ModuleOp, name: str) -> list[tuple[Operation, str]]:
-    marks = ((op, op.attributes.get(name)) for f in functions(module) for op in body_ops(f))
+    marks = ((op, op.attributes.get(name)) for op in all_ops(module))
     return [(op, mark.data) for op, mark in marks if isinstance(mark, StringAttr)]
 
 
@@ -65,9 +67,8 @@ class ListFloatOps(ModulePass):
     name = "list-float-ops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in functions(op):
-            for inner in body_ops(function):
-                if reason := float_reason(inner):
-                    inner.attributes[DECLINED] = StringAttr(reason)
-                else:
-                    inner.attributes.pop(DECLINED, None)
+        for inner in all_ops(op):
+            if reason := float_reason(inner):
+                inner.attributes[DECLINED] = StringAttr(reason)
+            else:
+                inner.attributes.pop(DECLINED, None)

@@ -17,7 +17,7 @@ from ..dialects.base import Op
 from ..dialects.locations import blame
 from ..dialects.onnx.constant import ConstantOp, constant_value
 from ..dialects.onnx.movement import Movement, ReshapeOp
-from ..dialects.program import body_ops, functions
+from ..dialects.program import bodies, body_ops
 from ..dialects.tensors import dtype_of, shape_of, tensor_type
 from ..interpreter import evaluate
 from ..numerics.arrays import Array
@@ -95,12 +95,12 @@ Pattern: TypeAlias = Callable[[Any, Builder], SSAValue | Sequence[SSAValue] | No
 
 def sweep(module: ModuleOp, patterns: Mapping[type[Op], Pattern]) -> None:
     """Apply to each op the pattern of its class, or else of its nearest base class."""
-    for function in functions(module):
-        for op in body_ops(function):
-            pattern = next((patterns[kind] for kind in type(op).mro() if kind in patterns), None)
-            if pattern and op.parent:
-                with blame(op), np.errstate(all="ignore"):
-                    _apply(pattern, op)
+    # Inner bodies come first, since a pattern may erase the op that holds one.
+    for op in (op for body in reversed(bodies(module)) for op in body_ops(body)):
+        pattern = next((patterns[kind] for kind in type(op).mro() if kind in patterns), None)
+        if pattern and op.parent:
+            with blame(op), np.errstate(all="ignore"):
+                _apply(pattern, op)
 
 
 def _apply(pattern: Pattern, op: Op) -> None:
@@ -134,7 +134,7 @@ def _elements(values: Sequence[SSAValue]) -> int:
 
 def fold(op: Op) -> list[Array] | None:
     """The op's results, if its operands are all constants and the results are not much larger."""
-    if not all(isinstance(operand.owner, ConstantOp) for operand in op.operands):
+    if op.regions or not all(isinstance(operand.owner, ConstantOp) for operand in op.operands):
         return None
     if _elements(op.results) > _elements(op.operands) + _FREE_GROWTH:
         return None

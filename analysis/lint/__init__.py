@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import qint, torch
 from ...dialects.base import Op
 from ...dialects.locations import label
-from ...dialects.program import body_ops, functions
+from ...dialects.program import all_ops
 from ...errors import Error
 from ...numerics.targets import TARGETS, Target, find_target
 from ...passes.convert_torch_to_qint import ConvertTorchToQint
@@ -61,7 +61,7 @@ def lint(module: ModuleOp, target: str | Target = "integer") -> Findings:
 
 
 def _ops(module: ModuleOp, kind: type[Op]) -> list[Any]:
-    return [op for f in functions(module) for op in body_ops(f) if isinstance(op, kind)]
+    return [op for op in all_ops(module) if isinstance(op, kind)]
 
 
 def _lower(module: ModuleOp, target: Target) -> list[Finding]:

@@ -126,11 +126,11 @@ class Tally:
             if judgement.verdict == "wrong":
                 report.judgements = {i: x for i, x in report.judgements.items() if i <= index}
                 _locate(report, layer, judgement.wrong)
+        is_wrong = any(judgement.verdict == "wrong" for judgement in judgements.values())
         if report.wrong_at < was_wrong_at:
             self._explain(report, layer, values, got, expected)
-        elif report.cause and report.diagnoses < _MOST_DIAGNOSES and got is not None:
-            if any(judgement.verdict == "wrong" for judgement in judgements.values()):
-                _add_causes(report, Evidence(*cut_out(layer.source, values), got, expected))
+        elif is_wrong and got is not None and report.cause and report.diagnoses < _MOST_DIAGNOSES:
+            _add_causes(report, Evidence(*cut_out(layer.source, values), got, expected))
 
     def _new_report(self, layer: Layer, expected: Array) -> LayerReport:
         main = layer.main_op

@@ -6,9 +6,12 @@ An op has ONNX's name, operand order and attribute names. Opset differences end 
 from xdsl.ir import Dialect
 
 from ..base import ops_of
+from ..containers import OptionalType, SequenceType
+from ..terminator import YieldOp
 from . import (
     activations,
     constant,
+    control,
     elementwise,
     functions,
     indexing,
@@ -20,6 +23,7 @@ from . import (
     quantized,
     reductions,
     resize,
+    sequences,
     shapes,
 )
 
@@ -27,6 +31,7 @@ __all__ = [
     "Onnx",
     "activations",
     "constant",
+    "control",
     "elementwise",
     "functions",
     "indexing",
@@ -38,7 +43,8 @@ __all__ = [
     "quantized",
     "reductions",
     "resize",
+    "sequences",
     "shapes",
 ]
 
-Onnx = Dialect("onnx", ops_of("onnx"))
+Onnx = Dialect("onnx", [*ops_of("onnx"), YieldOp], [SequenceType, OptionalType])

@@ -3,10 +3,18 @@
 `onnx.inliner` does not serve: it drops attributes' defaults, and skips functions of another opset.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, helper
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    helper,
+)
 from onnx.defs import onnx_opset_version
 
 from ...errors import Error
@@ -31,9 +39,23 @@ def node_name(node: NodeProto) -> str:
     return text(node.name or next(filter(None, node.output), ""))
 
 
-def flat_nodes(model: ModelProto) -> list[FlatNode]:
-    """The graph's nodes, without calls. What a call brings in is named `call/inner`."""
-    return list(_Inliner(model).expand(model.graph.node, _opsets(model), ()))
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
+
+
+def _defined_names(graph: GraphProto) -> set[str]:
+    given = (value.name for value in (*graph.input, *graph.initializer))
+    return {"", *given, *(name for node in graph.node for name in node.output)}
+
+
+def read_names(node: NodeProto) -> list[str]:
+    """Its inputs, and what its subgraphs read from outside."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        defined, read = _defined_names(graph), [info.name for info in graph.output]
+        read += (name for inner in graph.node for name in read_names(inner))
+        names += (name for name in read if name not in defined)
+    return names
 
 
 def _opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:
@@ -44,7 +66,7 @@ def _opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:
     return opsets
 
 
-class _Inliner:
+class Inliner:
     def __init__(self, model: ModelProto) -> None:
         self.functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
         if len(self.functions) != len(model.functions):
@@ -54,8 +76,17 @@ class _Inliner:
         for values in (graph.input, graph.output, graph.initializer, graph.value_info):
             self.taken.update(value.name for value in values)
         self.nodes = self.bytes = 0
+        self._opsets = _opsets(model)
 
-    def expand(
+    def flat_nodes(self, graph: GraphProto, caller: FlatNode | None) -> list[FlatNode]:
+        """The nodes of the model's graph, or of one of the `caller`'s, without calls.
+
+        What a call brings in is named `call/inner`.
+        """
+        self.taken |= _defined_names(graph)
+        return list(self._expand(graph.node, caller.opsets if caller else self._opsets, ()))
+
+    def _expand(
         self, nodes: Iterable[NodeProto], opsets: dict[str, int], callers: tuple[_Key, ...]
     ) -> Iterator[FlatNode]:
         for node in nodes:
@@ -68,7 +99,7 @@ class _Inliner:
                 raise Error(f"calls of functions nest more than {_MOST_DEPTH} deep")
             else:
                 body = self._body(node, function)
-                yield from self.expand(body, opsets | _opsets(function), (*callers, key))
+                yield from self._expand(body, opsets | _opsets(function), (*callers, key))
 
     def _body(self, call: NodeProto, function: FunctionProto) -> Iterator[NodeProto]:
         attributes, prefix = _attributes(call, function), node_name(call)
@@ -92,11 +123,7 @@ class _Inliner:
             copy.name, copy.overload = f"{prefix}/{node_name(node)}", text(node.overload)
             copy.input.extend(map(outer, node.input))
             copy.output.extend(map(outer, node.output))
-            for attribute in node.attribute:
-                reference = attribute.ref_attr_name
-                if (given := attributes.get(reference) if reference else attribute) is not None:
-                    copy.attribute.append(given)
-                    copy.attribute[-1].name = text(attribute.name)
+            copy.attribute.extend(_bound(node, attributes, outer))
             yield self._counted(copy)
         for name, result in returned:
             if outer(name) != result:  # It is an input, or is returned twice.
@@ -113,6 +140,40 @@ class _Inliner:
         if self.nodes > _MOST_NODES or self.bytes > _MOST_BYTES:
             raise Error(f"the functions expand to more than {_MOST_NODES:,} nodes or 1 GiB")
         return node
+
+
+def _bound(
+    node: NodeProto, given: dict[str, AttributeProto], outer: Callable[[str], str]
+) -> Iterator[AttributeProto]:
+    """A node's attributes in one call of its function, where `outer` renames the values."""
+    for attribute in node.attribute:
+        reference = attribute.ref_attr_name
+        if (found := given.get(reference) if reference else attribute) is not None:
+            (copy := AttributeProto()).CopyFrom(found)
+            copy.name = text(attribute.name)
+            if copy.type == AttributeProto.GRAPH and not reference:
+                _bind_graph(copy.g, given, outer)
+            yield copy
+
+
+def _bind_graph(
+    graph: GraphProto, given: dict[str, AttributeProto], outer: Callable[[str], str]
+) -> None:
+    # The graph's own names change too, so that they hide none of the caller's.
+    defined = _defined_names(graph)
+
+    def renamed(name: str) -> str:
+        return name and f"{text(name)}'" if name in defined else outer(name)
+
+    for node in graph.node:
+        attributes = list(_bound(node, given, renamed))
+        node.name = node_name(node)
+        node.input[:] = [*map(renamed, node.input)]
+        node.output[:] = [*map(renamed, node.output)]
+        del node.attribute[:]
+        node.attribute.extend(attributes)
+    for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
+        value.name = renamed(value.name)
 
 
 def _attributes(call: NodeProto, function: FunctionProto) -> dict[str, AttributeProto]:

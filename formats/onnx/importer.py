@@ -4,7 +4,6 @@ import re
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -19,11 +18,13 @@ from ...dialects.tensors import Tensor, tensor_type
 from ...errors import Error
 from ...numerics.arrays import Array
 from ...text import first_few, printable
+from .emit import Emitter
 from .known_values import KnownValues
 from .node import NEWEST_OPSET, Node, Result
-from .rewrites import REWRITES
+from .rewrites import REWRITES, Rewrite
 from .upgrades import UPGRADES
 
+_MICROSOFT = "com.microsoft"
 _MICROSOFT_TWINS = ("QuantizeLinear", "DequantizeLinear")
 _UNSUPPORTED = "unsupported op"
 _MOST_CAUSES, _MOST_OPS = 8, 60
@@ -72,11 +73,21 @@ class Importer:
         self.problems = problems
         self.body = Block()
         self.unknown: SSAValue = Block(arg_types=[tensor_type((), np.float32)]).args[0]
-        self._kinds = {kind.name: cast(type[Op], kind) for kind in ops_of("onnx")}
-        self._known = KnownValues()
+        kinds = (cast(type[Op], kind) for kind in ops_of("onnx"))
+        self._kinds = {kind.name: kind for kind in kinds if not kind.GIVES_CONTAINERS}
+        self.known = KnownValues()
 
     def add_argument(self, type: Tensor) -> SSAValue:
         return self.body.insert_arg(type, len(self.body.args))
+
+    @contextmanager
+    def inside(self, body: Block) -> Generator[None]:
+        """Append to another block for a while."""
+        outer, self.body = self.body, body
+        try:
+            yield
+        finally:
+            self.body = outer
 
     def add_constant(self, values: Array, where: LocationAttr) -> SSAValue:
         return self.add(Node("Constant", [], {"value": values}, where))[0]
@@ -84,21 +95,30 @@ class Importer:
     def add(self, node: Node) -> list[SSAValue]:
         """Append the node's op, and give one value for each declared result."""
         results: Sequence[SSAValue] = ()
-        what, kind = f"onnx.{node.op_type}", self._kinds.get(f"onnx.{node.op_type}")
-        domains = (None, getattr(kind, "DOMAIN", ""))
-        twin = node.domain == "com.microsoft" and node.op_type in _MICROSOFT_TWINS
-        if not (kind or node.op_type in REWRITES) or not (twin or node.domain in domains):
-            self.problems.add(f"{node.domain or 'onnx'}.{node.op_type}", node.location)
+        if any(self._find(node)):
+            with self.problems.collect(f"onnx.{node.op_type}", node.location):
+                results = self.read(node)
         else:
-            with self.problems.collect(what, node.location):
-                results = self._read(node)
+            self.problems.add(f"{node.domain or 'onnx'}.{node.op_type}", node.location)
         return [*results, *[self.unknown] * (len(node.declared) - len(results))]
 
-    def _read(self, original: Node) -> Sequence[SSAValue]:
-        node = replace(original, operands=[*original.operands], attributes={**original.attributes})
-        for upgrade in UPGRADES.get(node.op_type, ()):
-            upgrade(node)
+    def _find(self, node: Node) -> tuple[type[Op] | None, Rewrite | None]:
+        """The node's op and its rewrite. Outside ONNX's domain, a rewrite's key has its domain."""
         kind = self._kinds.get(f"onnx.{node.op_type}")
+        is_twin = node.domain == _MICROSOFT and node.op_type in _MICROSOFT_TWINS
+        if is_twin or node.domain in (None, getattr(kind, "DOMAIN", "")):
+            rewrite = REWRITES.get(node.op_type)
+            if kind or rewrite or node.domain == "":
+                return kind, rewrite
+        domain = _MICROSOFT if node.domain is None else node.domain
+        return None, REWRITES.get(f"{domain}.{node.op_type}")
+
+    def read(self, original: Node) -> Sequence[SSAValue]:
+        """Like `add`, but it raises what is wrong with the node as a whole."""
+        node = replace(original, operands=[*original.operands], attributes={**original.attributes})
+        kind, rewrite = self._find(node)
+        for upgrade in UPGRADES.get(node.op_type, ()) if kind or not node.domain else ():
+            upgrade(node)
         if (kind and not self._accepts_attributes(kind, node)) or any(
             operand is self.unknown for operand in node.operands
         ):
@@ -110,18 +130,13 @@ class Importer:
             for operand in node.operands
         ]
         node.operands = [*operands]
-        rewrite = REWRITES.get(node.op_type)
-        results = rewrite(node, partial(self._emit, node)) if rewrite else None
-        _check_results(node, len(results) if results else cast(type[Op], kind).MOST_RESULTS)
-        return results or self._build(cast(type[Op], kind), node, operands)
-
-    def _emit(
-        self, source: Node, op_type: str, /, *operands: SSAValue | Array | None, **attributes: Any
-    ) -> SSAValue:
-        node = Node(op_type, [*operands], attributes, source.location)
-        if not (results := self._read(node)):
-            raise Error(f"it cannot be read as onnx.{op_type}")
-        return results[0]
+        if results := rewrite and rewrite(node, Emitter(self, node)):
+            _check_results(node, len(results))
+            return results[: len(node.declared)]
+        if kind is None:
+            raise Error("this form of it is not supported")
+        _check_results(node, kind.MOST_RESULTS)
+        return self._build(kind, node, operands)
 
     def _build(
         self, kind: type[Op], node: Node, operands: Sequence[SSAValue | None]
@@ -130,12 +145,15 @@ class Importer:
         op = kind.of(operands, self.unknown.type, **node.attributes)
         op.results = SSAValues(())
         op.verify_operands()
-        types = _result_types(op, node, self._known)
+        types = _result_types(op, node, self.known)
         op.results = SSAValues(OpResult(type, op, index) for index, type in enumerate(types))
-        op.location = node.location
+        return self.append(op, node.location)
+
+    def append(self, op: Op, where: LocationAttr) -> Sequence[SSAValue]:
+        op.location = where
         op.verify_()
         self.body.add_op(op)
-        self._known.learn(op)
+        self.known.learn(op)
         return op.results
 
     def _accepts_attributes(self, kind: type[Op], node: Node) -> bool:

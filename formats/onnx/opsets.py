@@ -6,13 +6,16 @@ from functools import cache
 from typing import Any, cast
 
 from onnx import TensorProto, defs, helper, shape_inference
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
+from ...dialects.containers import Container, SequenceType
 from ...dialects.onnx.constant import constant_value
+from ...dialects.onnx.sequences import element_of
 from ...dialects.tensors import shape_of
 from ...errors import Error
 from ...numerics.arrays import compatible
-from .spelling import OnnxNode, element_code, refusal, type_proto
+from .node import ELEMENT_NAMES
+from .spelling import OnnxNode, refusal, type_proto
 from .tensors import declared_shape
 
 _OLDEST_OPSET = 13
@@ -68,15 +71,23 @@ def _older_spelling(node: OnnxNode, schema: Any) -> OnnxNode:
     return replace(node, attributes=attributes)
 
 
+def _type_name(type: Attribute) -> str:
+    if isinstance(type, Container):
+        kind = "seq" if isinstance(type, SequenceType) else "optional"
+        return f"{kind}({_type_name(type.element)})"
+    code = ELEMENT_NAMES.index(element_of(type).name)
+    return f"tensor({TensorProto.DataType.Name(code).lower()})"
+
+
 def _takes_types(node: OnnxNode, schema: Any) -> bool:
-    bound: dict[str, int] = {}
+    bound: dict[str, str] = {}
     for values, formals in ((node.inputs, schema.inputs), (node.outputs, schema.outputs)):
         for index, value in enumerate(values):
             if value is None:
                 continue
-            formal, code = formals[min(index, len(formals) - 1)], element_code(value)
-            name = f"tensor({TensorProto.DataType.Name(code).lower()})"
-            if name not in formal.types or bound.setdefault(formal.type_str, code) != code:
+            formal, name = formals[min(index, len(formals) - 1)], _type_name(value.type)
+            is_bound = formal.is_homogeneous and bound.setdefault(formal.type_str, name) != name
+            if name not in formal.types or is_bound:
                 return False
     return True
 

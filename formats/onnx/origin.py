@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects.onnx.constant import constant_value
-from ...dialects.program import entry, values_of
+from ...dialects.program import bodies, entry, values_of
 from .tensors import read_tensor
 
 
@@ -46,10 +46,7 @@ def remember(
             )
         elif not is_external:  # Otherwise nothing reads it, and its file stays behind.
             skeleton.graph.initializer.append(tensor)
-    for node in skeleton.graph.node:
-        for attribute in node.attribute:
-            if attribute.t.data_location == TensorProto.EXTERNAL:
-                attribute.t.CopyFrom(numpy_helper.from_array(read_tensor(attribute.t, path)))
+    _embed(skeleton.graph, path)
     results = (name for node in model.graph.node for name in node.output)
     names = {positions[values[name]]: name for name in results if values.get(name) in positions}
     _ORIGINS[module] = _Origin(skeleton, weights, names, _structure(module))
@@ -69,6 +66,17 @@ def original(module: ModuleOp) -> tuple[ModelProto, dict[SSAValue, str]] | None:
     return model, {values[position]: name for position, name in origin.names.items()}
 
 
+def _embed(graph: GraphProto, path: Path | None) -> None:
+    """Bring the external data of attributes and subgraphs into the model."""
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, path), tensor.name))
+    for attribute in attributes:
+        if attribute.HasField("g"):
+            _embed(attribute.g, path)
+
+
 def _copy(source: Any, target: Any, left_out: str) -> None:
     """Clearing a field of a whole copy would not give its memory back."""
     fields = {field.name: value for field, value in source.ListFields() if field.name != left_out}
@@ -76,7 +84,8 @@ def _copy(source: Any, target: Any, left_out: str) -> None:
 
 
 def _structure(module: ModuleOp) -> list[object]:
-    positions = {value: index for index, value in enumerate(values_of(entry(module)))}
+    values = (value for body in bodies(module) for value in values_of(body))
+    positions = {value: index for index, value in enumerate(values)}
     return [
         (op.name, [*map(positions.get, op.operands)], {**op.properties}, op.result_types)
         for op in module.walk()

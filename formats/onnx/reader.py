@@ -1,18 +1,20 @@
 """Reading `.onnx` models."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import AttributeProto, GraphProto, ModelProto, ValueInfoProto
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from ...dialects.containers import is_container
 from ...dialects.locations import location
 from ...dialects.program import Port, verify
 from ...dialects.tensors import dtype_of, shape_of, tensor_type
@@ -20,7 +22,9 @@ from ...errors import Error
 from ...numerics.arrays import check_size
 from ...text import printable
 from ..detect import decode_text, onnx_syntax
-from .functions import FlatNode, domain_of, flat_nodes, node_name
+from .bodies import Unreadable
+from .control import read_special
+from .functions import FlatNode, Inliner, domain_of, node_name, read_names
 from .importer import Importer, Problems, suggest_name
 from .node import NEWEST_OPSET, Node, Result, onnx_dtype
 from .origin import remember
@@ -29,6 +33,16 @@ from .text import parse_text_model
 
 # Exporters write these for any dynamic dimension, so they do not say that two sizes are equal.
 _ANONYMOUS_DIMS = ("?", "*", "None", "-1")
+_MOST_DEPTH = 8
+
+
+class _Source(NamedTuple):
+    """What the graphs of one model share."""
+
+    file: str
+    path: Path | None
+    inliner: Inliner
+    importer: Importer
 
 
 def parse_model(data: bytes, name: str) -> ModelProto:
@@ -43,7 +57,14 @@ def parse_model(data: bytes, name: str) -> ModelProto:
 def import_model(model: object, name: str, path: Path | None = None) -> ModuleOp:
     if not isinstance(model, ModelProto):
         raise Error(f"expected a path or an onnx.ModelProto, not {type(model).__name__}")
-    reader = _Reader(model, name, path)
+    try:
+        if not model.graph.output or not model.opset_import:
+            missing = "opset" if model.graph.output else "graph with outputs"
+            raise Error(f"this is not an ONNX model, or it is truncated: it has no {missing}")
+        source = _Source(name, path, Inliner(model), Importer(Problems()))
+    except Error as error:
+        raise Error(f"{name}: {printable(str(error), 400)}") from None
+    reader = _Reader(source, model.graph, None, None)
     module = reader.read()
     verify(module)
     with suppress(ValueError):  # protobuf reads names that are not UTF-8, but will not write them.
@@ -52,40 +73,57 @@ def import_model(model: object, name: str, path: Path | None = None) -> ModuleOp
 
 
 class _Reader:
-    def __init__(self, model: ModelProto, name: str, path: Path | None) -> None:
-        self.graph, self.file, self.path = model.graph, name, path
-        if not self.graph.output or not model.opset_import:
-            missing = "opset" if self.graph.output else "graph with outputs"
-            raise self._error(f"this is not an ONNX model, or it is truncated: it has no {missing}")
+    """Reads one graph: the model's, or with `outer` one inside the node `caller`."""
+
+    def __init__(
+        self, source: _Source, graph: GraphProto, outer: "_Reader | None", caller: FlatNode | None
+    ) -> None:
+        self.source, self.graph, self.outer = source, graph, outer
+        self.file, self.path, self.importer = source.file, source.path, source.importer
+        self.problems, self.body = self.importer.problems, self.importer.body
+        self.depth: int = outer.depth + 1 if outer else 0
+        if self.depth > _MOST_DEPTH:
+            raise Error(f"control flow nests more than {_MOST_DEPTH} deep")
         try:
-            self.nodes = flat_nodes(model)
+            self.nodes = source.inliner.flat_nodes(graph, caller)
         except Error as error:
             raise self._error(str(error)) from None
-        self.initializers = {tensor.name: tensor for tensor in self.graph.initializer}
-        self.declared = {i.name: i.type for i in (*self.graph.value_info, *self.graph.output)}
-        self.used = {name for node in self.nodes for name in node.proto.input}
-        self.used |= {output.name for output in self.graph.output}
-        self.problems = Problems()
-        self.importer = Importer(self.problems)
+        self.reads = [read_names(node.proto) for node in self.nodes]
+        self.initializers = {tensor.name: tensor for tensor in graph.initializer}
+        self.declared = {i.name: i.type for i in (*graph.value_info, *graph.output)}
+        self.used = {name for names in self.reads for name in names}
+        self.used |= {output.name for output in graph.output}
         self.values: dict[str, SSAValue] = {}
-
-    def _error(self, cause: str) -> Error:
-        return Error(f"{self.file}: {printable(cause, 400)}")
-
-    def read(self) -> ModuleOp:
-        for sparse in self.graph.sparse_initializer:
+        for sparse in graph.sparse_initializer:
             where = location(text(sparse.values.name), self.file)
             self.problems.add("initializer", where, "sparse tensors are not supported")
             self.values[sparse.values.name] = self.importer.unknown
         # An initializer that is also an input is a default, which old exporters wrote for all.
-        arguments = [info for info in self.graph.input if info.name not in self.initializers]
-        nodes = list(self._sorted_nodes(arguments))
-        inputs = [self._read_input(info) for info in arguments]
+        self.arguments = [info for info in graph.input if info.name not in self.initializers]
+
+    def _error(self, cause: str) -> Error:
+        return Error(cause if self.outer else f"{self.file}: {printable(cause, 400)}")
+
+    def read(self) -> ModuleOp:
+        nodes = list(self._sorted_nodes(self.arguments))
+        inputs = [self._read_input(info) for info in self.arguments]
         for node in nodes:
-            self._read_node(*node)
+            self._read_node(node)
         outputs = [self._read_output(info) for info in self.graph.output]
         self.problems.refuse()
         return ModuleOp([self.importer.finish("main", inputs, outputs, location(file=self.file))])
+
+    def _read_subgraph(
+        self, caller: FlatNode, graph: GraphProto, arguments: Sequence[SSAValue]
+    ) -> list[SSAValue]:
+        inner = _Reader(self.source, graph, self, caller)
+        if len(arguments) != len(inner.arguments):
+            raise Error(f"its graph has {len(inner.arguments)} inputs, not {len(arguments)}")
+        for info, value in zip(inner.arguments, arguments, strict=True):
+            inner._define(info.name, value)
+        for node in inner._sorted_nodes(inner.arguments):
+            inner._read_node(node)
+        return [inner._value(info.name) for info in graph.output]
 
     def _sorted_nodes(self, arguments: list[ValueInfoProto]) -> Iterator[FlatNode]:
         """Producers before consumers, and otherwise in the file's order."""
@@ -99,11 +137,13 @@ class _Reader:
                 raise self._error(f"'{text(name)}' is defined twice")
             producers[name] = index
         order = TopologicalSorter[int]()
+        if self.outer:  # It has checked that it defines the rest.
+            producers = dict.fromkeys(self.used, -1) | producers
         for index, node in enumerate(nodes):
-            if missing := [name for name in node.input if name and name not in producers]:
+            if missing := [name for name in self.reads[index] if name not in producers]:
                 user = f"{text(node.op_type)} '{node_name(node)}'"
                 raise self._error(f"{user} reads '{text(missing[0])}', which is not defined")
-            order.add(index, *{producers[name] for name in node.input if name} - {-1})
+            order.add(index, *{producers[name] for name in self.reads[index]} - {-1})
         if missing := [info.name for info in self.graph.output if info.name not in producers]:
             raise self._error(f"output '{text(missing[0])}' is not defined")
         try:
@@ -125,9 +165,11 @@ class _Reader:
 
     def _value(self, name: str) -> SSAValue:
         """An initializer is read at its first use."""
+        if self.outer and name not in self.values and name not in self.initializers:
+            return self.outer._value(name)
         if name not in self.values:
             self.values[name], where = self.importer.unknown, location(text(name), self.file)
-            with self.problems.collect("initializer", where):
+            with self.problems.collect("initializer", where), self.importer.inside(self.body):
                 array = read_tensor(self.initializers[name], self.path)
                 self._define(name, self.importer.add_constant(array, where))
         return self.values[name]
@@ -149,6 +191,8 @@ class _Reader:
     def _read_output(self, info: ValueInfoProto) -> Port:
         value, code = self._value(info.name), info.type.tensor_type.elem_type
         with self.problems.collect("output", location(text(info.name), self.file)):
+            if is_container(value):
+                raise Error("only tensors are supported")
             if code and value is not self.importer.unknown and onnx_dtype(code) != dtype_of(value):
                 raise Error(f"it is declared as {onnx_dtype(code)}, but is {dtype_of(value)}")
         return self._port(info)
@@ -164,19 +208,21 @@ class _Reader:
         ]
         return Port(text(info.name), value, tuple(dims))
 
-    def _read_node(self, proto: NodeProto, opsets: dict[str, int]) -> None:
+    def _read_node(self, flat: FlatNode) -> None:
+        proto, opsets = flat
         op_type, domain = text(proto.op_type), domain_of(proto)
         where = location(node_name(proto), self.file)
         operands: list[Any] = [self._value(name) if name else None for name in proto.input]
         results = [self.importer.unknown] * len(proto.output)
-        with self.problems.collect(f"onnx.{op_type}", where):
+        with self.problems.collect(f"onnx.{op_type}", where), suppress(Unreadable):
             attributes = {text(a.name): self._attribute(a) for a in proto.attribute}
             if len(attributes) != len(proto.attribute):
                 raise Error("an attribute is given twice")
             declared = [self._declared(name) for name in proto.output]
             opset = opsets.get(domain, NEWEST_OPSET)
             node = Node(op_type, operands, attributes, where, declared, domain, opset)
-            results = self.importer.add(node)
+            special = read_special(self.importer, node, partial(self._read_subgraph, flat))
+            results = self.importer.add(node) if special is None else special
         for name, value in zip(proto.output, results, strict=True):
             if name:
                 self._define(name, value)
@@ -195,6 +241,8 @@ class _Reader:
                 return list(map(text, attribute.strings))
             case AttributeProto.TENSOR:
                 return read_tensor(attribute.t, self.path)
+            case AttributeProto.GRAPH | AttributeProto.TYPE_PROTO:
+                return attribute.g if attribute.type == AttributeProto.GRAPH else attribute.tp
             case other:  # No op takes one, so it is refused along with its name.
                 return f"<{AttributeProto.AttributeType.Name(other).lower()}>"
 

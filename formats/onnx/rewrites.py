@@ -5,7 +5,6 @@ has not accounted for, so that the importer refuses it.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -13,19 +12,11 @@ from xdsl.ir import SSAValue
 from ...dialects.onnx.constant import constant_value
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
-from ...numerics.arrays import Array, normalize_axis
+from ...numerics.arrays import normalize_axis
+from .emit import Emitter
 from .node import ELEMENT_NAMES, Node
 
-
-class Emit(Protocol):
-    """Appends an op in its newest form."""
-
-    def __call__(
-        self, op_type: str, /, *operands: SSAValue | Array | None, **attributes: Any
-    ) -> SSAValue: ...
-
-
-Rewrite = Callable[[Node, Emit], Sequence[SSAValue] | None]
+Rewrite = Callable[[Node, Emitter], Sequence[SSAValue] | None]
 
 
 def _operands(node: Node, count: int) -> list[SSAValue]:
@@ -35,13 +26,13 @@ def _operands(node: Node, count: int) -> list[SSAValue]:
     return values
 
 
-def _cast_like(node: Node, emit: Emit) -> list[SSAValue]:
+def _cast_like(node: Node, emit: Emitter) -> list[SSAValue]:
     """A Cast to the second operand's element type."""
     x, like = _operands(node, 2)
     return [emit("Cast", x, **node.attributes | {"to": ELEMENT_NAMES.index(dtype_of(like).name)})]
 
 
-def _dropout(node: Node, emit: Emit) -> list[SSAValue]:
+def _dropout(node: Node, emit: Emitter) -> list[SSAValue]:
     """An Identity: outside training it drops nothing, whatever the ratio and the seed."""
     x, _, mode, *others = [*node.operands, *[None] * (3 - len(node.operands))]
     training = constant_value(mode) if isinstance(mode, SSAValue) else np.False_
@@ -56,7 +47,7 @@ def _dropout(node: Node, emit: Emit) -> list[SSAValue]:
     return [y, emit("Expand", np.array(True), emit("Shape", x))]
 
 
-def _flattened(node: Node, emit: Emit) -> list[SSAValue] | None:
+def _flattened(node: Node, emit: Emitter) -> list[SSAValue] | None:
     """Before opset 13, Softmax and its kin take all the axes from `axis` on as one."""
     if node.opset >= 13:
         return None
@@ -71,7 +62,7 @@ def _flattened(node: Node, emit: Emit) -> list[SSAValue] | None:
     return [emit("Reshape", rows, sizes, allowzero=1)]
 
 
-def _one_hot(node: Node, emit: Emit) -> list[SSAValue] | None:
+def _one_hot(node: Node, emit: Emitter) -> list[SSAValue] | None:
     """Before opset 11, a negative index is out of range, and does not count from the end."""
     if node.opset >= 11:
         return None
@@ -81,7 +72,7 @@ def _one_hot(node: Node, emit: Emit) -> list[SSAValue] | None:
     return [emit("OneHot", indices, depth, values, **node.attributes)]
 
 
-def _old_resize(node: Node, emit: Emit) -> list[SSAValue] | None:
+def _old_resize(node: Node, emit: Emitter) -> list[SSAValue] | None:
     """Upsample and Resize 10 count from the corner. Nearest rounds down to grow, up to shrink."""
     if node.op_type == "Resize" and node.opset >= 11:
         return None
@@ -97,12 +88,12 @@ def _old_resize(node: Node, emit: Emit) -> list[SSAValue] | None:
     return [emit("Resize", x, None, scales, nearest_mode="floor", **attributes)]
 
 
-def _scatter(node: Node, emit: Emit) -> list[SSAValue]:
+def _scatter(node: Node, emit: Emitter) -> list[SSAValue]:
     """ScatterElements, under its old name."""
     return [emit("ScatterElements", *node.operands, **node.attributes)]
 
 
-def _sum(node: Node, emit: Emit) -> list[SSAValue] | None:
+def _sum(node: Node, emit: Emitter) -> list[SSAValue] | None:
     """With two operands, an Add."""
     return [emit("Add", *node.operands, **node.attributes)] if len(node.operands) == 2 else None
 

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 from onnx import TensorProto, TypeProto, helper, numpy_helper
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 
 from ...dialects.base import Op
+from ...dialects.containers import Container, SequenceType
 from ...dialects.locations import position, source_name
 from ...dialects.onnx.constant import ConstantOp
+from ...dialects.onnx.control import ControlFlow
+from ...dialects.onnx.sequences import element_of
 from ...dialects.tensors import dtype_of, rank_of, shape_of
 from ...dialects.torch import LinearMap, QuantizeOp
 from ...errors import Error
@@ -37,10 +40,20 @@ def element_code(value: SSAValue) -> int:
 
 
 def type_proto(value: SSAValue, symbols: Sequence[str] = ()) -> TypeProto:
+    if isinstance(value.type, Container):
+        return _container_proto(value.type)
     shape = shape_of(value)
     pairs = zip(shape, symbols or [""] * len(shape), strict=True)
     dims = [symbol or None if size is None else size for size, symbol in pairs]
     return helper.make_tensor_type_proto(element_code(value), dims)
+
+
+def _container_proto(type: Attribute) -> TypeProto:
+    if isinstance(type, SequenceType):
+        return helper.make_sequence_type_proto(_container_proto(type.element))
+    if isinstance(type, Container):
+        return helper.make_optional_type_proto(_container_proto(type.element))
+    return helper.make_tensor_type_proto(ELEMENT_NAMES.index(element_of(type).name), None)
 
 
 def nodes_of(ops: Sequence[Op]) -> list[OnnxNode]:
@@ -73,6 +86,13 @@ def _node(op: Op) -> OnnxNode:
     op_type, inputs, attributes = op.name.removeprefix("onnx."), op.inputs, op.settings()
     if "value" in attributes:
         attributes["value"] = numpy_helper.from_array(attributes["value"].reshape(1))
+    if isinstance(op, ControlFlow):  # The writer adds the bodies.
+        inputs = inputs[: op.first_captured]
+        attributes.pop("carried", None)
+    if op_type == "SequenceEmpty":
+        attributes["dtype"] = ELEMENT_NAMES.index(element_of(op.result.type).name)
+    if op_type == "Optional" and not op.operands:
+        attributes["type"] = type_proto(op.result).optional_type.elem_type
     if op_type == "Cast":
         attributes["to"] = element_code(op.result)
     if op_type == "QLinearSoftmax":  # onnxruntime has no default for it.

@@ -2,16 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
+from itertools import islice
 
-from onnx import ModelProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, ValueInfoProto, helper, numpy_helper
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, OpResult, SSAValue
 
 from ...dialects.locations import blame, source_name
-from ...dialects.onnx.constant import constant_value
+from ...dialects.onnx.constant import ConstantOp, constant_value
+from ...dialects.onnx.control import ControlFlow
 from ...dialects.program import Port, body_ops, entry, input_ports, output_ports
+from ...dialects.terminator import yielded
 from ...errors import Error
 from ...text import printable
 from .opsets import in_lowest_opset
@@ -43,10 +46,12 @@ def export_with_names(module: ModuleOp) -> tuple[ModelProto, dict[SSAValue, str]
     """Also gives each value's name in the model."""
     function = entry(module)
     inputs, outputs = input_ports(function), output_ports(function)
-    nodes = nodes_of(body_ops(function))
     with blame(function):
         names, copies = _name_ports(inputs, outputs)
-    opset, nodes = in_lowest_opset([*nodes, *copies])
+    nested = [region.block for op in function.body.walk() for region in op.regions]
+    spelled = {function.body.block: [*nodes_of(body_ops(function)), *copies]}
+    spelled |= {body: [*nodes_of(body_ops(body)), *_yields(body)] for body in nested}
+    opset, nodes = in_lowest_opset([node for found in spelled.values() for node in found])
 
     domains = sorted({node.domain for node in nodes} - {""})
     standard = helper.make_opsetid("", opset)
@@ -62,27 +67,79 @@ def export_with_names(module: ModuleOp) -> tuple[ModelProto, dict[SSAValue, str]
     for infos, ports in ((graph.input, inputs), (graph.output, outputs)):
         infos.extend(helper.make_value_info(p.name, type_proto(p.value, p.dims)) for p in ports)
 
-    tensors, size = _Names(names.values()), 0
-    for node, node_name in zip(nodes, _node_names(nodes), strict=True):
-        for value in (*node.inputs, *node.outputs):
-            if value is None or value in names:
-                continue
-            name = names[value] = tensors.fresh(_tensor_name(value, node_name))
-            if (array := constant_value(value)) is None:
-                graph.value_info.append(helper.make_value_info(name, type_proto(value)))
-            else:
-                _check_size(size := size + array.nbytes)
-                graph.initializer.append(numpy_helper.from_array(array, name))
-        operands = [names[value] if value else "" for value in node.inputs]
-        while operands and not operands[-1]:
-            operands.pop()
-        results = [names[value] for value in node.outputs]
-        graph.node.append(
-            helper.make_node(
-                node.op_type, operands, results, node_name, None, node.domain, **node.attributes
-            )
-        )
+    named = iter(zip(nodes, _node_names(nodes), strict=True))
+    by_body = {body: list(islice(named, len(found))) for body, found in spelled.items()}
+    _GraphWriter(graph, names, by_body).write(function.body.block, graph)
     return model, names
+
+
+def _yields(body: Block) -> list[OnnxNode]:
+    """A subgraph's outputs must be its own nodes' results."""
+    copies = Block(arg_types=[value.type for value in yielded(body)]).args
+    return [OnnxNode("Identity", [a], [b], {}) for a, b in zip(yielded(body), copies, strict=True)]
+
+
+class _GraphWriter:
+    """Constants become the main graph's initializers, whichever body they are in."""
+
+    def __init__(
+        self,
+        main: GraphProto,
+        names: dict[SSAValue, str],
+        nodes: dict[Block, list[tuple[OnnxNode, str]]],
+    ) -> None:
+        self._main, self._names, self._nodes = main, names, nodes
+        self._tensors, self._size = _Names(names.values()), 0
+        self._constants: dict[int, str] = {}
+        """By the identity of their attributes, which a body's copy of a constant shares."""
+
+    def write(self, body: Block, graph: GraphProto) -> None:
+        for node, name in self._nodes[body]:
+            operands = [self._name(value, name, graph) if value else "" for value in node.inputs]
+            while operands and not operands[-1]:
+                operands.pop()
+            results = [self._name(value, name, graph) for value in node.outputs]
+            attributes = node.attributes
+            if isinstance(op := node.source, ControlFlow):
+                graphs = [self._subgraph(op, inner, name, graph) for inner in op.bodies]
+                attributes = attributes | dict(zip(op.BODIES, graphs, strict=True))
+            graph.node.append(
+                helper.make_node(
+                    node.op_type, operands, results, name, None, node.domain, **attributes
+                )
+            )
+
+    def _subgraph(self, op: ControlFlow, body: Block, name: str, outer: GraphProto) -> GraphProto:
+        graph, own = GraphProto(name=name), len(body.args) - len(op.captured)
+        for argument, value in zip(body.args[own:], op.captured, strict=True):
+            self._names[argument] = self._name(value, name, outer)
+
+        def declare(values: Iterable[SSAValue]) -> Iterator[ValueInfoProto]:
+            for value in values:
+                self._names[value] = self._tensors.fresh(_tensor_name(value, name))
+                yield helper.make_value_info(self._names[value], type_proto(value))
+
+        copies = self._nodes[body][len(self._nodes[body]) - len(yielded(body)) :]
+        graph.input.extend(declare(body.args[:own]))
+        graph.output.extend(declare(node.outputs[0] for node, _ in copies))
+        self.write(body, graph)
+        return graph
+
+    def _name(self, value: SSAValue, node_name: str, graph: GraphProto) -> str:
+        if value in self._names:
+            return self._names[value]
+        key = id(value.owner.properties["value"]) if isinstance(value.owner, ConstantOp) else 0
+        if key in self._constants:
+            return self._constants[key]
+        name = self._names[value] = self._tensors.fresh(_tensor_name(value, node_name))
+        if (array := constant_value(value)) is None:
+            graph.value_info.append(helper.make_value_info(name, type_proto(value)))
+        else:
+            self._size += array.nbytes
+            _check_size(self._size)
+            self._main.initializer.append(numpy_helper.from_array(array, name))
+            self._constants[key] = name
+        return name
 
 
 def _check_size(size: int) -> None:

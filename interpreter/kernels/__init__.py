@@ -14,6 +14,7 @@ from . import (
     quantized,
     reductions,
     resize,
+    sequences,
     shapes,
 )
 
@@ -31,5 +32,6 @@ __all__ = [
     "quantized",
     "reductions",
     "resize",
+    "sequences",
     "shapes",
 ]

@@ -66,6 +66,8 @@ def test_an_op_without_a_rule_is_unjudged_unless_it_is_far_off(monkeypatch):
 
 def test_every_op_has_a_rule():
     kinds = [kind for dialect in DIALECTS for kind in dialect.operations]
+    # Control flow and sequences are unrolled before a slice is judged.
+    kinds = [kind for kind in kinds if not getattr(kind, "GIVES_CONTAINERS", True)]
     assert len(kinds) > 150
     assert [kind.name for kind in kinds if rule_of(kind) is None] == []
 

@@ -27,6 +27,7 @@ from xdsl.utils.exceptions import VerifyException
 from ..errors import Error
 from ..numerics.arrays import Array, DType, Shape, bit_width, is_float, is_integer, named_dtype
 from .containers import Container
+from .mapping import check_memory, mapped_file, memory_of
 
 Tensor: TypeAlias = TensorType[Attribute]
 T = TypeVar("T")
@@ -121,12 +122,11 @@ def storage_dtype(dtype: DType) -> DType:
 
 
 def storage_bytes(values: Array) -> bytes:
-    """The elements as xDSL keeps them. An array that views all of a `bytes` is not copied."""
+    """The elements as xDSL keeps them. All of a `bytes`, or of a mapped view, is not copied."""
     stored = values.astype(storage_dtype(values.dtype), copy=False)
-    owner: Any = stored.base
-    while isinstance(owner, np.ndarray):
-        owner = cast(Any, owner).base
-    if isinstance(owner, bytes) and len(owner) == stored.nbytes and stored.flags.c_contiguous:
+    owner: Any = memory_of(stored)
+    is_shared = isinstance(owner, bytes) or mapped_file(owner)
+    if is_shared and len(owner) == stored.nbytes and stored.flags.c_contiguous:
         return owner
     return stored.tobytes()
 
@@ -145,6 +145,7 @@ def to_array(attribute: Attribute) -> Array:
     dtype, shape, data = dtype_of(elements.type), elements.get_shape(), elements.data.data
     if len(data) != (expected := dtype.itemsize * math.prod(shape)):
         raise Error(f"a constant of type {elements.type} needs {expected} bytes, not {len(data)}")
+    check_memory(data)
     if dtype == np.bool_:  # xDSL writes true as 0xFF.
         return np.frombuffer(data, np.uint8).astype(dtype).reshape(shape)
     return np.frombuffer(data, storage_dtype(dtype)).astype(dtype, copy=False).reshape(shape)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TextIO, TypeAlias, cast
 from ..errors import Error
 from ..text import printable
 from .detect import decode_text, onnx_syntax, refuse_other_files
-from .files import read_bytes, write_bytes
+from .files import DATA_SUFFIX, Draft, read_bytes, write_bytes
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -60,9 +60,21 @@ def _read_onnx(source: Source) -> ModuleOp:
 
 
 def _write_onnx(module: ModuleOp, stream: BinaryIO) -> None:
+    from .onnx.external import ExternalData, fits_one_file
     from .onnx.writer import export_model
 
-    stream.write(export_model(module).SerializeToString())
+    if fits_one_file(module):
+        model = export_model(module)
+    elif isinstance(stream, Draft):
+        data = ExternalData(stream.path.name + DATA_SUFFIX)
+        model = export_model(module, data.tensor)
+        data.write(stream.companion(DATA_SUFFIX))
+    else:
+        raise Error(
+            "the weights exceed the 2 GiB that an .onnx file holds, and a stream has no place "
+            "for a second file; name a file with -o"
+        )
+    stream.write(model.SerializeToString())
 
 
 def _is_onnx(data: bytes) -> object:

@@ -5,13 +5,74 @@ import os
 import secrets
 import shutil
 from collections.abc import Generator
-from contextlib import contextmanager, suppress
-from io import TextIOWrapper
+from contextlib import contextmanager, nullcontext, suppress
+from io import BufferedWriter, FileIO, TextIOWrapper
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from ..errors import Error
 from ..text import printable
+
+DATA_SUFFIX = ".data"
+
+
+class Draft(BufferedWriter):
+    """A hidden file that is to take the place of `path`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._target = path, Path(os.path.realpath(path))
+        self._companion: Draft | None = None
+        if self._target.exists() and not os.access(self._target, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        self._hidden = _hidden_beside(self._target)
+        super().__init__(FileIO(self._hidden, "x"))
+
+    def companion(self, suffix: str) -> "Draft":
+        """A second file, with a longer name. Either both take their places, or neither does."""
+        path = self.path.with_name(self.path.name + suffix)
+        if _is_stream(path):
+            raise Error(f"{printable(str(path), 1000)}: cannot write: it is not a plain file")
+        self._companion = Draft(path)
+        self._companion.copy_mode()
+        return self._companion
+
+    def copy_mode(self) -> None:
+        with suppress(FileNotFoundError):
+            shutil.copymode(self._target, self._hidden)
+
+    def commit(self) -> None:
+        self.close()
+        with self._companion._on_trial() if self._companion else nullcontext():
+            self._hidden.replace(self._target)
+
+    @contextmanager
+    def _on_trial(self) -> Generator[None]:
+        """Take the old file's place, but give it back if the block fails."""
+        self.close()
+        old = _hidden_beside(self._target)
+        with suppress(FileNotFoundError):
+            self._target.rename(old)
+        try:
+            self._hidden.replace(self._target)
+            yield
+        except BaseException:
+            if old.exists():
+                old.replace(self._target)
+            else:
+                self._target.unlink(missing_ok=True)
+            raise
+        old.unlink(missing_ok=True)
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self.close()
+        self._hidden.unlink(missing_ok=True)
+        if self._companion:
+            self._companion.discard()
+
+
+def _hidden_beside(path: Path) -> Path:
+    return path.with_name(f".qopt-{secrets.token_hex(8)}.tmp")
 
 
 def read_bytes(path: Path, name: str) -> bytes:
@@ -53,15 +114,10 @@ def _is_stream(path: Path) -> bool:
 
 @contextmanager
 def _replacing(path: Path) -> Generator[BinaryIO]:
-    target = Path(os.path.realpath(path))
-    if target.exists() and not os.access(target, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-    draft = target.with_name(f".qopt-{secrets.token_hex(8)}.tmp")
+    draft = Draft(path)
     try:
-        with open(draft, "xb") as stream:
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, draft)
-            yield stream
-        draft.replace(target)
+        draft.copy_mode()
+        yield draft
+        draft.commit()
     finally:
-        draft.unlink(missing_ok=True)
+        draft.discard()

@@ -36,7 +36,9 @@ def element_bits(dtype: DType) -> int:
     )
 
 
-def from_bytes(data: bytes, shape: tuple[int, ...], dtype: DType, *, packed: bool = False) -> Array:
+def from_bytes(
+    data: bytes | memoryview, shape: tuple[int, ...], dtype: DType, *, packed: bool = False
+) -> Array:
     """Little-endian elements, without a copy if they fill their bytes.
 
     Narrower ones take a byte each, or if `packed` share it, starting at the lowest bit.

@@ -1,8 +1,11 @@
 """A module as a peer gets it: the user's own ONNX model if there is one, and else qopt's export."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -10,6 +13,8 @@ from xdsl.ir import SSAValue
 
 from ...dialects.program import entry, input_ports, output_ports
 from ...text import printable
+from .data_file import DATA_NAME, DataFile
+from .worker import FILES
 
 
 @dataclass(frozen=True)
@@ -20,17 +25,34 @@ class PeerModel:
     watched: tuple[str, ...] = ()
     """The outputs that were added."""
     is_cut_out: bool = False
+    external: DataFile | None = None
+    """The weights, if `data` cannot hold them."""
+
+    @property
+    def size(self) -> int:
+        return len(self.data) + (self.external.size if self.external else 0)
+
+    @contextmanager
+    def placed_in(self, folder: Path) -> Generator[Path]:
+        """The model's file, with any external data beside it while the block lasts."""
+        (path := folder / FILES[0]).write_bytes(self.data)
+        with self.external.lent_to(folder) if self.external else nullcontext():
+            yield path
 
 
 class Handover:
     """Raises `Error` for a module that ONNX cannot express."""
 
     def __init__(self, module: ModuleOp, is_cut_out: bool = False) -> None:
+        from ...formats.onnx.external import ExternalData, fits_one_file, inline_tensor
         from ...formats.onnx.origin import original
         from ...formats.onnx.writer import export_with_names
 
-        found, function = original(module), entry(module)
-        self._model, self.names = found or export_with_names(module)
+        data = ExternalData(DATA_NAME)
+        store = inline_tensor if fits_one_file(module) else data.tensor
+        found, function = original(module, store), entry(module)
+        self._model, self.names = found or export_with_names(module, store)
+        self._external = DataFile(data.write, data.size) if data.size else None
         self.is_export, self._is_cut_out = found is None, is_cut_out
         self._inputs = {port.name: port.value for port in input_ports(function)}
         self._outputs = {port.name: port.value for port in output_ports(function)}
@@ -50,7 +72,8 @@ class Handover:
         outputs.extend(helper.make_value_info(name, type_proto(v)) for name, v in added.items())
         data = self._model.SerializeToString()
         del outputs[count:]
-        return PeerModel(data, self._inputs, self._outputs | added, tuple(added), self._is_cut_out)
+        ports = self._inputs, self._outputs | added
+        return PeerModel(data, *ports, tuple(added), self._is_cut_out, self._external)
 
     @property
     def opset(self) -> int:
@@ -62,7 +85,11 @@ class Handover:
         import onnx
 
         try:
-            cast(Any, onnx.checker).check_model(self.plain.data, full_check=True)
+            with (
+                TemporaryDirectory(prefix="qopt-") as folder,
+                self.plain.placed_in(Path(folder)) as path,
+            ):
+                cast(Any, onnx.checker).check_model(path, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             return printable(" ".join(str(error).split()))
         return None

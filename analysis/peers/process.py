@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
@@ -27,6 +27,7 @@ from ...numerics.arrays import MAX_TENSOR_BYTES, Array, DType, compatible
 from ...text import printable
 from ..judging.verdicts import Failed
 from .child import Child
+from .data_file import DataFile
 from .models import PeerModel
 from .worker import FILES, save_arrays
 
@@ -43,6 +44,7 @@ class BuiltIn(NamedTuple):
     packages: dict[str, str]
     """The modules that it needs, and the packages that hold them."""
     takes_narrow_types: bool = False
+    takes_external_data: bool = False
     switch: str | None = None
     """The line of Python that switches a list of its optimizers off, if it has one."""
 
@@ -51,6 +53,7 @@ BUILT_IN = {
     "onnxruntime": BuiltIn(
         {"onnxruntime": "onnxruntime"},
         takes_narrow_types=True,
+        takes_external_data=True,
         switch="onnxruntime.InferenceSession(model, disabled_optimizers={})",
     ),
     "iree": BuiltIn({"iree.compiler": "iree-base-compiler", "iree.runtime": "iree-base-runtime"}),
@@ -142,8 +145,10 @@ class _Command(Peer):
             raise Error(f"the command '{printable(command)}' names no program that can be run")
 
     def _execute(self, folder: Path, model: PeerModel, disabled: Sequence[str]) -> None:
-        paths = [folder / name for name in FILES]
-        paths[0].write_bytes(model.data)
+        with model.placed_in(folder):
+            self._call([folder / name for name in FILES], model)
+
+    def _call(self, paths: list[Path], model: PeerModel) -> None:
         # A command may write arrays that were not asked for.
         most = _most_bytes(model.outputs.values()) + 2**28
         child = Child([*self._words, *map(str, paths)])
@@ -163,6 +168,12 @@ class _Command(Peer):
             child.end()
 
 
+class _Prepared(NamedTuple):
+    number: int
+    """By which the worker knows the model."""
+    size: int
+
+
 class _Worker(Peer):
     """One process serves every model, and keeps the latest ones prepared for the next sample."""
 
@@ -170,8 +181,8 @@ class _Worker(Peer):
         super().__init__(name, ["--against", name], time_limit)
         self._kind, self.switch = BUILT_IN[name], BUILT_IN[name].switch
         self._child: Child | None = None
-        self._kept: dict[tuple[bytes, *tuple[str, ...]], int] = {}
-        """The worker's number for each model with its disabled optimizers, oldest first."""
+        self._kept: dict[tuple[bytes, DataFile | None, *tuple[str, ...]], _Prepared] = {}
+        """Each model with its disabled optimizers, oldest first."""
         self._numbers = count()
         for module, package in self._kind.packages.items():
             if not (find_spec(module.partition(".")[0]) and find_spec(module)):
@@ -181,25 +192,24 @@ class _Worker(Peer):
         return self._kind.takes_narrow_types or super().carries(dtype)
 
     def optimizers(self, model: PeerModel) -> dict[str, list[str]]:
-        with TemporaryDirectory(prefix="qopt-") as folder:
-            Path(folder, FILES[0]).write_bytes(model.data)
+        with TemporaryDirectory(prefix="qopt-") as folder, model.placed_in(Path(folder)):
             return self._ask(Path(folder), model, action="optimizers")
 
     def _execute(self, folder: Path, model: PeerModel, disabled: Sequence[str]) -> None:
-        key = (model.data, *disabled)
-        if (number := self._kept.pop(key, None)) is None:
-            number = next(self._numbers)
-            (folder / FILES[0]).write_bytes(model.data)
-        size = sum(len(data) for data, *_ in self._kept)
+        if model.external and not self._kind.takes_external_data:
+            raise CannotAsk("this peer reads no external data, which weights beyond 2 GiB need")
+        key = (model.data, model.external, *disabled)
+        known = self._kept.pop(key, None)
+        number = known.number if known else next(self._numbers)
+        size = sum(prepared.size for prepared in self._kept.values())
         while len(self._kept) > 1 and (
             size > _MOST_KEPT_BYTES or len(self._kept) >= _MOST_KEPT_MODELS
         ):
-            oldest = next(iter(self._kept))
-            size -= len(oldest[0])
-            del self._kept[oldest]
-        kept = list(self._kept.values())
-        self._ask(folder, model, action="run", number=number, kept=kept, disabled=disabled)
-        self._kept[key] = number
+            size -= self._kept.pop(next(iter(self._kept))).size
+        kept = [prepared.number for prepared in self._kept.values()]
+        with nullcontext() if known else model.placed_in(folder):
+            self._ask(folder, model, action="run", number=number, kept=kept, disabled=disabled)
+        self._kept[key] = _Prepared(number, model.size)
 
     def _ask(self, folder: Path, model: PeerModel, **request: Any) -> Any:
         # With -P, this folder's modules do not hide the standard library's.

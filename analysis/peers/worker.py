@@ -10,6 +10,7 @@ import runpy
 import sys
 import zipfile
 from collections.abc import Callable, Mapping
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,10 @@ def _serve(name: str) -> None:
 
     for line in sys.stdin.buffer:
         try:
-            reply = ["", answer(json.loads(line))]
+            request = json.loads(line)
+            # For a model that was changed in memory, external data is looked for there.
+            with chdir(request["folder"]):
+                reply = ["", answer(request)]
         except Exception as error:
             reply = [" ".join(str(error).split()) or type(error).__name__, None]
         print(json.dumps(reply), file=answers)

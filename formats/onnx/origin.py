@@ -1,17 +1,19 @@
 """The ONNX model that a module was read from, so that a peer can be given the user's own nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects.onnx.constant import constant_value
 from ...dialects.program import bodies, entry, values_of
+from ...numerics.arrays import Array
+from .external import Store, inline_tensor
 from .tensors import read_tensor
 
 
@@ -22,6 +24,8 @@ class _Origin:
     skeleton: ModelProto
     """The model without the data of `weights`, which the module has."""
     weights: dict[str, int]
+    external: list[Array]
+    """The data of the skeleton's `_external_tensors`."""
     names: dict[int, str]
     structure: list[object]
 
@@ -46,35 +50,39 @@ def remember(
             )
         elif not is_external:  # Otherwise nothing reads it, and its file stays behind.
             skeleton.graph.initializer.append(tensor)
-    _embed(skeleton.graph, path)
+    external = [read_tensor(tensor, path) for tensor in _external_tensors(skeleton.graph)]
     results = (name for node in model.graph.node for name in node.output)
     names = {positions[values[name]]: name for name in results if values.get(name) in positions}
-    _ORIGINS[module] = _Origin(skeleton, weights, names, _structure(module))
+    _ORIGINS[module] = _Origin(skeleton, weights, external, names, _structure(module))
 
 
-def original(module: ModuleOp) -> tuple[ModelProto, dict[SSAValue, str]] | None:
+def original(
+    module: ModuleOp, store: Store = inline_tensor
+) -> tuple[ModelProto, dict[SSAValue, str]] | None:
     """The model, and its names for the module's values, unless the module has been changed."""
     origin = _ORIGINS.get(module)
     if origin is None or origin.structure != _structure(module):
         return None
     values, model = values_of(entry(module)), ModelProto()
     model.CopyFrom(origin.skeleton)
+    for tensor, array in zip(list(_external_tensors(model.graph)), origin.external, strict=True):
+        tensor.CopyFrom(store(array, tensor.name))
     for tensor in model.graph.initializer:
         if tensor.name in origin.weights:
-            array: Any = constant_value(values[origin.weights[tensor.name]])
-            tensor.raw_data = numpy_helper.from_array(array).raw_data
+            weight: Any = constant_value(values[origin.weights[tensor.name]])
+            tensor.CopyFrom(store(weight, tensor.name))
     return model, {values[position]: name for position, name in origin.names.items()}
 
 
-def _embed(graph: GraphProto, path: Path | None) -> None:
-    """Bring the external data of attributes and subgraphs into the model."""
+def _external_tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    """Those of attributes and subgraphs too."""
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
         if tensor.data_location == TensorProto.EXTERNAL:
-            tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, path), tensor.name))
+            yield tensor
     for attribute in attributes:
         if attribute.HasField("g"):
-            _embed(attribute.g, path)
+            yield from _external_tensors(attribute.g)
 
 
 def _copy(source: Any, target: Any, left_out: str) -> None:

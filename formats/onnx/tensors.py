@@ -6,10 +6,22 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, TypeProto, numpy_helper
 
+from ...dialects.mapping import map_file
 from ...errors import Error
-from ...numerics.arrays import Array, Shape, check_size, format_shape, integer_range, is_integer
+from ...numerics.arrays import (
+    Array,
+    DType,
+    Shape,
+    check_size,
+    format_shape,
+    integer_range,
+    is_integer,
+)
+from ...text import printable
 from ..literals import element_bits, from_bytes
 from .node import onnx_dtype
+
+_LEAST_MAPPED_BYTES = 2**16
 
 
 def text(name: str | bytes) -> str:
@@ -26,13 +38,20 @@ def declared_shape(type: TypeProto) -> Shape | None:
     )
 
 
+def packed_size(shape: tuple[int, ...], dtype: DType) -> int:
+    """In bytes. Narrow numbers share a byte, but booleans do not."""
+    return math.ceil(math.prod(shape) * (8 if dtype == np.bool_ else element_bits(dtype)) / 8)
+
+
 def read_tensor(tensor: TensorProto, model_path: Path | None = None) -> Array:
     shape, dtype = tuple(tensor.dims), onnx_dtype(tensor.data_type)
     check_size(shape, dtype)
     packed = dtype != np.bool_
     if tensor.data_location == TensorProto.EXTERNAL:
-        size = math.ceil(math.prod(shape) * (element_bits(dtype) if packed else 8) / 8)
-        return from_bytes(_external_data(tensor, size, model_path), shape, dtype, packed=packed)
+        stored = _external_data(tensor, packed_size(shape, dtype), model_path)
+        values = from_bytes(stored, shape, dtype, packed=packed)
+        # Neither BLAS nor the native engine takes elements that start at an odd address.
+        return values if values.flags.aligned else from_bytes(bytes(stored), shape, dtype)
     if data := tensor.raw_data:
         return from_bytes(data, shape, dtype, packed=packed)
     if is_integer(dtype) and element_bits(dtype) >= 8:
@@ -49,7 +68,7 @@ def read_tensor(tensor: TensorProto, model_path: Path | None = None) -> Array:
         raise Error(f"the data does not have the length of shape {format_shape(shape)}") from None
 
 
-def _external_data(tensor: TensorProto, size: int, model_path: Path | None) -> bytes:
+def _external_data(tensor: TensorProto, size: int, model_path: Path | None) -> bytes | memoryview:
     entries = {entry.key: text(entry.value) for entry in tensor.external_data}
     name = entries.get("location", "")
     if model_path is None:
@@ -68,6 +87,9 @@ def _external_data(tensor: TensorProto, size: int, model_path: Path | None) -> b
         if not 0 <= offset <= path.stat().st_size - size:
             raise Error(f"external data '{name}' is too short")
         with path.open("rb") as file:
+            shown = printable(str(model_path.parent / name), 1000)
+            if size >= _LEAST_MAPPED_BYTES and (mapped := map_file(file, shown)):
+                return mapped[offset : offset + size]
             file.seek(offset)
             return file.read(size)
     except (OSError, ValueError, RuntimeError) as error:

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from itertools import islice
+from typing import Any
 
-from onnx import GraphProto, ModelProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, OpResult, SSAValue
 
@@ -17,10 +18,10 @@ from ...dialects.program import Port, body_ops, entry, input_ports, output_ports
 from ...dialects.terminator import yielded
 from ...errors import Error
 from ...text import printable
+from .external import Store, check_inline_size, inline_tensor
 from .opsets import in_lowest_opset
 from .spelling import OnnxNode, nodes_of, type_proto
-
-_MOST_BYTES = 2**31 - 1
+from .tensors import packed_size
 
 
 class _Names:
@@ -38,11 +39,13 @@ class _Names:
         return name
 
 
-def export_model(module: ModuleOp) -> ModelProto:
-    return export_with_names(module)[0]
+def export_model(module: ModuleOp, store: Store = inline_tensor) -> ModelProto:
+    return export_with_names(module, store)[0]
 
 
-def export_with_names(module: ModuleOp) -> tuple[ModelProto, dict[SSAValue, str]]:
+def export_with_names(
+    module: ModuleOp, store: Store = inline_tensor
+) -> tuple[ModelProto, dict[SSAValue, str]]:
     """Also gives each value's name in the model."""
     function = entry(module)
     inputs, outputs = input_ports(function), output_ports(function)
@@ -69,7 +72,7 @@ def export_with_names(module: ModuleOp) -> tuple[ModelProto, dict[SSAValue, str]
 
     named = iter(zip(nodes, _node_names(nodes), strict=True))
     by_body = {body: list(islice(named, len(found))) for body, found in spelled.items()}
-    _GraphWriter(graph, names, by_body).write(function.body.block, graph)
+    _GraphWriter(graph, names, by_body, store).write(function.body.block, graph)
     return model, names
 
 
@@ -87,8 +90,9 @@ class _GraphWriter:
         main: GraphProto,
         names: dict[SSAValue, str],
         nodes: dict[Block, list[tuple[OnnxNode, str]]],
+        store: Store,
     ) -> None:
-        self._main, self._names, self._nodes = main, names, nodes
+        self._main, self._names, self._nodes, self._store = main, names, nodes, store
         self._tensors, self._size = _Names(names.values()), 0
         self._constants: dict[int, str] = {}
         """By the identity of their attributes, which a body's copy of a constant shares."""
@@ -102,7 +106,7 @@ class _GraphWriter:
             attributes = node.attributes
             if isinstance(op := node.source, ControlFlow):
                 graphs = [self._subgraph(op, inner, name, graph) for inner in op.bodies]
-                attributes = attributes | dict(zip(op.BODIES, graphs, strict=True))
+                attributes = attributes | dict[str, Any](zip(op.BODIES, graphs, strict=True))
             graph.node.append(
                 helper.make_node(
                     node.op_type, operands, results, name, None, node.domain, **attributes
@@ -135,17 +139,12 @@ class _GraphWriter:
         if (array := constant_value(value)) is None:
             graph.value_info.append(helper.make_value_info(name, type_proto(value)))
         else:
-            self._size += array.nbytes
-            _check_size(self._size)
-            self._main.initializer.append(numpy_helper.from_array(array, name))
+            tensor = self._store(array, name)
+            self._size += 0 if tensor.external_data else packed_size(array.shape, array.dtype)
+            check_inline_size(self._size)
+            self._main.initializer.append(tensor)
             self._constants[key] = name
         return name
-
-
-def _check_size(size: int) -> None:
-    # The rest is room for the graph itself.
-    if size > _MOST_BYTES - 2**25:
-        raise Error("the weights exceed the 2 GiB that an .onnx file holds; write .mlir instead")
 
 
 def _name_ports(

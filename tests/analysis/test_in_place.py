@@ -220,8 +220,8 @@ def test_an_opset_that_qopt_chose_is_not_the_peers_fault():
 def test_an_invalid_export_is_not_the_peers_fault(monkeypatch):
     from qopt.formats.onnx import writer
 
-    def forgets_a_node(module, export=writer.export_with_names):
-        model, names = export(module)
+    def forgets_a_node(module, store, export=writer.export_with_names):
+        model, names = export(module, store)
         del model.graph.node[0]
         return model, names
 

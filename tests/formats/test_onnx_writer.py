@@ -11,7 +11,6 @@ from onnx.backend.test.case.node import collect_testcases
 
 import qopt
 from qopt.formats.mlir.reader import parse_text
-from qopt.formats.onnx import writer as onnx_writer
 from qopt.formats.onnx.writer import export_model
 from support.graphs import random_graph
 
@@ -146,7 +145,7 @@ def test_a_refusal_leaves_the_old_file(tmp_path, monkeypatch):
         qopt.save(qopt.lower(module), path)
     with pytest.raises(qopt.Error, match=r"\.onnx or \.mlir"):
         qopt.save(module, tmp_path / "m.bin")
-    monkeypatch.setattr(onnx_writer, "_MOST_BYTES", 0)
+    monkeypatch.setattr("qopt.formats.onnx.external.MOST_INLINE_BYTES", 0)
     with pytest.raises(qopt.Error, match="2 GiB"):
         qopt.save(module, path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

@@ -14,6 +14,7 @@ from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...numerics.arrays import normalize_axis
 from .emit import Emitter
+from .expansions import EXPANSIONS
 from .node import ELEMENT_NAMES, Node
 
 Rewrite = Callable[[Node, Emitter], Sequence[SSAValue] | None]
@@ -106,4 +107,5 @@ REWRITES: dict[str, Rewrite] = {
     **dict.fromkeys(("Resize", "Upsample"), _old_resize),
     "Scatter": _scatter,
     "Sum": _sum,
+    **EXPANSIONS,
 }

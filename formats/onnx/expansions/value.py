@@ -1,0 +1,164 @@
+"""Tensors with Python's operators, so that an expansion reads like its formula."""
+
+import operator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ....dialects.onnx.constant import constant_value
+from ....dialects.tensors import dtype_of, shape_of
+from ....errors import Error
+from ....numerics.arrays import Array, DType, Shape, normalize_axis
+from ..node import ELEMENT_NAMES
+
+if TYPE_CHECKING:
+    from .builder import Builder
+
+_FOLDS = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
+_END = 2**63 - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor. An array becomes a constant where an op reads it, which may be in a loop's body."""
+
+    builder: "Builder"
+    data: SSAValue | Array
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.data) if isinstance(self.data, SSAValue) else self.data.shape
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self.data) if isinstance(self.data, SSAValue) else self.data.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def constant(self) -> Array | None:
+        return constant_value(self.data) if isinstance(self.data, SSAValue) else self.data
+
+    def like(self, other: "Value | float") -> "Value":
+        """A number as a scalar of this element type."""
+        if isinstance(other, Value):
+            return other
+        return Value(self.builder, np.array(other, self.dtype))
+
+    def _binary(self, op_type: str, other: "Value | float") -> "Value":
+        other = self.like(other)
+        if op_type in _FOLDS and self.rank == other.rank == 0 and self.dtype == other.dtype:
+            a, b = self.constant, other.constant
+            if a is not None and b is not None:
+                return Value(self.builder, np.asarray(_FOLDS[op_type](a, b)))
+        return self.builder.op(op_type, self, other)
+
+    def __add__(self, other: "Value | float") -> "Value":
+        return self._binary("Add", other)
+
+    def __sub__(self, other: "Value | float") -> "Value":
+        return self._binary("Sub", other)
+
+    def __rsub__(self, other: float) -> "Value":
+        return self.like(other) - self
+
+    def __mul__(self, other: "Value | float") -> "Value":
+        return self._binary("Mul", other)
+
+    def __truediv__(self, other: "Value | float") -> "Value":
+        return self._binary("Div", other)
+
+    def __floordiv__(self, other: "Value | int") -> "Value":
+        """The quotient of two sizes."""
+        a, b = self.constant, self.like(other).constant
+        if a is None or b is None:
+            return self / other
+        if b < 1 or a % b:
+            raise Error(f"a size of {a} does not divide by {b}")
+        return Value(self.builder, np.asarray(a // b))
+
+    def __matmul__(self, other: "Value") -> "Value":
+        return self._binary("MatMul", other)
+
+    def __lt__(self, other: "Value | float") -> "Value":
+        return self._binary("Less", other)
+
+    def __le__(self, other: "Value | float") -> "Value":
+        return self._binary("LessOrEqual", other)
+
+    def __gt__(self, other: "Value | float") -> "Value":
+        return self._binary("Greater", other)
+
+    def __ge__(self, other: "Value | float") -> "Value":
+        return self._binary("GreaterOrEqual", other)
+
+    def __and__(self, other: "Value") -> "Value":
+        return self._binary("And", other)
+
+    def equals(self, other: "Value | float") -> "Value":
+        return self._binary("Equal", other)
+
+    def plus(self, other: "Value | None") -> "Value":
+        return self if other is None else self + other
+
+    def where(self, condition: "Value", otherwise: "Value | float") -> "Value":
+        return self.builder.op("Where", condition, self, self.like(otherwise))
+
+    def cast(self, dtype: Any) -> "Value":
+        if self.dtype == dtype:
+            return self
+        return self.builder.op("Cast", self, to=ELEMENT_NAMES.index(np.dtype(dtype).name))
+
+    def widened(self) -> "Value":
+        """Half precision as float32, in which onnxruntime computes with it."""
+        return self.cast(np.float32) if self.dtype.name in ("float16", "bfloat16") else self
+
+    def size(self, axis: int) -> "Value":
+        """The length of an axis, as an int64 scalar."""
+        axis = normalize_axis(axis, self.rank)
+        if (size := self.shape[axis]) is not None:
+            return Value(self.builder, np.array(size, np.int64))
+        return self.builder.op("Shape", self).pick(axis)
+
+    def indices(self) -> "Value":
+        """0 to this scalar, which is left out."""
+        return self.builder.op("Range", self.like(0), self, self.like(1))
+
+    def pick(self, index: int) -> "Value":
+        """`self[index]`."""
+        if (array := self.constant) is not None and self.rank and index < len(array):
+            return Value(self.builder, np.asarray(array[index]))
+        return self.builder.op("Gather", self, np.array(index, np.int64))
+
+    def cut(self, axis: int, start: "Value | int", end: "Value | int" = _END) -> "Value":
+        """`start:end` along an axis."""
+        axis, vector = normalize_axis(axis, self.rank), self.builder.vector
+        first, last = vector(start).constant, vector(end).constant
+        if (array := self.constant) is not None and first is not None and last is not None:
+            kept = array.swapaxes(0, axis)[int(first[0]) : int(last[0])]
+            return Value(self.builder, kept.swapaxes(0, axis).copy())
+        return self.builder.op("Slice", self, vector(start), vector(end), vector(axis))
+
+    def transpose(self, *order: int) -> "Value":
+        if (array := self.constant) is not None and len(order) == self.rank:
+            return Value(self.builder, array.transpose(order).copy())
+        return self.builder.op("Transpose", self, perm=list(order))
+
+    def reshape(self, *sizes: "Value | int") -> "Value":
+        """As ONNX's Reshape: 0 keeps a size, and -1 takes what is left."""
+        return self.builder.op("Reshape", self, self.builder.vector(*sizes))
+
+    def unsqueeze(self, *axes: int) -> "Value":
+        return self.builder.op("Unsqueeze", self, self.builder.vector(*axes))
+
+    def expand_as(self, other: "Value") -> "Value":
+        return self.builder.op("Expand", self, self.builder.op("Shape", other))
+
+    def pad(self, axis: int, size: "Value", fill: float = 0) -> "Value":
+        """Filled up to `size` at the end of an axis."""
+        pads = self.builder.vector(0, size - self.size(axis))
+        return self.builder.op("Pad", self, pads, self.like(fill), self.builder.vector(axis))

@@ -97,6 +97,11 @@ def grid(scale: Array, zero_point: Array | None, dtype: DTypeLike = np.uint8) ->
     return Quantization(scale.reshape(()), zero_point.reshape(()))
 
 
+def whole_numbers(dtype: DTypeLike) -> Quantization:
+    """The grid on which each code stands for itself."""
+    return grid(np.ones((), np.float32), None, dtype)
+
+
 def check_divisor(scale: Array) -> None:
     """Refuse a scale that nothing can be quantized with."""
     values = scale.astype(np.float64).ravel()

@@ -10,10 +10,12 @@ from ..dialects import torch
 from ..dialects.onnx import microsoft
 from ..dialects.onnx import quantized as onnx
 from ..dialects.onnx.activations import LeakyReluOp, SigmoidOp
+from ..dialects.onnx.logic import WhereOp
 from ..dialects.onnx.movement import ConcatOp, TransposeOp
-from ..dialects.tensors import dtype_of, rank_of, retyped
+from ..dialects.onnx.resize import ResizeOp
+from ..dialects.tensors import CODES, dtype_of, rank_of, retyped
 from ..numerics.arrays import Array, along, is_integer
-from ..numerics.quantization import Quantization, grid
+from ..numerics.quantization import Quantization, grid, whole_numbers
 from .rewriting import Builder, Decline, optional_constant, required_constant, sweep
 
 
@@ -105,11 +107,24 @@ def _binary(op: microsoft.QLinearBinary, builder: Builder) -> SSAValue:
     )
 
 
+def _pads_with_overhang(op: microsoft.QLinearPool) -> tuple[int, ...]:
+    """Padding that holds the windows of `ceil_mode`, so that each counts as a whole one."""
+    if op.auto_pad != "NOTSET" or set(op.dilations) - {1}:
+        raise Decline("it counts a window's overhang, and has automatic padding or dilations")
+    rank = len(op.kernel_shape)
+    pads, strides = op.pads or (0,) * 2 * rank, op.strides or (1,) * rank
+    ends = zip(pads[rank:], strides, op.kernel_shape, strict=True)
+    # No window starts behind the image.
+    return (*pads[:rank], *(min(pad + stride - 1, kernel - 1) for pad, stride, kernel in ends))
+
+
 def _pool(op: microsoft.QLinearPool, builder: Builder) -> SSAValue:
     settings = op.geometry(torch.AveragePoolOp) | {
         "x_quant": _per_tensor(op.x, op.x_scale, op.x_zero_point),
         "y_quant": _per_tensor(op.result, op.y_scale, op.y_zero_point),
     }
+    if op.ceil_mode and op.count_include_pad and not op.auto_pad.startswith("SAME"):
+        settings |= {"ceil_mode": False, "pads": _pads_with_overhang(op)}
     if not op.channels_last:
         return builder.emit(torch.AveragePoolOp, [op.x], op.result.type, **settings)
     rank = rank_of(op.x)
@@ -147,6 +162,28 @@ def _concat(op: microsoft.QLinearConcatOp, builder: Builder) -> SSAValue:
     return _codes(op, builder, builder.emit(ConcatOp, parts, axis=op.axis))
 
 
+def _where(op: microsoft.QLinearWhereOp, builder: Builder) -> SSAValue:
+    quant = _per_tensor(op.result, op.y_scale, op.y_zero_point)
+    choices = [
+        builder.emit(torch.QuantizeOp, [_real(builder, *part)], part[0].type, quant=quant)
+        for part in (op.operands[1:4], op.operands[4:7])
+    ]
+    return builder.emit(WhereOp, [op.condition, *choices], op.result.type)
+
+
+def _matmul16(op: microsoft.MatMulInteger16Op, builder: Builder) -> SSAValue:
+    return builder.emit(onnx.MatMulIntegerOp, [op.a, op.b], op.result.type)
+
+
+def _resize(op: ResizeOp, builder: Builder) -> SSAValue | None:
+    if op.mode != "linear" or not CODES.accepts(dtype_of(op.x)):
+        return None
+    quant = whole_numbers(dtype_of(op.x))
+    x = builder.emit(torch.DequantizeOp, [op.x], retyped(op.x, np.float64), quant=quant)
+    y = builder.emit(ResizeOp, [x, *op.inputs[1:]], retyped(op.result, np.float64), **op.settings())
+    return builder.emit(torch.QuantizeOp, [y], op.result.type, quant=quant)
+
+
 @dataclass(frozen=True)
 class ConvertOnnxToTorch(ModulePass):
     """Turn ONNX's quantized ops with constant parameters into `torch` ops that carry them.
@@ -155,6 +192,7 @@ class ConvertOnnxToTorch(ModulePass):
     `x_scale * w_scale`, in float64, where that product is exact. A parameter with one element is
     per-tensor, whatever its shape. Ops whose parameters are known only at run time stay, as do
     ConvInteger and MatMulInteger, which have no scales; `convert-torch-to-qint` takes them.
+    A linear Resize of codes gets a dequantize and a quantize with a scale of 1.
     The real value of every op is unchanged.
     """
 
@@ -174,5 +212,8 @@ class ConvertOnnxToTorch(ModulePass):
                 microsoft.QLinearSigmoidOp: _function,
                 microsoft.QLinearLeakyReluOp: _function,
                 microsoft.QLinearConcatOp: _concat,
+                microsoft.QLinearWhereOp: _where,
+                microsoft.MatMulInteger16Op: _matmul16,
+                ResizeOp: _resize,
             },
         )

@@ -9,12 +9,13 @@ from ..dialects import torch
 from ..dialects.base import Op
 from ..dialects.onnx.constant import ConstantOp
 from ..dialects.onnx.control import ControlFlow
-from ..dialects.onnx.microsoft import MatMulNBitsOp, Microsoft
+from ..dialects.onnx.microsoft import Microsoft
 from ..dialects.onnx.movement import Movement
 from ..dialects.onnx.moves import is_move
 from ..dialects.onnx.quantized import DynamicQuantizeLinearOp, QuantizeLinearOp
 from ..dialects.onnx.sequences import ContainerOp
 from ..dialects.onnx.shapes import Measure
+from ..dialects.onnx.weight_only import WeightOnly
 from ..dialects.program import all_ops
 from ..dialects.tensors import dtype_of
 from ..numerics.arrays import is_float
@@ -34,7 +35,7 @@ def float_reason(op: Op) -> str | None:
         return declined.data
     if isinstance(op, Movement | Measure):
         return None  # It computes nothing.
-    if isinstance(op, MatMulNBitsOp):
+    if isinstance(op, WeightOnly):
         return WEIGHT_ONLY
     if isinstance(op, QuantizeLinearOp | DynamicQuantizeLinearOp):
         return "a scale is known only at run time"

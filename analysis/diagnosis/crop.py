@@ -14,7 +14,7 @@ from xdsl.ir import Block, SSAValue
 
 from ...dialects import torch
 from ...dialects.base import Op
-from ...dialects.onnx import elementwise, microsoft, quantized
+from ...dialects.onnx import elementwise, microsoft, quantized, weight_only
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.movement import Reshaping, TransposeOp
 from ...dialects.program import Port, body_ops, build_function, entry, output_ports, verify
@@ -204,7 +204,7 @@ class Cropper:
 
     def _sum(self, op: Op, parts: Parts, settings: dict[str, Any]) -> None:
         kept, summed = self._box[: len(self._kept)], self._box[len(self._kept) :]
-        if isinstance(op, microsoft.MatMulNBitsOp) or getattr(op, "channels_last", False):
+        if isinstance(op, weight_only.WeightOnly) or getattr(op, "channels_last", False):
             raise Error("this layout cannot be cropped")
         if isinstance(op, Convolution):
             x, w = self._factor_shapes(op)

@@ -11,8 +11,8 @@ from xdsl.ir import Attribute, SSAValue
 
 from ...dialects.base import Op
 from ...dialects.onnx.constant import constant_value
-from ...dialects.onnx.microsoft import MatMulNBitsOp
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp, QuantizeLinearOp
+from ...dialects.onnx.weight_only import MatMulNBitsOp
 from ...dialects.program import body_ops, entry, output_ports
 from ...dialects.tensors import dtype_of
 from ...dialects.traits import Dequantizes, Product, Quantizes

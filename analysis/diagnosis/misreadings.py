@@ -13,7 +13,7 @@ from ...dialects.base import Op
 from ...dialects.onnx import quantized
 from ...dialects.onnx.elementwise import CastOp, MulOp
 from ...dialects.onnx.layers import AveragePoolOp, GlobalAveragePoolOp
-from ...dialects.onnx.microsoft import MatMulNBitsOp
+from ...dialects.onnx.weight_only import MatMulNBitsOp
 from ...dialects.shared import Averaging, Convolution
 from ...dialects.tensors import dtype_of, rank_of, retyped, shape_of
 from ...dialects.traits import Dequantizes, Product

@@ -147,7 +147,7 @@ def _last(use: Use, found: Shapes) -> Array:
         depth = (found.get(op.indices) or shape_of(op.indices) or (1,))[-1] or 1
         table = table[getattr(op, "batch_dims", 0) :][:depth]
         return table if table.size else np.array(0)
-    axis = getattr(op, "axis", 0)
+    axis = getattr(op, "axis", getattr(op, "gather_axis", 0))
     return table[axis] if -len(table) <= axis < len(table) else np.array(0)
 
 

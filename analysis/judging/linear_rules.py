@@ -113,11 +113,24 @@ def _resample_in_peer(op: ResizeOp, at: Evaluation) -> Array:
     largest = at.size(0).max(initial=0)
     # A coordinate in float32 is off in proportion to its size, and so are the weights.
     misplaced = 4 * FLOAT32 * sum(resized) * largest
+    if op.rounds:
+        misplaced = misplaced + _integer_slack(op, at, len(resized))
     if op.mode == "linear" or not at.is_clean(1):
         return multilinear(op, at) + misplaced
     gain = (1 + abs(op.cubic_coeff_a)) ** max(len(resized), 2)  # Some cubic weights are negative.
     own = at.arithmetic.sum_error(largest, at.real, terms(op, at), ROUNDINGS_PER_OP)
     return gain * (at.error(0).max(initial=0) + own + misplaced)
+
+
+def _integer_slack(op: ResizeOp, at: Evaluation, axes: int) -> float:
+    """ONNX does not say how integers round. onnxruntime truncates, and has weights of 10 bits.
+
+    With `antialias` it has finer weights, but rounds after each axis.
+    """
+    if op.antialias:
+        return 0.5 * max(axes, 1)
+    span = float(np.ptp(at.operands[0].astype(np.float64))) if at.real.size else 0
+    return 0.5 + (axes * 2.0**-10 * span if at.operands[0].itemsize == 1 else 0)
 
 
 @error_rule(indexing.ScatterElementsOp, indexing.ScatterNDOp)

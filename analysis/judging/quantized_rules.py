@@ -8,11 +8,11 @@ import numpy as np
 
 from ...dialects import qint, torch
 from ...dialects.base import Op
-from ...dialects.onnx import microsoft, quantized
+from ...dialects.onnx import microsoft, quantized, weight_only
 from ...dialects.tensors import dtype_of
 from ...interpreter import sliding
 from ...interpreter.kernels import fused
-from ...interpreter.kernels.microsoft import n_bits_weight
+from ...interpreter.kernels.weight_only import real_weight
 from ...numerics.arrays import Array, along, is_integer
 from ...numerics.quantization import Quantization, dynamic_grid, grid
 from .arithmetic import FLOAT32
@@ -154,6 +154,11 @@ def _integer_matmul(op: object, at: Evaluation, zero_points: int = 2) -> Array:
     return _product_error(np.matmul, a, _centred(at, 1, zero_points + 1, quantized.per_column))
 
 
+@error_rule(microsoft.MatMulInteger16Op)
+def _integer_matmul16(op: object, at: Evaluation) -> Array:
+    return _product_error(np.matmul, (at.size(0), at.error(0)), (at.size(1), at.error(1)))
+
+
 @error_rule(quantized.ConvIntegerOp)
 def _integer_conv(op: quantized.ConvIntegerOp, at: Evaluation) -> Array:
     if at.is_clean():
@@ -169,8 +174,8 @@ def _scaled_matmul(op: object, at: Evaluation) -> Array:
     own = at.arithmetic.rounding_error(size, 2 * ROUNDINGS_PER_OP)
     if at.is_clean():
         return own
-    a, b = at.size(2).reshape(()), quantized.per_column(at.size(3))
-    worst = (a + at.error(2).reshape(())) * (b + quantized.per_column(at.error(3)))
+    a, b = quantized.per_column(at.size(2)), quantized.per_column(at.size(3))
+    worst = (a + quantized.per_column(at.error(2))) * (b + quantized.per_column(at.error(3)))
     rescaled = np.where(worst > a * b, size * (worst / (a * b) - 1), 0)
     return own + _integer_matmul(op, at, zero_points=4) * worst + rescaled + at.error(6)
 
@@ -193,13 +198,27 @@ def _dynamic_matmul(op: object, at: Evaluation) -> Array:
     return _scaled_matmul(op, replace(at, operands=operands, inherited=inherited))
 
 
-@error_rule(microsoft.MatMulNBitsOp)
-def _n_bits(op: microsoft.MatMulNBitsOp, at: Evaluation) -> Array | None:
+@error_rule(weight_only.GatherBlockQuantizedOp)
+def _gather_blocks(op: object, at: Evaluation) -> Array | None:
+    return at.arithmetic.rounding_error(np.abs(at.real), 2) if at.is_clean() else None
+
+
+@error_rule(weight_only.MatMulBnb4Op, weight_only.MatMulFpQ4Op)
+def _packed_product(op: weight_only.PackedProduct, at: Evaluation) -> Array | None:
+    if not at.is_clean(1):
+        return None
+    weight = np.abs(real_weight(op, np.float64, *at.operands[1:]))
+    size = (at.size(0) + at.error(0)) @ weight
+    own = at.arithmetic.sum_error(size, at.real, len(weight), ROUNDINGS_PER_OP)
+    return at.error(0) @ weight + own
+
+
+@error_rule(weight_only.MatMulNBitsOp)
+def _n_bits(op: weight_only.MatMulNBitsOp, at: Evaluation) -> Array | None:
     if any(error is not None for error in at.inherited[1:5]):
         return None
     arithmetic, a, error = at.arithmetic, at.operands[0], at.error(0)
-    b, scales, zero_points = at.operands[1:4]
-    weight, shift = n_bits_weight(op, b, scales, zero_points, np.float64), 0.0
+    weight, shift = real_weight(op, np.float64, *at.operands[1:]), 0.0
     if op.accuracy_level == 2:
         arithmetic = replace(arithmetic, roundoff=max(_FLOAT16, arithmetic.roundoff))
     if op.accuracy_level == 4:
@@ -215,7 +234,7 @@ def _n_bits(op: microsoft.MatMulNBitsOp, at: Evaluation) -> Array | None:
     return shift + error @ weight + at.error(5) + own
 
 
-def _quantize_blocks(op: microsoft.MatMulNBitsOp, a: Array, error: Array) -> tuple[Array, Array]:
+def _quantize_blocks(op: weight_only.MatMulNBitsOp, a: Array, error: Array) -> tuple[Array, Array]:
     """What symmetric int8 blocks add to `a`, and how far a peer's own blocks may be from them."""
 
     def by_block(values: Array) -> Array:

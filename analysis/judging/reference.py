@@ -19,7 +19,7 @@ from ...dialects.traits import Clamps
 from ...interpreter.kernels import fused
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, is_float, is_integer
-from ...numerics.quantization import Quantization
+from ...numerics.quantization import Quantization, whole_numbers
 from ..layers.split import Slice
 from .arithmetic import Arithmetic
 from .quantized_rules import Dequantize, Quantize
@@ -105,4 +105,7 @@ def real_results(op: Op, operands: Sequence[Any]) -> tuple[list[Array], Quantiza
     if type(op) in fused.FORMULAS:
         real, quant = fused.real_result(op, *operands)
         return arrays_of(real), quant
+    if isinstance(op, ResizeOp) and op.rounds:
+        real = prepare(op)(operands[0].astype(np.float64), *operands[1:])
+        return [real], whole_numbers(dtype_of(op.result))
     return arrays_of(prepare(op)(*operands)), None

@@ -25,6 +25,7 @@ from . import (
     resize,
     sequences,
     shapes,
+    weight_only,
 )
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "resize",
     "sequences",
     "shapes",
+    "weight_only",
 ]
 
 Onnx = Dialect("onnx", [*ops_of("onnx"), YieldOp], [SequenceType, OptionalType])

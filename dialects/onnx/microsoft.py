@@ -1,7 +1,5 @@
 """The quantized ops of onnxruntime's `com.microsoft` domain."""
 
-import math
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,7 +17,7 @@ from ...numerics.arrays import (
 from ..base import Op, check_same_dtype, define
 from ..properties import flag_prop, float_prop, int_prop
 from ..shared import Averaging, check_channels, check_fits
-from ..tensors import CODES, FLOATS, INDICES, NUMBERS, dtype_of, shape_of
+from ..tensors import BOOLS, CODES, FLOATS, INDICES, NUMBERS, dtype_of, shape_of
 from ..traits import Product
 from .layers import GeneralProduct
 from .movement import joined_shape
@@ -149,21 +147,15 @@ class QLinearPool(QLinearUnary, Averaging):
 
 @define("onnx.QLinearAveragePool")
 class QLinearAveragePoolOp(QLinearPool):
-    """`Q(AveragePool(DQ(x)))`. With `channels_last`, channels are the last axis."""
+    """`Q(AveragePool(DQ(x)))`. With `channels_last`, channels are the last axis.
+
+    Unlike AveragePool, `count_include_pad` also counts where `ceil_mode` lets a window overhang.
+    """
 
     def check(self) -> None:
         super().check()
         if not self.kernel_shape:
             raise Error("attribute 'kernel_shape' is missing")
-        if self.ceil_mode and self.count_include_pad and self._may_overhang():
-            # onnxruntime then divides by the whole kernel, which no other average pool does.
-            raise Error("count_include_pad is not supported where ceil_mode lets a window overhang")
-
-    def _may_overhang(self) -> bool:
-        sizes = shape_of(self.x)[1:-1] if self.channels_last else shape_of(self.x)[2:]
-        windows = self.window, replace(self.window, ceil_mode=False)
-        ceiled, floored = (window.output_sizes(sizes, self.kernel_shape) for window in windows)
-        return None in sizes or ceiled != floored
 
 
 @define("onnx.QLinearGlobalAveragePool")
@@ -206,22 +198,73 @@ class QLinearConcatOp(Microsoft):
         return dtype_of(self.y_zero_point)
 
 
+@define("onnx.QLinearWhere")
+class QLinearWhereOp(Microsoft):
+    """`Q(Where(condition, DQ(a), DQ(b)))`, per tensor."""
+
+    condition = operand_def(BOOLS)
+    a = operand_def(CODES)
+    a_scale = operand_def(FLOATS)
+    a_zero_point = operand_def(CODES)
+    b = operand_def(CODES)
+    b_scale = operand_def(FLOATS)
+    b_zero_point = operand_def(CODES)
+    y_scale = operand_def(FLOATS)
+    y_zero_point = operand_def(CODES)
+
+    def check(self) -> None:
+        check_same_dtype(self.a, self.a_zero_point, self.b, self.b_zero_point, self.y_zero_point)
+        check_output_scale(self.y_scale)
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        check_per_tensor(self, shapes, "a_", "b_", "y_")
+        return broadcast_shapes(shapes[0], shapes[1], shapes[4])
+
+    def infer_dtype(self) -> DType | None:
+        return dtype_of(self.y_zero_point)
+
+
+@define("onnx.MatMulInteger16")
+class MatMulInteger16Op(Microsoft):
+    """`a @ b` in int32, for int16 factors."""
+
+    traits = traits_def(Product())
+
+    a = operand_def(CODES)
+    b = operand_def(CODES)
+
+    def check(self) -> None:
+        if not dtype_of(self.a) == dtype_of(self.b) == np.int16:
+            raise Error("both factors must be int16")
+
+    def infer_shape(self, *shapes: Any) -> Shape | None:
+        return matmul_shape(*shapes)
+
+    def infer_dtype(self) -> DType | None:
+        return np.dtype(np.int32)
+
+
+def _unless_single(scale: Shape) -> Shape | None:
+    """One element is per-tensor, whatever its rank."""
+    return None if set(scale) == {1} else scale
+
+
 def _scaled_product_shape(
     a: Shape, b: Shape, scale: Shape, zero_point: Shape | None, bias: Shape | None
 ) -> Shape:
     if len(b) < 2:
         raise Error("the second factor must be a matrix")
-    if len(a) == 1 and len(scale) > 1:
+    if len(a) == 1 and len(_unless_single(scale) or ()) > 1:
         raise Error("the first factor is a vector, so b_scale must be one too, or a scalar")
     shape = matmul_shape(a, b)
-    check_factor("b", b, -2, zero_point, scale)
-    check_fits(shape, bias=bias)
+    check_factor("b", b, -2, zero_point)
+    check_fits(shape, b_scale=_unless_single(scale), bias=bias)
     return shape
 
 
 @define("onnx.MatMulIntegerToFloat")
 class MatMulIntegerToFloatOp(Microsoft):
-    """`Cast(MatMulInteger(a, b)) * (a_scale * b_scale) + bias`, with `b`'s parameters by column."""
+    """`Cast(MatMulInteger(a, b)) * (a_scale * b_scale) + bias`. Scales broadcast to the result."""
 
     traits = traits_def(Product())
 
@@ -239,9 +282,11 @@ class MatMulIntegerToFloatOp(Microsoft):
         check_same_dtype(self.a_scale, self.b_scale, self.bias)
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
-        a, b, _, b_scale, _, b_zero_point, bias = shapes
-        check_per_tensor(self, shapes, "a_")
-        return _scaled_product_shape(a, b, b_scale, b_zero_point, bias)
+        a, b, a_scale, b_scale, _, b_zero_point, bias = shapes
+        check_per_tensor(self, shapes, "a_zero_point")
+        shape = _scaled_product_shape(a, b, b_scale, b_zero_point, bias)
+        check_fits(shape, a_scale=_unless_single(a_scale))
+        return shape
 
     def infer_dtype(self) -> DType | None:
         return dtype_of(self.a_scale)
@@ -265,52 +310,3 @@ class DynamicQuantizeMatMulOp(Microsoft):
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
         return _scaled_product_shape(*shapes)
-
-
-@define("onnx.MatMulNBits")
-class MatMulNBitsOp(Microsoft):
-    """`a @ DQ(b).T + bias` in float, for `N` rows of `K` packed codes of 2, 4 or 8 `bits`.
-
-    Each `block_size` codes have a scale and a zero point, which is packed too, or float, or by
-    default the middle code. `accuracy_level` allows a runtime to be less exact; qopt never is.
-    """
-
-    traits = traits_def(Product())
-
-    a = operand_def(FLOATS)
-    b = operand_def(CODES)
-    scales = operand_def(FLOATS)
-    zero_points = opt_operand_def(NUMBERS)
-    g_idx = opt_operand_def(INDICES)
-    bias = opt_operand_def(FLOATS)
-    K = int_prop()
-    N = int_prop()
-    bits = int_prop(4)
-    block_size = int_prop()
-    accuracy_level = int_prop(0)
-
-    def check(self) -> None:
-        check_same_dtype(self.a, self.scales, self.bias)
-        if self.bits not in (2, 4, 8) or self.block_size < 8 or self.block_size.bit_count() != 1:
-            raise Error("bits must be 2, 4 or 8, and block_size a power of two from 8")
-        if self.g_idx:
-            raise Error("g_idx is not supported")
-        if dtype_of(self.b) != np.uint8 or dtype_of(self.zero_points or self.b) not in (
-            np.uint8,
-            dtype_of(self.a),
-        ):
-            raise Error("packed codes must be uint8")
-
-    def infer_shape(self, *shapes: Any) -> Shape | None:
-        blocks = -(-self.K // self.block_size)
-        is_packed = self.zero_points and dtype_of(self.zero_points) == np.uint8
-        per_row = {
-            "b": blocks * self.block_size * self.bits // 8,
-            "scales": blocks,
-            "zero_points": -(-blocks * self.bits // 8) if is_packed else blocks,
-        }
-        for (name, length), shape in zip(per_row.items(), shapes[1:], strict=False):
-            if shape is not None and None not in shape and math.prod(shape) != self.N * length:
-                raise Error(f"{name} has shape {format_shape(shape)}, but N x {length} is needed")
-        check_channels("bias", shapes[5], self.N, "the column axis")
-        return matmul_shape(shapes[0], (self.K, self.N))

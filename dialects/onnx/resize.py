@@ -5,7 +5,7 @@ from typing import Any
 from xdsl.irdl import operand_def, opt_operand_def
 
 from ...errors import Error
-from ...numerics.arrays import Shape, is_float
+from ...numerics.arrays import Shape, is_float, is_integer
 from ...numerics.indices import distinct_axes
 from ...numerics.resampling import (
     MODES,
@@ -23,7 +23,10 @@ from .constant import constant_value
 
 @define("onnx.Resize")
 class ResizeOp(Op):
-    """`x` resampled along `axes`, by `scales` or to `sizes`. Only floats are interpolated."""
+    """`x` resampled along `axes`, by `scales` or to `sizes`.
+
+    Interpolated integers are rounded, ties to even, and saturated, as in ONNX's reference.
+    """
 
     x = operand_def(ANY)
     roi = opt_operand_def(FLOATS)
@@ -39,9 +42,19 @@ class ResizeOp(Op):
     cubic_coeff_a = float_prop(-0.75)
     extrapolation_value = float_prop(0.0)
 
+    @property
+    def rounds(self) -> bool:
+        """Whether it interpolates between integers."""
+        return self.mode != "nearest" and is_integer(dtype_of(self.x))
+
     def check(self) -> None:
-        if self.mode != "nearest" and not is_float(dtype_of(self.x)):
-            raise Error(f"{self.mode} interpolation needs floats, not {dtype_of(self.x)}")
+        dtype = dtype_of(self.x)
+        if self.mode != "nearest" and not (
+            is_float(dtype) or (is_integer(dtype) and dtype.itemsize <= 4)
+        ):
+            raise Error(
+                f"{self.mode} interpolation needs floats or integers of up to 32 bits, not {dtype}"
+            )
         if self.mode == "nearest" and self.antialias:
             raise Error("antialias needs linear or cubic interpolation")
 

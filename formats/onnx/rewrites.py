@@ -33,6 +33,30 @@ def _cast_like(node: Node, emit: Emitter) -> list[SSAValue]:
     return [emit("Cast", x, **node.attributes | {"to": ELEMENT_NAMES.index(dtype_of(like).name)})]
 
 
+def _channels_first(node: Node, emit: Emitter, op_type: str) -> list[SSAValue]:
+    """The op, for a node whose image has its channels last."""
+    x, *others = node.operands or [None]
+    if not isinstance(x, SSAValue) or (rank := len(shape_of(x))) < 3:
+        raise Error("its first operand must be an image")
+    image = emit("Transpose", x, perm=[0, rank - 1, *range(1, rank - 1)])
+    y = emit(op_type, image, *others, **node.attributes)
+    return [emit("Transpose", y, perm=[0, *range(2, rank), 1])]
+
+
+def _microsoft_conv(node: Node, emit: Emitter) -> list[SSAValue]:
+    """ONNX's QLinearConv, between two Transposes if it has `channels_last`."""
+    if (channels_last := node.attributes.pop("channels_last", 0)) not in (0, 1):
+        raise Error("'channels_last' must be 0 or 1")
+    if channels_last:
+        return _channels_first(node, emit, "QLinearConv")
+    return [emit("QLinearConv", *node.operands, **node.attributes)]
+
+
+def _nhwc_max_pool(node: Node, emit: Emitter) -> list[SSAValue]:
+    """A MaxPool between two Transposes."""
+    return _channels_first(node, emit, "MaxPool")
+
+
 def _dropout(node: Node, emit: Emitter) -> list[SSAValue]:
     """An Identity: outside training it drops nothing, whatever the ratio and the seed."""
     x, _, mode, *others = [*node.operands, *[None] * (3 - len(node.operands))]
@@ -108,4 +132,6 @@ REWRITES: dict[str, Rewrite] = {
     "Scatter": _scatter,
     "Sum": _sum,
     **EXPANSIONS,
+    "com.microsoft.NhwcMaxPool": _nhwc_max_pool,
+    "com.microsoft.QLinearConv": _microsoft_conv,
 }

@@ -16,6 +16,7 @@ from . import (
     resize,
     sequences,
     shapes,
+    weight_only,
 )
 
 __all__ = [
@@ -34,4 +35,5 @@ __all__ = [
     "resize",
     "sequences",
     "shapes",
+    "weight_only",
 ]

@@ -1,16 +1,17 @@
 """onnxruntime's own quantized ops. Most are formulas, as in `fused`."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ...dialects.onnx import microsoft as ops
 from ...dialects.onnx.quantized import per_column
-from ...numerics.arrays import Array, along, check_size, widened
+from ...numerics.arrays import Array, along, widened
 from ...numerics.quantization import Quantization, grid
 from ...numerics.special import sigmoid
+from .. import sliding
 from ..registry import kernel
 from .functions import leaky_relu
 from .fused import Reader, RealResult, formula
@@ -41,9 +42,13 @@ def binary(op: ops.QLinearBinary, dq: Reader, *operands: Any) -> RealResult:
 
 
 def _pool(op: ops.QLinearPool, x: Array) -> Array:
-    if not op.channels_last:
-        return average_pool(op, x)
-    return np.moveaxis(average_pool(op, np.moveaxis(x, -1, 1)), 1, -1)
+    image = np.moveaxis(x, -1, 1) if op.channels_last else x
+    if op.count_include_pad and op.kernel_shape:
+        axes = sliding.pool_axes(image, op.kernel_shape, op.window)
+        means = sliding.sum_pool(image, axes) / math.prod(op.kernel_shape)
+    else:
+        means = average_pool(op, image)
+    return np.moveaxis(means, 1, -1) if op.channels_last else means
 
 
 _UNARY: dict[type[ops.QLinearUnary], Callable[[Any, Array], Array]] = {
@@ -73,11 +78,23 @@ def concat(
     return RealResult(np.concatenate(reals, op.axis), grid(y_scale, y_zero))
 
 
+@formula(ops.QLinearWhereOp)
+def where(op: ops.QLinearWhereOp, dq: Reader, *operands: Any) -> RealResult:
+    condition, a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
+    real = np.where(condition, dq(a, grid(a_scale, a_zero)), dq(b, grid(b_scale, b_zero)))
+    return RealResult(real, grid(y_scale, y_zero))
+
+
+@kernel(ops.MatMulInteger16Op)
+def matmul_integer16(op: object, a: Array, b: Array) -> Array:
+    return matmul_integer(op, a, b, None, None)
+
+
 @kernel(ops.MatMulIntegerToFloatOp)
 def matmul_to_float(op: object, *operands: Any) -> Array:
     a, b, a_scale, b_scale, a_zero, b_zero, bias = operands
     sums = matmul_integer(op, a, b, a_zero, b_zero).astype(np.int32).astype(np.float32)
-    real = sums * (widened(a_scale).reshape(()) * per_column(widened(b_scale)))
+    real = sums * (per_column(widened(a_scale)) * per_column(widened(b_scale)))
     return real if bias is None else real + widened(bias)
 
 
@@ -86,33 +103,3 @@ def dynamic_matmul(op: ops.DynamicQuantizeMatMulOp, *operands: Any) -> Array:
     a, b, b_scale, b_zero, bias = operands
     codes, scale, zero_point = quantize_dynamically(op, a)
     return matmul_to_float(op, codes, b, scale, b_scale, zero_point, b_zero, bias)
-
-
-def _unpacked(packed: Array, rows: int, bits: int) -> Array:
-    """Each byte's codes, lowest bits first."""
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    return (packed.reshape(rows, -1, 1) >> shifts & 2**bits - 1).reshape(rows, -1)
-
-
-def n_bits_weight(
-    op: ops.MatMulNBitsOp, b: Array, scales: Array, zero_points: Array | None, dtype: DTypeLike
-) -> Array:
-    """The real `K` by `N` matrix."""
-    check_size((op.N, op.K), np.float32)
-    scales = scales.reshape(op.N, -1, 1)
-    if zero_points is None:
-        zero_points = np.array(2 ** (op.bits - 1))
-    elif zero_points.dtype == np.uint8:
-        zero_points = _unpacked(zero_points, op.N, op.bits)[:, : scales.shape[1], None]
-    else:
-        zero_points = zero_points.reshape(scales.shape)
-    codes = _unpacked(b, op.N, op.bits).reshape(op.N, -1, op.block_size)
-    weight = Quantization(scales, zero_points).dequantize(codes, dtype)
-    return weight.reshape(op.N, -1)[:, : op.K].T
-
-
-@kernel(ops.MatMulNBitsOp)
-def matmul_n_bits(op: ops.MatMulNBitsOp, *operands: Any) -> Array:
-    a, b, scales, zero_points, _, bias = operands
-    real = widened(a) @ n_bits_weight(op, b, scales, zero_points, widened(a).dtype)
-    return real if bias is None else real + widened(bias)

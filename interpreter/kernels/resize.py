@@ -5,7 +5,8 @@ from functools import reduce
 import numpy as np
 
 from ...dialects.onnx.resize import ResizeOp
-from ...numerics.arrays import Array, along, check_size
+from ...numerics.arrays import Array, along, check_size, is_integer
+from ...numerics.quantization import whole_numbers
 from ...numerics.resampling import Taps
 from ..registry import kernel
 
@@ -22,6 +23,8 @@ def _interpolate(x: Array, axis: int, taps: Taps) -> Array:
 def resize(
     op: ResizeOp, x: Array, roi: Array | None, scales: Array | None, sizes: Array | None
 ) -> Array:
+    if op.rounds and is_integer(x.dtype):
+        return whole_numbers(x.dtype).quantize(resize(op, x.astype(np.float64), roi, scales, sizes))
     axes = op.resampling.taps(x.shape, roi, scales, sizes)
     for axis, taps in axes.items():
         check_size((*x.shape[:axis], len(taps.indices), *x.shape[axis + 1 :]), x.dtype)

@@ -61,7 +61,7 @@ def matmul_to_float(
         types = retyped(op.a, np.uint8), tensor_type((), np.float32), tensor_type((), np.uint8)
         a, a_scale, a_zero = builder.emit_all(onnx.DynamicQuantizeLinearOp, [op.a], *types)
     else:
-        a, a_scale, a_zero = op.a, builder.along(op.a_scale, 0, 1), op.a_zero_point
+        a, a_scale, a_zero = op.a, _laid_along(builder, op.a_scale, 1), op.a_zero_point
     sums = _product(op, builder, a, op.b, a_zero, op.b_zero_point)
     total = builder.emit(
         CastOp, [sums.emit(builder, np.int32, pair_saturation=saturates)], op.result.type

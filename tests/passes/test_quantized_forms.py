@@ -131,14 +131,6 @@ def test_qlinear_ops_become_integer(node, dtype, rng, ort):
     assert reasons(agreed(model, inputs, ort)) == {}
 
 
-def test_a_counted_overhang_is_refused():
-    """onnxruntime divides by the whole kernel there, and AveragePool does not."""
-    settings = "kernel_shape=[2], strides=[2], ceil_mode=1, count_include_pad=1"
-    node = f"y = com.microsoft.QLinearAveragePool<{settings}>(x, s, z, s, z)"
-    with pytest.raises(qopt.Error, match="overhang"):
-        qopt.load(model_of(node, {"x": np.ones((1, 1, 5), np.uint8)}, s=f32(1), z=np.uint8(0)))
-
-
 @pytest.mark.parametrize(("opset", "axis"), [(13, -1), (13, 1), (11, 1)])
 def test_qlinear_softmax(opset, axis, rng, ort):
     inputs = {"x": codes(rng, (2, 3, 5), np.uint8)}

@@ -11,6 +11,8 @@ from .arrays import Array
 
 def differs(first: Array, second: Array) -> Array:
     """Where two results are not the same number. NaN equals NaN."""
+    if first.dtype.hasobject:  # Sequences, which differ tensor by tensor.
+        return ~np.fromiter(map(is_same, first, second), bool)
     return np.asarray((first != second) & ((first == first) | (second == second)))
 
 
@@ -47,6 +49,8 @@ class Distance:
 
 
 def distance(got: Array, expected: Array) -> Distance:
+    if expected.dtype.hasobject:
+        return distance(differs(got, expected), np.zeros(expected.shape, bool))
     mismatch, counts_steps = differs(got, expected), expected.dtype.kind in "iub"
     gaps = np.abs(got[mismatch].astype(np.float64) - expected[mismatch].astype(np.float64))
     unit = got.size if counts_steps else _power(expected)

@@ -1,7 +1,9 @@
 """The checker: every layer after every pass, against the source's real values."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
+from typing import cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -12,18 +14,20 @@ from xdsl.passes import ModulePass
 from ...dialects import qint, torch
 from ...dialects.base import Op
 from ...dialects.locations import label
-from ...dialects.program import entry
+from ...dialects.onnx.control import ControlFlow
+from ...dialects.program import Body, entry, functions
 from ...errors import Error
 from ...interpreter import Inputs, Interpreter
-from ...interpreter.registry import Kernel, prepare
+from ...interpreter.registry import Kernel
 from ...numerics.arrays import Array
-from ...numerics.distance import differs
+from ...numerics.distance import differs, is_same
 from ...numerics.rounding import ROUNDINGS
 from ...passes.list_float_ops import float_ops, unverified_ops
 from ..diagnosis.reproducer import Way
 from ..judging.arithmetic import Arithmetic, arithmetic_of, is_fused
 from ..judging.reference import Reference
 from ..judging.verdicts import Failed, Judgement, judge
+from ..layers.bodies import ControlKernels, body_runs
 from ..layers.split import Layer, Slice, Values, foldable_values, split_layers, walk
 from ..layers.stages import Stage, run_stages
 from ..report.results import Tally
@@ -41,10 +45,15 @@ def check_passes(
     """The report, and what the passes make of `module`. Seeded inputs try every function."""
     stages, result = run_stages(module, passes)
     tally = Tally()
-    for function in stages if inputs is None and samples is None and stages else [entry(module)]:
+    for function in (
+        functions(module) if inputs is None and samples is None and stages else [entry(module)]
+    ):
         tally.samples = 0
         given = [one_sample(function, inputs)] if samples is None else samples
-        check(PassPipeline(function, stages[function]), given, tally)
+        check(subject := PassPipeline(function, stages), given, tally)
+        for layer, step in subject.never_run():
+            judgement = Judgement("unjudged", 0, detail="these inputs do not reach it")
+            tally.add(layer, {}, {step: judgement}, None, np.zeros(0), None)
 
     def rerun(module: ModuleOp, inputs: Mapping[str, Array]) -> Array:
         return next(iter(Interpreter(run_stages(module, passes)[1]).run(inputs).values()))
@@ -60,13 +69,56 @@ def check_passes(
 class PassPipeline(Subject):
     """One function's stages. Each pass that changes a layer is an attempt at it."""
 
-    def __init__(self, function: FuncOp, stages: list[Stage]) -> None:
+    def __init__(self, function: FuncOp, stages: Mapping[Body, list[Stage]]) -> None:
         super().__init__(function)
-        self._stages, self._foldable = stages, foldable_values(function)
-        self._layers = split_layers(function, stages)
+        self._stages, self._kernels = stages[function], ControlKernels()
+        self._layers: dict[Body, list[Layer]] = {}
+        self._foldable = set[SSAValue]()
+        self._judged = set[int]()
+        """The layers that have run, by identity."""
+        pending: list[Body] = [function]
+        for body in pending:
+            self._foldable |= foldable_values(body)
+            self._layers[body] = split_layers(body, stages[body], self._kernels)
+            for op in dict.fromkeys(op for x in self._layers[body] for op in x.source.ops):
+                if isinstance(op, ControlFlow) and op.bodies[0] in stages:
+                    pending += op.bodies
+                    for stage in stages[op.bodies[0]]:
+                        self._kernels.sources.setdefault(cast(Op, stage.function.parent_op()), op)
 
     def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
-        return walk(self._layers, values, own_results)
+        return self._walk(self.function, values, own_results)
+
+    def _walk(
+        self, body: Body, values: Values, own_results: Values
+    ) -> Iterator[tuple[Layer, Values]]:
+        """A control-flow op comes after the layers inside it, and is judged without them."""
+        entered = set[Op]()
+        for layer, written in walk(self._layers[body], values, own_results):
+            for op in layer.source.ops:
+                if (
+                    isinstance(op, ControlFlow)
+                    and op not in entered
+                    and op.bodies[0] in self._layers
+                ):
+                    entered.add(op)
+                    for inner, arrays in body_runs(op, [written[x] for x in op.operands]):
+                        arguments: Values = dict(zip(inner.args, arrays, strict=True))
+                        own_results.update(arguments)
+                        with suppress(Error):  # The op has run, so this body is not the one taken.
+                            yield from self._walk(inner, arguments, own_results)
+            self._judged.add(id(layer))
+            yield layer, written
+
+    def never_run(self) -> Iterator[tuple[Layer, int]]:
+        """The layers that no sample reached, each with the first pass that changed it."""
+        unseen = (x for found in self._layers.values() for x in found if id(x) not in self._judged)
+        for layer in unseen:
+            changes = (
+                i for i, x in enumerate(layer.stages) if x.structure != layer.source.structure
+            )
+            if (step := next(changes, None)) is not None:
+                yield layer, step
 
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
         result = written[layer.source.output]
@@ -83,6 +135,10 @@ class PassPipeline(Subject):
         ) -> tuple[Judgement, Array]:
             if not is_fused(piece) and got.shape == result.shape and not differs(got, result).any():
                 return Judgement("exact", result.size), result
+            if result.dtype.hasobject:
+                if is_same(got, result):
+                    return Judgement("exact", result.size), result
+                return Judgement("wrong", result.size, 1, np.inf, 0, "a sequence differs"), result
             ties = partial(_own_ties, piece, written, got)
             return judge(got, reference(), result, arithmetic, ties), reference().expected
 
@@ -105,7 +161,7 @@ def _own_ties(piece: Slice, values: dict[SSAValue, Array], got: Array) -> Array:
             if isinstance(op, qint.Rounded):
                 op = op.clone()
                 op.properties["rounding"] = StringAttr(rounding)
-            return prepare(op)
+            return piece.kernels(op)
 
         ties |= piece.run(values, engine=engine)[0] != got
     return ties

@@ -13,8 +13,9 @@ from ...interpreter import bind_inputs
 from ...numerics.arrays import Array
 from ...numerics.distance import differs
 from ..layers.split import Layer, Slicer, Values
+from ..layers.unroll import TooLong, needs_unrolling, unrolled
 from .allowances import Biases, rounded_biases
-from .peer_reference import PeerReference, given_grid
+from .peer_reference import PeerReference, given_grid, root_mean_square, signal_of
 from .peer_verdicts import Finding, assess
 from .verdicts import Judgement, misshapen, summarize
 
@@ -49,6 +50,11 @@ def judge_layer(
         return misshapen(got, result), result
     if not differs(got, result).any():
         return Judgement("exact", result.size), result
+    if needs_unrolling(piece):
+        try:
+            piece, written = unrolled(piece, written)
+        except TooLong:
+            return _judge_by_size(got, result), result
     with np.errstate(all="ignore"):
         reference = PeerReference(piece, written, peer_grid, {})
         if got.shape != reference.expected.shape:
@@ -65,6 +71,15 @@ def judge_layer(
             wrong = differs(got, reference.expected)
         judgement = summarize(got, reference.expected, wrong, reference.unrounded, finding.note)
     return judgement, reference.expected
+
+
+def _judge_by_size(got: Array, result: Array) -> Judgement:
+    """With no bound at all, only an error of the signal's own size is beyond doubt."""
+    real = result.astype(np.float64)
+    gaps = np.where(differs(got, result), np.abs(got.astype(np.float64) - real), 0)
+    if root_mean_square(gaps) <= signal_of(real) / 2:
+        return summarize(got, result, np.zeros(got.shape, bool), None, "its loops run too long")
+    return summarize(got, result, gaps != 0, None, "the error is as large as the values")
 
 
 def _severity(finding: Finding) -> tuple[int, bool]:

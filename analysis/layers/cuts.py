@@ -6,6 +6,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
+from ...dialects.containers import is_container
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 from ...dialects.program import body_ops, output_ports, values_of
 from ...dialects.tensors import CODES, dtype_of
@@ -34,7 +35,7 @@ def layer_ends(function: FuncOp) -> list[SSAValue]:
             if value not in returned and _is_read_only_by(op, value):
                 leads_to_quantize.add(value)
     ends = returned | ((live.intersection(varying_values(function))) - inside - leads_to_quantize)
-    return [value for op in ops for value in op.results if value in ends]
+    return [x for op in ops for x in op.results if x in ends and not is_container(x)]
 
 
 def _is_read_only_by(op: Op, value: SSAValue) -> bool:

@@ -12,7 +12,7 @@ from .stages import run_stages
 
 
 def is_lowered(piece: Slice) -> bool:
-    has_integer_op = any(op.dialect_name() == "qint" for op in piece.ops)
+    has_integer_op = any(x.dialect_name() == "qint" for op in piece.ops for x in op.walk())
     return has_integer_op and not any(map(float_reason, piece.ops))
 
 

@@ -5,27 +5,28 @@ A layer ends at a value that every stage still has, and reaches back to the near
 
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from threading import get_ident
 from typing import TypeAlias
 
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ...dialects import qint
 from ...dialects.base import Op
+from ...dialects.containers import is_container
 from ...dialects.locations import label
 from ...dialects.onnx import movement
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.moves import is_move
-from ...dialects.program import body_ops, output_ports, values_of
+from ...dialects.program import Body, body_ops, returned_values, values_of
 from ...dialects.traits import Clamps, Dequantizes, Product, Quantizes
 from ...interpreter import Routine
-from ...interpreter.registry import Kernel, prepare
+from ...interpreter.registry import Kernel
 from ...interpreter.routine import Scheduler
 from ...interpreter.runner import native_engine
 from ...numerics.arrays import Array
+from .bodies import ControlKernels
 from .stages import Stage
 
 Values: TypeAlias = dict[SSAValue, Array]
@@ -45,6 +46,7 @@ class Slice:
     inputs: dict[SSAValue, SSAValue]
     """For each value that the ops read, the source's value that it stands for."""
     output: SSAValue
+    kernels: ControlKernels = field(default_factory=ControlKernels, compare=False, repr=False)
 
     @cached_property
     def structure(self) -> list[object]:
@@ -53,7 +55,8 @@ class Slice:
         described: list[object] = []
         for op in self.ops:
             operands = [numbers[value] for value in op.inputs]
-            described.append((type(op), operands, op.properties, op.result_types))
+            bodies = op.regions and self.kernels.sources.get(op, op)
+            described.append((type(op), operands, op.properties, op.result_types, bodies))
             numbers |= {result: (len(described), result.index) for result in op.results}
         return [*described, numbers[self.output]]
 
@@ -61,11 +64,11 @@ class Slice:
         self,
         values: dict[SSAValue, Array],
         outputs: Sequence[SSAValue] = (),
-        engine: Callable[[Op], Kernel] = prepare,
+        engine: Callable[[Op], Kernel] | None = None,
     ) -> list[Array]:
         """`outputs`, by default the slice's own, given the source's `values`."""
-        routine = None if outputs or engine is not prepare else self._native_routine
-        routine = routine or Routine(self.ops, outputs or [self.output], engine)
+        routine = None if outputs or engine else self._native_routine
+        routine = routine or Routine(self.ops, outputs or [self.output], engine or self.kernels)
         return routine({value: values[source] for value, source in self.inputs.items()})
 
     def result(self, values: Values) -> Array:
@@ -75,6 +78,8 @@ class Slice:
     def _native_routine(self) -> Routine | None:
         """Kept, so that a data set packs the weights once."""
         if not any(isinstance(op, qint.Accumulating) for op in self.ops):
+            return None
+        if any(op.regions for op in self.ops):
             return None
         return Routine(self.ops, [self.output], scheduler=_integer_engine(get_ident()))
 
@@ -102,7 +107,7 @@ class Layer:
                 op.has_trait(Quantizes),
                 isinstance(op, movement.Movement),
                 op.has_trait(Clamps),
-                not op.has_trait(Product),
+                not (op.has_trait(Product) or op.regions),
                 True,
             ]
             return lighter.index(True)
@@ -136,16 +141,16 @@ def walk(
                 own_results.pop(value, None)
 
 
-def foldable_values(function: FuncOp) -> set[SSAValue]:
+def foldable_values(function: Body) -> set[SSAValue]:
     """Constants, and what is computed from them alone without dequantizing."""
     found: set[SSAValue] = set()
     for op in body_ops(function):
-        if not op.has_trait(Dequantizes) and found.issuperset(op.operands):
+        if not (op.has_trait(Dequantizes) or op.regions) and found.issuperset(op.operands):
             found.update(op.results)
     return found
 
 
-def dequantized_values(function: FuncOp) -> set[SSAValue]:
+def dequantized_values(function: Body) -> set[SSAValue]:
     """Floats that are just codes in disguise. A fused op may read the codes instead."""
     found: set[SSAValue] = set()
     for op in body_ops(function):
@@ -159,7 +164,10 @@ def dequantized_values(function: FuncOp) -> set[SSAValue]:
 class Slicer:
     """Finds slices in one stage."""
 
-    def __init__(self, function: FuncOp, cuts: dict[SSAValue, SSAValue]) -> None:
+    def __init__(
+        self, function: Body, cuts: dict[SSAValue, SSAValue], kernels: ControlKernels | None = None
+    ) -> None:
+        self._kernels = kernels or ControlKernels()
         self.order = {op: index for index, op in enumerate(body_ops(function))}
         self.cuts = cuts
 
@@ -174,10 +182,12 @@ class Slicer:
             elif isinstance(op := value.owner, Op) and op not in ops:
                 ops.add(op)
                 pending += op.operands
-        return Slice(sorted(ops, key=self.order.__getitem__), inputs, output)
+        return Slice(sorted(ops, key=self.order.__getitem__), inputs, output, self._kernels)
 
 
-def split_layers(source: FuncOp, stages: Sequence[Stage]) -> list[Layer]:
+def split_layers(
+    source: Body, stages: Sequence[Stage], kernels: ControlKernels | None = None
+) -> list[Layer]:
     """The layers in order. Each reads only arguments and the results of earlier ones."""
     interior = foldable_values(source) | dequantized_values(source)
     functions = [source, *(stage.function for stage in stages)]
@@ -185,15 +195,17 @@ def split_layers(source: FuncOp, stages: Sequence[Stage]) -> list[Layer]:
     cuts = [
         (value, *(stage.counterparts[value] for stage in stages))
         for value in values_of(source)[len(arguments) :]
-        if value not in interior and all(value in stage.counterparts for stage in stages)
+        if value not in interior
+        and not is_container(value)
+        and all(value in stage.counterparts for stage in stages)
     ]
     # Where a stage merged two values, it reads the first, which is known sooner.
     slicers = [
-        Slicer(function, {cut[index]: cut[0] for cut in reversed(arguments + cuts)})
+        Slicer(function, {cut[index]: cut[0] for cut in reversed(arguments + cuts)}, kernels)
         for index, function in enumerate(functions)
     ]
     # Results are matched by position, so that a pass cannot return something else unnoticed.
-    returned = zip(*([port.value for port in output_ports(f)] for f in functions), strict=True)
+    returned = zip(*map(returned_values, functions), strict=True)
     known = set[SSAValue](source.args)
     found: list[Layer] = []
     for ends in dict.fromkeys([*cuts, *returned]):

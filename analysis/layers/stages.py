@@ -4,32 +4,39 @@ Passes need not cooperate. Each value gets a unique name hint, which xDSL hands 
 replaces it. A value that is merged into an equal one is followed through one of its uses.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ...dialects.program import functions, values_of
+from ...dialects.program import (
+    Body,
+    all_ops,
+    block_of,
+    bodies,
+    functions,
+    returned_values,
+    values_of,
+)
 from ...numerics.targets import Target, find_target
 from ...passes.pipelines import run_pass
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One function after one pass."""
+    """One function, or one body of its control flow, after one pass."""
 
     target: Target
     """Whose arithmetic the passes so far have lowered to."""
-    function: FuncOp
+    function: Body
     counterparts: dict[SSAValue, SSAValue]
     """For each value of the source that is still there, what it has become."""
 
 
 def _uses(module: ModuleOp) -> dict[SSAValue, tuple[Operation, int]]:
-    ops = (op for function in functions(module) for op in function.body.ops)
+    ops = (op for body in bodies(module) for op in block_of(body).ops)
     return {value: (op, index) for op in ops for index, value in enumerate(op.operands)}
 
 
@@ -49,34 +56,56 @@ def _merges(
 
 def run_stages(
     module: ModuleOp, passes: Sequence[ModulePass]
-) -> tuple[dict[FuncOp, list[Stage]], ModuleOp]:
-    """The stages of each function of `module`, which is untouched, and the final module."""
+) -> tuple[dict[Body, list[Stage]], ModuleOp]:
+    """The stages of each body of `module`, which is untouched, and the final module.
+
+    A body is left out if a pass removes it, or changes what it takes or gives.
+    """
     working = module.clone()
     sources: dict[str | None, SSAValue] = {}
-    for source, copy in zip(functions(module), functions(working), strict=True):
+    for source, copy in zip(bodies(module), bodies(working), strict=True):
         for original, value in zip(values_of(source), values_of(copy), strict=True):
             value.name_hint = f"v{len(sources)}"
             sources[value.name_hint] = original
-    stages: dict[FuncOp, list[Stage]] = {function: [] for function in functions(module)}
+    stages: dict[Body, list[Stage]] = {body: [] for body in bodies(module)}
     target, merged = find_target("integer"), dict[SSAValue, SSAValue]()
     for step in passes:
         target = find_target(getattr(step, "target", target))
         uses = _uses(working)
         run_pass(step, working)
         merged |= _merges(uses, sources)
-        for found, function in zip(stages.values(), functions(working.clone()), strict=True):
-            # Some rewriters hand a hint to helper ops too. The last one is the replacement.
-            counterparts = {
-                original: value
-                for value in values_of(function)
-                if (original := sources.get(value.name_hint)) and original.type == value.type
-            }
-            for old, new in reversed(merged.items()):
-                if new in counterparts:
-                    counterparts.setdefault(old, counterparts[new])
-            found.append(Stage(target, function, counterparts))
-    for function in functions(working):
-        for value in values_of(function):
-            original = sources.get(value.name_hint)
-            value.name_hint = original.name_hint if original else None
-    return stages, working
+        copy = working.clone()
+        # Some rewriters hand a hint to helper ops too. The last one is the replacement.
+        counterparts = {
+            original: value
+            for value in _all_values(copy)
+            if (original := sources.get(value.name_hint)) and original.type == value.type
+        }
+        for old, new in reversed(merged.items()):
+            if new in counterparts:
+                counterparts.setdefault(old, counterparts[new])
+        for body, after in _pair_bodies(module, copy, counterparts):
+            stages[body].append(Stage(target, after, counterparts))
+    for value in _all_values(working):
+        original = sources.get(value.name_hint)
+        value.name_hint = original.name_hint if original else None
+    return {body: found for body, found in stages.items() if len(found) == len(passes)}, working
+
+
+def _all_values(module: ModuleOp) -> list[SSAValue]:
+    return [value for body in bodies(module) for value in values_of(body)]
+
+
+def _pair_bodies(
+    source: ModuleOp, stage: ModuleOp, counterparts: dict[SSAValue, SSAValue]
+) -> Iterator[tuple[Body, Body]]:
+    def signature(op: Operation) -> object:
+        ends = [(r.block.arg_types, len(returned_values(r.block))) for r in op.regions]
+        return type(op), op.properties, ends
+
+    yield from zip(functions(source), functions(stage), strict=True)
+    for op in all_ops(source):
+        after = counterparts.get(op.result) if op.regions else None
+        if after and isinstance(after.owner, Operation) and signature(op) == signature(after.owner):
+            for first, second in zip(op.regions, after.owner.regions, strict=True):
+                yield first.block, second.block

@@ -15,7 +15,7 @@ from ...numerics.arrays import Array
 from ...numerics.distance import Distance, distance
 from ..diagnosis.causes import Cause, find_cause
 from ..judging.verdicts import VERDICTS, Judgement
-from ..layers.extract import Evidence, cut_out
+from ..layers.extract import Evidence, evidence_of
 from ..layers.lowered import is_lowered
 from ..layers.split import Layer, Values
 from .whole_model import WholeModel
@@ -130,7 +130,7 @@ class Tally:
         if report.wrong_at < was_wrong_at:
             self._explain(report, layer, values, got, expected)
         elif is_wrong and got is not None and report.cause and report.diagnoses < _MOST_DIAGNOSES:
-            _add_causes(report, Evidence(*cut_out(layer.source, values), got, expected))
+            _add_causes(report, evidence_of(layer.source, values, got, expected))
 
     def _new_report(self, layer: Layer, expected: Array) -> LayerReport:
         main = layer.main_op
@@ -146,7 +146,7 @@ class Tally:
     def _explain(
         self, report: LayerReport, layer: Layer, values: Values, got: Array | None, expected: Array
     ) -> None:
-        evidence = None if got is None else Evidence(*cut_out(layer.source, values), got, expected)
+        evidence = None if got is None else evidence_of(layer.source, values, got, expected)
         report.sample, report.cause = self.samples, None
         if evidence and evidence.got.shape == expected.shape:
             report.cause = find_cause(evidence)
@@ -156,10 +156,10 @@ class Tally:
             self.witness = layer, self.sample
 
 
-def _add_causes(report: LayerReport, evidence: Evidence) -> None:
+def _add_causes(report: LayerReport, evidence: Evidence | None) -> None:
     """A later sample may show a fault that the first wrong one did not."""
     report.diagnoses += 1
-    if report.cause and (found := find_cause(evidence)):
+    if report.cause and evidence and (found := find_cause(evidence)):
         known = {cause.id for cause in report.causes}
         new = [cause for cause in (found, *found.also) if cause.id not in known]
         report.cause = replace(report.cause, also=(*report.cause.also, *new))

@@ -72,6 +72,8 @@ class Engine:
 
     def _node(self, op: Op, producers: list[Node]) -> Node | None:
         """`producers` are those of its operands that nothing else reads, or watches."""
+        if not op.operands or op.GIVES_CONTAINERS:
+            return None
         if isinstance(op, qint.Accumulating):
             return self._product([op])
         if isinstance(op, qint.RescaleOp | qint.RescaleFloatOp) and producers:

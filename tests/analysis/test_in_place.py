@@ -138,7 +138,7 @@ def test_a_module_that_was_changed_is_exported_and_none_is_kept_alive():
 
 
 def test_zeros_for_the_whole_model_are_wrong_unless_it_is_isolated():
-    command = peer_command_line(after="outputs['y'] *= len(ops) < 9")
+    command = peer_command_line(after="outputs['y'] *= not is_whole")
     found = check(residual(), against_command=command)
     assert (found["verdict"], found["whole_model"]["verdict"]) == ("wrong", "wrong")
     found = check(residual(), against_command=command, isolate=True)
@@ -156,7 +156,7 @@ def test_a_value_that_cannot_be_watched_makes_a_window():
 
 @pytest.mark.parametrize("factor", [1, 0])
 def test_a_command_that_gives_no_further_outputs_is_still_judged(factor):
-    after = f"outputs = {{'y': outputs['y'] * ({factor} if len(ops) > 9 else 1)}}"
+    after = f"outputs = {{'y': outputs['y'] * ({factor} if is_whole else 1)}}"
     report = qopt.check(qopt.load(residual()), X, against_command=peer_command_line(after=after))
     found = report.to_json()
     assert "its layers were cut out" in str(report)
@@ -243,7 +243,7 @@ def test_a_reproducer_reproduces(name):
 
 def test_a_fault_that_needs_its_model_is_reproduced_whole(capsys):
     onnx.save(residual(), "m.onnx")
-    command = peer_command_line(after="if len(ops) > 9: outputs['y'] *= 0")
+    command = peer_command_line(after="if is_whole: outputs['y'] *= 0")
     assert main(["check", "m.onnx", "--against-command", command, "--reduce", "small"]) == 1
     assert "kept whole" in capsys.readouterr().err
     assert onnx.load("small/model.onnx") == residual()

@@ -45,8 +45,7 @@ def test_a_long_table_counts_its_exact_layers():
     products = " ".join(f"y{i} = MatMulInteger(x, x)" for i in range(50))
     results = ", ".join(f"int32[] y{i}" for i in range(50))
     table = str(qopt.check(qopt.load(model(f"(uint8[2,2] x) => ({results})", products))))
-    row = table.splitlines()[1].split()
-    assert row == ["(50", "layers)", "onnx.MatMulInteger", "exact", "0", "200"]
+    assert table.splitlines()[0] == "layers: 50 exact"
 
 
 @pytest.mark.parametrize("in_place", ["operands", "properties"])

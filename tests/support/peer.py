@@ -1,6 +1,6 @@
 """A command for `--against-command`: unoptimized onnxruntime, with some Python around it.
 
-Its own two arguments are code: `before` may change `model`, and `after` `outputs`.
+Its own two arguments are code: `before` may change `model`, and `after` may change `outputs`.
 """
 
 import shlex
@@ -13,18 +13,22 @@ def peer_command_line(before="", after=""):
 
 def main(before, after, path, given, results):
     import numpy as np
-    import onnx
     import onnxruntime
 
-    names = {"np": np, "model": onnx.load(path), "path": path}
-    names["ops"] = [node.op_type for node in names["model"].graph.node]
-    names["wanted"] = [output.name for output in names["model"].graph.output]
-    exec(before, names)
+    inputs = dict(np.load(given))
+    names, model = {"np": np, "path": path, "is_whole": "x" in inputs}, path
+    if before:  # onnx takes most of a run's time to import.
+        import onnx
+
+        names["model"] = onnx.load(path)
+        names["wanted"] = [output.name for output in names["model"].graph.output]
+        exec(before, names)
+        model = names["model"].SerializeToString()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(names["model"].SerializeToString(), options)
-    values = session.run(names["wanted"], dict(np.load(given)))
-    names["outputs"] = dict(zip(names["wanted"], values, strict=True))
+    session = onnxruntime.InferenceSession(model, options)
+    wanted = [output.name for output in session.get_outputs()]
+    names["outputs"] = dict(zip(wanted, session.run(wanted, inputs), strict=True))
     exec(after, names)
     np.savez(results, **names["outputs"])
 

@@ -37,6 +37,8 @@ def as_source(array: Array, dtype: DType) -> Array:
 
 def _sketch(array: Array) -> Array:
     """A few elements, which are the same however the value is held."""
+    if array.dtype.hasobject:  # A sequence ends no layer.
+        return np.zeros(0)
     few = (
         array.flat[(_PLACES * array.size).astype(int)]
         if array.size > _PLACES.size

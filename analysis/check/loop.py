@@ -13,7 +13,7 @@ from ...dialects.program import body_ops, output_ports
 from ...errors import Error
 from ...interpreter import Routine
 from ...numerics.arrays import Array
-from ...numerics.distance import Distance, distance
+from ...numerics.distance import Distance, distance, is_same
 from ..judging.verdicts import Failed, Judgement, failed
 from ..layers.split import Layer, Values
 from ..peers.process import CannotAsk
@@ -66,7 +66,7 @@ class Subject(ABC):
     ) -> Distance | None:
         """The layer's error when it is fed the subject's own earlier results."""
         output, read = layer.source.output, layer.reads
-        if all(v in own_results and np.array_equal(own_results[v], written[v]) for v in read):
+        if all(v in own_results and is_same(own_results[v], written[v]) for v in read):
             own_results[output] = got
         else:  # An earlier layer may have given nothing, or something that this one cannot take.
             with suppress(KeyError, Error, Failed):

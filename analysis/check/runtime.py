@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from ...dialects.base import Op
 from ...dialects.program import entry, input_ports, output_ports
 from ...errors import Error
 from ...numerics.arrays import Array
@@ -29,7 +30,8 @@ from ..report.whole_model import WholeModel
 from .in_place import InPlace, attempt_in_place
 from .loop import Attempt, Run, Subject, check
 from .optimizers import find_culprit
-from .watching import CannotWatch, Watcher
+from .paths import Path
+from .watching import CannotWatch
 
 _OLD_OPSET = 13
 
@@ -48,7 +50,7 @@ def check_peer(
     whole = WholeModel(is_judged=not isolate)
     tally = Tally(whole, lowered_ops(module))
     with peer:
-        subject = Isolated(module, peer) if isolate else Runtime(module, peer, whole)
+        subject = Isolated(module, peer) if isolate else Runtime(module, peer, whole, tally.lowered)
         check(subject, samples, tally)
         with np.errstate(all="ignore"):
             tally.culprit = subject.culprit(tally)
@@ -102,8 +104,8 @@ class Isolated(Subject):
 
     def __init__(self, module: ModuleOp, peer: Peer) -> None:
         super().__init__(entry(module))
-        self._peer, self.ends = peer, layer_ends(self.function)
-        self._layers = [x for x in layers_between(self.function, self.ends) if x.source.ops]
+        layers = layers_between(self.function, layer_ends(self.function))
+        self._peer, self._layers = peer, [layer for layer in layers if layer.source.ops]
         self.handover = Handover(module)
 
     def run_whole(self, values: Values) -> list[Array]:
@@ -133,15 +135,16 @@ class Isolated(Subject):
 class Runtime(InPlace):
     """Where the peer fails on the model or cannot be watched, its layers are cut out instead."""
 
-    def __init__(self, module: ModuleOp, peer: Peer, whole: WholeModel) -> None:
+    def __init__(self, module: ModuleOp, peer: Peer, whole: WholeModel, lowered: set[Op]) -> None:
+        """The ops that qopt lowers on each path are added to `lowered`."""
         super().__init__(entry(module))
         self._peer, self._whole, self._isolated = peer, whole, Isolated(module, peer)
-        self._ends = set(self._isolated.ends)
-        self._watcher = Watcher(self.function, self._isolated.ends, self._isolated.handover, peer)
+        self._root = self._path = Path(module, self._isolated.handover, peer)
+        self._paths, self._lowered = set[Path](), lowered
         self._outputs: dict[str, Array] | None = None
         self._seen: Values | None = None
-        self._models: list[PeerModel | None] = []
-        """For each sample so far, the model that was watched."""
+        self._models: list[tuple[Path, PeerModel] | None] = []
+        """For each sample so far, what was watched."""
 
     def run_whole(self, values: Values) -> list[Array]:
         self._outputs = None
@@ -153,16 +156,20 @@ class Runtime(InPlace):
     def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
         self._seen = None
         if self._outputs is not None:
+            self._path = self._root.taken_by(values)
             try:
-                self._seen = self._watcher.watch(_named(self.function, values), self._outputs)
+                self._seen = self._path.watcher.watch(_named(self.function, values), self._outputs)
             except CannotWatch as reason:
                 self._judge_as_one_window(values, self._outputs, str(reason))
         if self._seen is None:
             self._models.append(None)
             return self._isolated.layers(values, own_results)
-        if not self._models:
+        path, values = self._path, self._path.own(values)
+        if path not in self._paths:
+            self._paths.add(path)
+            self._lowered |= lowered_ops(path.module) if path is not self._root else set()
             self._seen = self._look_into_windows(values, self._seen)
-        self._models.append(self._watcher.model)
+        self._models.append((path, path.watcher.model))
         return super().layers(values, own_results)
 
     def watch(self, values: Values) -> list[tuple[Layer, Array]]:
@@ -172,9 +179,11 @@ class Runtime(InPlace):
     def _windows(self, cuts: Iterable[SSAValue]) -> list[Layer]:
         def counted(layer: Layer) -> Layer:
             ops = layer.source.ops
-            return replace(layer, merged=sum(not self._ends.isdisjoint(op.results) for op in ops))
+            return replace(
+                layer, merged=sum(any(x in self._path.ends for x in op.results) for op in ops)
+            )
 
-        return list(map(counted, layers_between(self.function, cuts)))
+        return list(map(counted, layers_between(self._path.function, cuts)))
 
     def _look_into_windows(self, values: Values, seen: Values) -> Values:
         """Where a window is not right, watch more of it, so that the blame falls on fewer ops."""
@@ -185,8 +194,8 @@ class Runtime(InPlace):
                     inside.update(result for op in layer.source.ops for result in op.results)
                     if judgement.verdict == "wrong":
                         break
-        unseen = [x for x in self._watcher.candidates if x in inside and x not in seen]
-        return self._watcher.add(unseen)
+        unseen = [x for x in self._path.watcher.candidates if x in inside and x not in seen]
+        return self._path.watcher.add(unseen)
 
     def _judge_as_one_window(self, values: Values, outputs: dict[str, Array], why: str) -> None:
         seen = {port.value: outputs[port.name] for port in output_ports(self.function)} | values
@@ -215,14 +224,14 @@ class Runtime(InPlace):
             )
         if tally.first_wrong is None or tally.witness is None:
             return None
-        if (model := self._models[tally.first_wrong.sample]) is None:
+        if (watched := self._models[tally.first_wrong.sample]) is None:
             return self._isolated.culprit(tally)
-        layer, sample = tally.witness
+        (path, model), (layer, sample) = watched, tally.witness
 
         def is_right(disabled: Sequence[str]) -> bool:
             got = peer.run(model, _named(self.function, sample), disabled)
             seen = {value: got[name] for name, value in model.outputs.items()}
-            return _is_right(_judge(layer, seen | sample))
+            return _is_right(_judge(layer, seen | path.own(sample)))
 
         return find_culprit(peer, model, is_right)
 

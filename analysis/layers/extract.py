@@ -11,6 +11,7 @@ from ...dialects.program import Port, build_function
 from ...dialects.tensors import shape_of, tensor_type
 from ...numerics.arrays import Array
 from .split import Slice, Values
+from .unroll import TooLong, needs_unrolling, unrolled
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,13 @@ class Evidence:
 
 
 def evidence_of(piece: Slice, values: Values, got: Array, expected: Array) -> Evidence | None:
-    """`None` for a layer that takes or gives a sequence, which no function can."""
+    """`None` for a layer that takes or gives a sequence, or whose loops run too long."""
     if any(map(is_container, (*piece.inputs, piece.output))):
+        return None
+    try:
+        if needs_unrolling(piece):
+            piece, values = unrolled(piece, values)
+    except TooLong:
         return None
     return Evidence(*cut_out(piece, values), got, expected)
 

@@ -191,13 +191,15 @@ def split_layers(
     """The layers in order. Each reads only arguments and the results of earlier ones."""
     interior = foldable_values(source) | dequantized_values(source)
     functions = [source, *(stage.function for stage in stages)]
+    # A pass may move a value to another body.
+    kept = [(stage.counterparts, set(values_of(stage.function))) for stage in stages]
     arguments = list(zip(*(function.args for function in functions), strict=True))
     cuts = [
         (value, *(stage.counterparts[value] for stage in stages))
         for value in values_of(source)[len(arguments) :]
         if value not in interior
         and not is_container(value)
-        and all(value in stage.counterparts for stage in stages)
+        and all(counterparts.get(value) in values for counterparts, values in kept)
     ]
     # Where a stage merged two values, it reads the first, which is known sooner.
     slicers = [

@@ -51,7 +51,7 @@ class Handover:
         data = ExternalData(DATA_NAME)
         store = inline_tensor if fits_one_file(module) else data.tensor
         found, function = original(module, store), entry(module)
-        self._model, self.names = found or export_with_names(module, store)
+        self.model, self.names = found or export_with_names(module, store)
         self._external = DataFile(data.write, data.size) if data.size else None
         self.is_export, self._is_cut_out = found is None, is_cut_out
         self._inputs = {port.name: port.value for port in input_ports(function)}
@@ -67,17 +67,17 @@ class Handover:
 
         from ...formats.onnx.spelling import type_proto
 
-        added, outputs = {self.names[value]: value for value in values}, self._model.graph.output
+        added, outputs = {self.names[value]: value for value in values}, self.model.graph.output
         count = len(outputs)
         outputs.extend(helper.make_value_info(name, type_proto(v)) for name, v in added.items())
-        data = self._model.SerializeToString()
+        data = self.model.SerializeToString()
         del outputs[count:]
         ports = self._inputs, self._outputs | added
         return PeerModel(data, *ports, tuple(added), self._is_cut_out, self._external)
 
     @property
     def opset(self) -> int:
-        standard = (entry for entry in self._model.opset_import if entry.domain in ("", "ai.onnx"))
+        standard = (entry for entry in self.model.opset_import if entry.domain in ("", "ai.onnx"))
         return max((entry.version for entry in standard), default=0)
 
     def flaw(self) -> str | None:

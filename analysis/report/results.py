@@ -1,7 +1,7 @@
 """What is known of each layer, summed over the samples so far."""
 
 import math
-from collections.abc import Container
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -82,9 +82,9 @@ class Culprit(NamedTuple):
 
 
 class Tally:
-    def __init__(self, whole: WholeModel | None = None, lowered: Container[Op | None] = ()) -> None:
+    def __init__(self, whole: WholeModel | None = None, lowered: Iterable[Op] = ()) -> None:
         """`lowered` tells of the layers that have no stages of their own."""
-        self.whole, self._lowered = whole, lowered
+        self.whole, self.lowered = whole, set(lowered)
         self.sample: Values = {}
         """The current one."""
         self.culprit: Culprit | None = None
@@ -139,7 +139,7 @@ class Tally:
             main.name if main else "",
             position=len(self.layers),
             counts_steps=expected.dtype.kind in "iub",
-            is_lowered=is_lowered(layer.stages[-1]) if layer.stages else main in self._lowered,
+            is_lowered=is_lowered(layer.stages[-1]) if layer.stages else main in self.lowered,
             is_borrowed=any(op.has_trait(Borrowed) for op in layer.source.ops),
         )
 

@@ -152,18 +152,22 @@ def _bound(
             (copy := AttributeProto()).CopyFrom(found)
             copy.name = text(attribute.name)
             if copy.type == AttributeProto.GRAPH and not reference:
-                _bind_graph(copy.g, given, outer)
+                # The graph's own names change too, so that they hide none of the caller's.
+                rename_graph(copy.g, "{}'".format, outer, given)
             yield copy
 
 
-def _bind_graph(
-    graph: GraphProto, given: dict[str, AttributeProto], outer: Callable[[str], str]
+def rename_graph(
+    graph: GraphProto,
+    own: Callable[[str], str],
+    outer: Callable[[str], str],
+    given: dict[str, AttributeProto],
 ) -> None:
-    # The graph's own names change too, so that they hide none of the caller's.
+    """Rename what it defines and what it reads from outside, and fill in the `given` attributes."""
     defined = _defined_names(graph)
 
     def renamed(name: str) -> str:
-        return name and f"{text(name)}'" if name in defined else outer(name)
+        return name and own(text(name)) if name in defined else outer(name)
 
     for node in graph.node:
         attributes = list(_bound(node, given, renamed))

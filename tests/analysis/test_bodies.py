@@ -107,7 +107,8 @@ def test_a_peer_is_watched_inside_the_branch_that_is_taken(peer_module):
     model = model_from("""(float[1,2,1,2] x, bool c) => (y)
         <float s = {0.5}, uint8 z = {0}, int8[2,2,1,1] k = {1,2,3,4}, float[2] t = {0.5,4.0}> {
         y = If(c) <then_branch = a () => (float[1,2,1,2] p) { p = Neg(x) },
-          else_branch = b () => (float[1,2,1,2] r) { w = DequantizeLinear(k, t) xq = QuantizeLinear(x, s, z)
+          else_branch = b () => (float[1,2,1,2] r) {
+            w = DequantizeLinear(k, t) xq = QuantizeLinear(x, s, z)
             xf = DequantizeLinear(xq, s, z) conv = Conv(xf, w) yq = QuantizeLinear(conv, s, z)
             yf = DequantizeLinear(yq, s, z) r = Sin(yf) }> }""")
     data = [{"x": np.float32([[[[1, 2]], [[3, 4]]]]), "c": np.array(c)} for c in (True, False)]

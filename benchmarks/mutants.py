@@ -13,7 +13,7 @@ from support import mutants as suite
 from support.planting import KINDS
 from support.small_models import MODELS
 
-COLUMNS = ("found", "misplaced", "missed", "within bound", "false alarm")
+COLUMNS = ("found", "misplaced", "missed", "within bound", "cancelled", "false alarm")
 
 
 def outcome(mutant: suite.Mutant, route: str) -> str:
@@ -24,6 +24,8 @@ def outcome(mutant: suite.Mutant, route: str) -> str:
     blamed = suite.blamed(report)
     if blamed == suite.own_layer(mutant)[0]:
         return "found"
+    if not blamed and suite.is_cancelled(mutant):
+        return "cancelled"
     print(*mutant, f"({route}): {report['verdict']}, first at {blamed}", flush=True)
     return "misplaced" if blamed else "missed"
 

@@ -76,6 +76,14 @@ def is_beyond_bound(mutant):
     return distance.max() > 1 or distance.mean() > 0.2
 
 
+def is_cancelled(mutant):
+    """Whether the mutant is the same function, as when Softmax cancels the bias of the keys."""
+    source = small_model(mutant.model)
+    inputs, name = sample_inputs(module(mutant.model)), source.graph.output[0].name
+    right, got = (_value(proto, name, inputs) for proto in (source, mutant.proto()))
+    return np.abs(got - right).max() <= 1e-5 * np.abs(right).max()
+
+
 def scrambled(proto):
     """The model without its Identity nodes, and with no name left but its inputs' and outputs'."""
     copy = onnx.ModelProto()

@@ -4,8 +4,8 @@ import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
@@ -23,11 +23,16 @@ from ...text import printable
 from ..judging.layer import judge_module
 from ..judging.verdicts import Failed
 from ..layers.extract import Evidence
+from ..peers.data_file import DATA_NAME
+from ..peers.models import Handover, PeerModel
 from .causes import Cause, find_cause, with_cause
 from .reduce import Rerun, shrink
 
 _SCRIPT = "reproduce.sh"
 _HEADER = "#!/bin/sh\n# Written by qopt check --reduce. Exits with 1 while the fault is there.\n"
+
+_Content: TypeAlias = Callable[[BinaryIO], object]
+"""Writes one file."""
 
 
 class DoesNotReproduce(Error):
@@ -63,7 +68,8 @@ class Reproduction:
             return f"nothing to reduce: {reason}"
         model, inputs = self.whole()
         arguments = [Path("model.onnx"), "--input", Path("inputs.npz"), *self.ways[0].flags]
-        command = _write(Path(folder), {"model.onnx": model}, {"inputs.npz": inputs}, arguments)
+        files = _onnx_files(PeerModel(model, {}, {}))
+        command = _write(Path(folder), files, {"inputs.npz": inputs}, arguments)
         return f"{reason}, so the model is kept whole\nreproduce it with: {command}"
 
 
@@ -79,16 +85,16 @@ def write_reproducer(
     small = shrink(_seen_again(evidence, rerun) if rerun else evidence, rerun)
     cause = find_cause(small)
     try:
-        model, modules = "model.onnx", {"model.onnx": _serialized(small.module, "onnx")}
+        model, modules = "model.onnx", _onnx_files(Handover(small.module).plain)
     except Error:  # PyTorch's fused ops have no spelling in ONNX.
-        model, modules = "model.mlir", {"model.mlir": _serialized(small.module, "mlir")}
+        model, modules = "model.mlir", {"model.mlir": _mlir_file(small.module)}
     arguments: list[str | Path] = [Path(model), "--input", Path("inputs.npz")]
     if rerun:
         arguments += flags
     else:
         faulty = cause and with_cause(cause, small.module, small.inputs)
         name = "faulty.mlir" if faulty else "recorded.mlir"
-        modules[name] = _serialized(faulty or _returning(small.got, small.inputs), "mlir")
+        modules[name] = _mlir_file(faulty or _returning(small.got, small.inputs))
         arguments += ["--against", Path(name)]
     tensors = {"inputs.npz": small.inputs, "expected.npz": {"y": small.expected}}
     tensors["got.npz"] = {"y": small.got}
@@ -97,7 +103,7 @@ def write_reproducer(
 
 def _write(
     folder: Path,
-    modules: Mapping[str, bytes],
+    modules: Mapping[str, _Content],
     tensors: Mapping[str, Mapping[str, Array]],
     arguments: Sequence[str | Path],
     cause: Cause | None = None,
@@ -109,9 +115,9 @@ def _write(
     with write_text(folder / _SCRIPT) as script:
         script.write(f"{_HEADER}# Files: {' '.join(names)}\n# Cause: {printable(why, 400)}\n")
         script.write(f'here=$(dirname -- "$0")\nexec qopt check {" ".join(words)} "$@"\n')
-    for name, data in modules.items():
+    for name, write in modules.items():
         with write_bytes(folder / name) as stream:
-            stream.write(data)
+            write(stream)
     for name, arrays in tensors.items():
         write_npz(str(folder / name), arrays)
     prefix = os.path.join(os.curdir, folder) if str(folder).startswith("-") else str(folder)
@@ -132,9 +138,13 @@ def _seen_again(evidence: Evidence, rerun: Rerun) -> Evidence:
     return replace(evidence, got=got)
 
 
-def _serialized(module: ModuleOp, format: str) -> bytes:
-    formats.write(module, stream := BytesIO(), format)
-    return stream.getvalue()
+def _onnx_files(model: PeerModel) -> dict[str, _Content]:
+    files: dict[str, _Content] = {"model.onnx": lambda stream: stream.write(model.data)}
+    return files | {DATA_NAME: model.external.write} if model.external else files
+
+
+def _mlir_file(module: ModuleOp) -> _Content:
+    return lambda stream: formats.write(module, stream, "mlir")
 
 
 def _returning(result: Array, inputs: dict[str, Array]) -> ModuleOp:

@@ -263,3 +263,12 @@ def test_iree_is_not_blamed_for_data_that_it_cannot_read(peer_module):
     report = qopt.check(saved(products()), X, against="iree")
     assert report.verdict == "unjudged"
     assert "reads no external data" in str(report)
+
+
+def test_a_reproducer_has_the_data_file_of_a_layer_that_cannot_shrink(writes, monkeypatch):
+    saved(with_weights("y = MatMul(x, a)", a=A))
+    command = peer_command_line(after="outputs['y'] += 1000")
+    monkeypatch.setattr("qopt.analysis.diagnosis.reproducer.shrink", lambda evidence, _: evidence)
+    assert main.main(["check", "m.onnx", "--against-command", command, "--reduce", "out"]) == 1
+    assert Path("out/model.onnx.data").read_bytes() == A.tobytes()
+    np.testing.assert_array_equal(constants(qopt.load("out/model.onnx"))[0], A)

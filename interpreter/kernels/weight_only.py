@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...dialects.onnx import weight_only as ops
-from ...errors import Error
 from ...numerics.arrays import Array, along, check_size, widened
 from ...numerics.quantization import Quantization
 from ..registry import kernel
+from .n_bits import n_bits_weight, unpacked
 
 _FP4_MAGNITUDES = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
 _FP4 = np.concatenate([_FP4_MAGNITUDES, -_FP4_MAGNITUDES]).astype(np.float32)
@@ -24,38 +24,9 @@ _NF4 = np.array(
 )
 
 
-def _unpacked(packed: Array, bits: int) -> Array:
-    """Each byte's codes, lowest bits first, along the last axis."""
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    codes = packed[..., None] >> shifts & 2**bits - 1
-    return codes.reshape(*packed.shape[:-1], packed.shape[-1] * len(shifts))
-
-
-def _n_bits(op: ops.MatMulNBitsOp, dtype: DTypeLike, *operands: Any) -> Array:
-    b, scales, zero_points, g_idx, _ = operands
-    check_size((op.N, op.K), np.float32)
-    scales = scales.reshape(op.N, -1)
-    blocks = scales.shape[1]
-    if zero_points is None:
-        zero_points = np.broadcast_to(np.uint8(2 ** (op.bits - 1)), scales.shape)
-    elif zero_points.dtype == np.uint8:
-        zero_points = _unpacked(zero_points.reshape(op.N, -1), op.bits)[:, :blocks]
-    quant = Quantization(scales, zero_points.reshape(scales.shape))
-    codes = _unpacked(b.reshape(op.N, -1), op.bits)
-    if g_idx is None:
-        weight = quant.map(lambda p: p[..., None]).dequantize(
-            codes.reshape(op.N, blocks, -1), dtype
-        )
-        return weight.reshape(op.N, -1)[:, : op.K].T
-    groups: Array = g_idx[: op.K]
-    if groups.min() < 0 or groups.max() >= blocks:
-        raise Error(f"g_idx must lie between 0 and {blocks - 1}")
-    return quant.map(lambda p: p[:, groups]).dequantize(codes[:, : op.K], dtype).T
-
-
 def _bnb4(op: ops.MatMulBnb4Op, dtype: DTypeLike, b: Array, absmax: Array) -> Array:
     count = op.N * op.K
-    codes = _unpacked(b.reshape(-1, 1), 4)[:, ::-1].ravel()[:count]  # The high half comes first.
+    codes = unpacked(b.reshape(-1, 1), 4)[:, ::-1].ravel()[:count]  # The high half comes first.
     levels = (_NF4 if op.quant_type else _FP4).astype(dtype)
     scales = absmax.astype(dtype).ravel().repeat(min(op.block_size, count))[:count]
     weight = (levels[codes] * scales).reshape(op.N, op.K)
@@ -68,14 +39,14 @@ def _fp_q4(op: ops.MatMulFpQ4Op, dtype: DTypeLike, b: Array, b_shape: Array) -> 
     scales = blocks[:, :4].copy().view("<f4")
     zero_points = blocks[:, 4:5] if op.blk_quant_type == 1 else np.array(8)
     # In each 16 bytes, the low halves are the first 16 codes and the high halves the next.
-    halves = _unpacked(blocks[:, -op.block_size // 2 :], 4).reshape(-1, 16, 2)
+    halves = unpacked(blocks[:, -op.block_size // 2 :], 4).reshape(-1, 16, 2)
     codes = halves.swapaxes(1, 2).reshape(-1, op.block_size)
     weight = Quantization(scales, zero_points).dequantize(codes, dtype)
     return weight.reshape(columns, -1)[:, :rows].T
 
 
 _WEIGHTS: dict[type[ops.PackedProduct], Callable[..., Array]] = {
-    ops.MatMulNBitsOp: _n_bits,
+    ops.MatMulNBitsOp: n_bits_weight,
     ops.MatMulBnb4Op: _bnb4,
     ops.MatMulFpQ4Op: _fp_q4,
 }
@@ -86,11 +57,9 @@ def real_weight(op: ops.PackedProduct, dtype: DTypeLike, *operands: Any) -> Arra
     return _WEIGHTS[type(op)](op, dtype, *operands)
 
 
-@kernel(*_WEIGHTS)
+@kernel(ops.MatMulBnb4Op, ops.MatMulFpQ4Op)
 def packed_product(op: ops.PackedProduct, a: Array, *operands: Any) -> Array:
-    real = widened(a) @ real_weight(op, widened(a).dtype, *operands)
-    has_bias = isinstance(op, ops.MatMulNBitsOp) and op.bias
-    return real + widened(operands[-1]) if has_bias else real
+    return widened(a) @ real_weight(op, widened(a).dtype, *operands)
 
 
 @kernel(ops.GatherBlockQuantizedOp)
@@ -105,7 +74,7 @@ def gather(op: ops.GatherBlockQuantizedOp, *operands: Any) -> Array:
         return np.zeros(shape, scales.dtype)
     rows = np.where(inside, rows, 0) % size
     codes = data.take(rows, gathered)
-    codes = _unpacked(codes, op.bits) if is_packed else codes
+    codes = unpacked(codes, op.bits) if is_packed else codes
     block_size = op.block_size or data.shape[blocked]
 
     def spread(parameter: Array, is_packed: bool = False) -> Array:
@@ -113,7 +82,7 @@ def gather(op: ops.GatherBlockQuantizedOp, *operands: Any) -> Array:
         if gathered == blocked:
             return parameter.take(rows // block_size, gathered)
         parameter = parameter.take(rows, gathered, mode="clip")  # One row may serve for all.
-        parameter = _unpacked(parameter, op.bits) if is_packed else parameter
+        parameter = unpacked(parameter, op.bits) if is_packed else parameter
         return parameter.take(np.arange(codes.shape[blocked]) // block_size, blocked)
 
     if zero_points is None:

@@ -1,0 +1,70 @@
+"""MatMulNBits, a band of columns at a time: a whole real weight is eight times its codes."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ...dialects.onnx.weight_only import MatMulNBitsOp
+from ...errors import Error
+from ...numerics.arrays import Array, check_size, widened
+from ...numerics.quantization import Quantization
+from ..registry import kernel
+
+# A band and its temporaries stay in the processor's cache.
+_BAND_ELEMENTS = 2**17
+
+
+def unpacked(packed: Array, bits: int) -> Array:
+    """Each byte's codes, lowest bits first, along the last axis."""
+    count = 8 // bits
+    codes = np.empty((*packed.shape[:-1], packed.shape[-1] * count), packed.dtype)
+    for index in range(count):  # NumPy is slow to broadcast along so short an axis.
+        codes[..., index::count] = packed >> index * bits & 2**bits - 1
+    return codes
+
+
+def _bands(op: MatMulNBitsOp, dtype: DTypeLike, *operands: Any) -> Iterator[tuple[slice, Array]]:
+    """Ranges of columns, each with its part of the real weight, transposed."""
+    b, scales, zero_points, g_idx, _ = operands
+    b, scales = b.reshape(op.N, -1), scales.reshape(op.N, -1)
+    blocks = scales.shape[1]
+    if zero_points is None:
+        zero_points = np.broadcast_to(np.uint8(2 ** (op.bits - 1)), scales.shape)
+    elif zero_points.dtype == np.uint8:
+        zero_points = unpacked(zero_points.reshape(op.N, -1), op.bits)[:, :blocks]
+    zero_points = zero_points.reshape(scales.shape)
+    groups: Array | None = None if g_idx is None else g_idx[: op.K]
+    if groups is not None and (groups.min() < 0 or groups.max() >= blocks):
+        raise Error(f"g_idx must lie between 0 and {blocks - 1}")
+    width = max(_BAND_ELEMENTS // max(op.K, 1), 1)
+    for start in range(0, op.N, width):
+        band = slice(start, start + width)
+        quant, codes = Quantization(scales[band], zero_points[band]), unpacked(b[band], op.bits)
+        if groups is None:
+            by_block = codes.reshape(len(codes), blocks, -1)
+            weight = quant.map(lambda p: p[..., None]).dequantize(by_block, dtype)
+            yield band, weight.reshape(codes.shape)[:, : op.K]
+        else:
+            yield band, quant.map(lambda p: p[:, groups]).dequantize(codes[:, : op.K], dtype)
+
+
+def n_bits_weight(op: MatMulNBitsOp, dtype: DTypeLike, *operands: Any) -> Array:
+    check_size((op.N, op.K), np.float32)
+    weight = np.empty((op.N, op.K), dtype)
+    for band, part in _bands(op, dtype, *operands):
+        weight[band] = part
+    return weight.T
+
+
+@kernel(MatMulNBitsOp)
+def matmul_n_bits(op: MatMulNBitsOp, a: Array, *operands: Any) -> Array:
+    rows = widened(a).reshape(math.prod(a.shape[:-1]), op.K)
+    real = np.empty((len(rows), op.N), rows.dtype)
+    for band, part in _bands(op, rows.dtype, *operands):
+        real[:, band] = rows @ part.T
+    if op.bias:
+        real += widened(operands[-1])
+    return real.reshape(*a.shape[:-1], op.N)

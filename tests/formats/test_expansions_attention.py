@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import qopt
 from support.fused import Input, Seeded, assert_agrees, assert_lowers, fused
 
 r = Seeded()
@@ -119,6 +120,17 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_it_agrees_with_onnxruntime(peer_module, name):
     assert_agrees(peer_module("onnxruntime"), *CASES[name])
+
+
+@pytest.mark.parametrize(
+    "case",
+    [attention(integers([3, 2, 1])), grouped(1, 2, [5, 3]), grouped(3, 4, [7, 2])],
+    ids=["mask of another batch", "longer than the cache", "shorter than the new tokens"],
+)
+def test_lengths_that_do_not_fit_are_refused(case):
+    module = qopt.load(case[0])
+    with pytest.raises(qopt.Error, match="'fused'"):
+        qopt.run(module, case[1])
 
 
 @pytest.mark.parametrize(("dtype", "columns"), [(np.int8, ()), (np.uint8, (24,))])

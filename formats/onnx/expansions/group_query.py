@@ -80,6 +80,8 @@ def _updated(
     past = past or new.cut(2, 0, 0)
     rows = b.op("Max", past.size(2), total)
     kept = past.pad(2, rows).where(rows.indices().unsqueeze(1) < first, 0)
+    # A length that `past` and `new` cannot make up becomes an index that the run refuses.
+    places = places.where((first >= 0) & (first <= past.size(2)), rows)
     return b.op("ScatterElements", kept, places.expand_as(new), new, axis=2)
 
 

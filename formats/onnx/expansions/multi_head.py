@@ -19,7 +19,10 @@ def _visible(b: Builder, mask: Value, query: Value, keys: Value) -> Value:
     batch = query.size(0)
     has_starts = mask.size(0).equals(batch * 2)
     starts = b.concat(0, mask, mask).cut(0, batch, batch * 2).where(has_starts, 0)
-    return (keys < by_batch(mask.cut(0, 0, batch))) & (keys >= by_batch(starts))
+    is_longer = b.op("Or", has_starts, mask.size(0).equals(batch * 3 + 2))
+    # The Reshape refuses a mask of any other length.
+    ends = mask.cut(0, 0, batch.where(is_longer, mask.size(0))).reshape(batch)
+    return (keys < by_batch(ends)) & (keys >= by_batch(starts))
 
 
 def _attend(

@@ -80,7 +80,9 @@ def _normalized(
     if mask is None:
         lengths = b.op("Expand", np.array(0, np.int32), b.vector(total.size(0)))
     else:
-        lengths = b.op("ReduceSum", mask.equals(1).cast(np.int32), b.vector(1), keepdims=0)
+        # The Reshape refuses a mask that does not suit the tokens.
+        ones = mask.reshape(total.size(0), total.size(1)).equals(1).cast(np.int32)
+        lengths = b.op("ReduceSum", ones, b.vector(1), keepdims=0)
     return [y, lengths, total]
 
 

@@ -1,9 +1,11 @@
 """Attention and rotary embeddings, against onnxruntime."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import qopt
+from qopt.analysis.inputs import sample_inputs
 from support.fused import Input, Seeded, assert_agrees, assert_lowers, fused
 
 r = Seeded()
@@ -30,14 +32,14 @@ def multi_head(*operands, **options):
     return fused("MultiHeadAttention", [tokens(3), *operands], num_heads=2, **options)
 
 
-def grouped(new, past, lengths, *others, packed=False, **options):
+def grouped(new, past, lengths, *others, packed=False, outputs="ykv", **options):
     """Four heads of 16 elements, which share two."""
     batch = len(lengths)
     widths = [128, None, None] if packed else [64, 32, 32]
     operands = [width and tokens(new, width, batch) for width in widths]
     operands += [None if past is None else cache(past, 16, 2, batch) for _ in range(2)]
     operands += [integers(np.array(lengths) - 1), integers(max(lengths)), *others]
-    return fused("GroupQueryAttention", operands, "ykv", num_heads=4, kv_num_heads=2, **options)
+    return fused("GroupQueryAttention", operands, outputs, num_heads=4, kv_num_heads=2, **options)
 
 
 def rotary(x, positions, pairs, **options):
@@ -94,6 +96,8 @@ CASES = {
     "grouped, sink": grouped(3, 0, [3, 3], None, None, None, None, r(4)),
     "grouped, smooth": grouped(3, 0, [3, 3], smooth_softmax=1),
     "grouped, both ways": grouped(3, 0, [3, 2], causal=0),
+    "grouped, scores": grouped(3, 0, [3, 2], outputs="ykvs", qk_output=1, softcap=0.5),
+    "grouped, weights": grouped(1, 4, [5, 3], outputs="ykvs", qk_output=2),
     "rotary": rotary(tokens(3), POSITIONS, 2),
     "rotary, offset": rotary(cache(3), [4], 2, interleaved=1),
     "rotary, part": rotary(tokens(3, 12), POSITIONS, 2, num_heads=2, rotary_embedding_dim=4),
@@ -141,3 +145,22 @@ def test_quantized_attention_lowers(peer_module, dtype, columns):
     operands += [Input(np.uint8(60)), r.codes(dtype, *columns), PAST]
     model = fused("QAttention", operands, "yp", num_heads=2, unidirectional=1)
     assert_lowers(peer_module("onnxruntime"), *model, products=1, float_products=2)
+
+
+def test_seeded_inputs_suit_a_decoder_that_reads_its_lengths_from_a_mask(peer_module):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        main (float[batch, new, 128] x, int64[batch, total] attention_mask,
+              float[batch, 2, past, 16] key, float[batch, 2, past, 16] value)
+        => (float[batch, new, 64] y, float[batch, 2, total, 16] k, float[batch, 2, total, 16] v)
+        <int64[1] axes = {1}, int64 one = {1}> {
+            sums = ReduceSum(attention_mask, axes)
+            last = Sub(sums, one)
+            lengths = Cast<to = 6>(last)
+            shape = Shape(attention_mask)
+            size = Gather(shape, one)
+            whole = Cast<to = 6>(size)
+            y, k, v = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(
+                x, "", "", key, value, lengths, whole)
+        }""")
+    assert_agrees(peer_module("onnxruntime"), model, sample_inputs(qopt.load(model)))

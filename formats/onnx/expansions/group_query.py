@@ -27,7 +27,7 @@ def group_query_attention(b: Builder) -> Results:
     operands = b.operands(1, 11)
     b.require(5, 6)
     b.only_default(k_quant_type="NONE", v_quant_type="NONE", kv_cache_bit_width=0)
-    b.only_default(sliding_window_cache=0, qk_output=0)
+    b.only_default(sliding_window_cache=0)
     dtype = operands[0].dtype
     query, key, value, past_key, past_value, last, total, cos, sin, at, bias, sink = (
         operand and operand.widened() for operand in operands
@@ -60,7 +60,12 @@ def group_query_attention(b: Builder) -> Results:
     scores = soft_capped(b, scaled_scores(b, query, key)).plus(bias and bias.cut(3, 0, total))
     visible = _visible(b, total.indices(), places, lengths)
     weights = _softmax(b, scores.where(visible, float(np.finfo(np.float32).min)), sink)
-    return [result.cast(dtype) for result in (merge_heads(weights @ value), *caches)]
+    results = [merge_heads(weights @ value), *caches]
+    if stage := b.attribute("qk_output", 0):
+        if stage not in (1, 2):
+            raise Error(f"'qk_output' must be 0 to 2, not {stage}")
+        results.append(scores.where(visible, 0) if stage == 1 else weights)
+    return [result.cast(dtype) for result in results]
 
 
 def _heads(b: Builder, query: Value, key: Value | None, value: Value | None) -> list[Value]:

@@ -93,6 +93,9 @@ MODELS: dict[str, Callable[[Path], None]] = {
     ),
 }
 
+# Runtimes draw different random numbers, so for the SQNR these inputs switch the noise off.
+NOISELESS = {"piper": {"scales": np.float32([0, 1, 0])}}
+
 
 def model(name: str) -> Path:
     """The file of one of `MODELS`, built if it is missing."""
@@ -123,7 +126,8 @@ def row(name: str) -> list[object]:
     lowered = qopt.lower(module)
     verdict = qopt.check(module).verdict
     seconds = time.perf_counter() - start
-    ops, inputs = Counter(op.name for op in lowered.walk()), sample_inputs(module)
+    ops = Counter(op.name for op in lowered.walk())
+    inputs = sample_inputs(module) | NOISELESS.get(name, {})
     distance = _distance(path, inputs, qopt.run(lowered, inputs))
     peer = qopt.check(module, against="onnxruntime").verdict
     products = ops["qint.matmul"] + ops["qint.conv"]

@@ -250,3 +250,42 @@ func.func @float8(%x: tensor<2x4xf8E4M3FN>) -> !real {
   %y = onnx.DequantizeLinear(%x, %half) : !real
   func.return %y : !real
 }
+
+// CHECK-LABEL: @where_chooses_between_requantized_codes(
+// CHECK: %[[B:.*]] = qint.rescale(%w
+// CHECK-NEXT: onnx.Where(%c, %x, %[[B]])
+// CHECK-NEXT: func.return
+func.func @where_chooses_between_requantized_codes(%c: tensor<4xi1>, %x: !codes, %w: !codes) -> !codes {
+  %half = onnx.Constant dense<0.5> : tensor<f32>
+  %one = onnx.Constant dense<1.0> : tensor<f32>
+  %z = onnx.Constant dense<3> : tensor<ui8>
+  %y = onnx.QLinearWhere(%c, %x, %one, %z, %w, %half, %z, %one, %z) : !codes
+  func.return %y : !codes
+}
+
+// CHECK-LABEL: @interpolated_codes_stay_integers(
+// CHECK-NOT: f64
+// CHECK-COUNT-2: onnx.Gather(%x
+// CHECK-NEXT: qint.add
+// CHECK-NEXT: func.return
+func.func @interpolated_codes_stay_integers(%x: !codes) -> tensor<2x8xui8> {
+  %scales = onnx.Constant dense<[1.0, 2.0]> : tensor<2xf32>
+  %y = onnx.Resize(%x, none, %scales) {mode = "linear"} : tensor<2x8xui8>
+  func.return %y : tensor<2x8xui8>
+}
+
+// CHECK-LABEL: @a_counted_overhang_becomes_padding(
+// CHECK-NEXT: qint.average_pool(%x) {{.*}}pads = [0, 1]
+// CHECK-NOT: ceil_mode
+func.func @a_counted_overhang_becomes_padding(%x: tensor<1x1x5xui8>) -> tensor<1x1x3xui8> {
+  %s = onnx.Constant dense<1.0> : tensor<f32>
+  %y = onnx.QLinearAveragePool(%x, %s, none, %s) {kernel_shape = [2], strides = [2], ceil_mode = true, count_include_pad = true} : tensor<1x1x3xui8>
+  func.return %y : tensor<1x1x3xui8>
+}
+
+// CHECK-LABEL: @wide_factors(
+// CHECK-NEXT: qint.matmul(%a, %a) : tensor<2x2xsi32>
+func.func @wide_factors(%a: tensor<2x2xsi16>) -> tensor<2x2xsi32> {
+  %y = onnx.MatMulInteger16(%a, %a) : tensor<2x2xsi32>
+  func.return %y : tensor<2x2xsi32>
+}

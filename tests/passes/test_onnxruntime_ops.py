@@ -10,6 +10,8 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import qopt
+from qopt.dialects.onnx import Onnx
+from qopt.formats.onnx.rewrites import REWRITES
 from support.models import model_of, reasons, run_both_ways, run_onnxruntime
 
 f32, u8, i8 = np.float32, np.uint8, np.int8
@@ -187,6 +189,30 @@ def test_onnxruntime_is_right_and_a_wrong_scale_is_not(name, ort):
     assert verdict_on(model, inputs, result) == "right"
     wrong = ort(with_wrong_scale(model), inputs) if name in SCALED else result + (result > 0)
     assert verdict_on(model, inputs, wrong) == "wrong"
+
+
+def test_no_quantized_op_of_the_cpu_provider_is_missing(peer_module):
+    """An op is quantized if its name says so, or its kernels take narrow types and no others."""
+    state = peer_module("onnxruntime").capi.onnxruntime_pybind11_state
+    quantized = {
+        (kernel.domain, kernel.op_name)
+        for kernel in state.get_all_opkernel_def()
+        if kernel.provider == "CPUExecutionProvider"
+        and (
+            re.search("^Q[A-Z]|[qQ]uantize|Integer", kernel.op_name)
+            or any(
+                all(re.search("int[248]\\b|float[48]", name) for name in names)
+                for names in kernel.type_constraints.values()
+                if kernel.domain
+            )
+        )
+    }
+    assert {name for _, name in quantized} >= {"QLinearConv", "MatMulBnb4", "NhwcMaxPool"}
+    own = {(getattr(kind, "DOMAIN", ""), kind.name[5:]) for kind in Onnx.operations}
+    own |= {tuple(name.rpartition(".")[::2]) for name in REWRITES}
+    own |= {("com.microsoft", name) for name in ("QuantizeLinear", "DequantizeLinear")}
+    # GatherPacked reads ggml's many block formats, and is left to onnxruntime.
+    assert quantized - own <= {("com.microsoft", "GatherPacked")}
 
 
 def test_bnb4_without_transposing(ort):

@@ -3,7 +3,16 @@
 Where a schema leaves something open, they follow onnxruntime's CPU provider.
 """
 
-from . import activations, attention, group_query, multi_head, normalization, recurrent, rotary
+from . import (
+    activations,
+    attention,
+    experts,
+    group_query,
+    multi_head,
+    normalization,
+    recurrent,
+    rotary,
+)
 
 EXPANSIONS = {
     "com.microsoft.Gelu": activations.gelu,
@@ -23,6 +32,7 @@ EXPANSIONS = {
     "com.microsoft.QAttention": multi_head.quantized_attention,
     "com.microsoft.MultiHeadAttention": multi_head.multi_head_attention,
     "com.microsoft.GroupQueryAttention": group_query.group_query_attention,
+    "com.microsoft.QMoE": experts.quantized_experts,
     "RotaryEmbedding": rotary.rotary_embedding,
     "com.microsoft.RotaryEmbedding": rotary.microsoft_rotary_embedding,
     "RNN": recurrent.rnn,

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import qopt
+from support.judging import verdict_on
 from support.models import model_of, run_both_ways, run_onnxruntime
 
 f32 = np.float32
@@ -54,10 +55,10 @@ def test_values(options, peer_module, tmp_path):
 
 @pytest.mark.parametrize(("bits", "block"), [(4, 0), (8, 32)])
 def test_a_peer_from_both_sides(bits, block, peer_module):
-    from support.peer import peer_command_line
-
-    peer_module("onnxruntime")
     model, inputs = mixture(bits, block)
-    assert qopt.check(qopt.load(model), inputs, against="onnxruntime").verdict != "wrong"
-    command = peer_command_line(after="outputs['y'] *= 1.2")
-    assert qopt.check(qopt.load(model), inputs, against_command=command).verdict == "wrong"
+    right, wrong = (
+        run_onnxruntime(peer_module("onnxruntime"), *mixture(bits, block, gain=gain))
+        for gain in (1, 1.05)
+    )
+    assert verdict_on(model, inputs, right) != "wrong"
+    assert verdict_on(model, inputs, wrong) == "wrong"

@@ -12,7 +12,9 @@ from onnx.reference import ReferenceEvaluator
 import qopt
 from qopt.dialects.onnx import Onnx
 from qopt.formats.onnx.rewrites import REWRITES
+from support.judging import verdict_on
 from support.models import model_of, reasons, run_both_ways, run_onnxruntime
+from support.peer import peer_command_line
 
 f32, u8, i8 = np.float32, np.uint8, np.int8
 rng = np.random.default_rng(0)
@@ -167,21 +169,6 @@ def with_wrong_scale(model):
     return wrong
 
 
-def verdict_on(model, inputs, result):
-    """That on a peer whose whole answer is `result`."""
-    from qopt.analysis.judging.peer_reference import PeerReference
-    from qopt.analysis.judging.peer_verdicts import assess
-    from qopt.analysis.layers.cuts import layers_between
-    from qopt.dialects.program import entry
-
-    function = entry(qopt.load(model))
-    (layer,) = layers_between(function, [])
-    written = layer.source.trace(dict(zip(function.args, inputs.values(), strict=True)))
-    reference = PeerReference(layer.source, written, None, {})
-    finding = assess(result, reference, written[layer.source.output])
-    return "wrong" if finding.wrong.any() else finding.note or "right"
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_onnxruntime_is_right_and_a_wrong_scale_is_not(name, ort):
     model, inputs = CASES[name]
@@ -279,8 +266,6 @@ def test_a_peer_may_truncate_interpolated_codes_but_not_misplace_them(name, ort)
 
 @pytest.mark.parametrize("name", ["conv-uint8-1", "gather-int4"])
 def test_check_against_a_runtime_from_both_sides(name, peer_module):
-    from support.peer import peer_command_line
-
     peer_module("onnxruntime")
     model, inputs = CASES[name]
     report = qopt.check(qopt.load(model), inputs, against="onnxruntime")

@@ -1,7 +1,7 @@
 """Ops on weights that are quantized in blocks: each unpacks what it needs, and is then float."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -63,19 +63,25 @@ def packed_product(op: ops.PackedProduct, a: Array, *operands: Any) -> Array:
 
 
 @kernel(ops.GatherBlockQuantizedOp)
-def gather(op: ops.GatherBlockQuantizedOp, *operands: Any) -> Array:
-    data, indices, scales, zero_points = operands
-    shape: Any = op.infer_shape(data.shape, indices.shape, scales.shape, None)
+def gather(
+    op: ops.GatherBlockQuantizedOp,
+    data: Array,
+    indices: Array,
+    scales: Array,
+    zero_points: Array | None,
+) -> Array:
+    shape = cast(tuple[int, ...], op.infer_shape(data.shape, indices.shape, scales.shape, None))
     check_size(shape, scales.dtype)
     (gathered, blocked), is_packed = op.axes, op.codes_per_element > 1
-    size, rows = data.shape[gathered], indices.ravel()
+    size: int = data.shape[gathered]
+    rows = indices.ravel()
     inside = (-size <= rows) & (rows < size)
     if not data.size or not inside.any():
         return np.zeros(shape, scales.dtype)
     rows = np.where(inside, rows, 0) % size
-    codes = data.take(rows, gathered)
+    codes: Array = data.take(rows, gathered)
     codes = unpacked(codes, op.bits) if is_packed else codes
-    block_size = op.block_size or data.shape[blocked]
+    block_size: int = op.block_size or data.shape[blocked]
 
     def spread(parameter: Array, is_packed: bool = False) -> Array:
         """One for each of the gathered codes."""
@@ -83,7 +89,7 @@ def gather(op: ops.GatherBlockQuantizedOp, *operands: Any) -> Array:
             return parameter.take(rows // block_size, gathered)
         parameter = parameter.take(rows, gathered, mode="clip")  # One row may serve for all.
         parameter = unpacked(parameter, op.bits) if is_packed else parameter
-        return parameter.take(np.arange(codes.shape[blocked]) // block_size, blocked)
+        return parameter.take(np.arange(np.size(codes, blocked)) // block_size, blocked)
 
     if zero_points is None:
         zero_points = np.array(2 ** (op.bits - 1) if data.dtype == np.uint8 else 0)

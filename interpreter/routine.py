@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 
 from ..dialects.base import Op
 from ..dialects.locations import describe
+from ..dialects.mapping import check_unchanged, mapped_file, memory_of
 from ..dialects.onnx.constant import ConstantOp
 from ..dialects.tensors import dtype_of, shape_of
 from ..errors import Error
@@ -99,7 +100,9 @@ class Routine:
                 needed.append(op)
                 live.update(op.operands)
         self._constants = {op.result: op.value for op in needed if isinstance(op, ConstantOp)}
+        self._mapped = [x for x in self._constants.values() if mapped_file(memory_of(x))]
         computed = [op for op in reversed(needed) if not isinstance(op, ConstantOp)]
+        check_unchanged(self._mapped)  # The native engine may read them now.
         stages = (
             scheduler(computed, outputs) if scheduler else (Step(op, engine) for op in computed)
         )
@@ -112,6 +115,7 @@ class Routine:
         self._steps.reverse()
 
     def __call__(self, given: Mapping[SSAValue, Array]) -> list[Array]:
+        check_unchanged(self._mapped)
         values: dict[SSAValue, Array] = {**self._constants, **given}
         with np.errstate(all="ignore"):  # Overflow to infinity and NaN are results like any other.
             for step, last_used in self._steps:
@@ -120,4 +124,5 @@ class Routine:
                 del operands
                 for value in last_used:
                     del values[value]
+        check_unchanged(self._mapped)
         return [values[output] for output in self._outputs]

@@ -43,9 +43,9 @@ def check_peer(
         with peer:
             return next(iter(_run(peer, Handover(module, is_cut_out), inputs).values()))
 
-    def whole_model() -> tuple[bytes, dict[str, Array]]:
+    def whole_model() -> tuple[PeerModel, dict[str, Array]]:
         values = tally.witness[1] if tally.witness else whole.wrong_on or {}
-        return Handover(module).plain.data, _named(entry(module), values)
+        return Handover(module).plain, _named(entry(module), values)
 
     whole = WholeModel(is_judged=not isolate)
     tally = Tally(whole, lowered_ops(module))

@@ -51,7 +51,7 @@ class Way:
 class Reproduction:
     evidence: Evidence | None
     ways: Sequence[Way]
-    whole: Callable[[], tuple[bytes, dict[str, Array]]] | None = None
+    whole: Callable[[], tuple[PeerModel, dict[str, Array]]] | None = None
     """Gives the model as the peer got it, and the inputs on which it is wrong."""
 
     def write(self, folder: str | os.PathLike[str]) -> str:
@@ -68,8 +68,7 @@ class Reproduction:
             return f"nothing to reduce: {reason}"
         model, inputs = self.whole()
         arguments = [Path("model.onnx"), "--input", Path("inputs.npz"), *self.ways[0].flags]
-        files = _onnx_files(PeerModel(model, {}, {}))
-        command = _write(Path(folder), files, {"inputs.npz": inputs}, arguments)
+        command = _write(Path(folder), _onnx_files(model), {"inputs.npz": inputs}, arguments)
         return f"{reason}, so the model is kept whole\nreproduce it with: {command}"
 
 

@@ -8,6 +8,7 @@ from ...numerics.arrays import Array
 from ...text import first_few, printable
 from ..diagnosis.reproducer import Reproduction, Way
 from ..judging.verdicts import VERDICTS, Verdict
+from ..peers.models import PeerModel
 from .results import LayerReport, Tally
 
 Notes = Sequence[tuple[str, str]]
@@ -30,7 +31,7 @@ class Report:
         unverified: Notes = (),
         *,
         ways: Sequence[Way],
-        whole_model: Callable[[], tuple[bytes, dict[str, Array]]] | None = None,
+        whole_model: Callable[[], tuple[PeerModel, dict[str, Array]]] | None = None,
     ) -> None:
         """If the tally has a whole model, the one name in `passes` is a peer's."""
         self._passes, self._layers, self._samples = passes, [*tally.layers.values()], tally.samples

@@ -116,6 +116,7 @@ def overwrite():
 
 
 USES = {
+    "run": lambda module: qopt.run(module, X),
     "lower": qopt.lower,
     "check": qopt.check,
     "save as ONNX": lambda module: qopt.save(module, "other.onnx"),
@@ -272,3 +273,10 @@ def test_a_reproducer_has_the_data_file_of_a_layer_that_cannot_shrink(writes, mo
     assert main.main(["check", "m.onnx", "--against-command", command, "--reduce", "out"]) == 1
     assert Path("out/model.onnx.data").read_bytes() == A.tobytes()
     np.testing.assert_array_equal(constants(qopt.load("out/model.onnx"))[0], A)
+
+
+def test_a_model_that_is_kept_whole_keeps_its_data_file(writes):
+    saved(products())
+    command = peer_command_line(after="if len(wanted) == 1 and len(ops) == 2: outputs['y'] *= 0")
+    assert main.main(["check", "m.onnx", "--against-command", command, "--reduce", "out"]) == 1
+    np.testing.assert_array_equal(qopt.run(qopt.load("out/model.onnx"), X)["y"], EXPECTED)

@@ -82,8 +82,7 @@ def test_batch_first_is_the_transposed_layer(peer_module, op):
     [
         (np.int8, (16,), None, "yhc"),
         (np.uint8, (), LENGTHS, "yhc"),
-        # With an empty sequence and no Y, onnxruntime's result varies from run to run.
-        (np.int8, (), Input(np.int32([4, 1, 2])), "-h"),
+        (np.int8, (), LENGTHS, "uh"),
     ],
 )
 def test_a_quantized_lstm_lowers(peer_module, dtype, columns, lengths, outputs):

@@ -32,7 +32,7 @@ class Seeded:
 
 
 def fused(op, operands, outputs="y", domain=None, opset=21, **attributes):
-    """The model and its inputs. Each letter of `outputs` names one, and `-` leaves one out."""
+    """The model and its inputs. A letter of `outputs` names a result; `u` is unused, `-` absent."""
     if domain is None:
         domain = "" if op in _STANDARD else "com.microsoft"
     names = ["" if operand is None else f"x{index}" for index, operand in enumerate(operands)]
@@ -47,7 +47,7 @@ def fused(op, operands, outputs="y", domain=None, opset=21, **attributes):
             graph.input.append(helper.make_tensor_value_info(name, dtype, dims))
         elif operand is not None:
             graph.initializer.append(numpy_helper.from_array(np.asarray(operand), name))
-    for name in filter(None, results):
+    for name in outputs.replace("-", "").replace("u", ""):
         graph.output.add().name = name
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, ir_version=10, opset_imports=opsets), inputs

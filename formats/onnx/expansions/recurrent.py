@@ -134,7 +134,7 @@ class _Layer:
         def padded(values: list[Value]) -> list[Value]:
             *before, row, left = values
             read = before
-            if self.quantized and self.b.wants(0):
+            if self.quantized:
                 # onnxruntime reads the state back from the output, where an ended sequence is
                 # zero. That matters to the range with which the others are quantized.
                 read = [before[0].where(left >= 0, 0), *before[1:]]
@@ -235,6 +235,7 @@ def dynamic_quantize_lstm(b: Builder) -> Results:
 
     The input is quantized once, and the state at each step, over the whole batch: as onnxruntime
     does on one thread. On several, it quantizes each thread's part of the batch by itself.
+    Sequences that have ended count as zero in the state's range, as they do there if `Y` is named.
     """
     b.require(8, 9, 10, 11)
     return _lstm(b, quantized=True)

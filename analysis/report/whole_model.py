@@ -8,6 +8,8 @@ from ...text import printable
 from ..judging.verdicts import VERDICTS, Judgement, Verdict
 from ..layers.split import Values
 
+_MOST_OUTPUTS = 6
+
 
 @dataclass
 class WholeModel:
@@ -51,11 +53,13 @@ class WholeModel:
             lines[0] += f": {reason}"
         if self.unwatched:
             lines.append(f"  its layers were cut out: {self.unwatched}")
-        for name, d in self.outputs.items():
+        for name, d in list(self.outputs.items())[:_MOST_OUTPUTS]:
             line = f"  '{printable(name)}' differs from qopt's in {d.mismatches} of {d.elements}"
             if d.mismatches:
                 line += f", by up to {d.largest:.6g}"
             if d.error:
                 line += f" (RMS {d.error:.3g} {'steps' if d.counts_steps else 'relative'})"
             lines.append(line)
+        if (rest := len(self.outputs) - _MOST_OUTPUTS) > 0:
+            lines.append(f"  and {rest} more outputs, which --json lists")
         return "\n".join(lines)

@@ -41,6 +41,8 @@ def group_query_attention(b: Builder) -> Results:
     lengths, total = by_batch(last) + 1, total.cast(np.int64).reshape(1).pick(0)
     is_later = query.size(2) < total
     first = (lengths - query.size(2)).where(is_later, 0)
+    # onnxruntime takes several later tokens only for one sample. No cache has a row -1.
+    first = (first * 0 - 1).where(is_later & (query.size(2) > 1) & (query.size(0) > 1), first)
     places = positions(query, first)
 
     interleaved = b.attribute("rotary_interleaved", 0)

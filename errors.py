@@ -6,3 +6,7 @@ class Error(Exception):
 
     The message is short, and names the file, the place or node, and the cause.
     """
+
+
+class Unsupported(Error):
+    """A node has a form that qopt's own op lacks, and that ONNX may well allow."""

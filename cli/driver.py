@@ -20,7 +20,7 @@ from ..formats.mlir.printer import print_module
 from ..passes.pipelines import parse_pipeline, run_pass
 from ..text import printable
 from .command import FINE, WRONG, binary_output, note
-from .printing import note_float_ops
+from .printing import note_borrowed_ops, note_float_ops
 from .tensor_arguments import example_inputs, read_inputs
 
 _SEPARATOR = re.compile(r"^[ \t]*// -----+[ \t\r]*$", re.MULTILINE)
@@ -142,6 +142,7 @@ class Driver:
         if self.passes:
             self._apply_passes(module)
             note_float_ops(module)
+        note_borrowed_ops(module)
         return module
 
     def _verify(self, module: ModuleOp) -> None:

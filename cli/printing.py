@@ -4,6 +4,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from ..analysis.report.borrowed import borrowed_ops, describe_borrowed
 from ..dialects.locations import describe, label
 from ..dialects.tensors import tensor_type
 from ..formats.data.tensors import numpy_dtype
@@ -19,6 +20,11 @@ def format_tensor(name: str, values: Array) -> str:
     plain = values.astype(numpy_dtype(values.dtype), copy=False)
     text = np.array2string(plain, 100, threshold=100, edgeitems=2, floatmode="unique")
     return f"{printable(name)}: {tensor_type(values.shape, values.dtype)}\n{text}"
+
+
+def note_borrowed_ops(module: ModuleOp) -> None:
+    for line in describe_borrowed(borrowed_ops(module)):
+        note(line)
 
 
 def note_float_ops(module: ModuleOp) -> None:

@@ -32,7 +32,7 @@ def main(arguments: Namespace) -> int:
     from ..formats.data.tensors import write_npz
     from ..text import printable
     from .expect import difference
-    from .printing import format_tensor, note_float_ops
+    from .printing import format_tensor, note_borrowed_ops, note_float_ops
     from .tensor_arguments import example_inputs, read_inputs, read_tensors
 
     module = load_file(arguments.model, example_inputs(arguments.input))
@@ -48,6 +48,7 @@ def main(arguments: Namespace) -> int:
         outputs = run(module, inputs)
     else:
         outputs = dump(module, inputs, target, arguments.dump)
+    note_borrowed_ops(module)
 
     if arguments.output is not None:
         write_npz(arguments.output, outputs)

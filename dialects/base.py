@@ -119,13 +119,16 @@ class Op(IRDLOperation):
 
     def verify_operands(self) -> None:
         """The part of verification that does not need the result's type."""
+        self.verify_operand_types()
+        self.verify_properties()
+
+    def verify_operand_types(self) -> None:
         try:
             self.get_irdl_definition().verify(self)
         except VerifyException as error:
             raise Error(" ".join(str(error).split())) from None
-        self._verify_properties()
 
-    def _verify_properties(self) -> None:
+    def verify_properties(self) -> None:
         for declared in declared_properties(type(self)).values():
             declared.read(self)
         for name in self.attributes:
@@ -134,7 +137,7 @@ class Op(IRDLOperation):
         self.check()
 
     def verify_(self) -> None:
-        self._verify_properties()
+        self.verify_properties()
         if self.regions and not self.get_irdl_definition().regions:
             raise Error("it takes no region")
         if not 1 <= len(self.results) <= self.MOST_RESULTS:

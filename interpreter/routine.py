@@ -14,6 +14,7 @@ from ..dialects.tensors import dtype_of, shape_of
 from ..errors import Error
 from ..numerics.arrays import Array, Shape, check_size, compatible, format_shape
 from . import kernels
+from .draws import counting_draws
 from .registry import Kernel, prepare
 
 __all__ = ["Routine", "Step", "evaluate", "kernels"]
@@ -117,7 +118,8 @@ class Routine:
     def __call__(self, given: Mapping[SSAValue, Array]) -> list[Array]:
         check_unchanged(self._mapped)
         values: dict[SSAValue, Array] = {**self._constants, **given}
-        with np.errstate(all="ignore"):  # Overflow to infinity and NaN are results like any other.
+        # Overflow to infinity and NaN are results like any other.
+        with np.errstate(all="ignore"), counting_draws():
             for step, last_used in self._steps:
                 operands = [None if value is None else values[value] for value in step.inputs]
                 values.update(zip(step.results, step(operands), strict=True))

@@ -1,17 +1,20 @@
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import IntAttr, ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import cse
 
 from ..dialects.base import Op
+from ..dialects.onnx.borrowed import borrowed_in
 from ..dialects.onnx.movement import IdentityOp, Reshaping, TransposeOp
 from ..dialects.program import bodies, body_ops
 from ..dialects.tensors import shape_of
 from .fold_constants import fold_op
 from .rewriting import Builder, erase_unused, sweep
+
+_APART = "qopt.apart"
 
 
 def _simplify(op: Op, builder: Builder) -> SSAValue | list[SSAValue] | None:
@@ -33,7 +36,7 @@ def _does_nothing(op: Op) -> bool:
 class CleanUp(ModulePass):
     """Fold constants, drop moves that change nothing, merge equal ops and erase unused ones.
 
-    The pass is bit-exact.
+    A borrowed op is neither folded nor merged. The pass is bit-exact.
     """
 
     name = "clean-up"
@@ -42,4 +45,10 @@ class CleanUp(ModulePass):
         sweep(op, {Op: _simplify})
         for body in reversed(bodies(op)):
             erase_unused(body_ops(body))
+        # Two equal borrowed ops may give different results, so a mark keeps them apart.
+        borrowed = borrowed_in(op)
+        for index, inner in enumerate(borrowed):
+            inner.attributes[_APART] = IntAttr(index)
         cse(op)
+        for inner in borrowed:
+            del inner.attributes[_APART]

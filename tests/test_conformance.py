@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,6 +13,9 @@ from onnx.backend.test.case.node import collect_testcases
 
 import qopt
 from qopt.dialects.onnx import Onnx
+from qopt.dialects.onnx.borrowed import borrowed_in
+
+OWN = {kind.name.removeprefix("onnx.") for kind in Onnx.operations}
 
 
 def array(value):
@@ -28,24 +33,30 @@ def compare(actual, expected, case):
 
 
 def outcome(case):
+    op_type = case.model.graph.node[0].op_type
     try:
         module = qopt.load(case.model)
         for inputs, outputs in case.data_sets:
             results = qopt.run(module, [np.asarray(array(value)) for value in inputs])
             for actual, expected in zip(results.values(), outputs, strict=True):
-                compare(actual, np.asarray(array(expected)), case)
+                expected = np.asarray(array(expected))
+                if op_type == "Bernoulli":  # The case holds one draw, and no seed that gives it.
+                    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+                    return "random", op_type
+                compare(actual, expected, case)
     except qopt.Error as error:
         return "refused", str(error)
     except Exception as error:
         return "failed", f"{type(error).__name__}: {error}"
-    return "passed", case.model.graph.node[0].op_type
+    tier = "borrowed" if borrowed_in(module) else "own" if op_type in OWN else "expanded"
+    return "passed", (tier, op_type)
 
 
 @pytest.fixture(scope="module")
 def outcomes():
     with warnings.catch_warnings(action="ignore"):
         cases = [case for case in collect_testcases(None) if len(case.model.graph.node) == 1]
-    found = {"passed": {}, "refused": {}, "failed": {}}
+    found = {"passed": {}, "refused": {}, "failed": {}, "random": {}}
     for case in cases:
         verdict, detail = outcome(case)
         found[verdict][case.name] = detail
@@ -57,12 +68,23 @@ def test_no_case_is_wrong_or_crashes(outcomes):
 
 
 def test_most_cases_pass(outcomes):
-    assert len(outcomes["passed"]) >= 900
+    assert len(outcomes["passed"]) >= 1500
+
+
+def test_the_docs_count_each_tier(outcomes):
+    """Cases may move up a tier, so the docs must not claim more, nor be far behind."""
+    page = (Path(__file__).parents[1] / "docs/borrowed.md").read_text(encoding="utf-8")
+    rows = re.findall(r"\| Right, (\w+) \| ([\d,]+) \|", page)
+    counts = Counter(tier for tier, _ in outcomes["passed"].values())
+    assert [tier for tier, _ in rows] == ["own", "expanded", "borrowed"]
+    claimed = np.cumsum([int(count.replace(",", "")) for _, count in rows])
+    found = np.cumsum([counts[tier] for tier, _ in rows])
+    assert ((claimed <= found) & (found <= claimed + 150)).all(), counts
 
 
 def test_every_op_of_onnx_passes_a_case(outcomes):
-    names = {kind.name.removeprefix("onnx.") for kind in Onnx.operations}
-    assert set(filter(onnx.defs.has, names)) - set(outcomes["passed"].values()) == set()
+    passed = {op_type for tier, op_type in outcomes["passed"].values() if tier == "own"}
+    assert set(filter(onnx.defs.has, OWN)) - passed == set()
 
 
 def test_all_quantization_cases_pass(outcomes):

@@ -9,10 +9,11 @@ from typing import NoReturn, Self, TypeAlias
 import numpy as np
 from xdsl.dialects.func import FuncOp
 
+from ...dialects.onnx.borrowed import borrowed_in
 from ...dialects.program import body_ops, output_ports
 from ...errors import Error
 from ...interpreter import Routine
-from ...numerics.arrays import Array
+from ...numerics.arrays import Array, compatible
 from ...numerics.distance import Distance, distance, is_same
 from ..judging.verdicts import Failed, Judgement, failed
 from ..layers.split import Layer, Values
@@ -95,6 +96,9 @@ def _compare_whole(subject: Subject, values: Values, whole: WholeModel) -> None:
     try:
         for port, got, expected in zip(ports, subject.run_whole(values), written, strict=True):
             if got.shape != expected.shape:
+                # A flipped tie or another draw may change a count, such as that of detections.
+                if compatible(got.shape, port.shape) and borrowed_in(subject.function):
+                    continue
                 raise Failed(f"an output has shape {list(got.shape)}, not {list(expected.shape)}")
             whole.add(port.name, distance(got, expected))
     except Failed as failure:

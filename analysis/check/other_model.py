@@ -20,6 +20,7 @@ from ..judging.layer import judge_layer
 from ..judging.verdicts import Failed, Judgement
 from ..layers.lowered import lowered_ops
 from ..layers.split import Layer, Slice, Slicer, Values
+from ..report.borrowed import borrowed_ops
 from ..report.results import Tally
 from ..report.text import Report
 from ..report.whole_model import WholeModel
@@ -35,7 +36,9 @@ def check_file(module: ModuleOp, other: ModuleOp, name: str, samples: Iterable[V
     check(subject, samples, tally)
     for output, count in subject.merged.items():
         tally.layers[output].merged = count
-    return Report([name], tally, ways=[Way(None, ["--against", name])])
+    return Report(
+        [name], tally, ways=[Way(None, ["--against", name])], borrowed=borrowed_ops(module)
+    )
 
 
 class OtherModel(InPlace):

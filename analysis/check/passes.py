@@ -30,6 +30,7 @@ from ..judging.verdicts import Failed, Judgement, judge
 from ..layers.bodies import ControlKernels, body_runs
 from ..layers.split import Layer, Slice, Values, foldable_values, split_layers, walk
 from ..layers.stages import Stage, run_stages
+from ..report.borrowed import borrowed_ops
 from ..report.results import Tally
 from ..report.text import Report
 from .loop import Attempt, Subject, check
@@ -63,7 +64,8 @@ def check_passes(
     targets = (stage.target.name for found in stages.values() for stage in reversed(found))
     flags = ["--target", next(targets, "integer")]
     names = [step.name for step in passes]
-    return Report(names, tally, floats, unverified, ways=[Way(rerun, flags)]), result
+    ways, borrowed = [Way(rerun, flags)], borrowed_ops(module)
+    return Report(names, tally, floats, unverified, ways=ways, borrowed=borrowed), result
 
 
 class PassPipeline(Subject):

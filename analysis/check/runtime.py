@@ -16,6 +16,7 @@ from ...errors import Error
 from ...numerics.arrays import Array
 from ...numerics.distance import Distance
 from ..diagnosis.reproducer import Way
+from ..judging.borrowed import unless_lent_by
 from ..judging.layer import judge_layer, judge_module
 from ..judging.verdicts import Failed, Judgement
 from ..layers.cuts import layer_ends, layers_between
@@ -24,6 +25,7 @@ from ..layers.lowered import lowered_ops
 from ..layers.split import Layer, Values, walk
 from ..peers.models import Handover, PeerModel, trivial_model
 from ..peers.process import CannotAsk, Peer
+from ..report.borrowed import borrowed_ops
 from ..report.results import Culprit, Tally
 from ..report.text import Report
 from ..report.whole_model import WholeModel
@@ -58,7 +60,13 @@ def check_peer(
     if tally.first_wrong is None or tally.first_wrong.merged <= 1:  # A window would be cut again.
         ways.append(Way(partial(rerun, is_cut_out=True), [*peer.flags, "--isolate"]))
     is_wrong = tally.witness or (whole.is_judged and whole.wrong_on is not None)
-    return Report([peer.name], tally, ways=ways, whole_model=whole_model if is_wrong else None)
+    return Report(
+        [peer.name],
+        tally,
+        ways=ways,
+        borrowed=borrowed_ops(module),
+        whole_model=whole_model if is_wrong else None,
+    )
 
 
 def _named(function: FuncOp, values: Values) -> dict[str, Array]:
@@ -99,6 +107,14 @@ def _is_right(judgement: Judgement) -> bool:
     return judgement.verdict in ("exact", "rounding")
 
 
+def _impartial(attempt: Attempt, peer: Peer, layer: Layer, written: Values) -> Attempt:
+    def judge(got: Array) -> tuple[Judgement, Array]:
+        judgement, expected = attempt.judge(got)
+        return unless_lent_by(peer.name, layer.source, written, judgement), expected
+
+    return replace(attempt, judge=judge)
+
+
 class Isolated(Subject):
     """Each layer is a model of its own, and is fed the reference's inputs."""
 
@@ -119,7 +135,8 @@ class Isolated(Subject):
         def run(values: Values) -> Array:
             return _run_cut_out(self._peer, *cut_out(layer.source, values))
 
-        yield Attempt(0, run, partial(judge_layer, layer, written))
+        attempt = Attempt(0, run, partial(judge_layer, layer, written))
+        yield _impartial(attempt, self._peer, layer, written)
 
     def culprit(self, tally: Tally) -> Culprit | None:
         if (evidence := tally.evidence) is None:
@@ -202,12 +219,13 @@ class Runtime(InPlace):
         self._whole.unwatched = why
         for layer in layers_between(self.function, ()):
             with suppress(Error):  # It reads another output, which is wrong.
-                self._whole.add_judgement(_judge(layer, seen), values)
+                judgement = unless_lent_by(self._peer.name, layer.source, seen, _judge(layer, seen))
+                self._whole.add_judgement(judgement, values)
 
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
         if self._seen is None:
             return self._isolated.attempts(layer, written)
-        return super().attempts(layer, written)
+        return (_impartial(x, self._peer, layer, written) for x in super().attempts(layer, written))
 
     def inherited(
         self, layer: Layer, run: Run, written: Values, got: Array, own_results: Values

@@ -15,6 +15,7 @@ from ...numerics.distance import differs
 from ..layers.split import Layer, Slicer, Values
 from ..layers.unroll import TooLong, needs_unrolling, unrolled
 from .allowances import Biases, rounded_biases
+from .borrowed import judge_draws
 from .peer_reference import PeerReference, given_grid, root_mean_square, signal_of
 from .peer_verdicts import Finding, assess
 from .verdicts import Judgement, misshapen, summarize
@@ -46,6 +47,8 @@ def judge_layer(
     piece, result = layer.source, written[layer.source.output]
     if peer_grid := given_grid(piece.output, siblings):
         result = peer_grid.quantize(written[piece.ops[-1].operands[0]])
+    if drawn := judge_draws(piece, got, result):
+        return drawn, got
     if got.shape != result.shape:
         return misshapen(got, result), result
     if not differs(got, result).any():

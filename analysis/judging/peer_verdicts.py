@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...dialects.onnx.borrowed import borrowed_in
 from ...dialects.onnx.normalization import AlongAxis, ByChannel
 from ...dialects.onnx.reductions import Cumulative, EinsumOp, Reduction
 from ...dialects.traits import Product
-from ...numerics.arrays import Array
+from ...numerics.arrays import Array, float_info, is_float
 from ...numerics.distance import differs
 from .peer_reference import PeerReference, ordinary, root_mean_square, signal_of
 
@@ -48,7 +49,14 @@ def assess(got: Array, reference: PeerReference, written: Array) -> Finding:
     # The model as written is a right execution too, whose ties may fall the other way.
     nearest = np.fmin(excess, np.abs(wide - written.astype(np.float64)))
     doubt = ""
-    if reference.without_rule:
+    if borrowed := borrowed_in(*reference.ops):
+        # It has no rule, so only what is negligible in the result's own type passes for rounding.
+        share = max(_NEGLIGIBLE, 4 * float(float_info(got.dtype).eps)) if is_float(got.dtype) else 0
+        allowed = _NEGLIGIBLE * signal if quant else share * (signal + np.abs(real))
+        if (nearest <= allowed)[differing].all():
+            return Finding(wrong)
+        doubt = f"no error bound is known for {borrowed[0].title}, which is borrowed"
+    elif reference.without_rule:
         doubt = f"no error bound is known for {reference.without_rule.name} here"
     elif quant and (np.abs(wide - reference.expected.astype(np.float64))[differing] > 1).any():
         doubt = "its error bound allows more than one step"

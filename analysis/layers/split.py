@@ -20,7 +20,7 @@ from ...dialects.onnx import movement
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.moves import is_move
 from ...dialects.program import Body, body_ops, returned_values, values_of
-from ...dialects.traits import Clamps, Dequantizes, Product, Quantizes
+from ...dialects.traits import Borrowed, Clamps, Dequantizes, Product, Quantizes
 from ...interpreter import Routine
 from ...interpreter.registry import Kernel
 from ...interpreter.routine import Scheduler
@@ -145,7 +145,8 @@ def foldable_values(function: Body) -> set[SSAValue]:
     """Constants, and what is computed from them alone without dequantizing."""
     found: set[SSAValue] = set()
     for op in body_ops(function):
-        if not (op.has_trait(Dequantizes) or op.regions) and found.issuperset(op.operands):
+        is_kept = op.has_trait(Dequantizes) or op.has_trait(Borrowed) or op.regions
+        if not is_kept and found.issuperset(op.operands):
             found.update(op.results)
     return found
 

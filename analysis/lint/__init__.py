@@ -19,6 +19,7 @@ from ...passes.list_float_ops import float_ops
 from ...passes.lowering import back_ends
 from ...passes.pipelines import lowering_passes, run_pass
 from ...passes.rewriting import Builder, Pattern, sweep
+from ..report.borrowed import borrowed_ops
 from .findings import Finding, Findings
 from .ranges import destructive_ranges
 from .scales import degenerate_scales, layer_scales
@@ -56,7 +57,7 @@ def lint(module: ModuleOp, target: str | Target = "integer") -> Findings:
             "pair-saturation": [pair_saturation(op, saturating, target) for op in pairing],
         }
     found += (finding for results in proofs.values() for finding in results if finding)
-    found += _float_ops(module)
+    found += [*_float_ops(module), *_borrowed(module)]
     return Findings(found, {id: (x.count(None), len(x)) for id, x in proofs.items() if x})
 
 
@@ -81,6 +82,12 @@ def _lower(module: ModuleOp, target: Target) -> list[Finding]:
     patterns = back_ends.patterns(target)
     sweep(module, {k: partial(attempt, p, fallbacks.get(k, p)) for k, p in patterns.items()})
     return refusals
+
+
+def _borrowed(module: ModuleOp) -> Iterator[Finding]:
+    advice = "qopt neither lowers such an op nor vouches for it. The layers around it are examined."
+    for entry in borrowed_ops(module):
+        yield Finding("borrowed", "info", entry.name, entry.reason, advice)
 
 
 def _float_ops(module: ModuleOp) -> Iterator[Finding]:

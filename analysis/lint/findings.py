@@ -73,7 +73,7 @@ class Findings:
 
 def _paragraph(group: list[Finding]) -> str:
     first = group[0]
-    shown = group if first.severity == "error" else group[:_MOST_LINES]
+    shown = group if first.severity == "error" or first.id == "borrowed" else group[:_MOST_LINES]
     lines = [f"{first.severity}: {first.id}" + f" ({len(group)} times)" * (len(group) > 1)]
     lines += [f"  '{printable(x.name, 80)}': {printable(x.detail, 400)}" for x in shown]
     if rest := len(group) - len(shown):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 Arrays = dict[str, Any]
+
+# Bytes of a file that may draw random numbers. A false match only costs time.
+_RANDOM = (b"RandomNormal", b"RandomUniform", b"Bernoulli", b"Multinomial", b"\x22\x07Dropout")
 
 # The log names only the transformer that holds these rules.
 _RULES = {
@@ -107,6 +110,7 @@ def _session(
     # Sessions are kept for the next sample, and each would keep its threads and buffers.
     options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
     options.log_severity_level = log_level
+    runtime.set_seed(0)
     session = runtime.InferenceSession(
         model.SerializeToString() if grids or unsigned else str(path),
         options,
@@ -118,6 +122,21 @@ def _session(
 
 
 def prepare(path: Path, request: dict[str, Any]) -> Callable[[Arrays], Arrays]:
+    data = path.read_bytes()
+    if not any(name in data for name in _RANDOM):
+        return _prepare(path, request)
+
+    def run_afresh(inputs: Arrays) -> Arrays:
+        """A session draws other numbers each time, but a new one starts from the seed."""
+        with TemporaryDirectory() as folder:
+            copy = Path(folder, path.name)
+            copy.write_bytes(data)
+            return _prepare(copy, request)(inputs)
+
+    return run_afresh
+
+
+def _prepare(path: Path, request: dict[str, Any]) -> Callable[[Arrays], Arrays]:
     session, grids, unsigned = _session(path, request)
     types = {port.name: _element_code(port.type) for port in session.get_inputs()}
     names = list(dict.fromkeys(port.name for port in session.get_outputs()))

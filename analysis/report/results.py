@@ -9,8 +9,9 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
+from ...dialects.onnx.borrowed import BorrowedOp, borrowed_in
 from ...dialects.shared import Windowed
-from ...dialects.traits import Borrowed, Product
+from ...dialects.traits import Product
 from ...numerics.arrays import Array
 from ...numerics.distance import Distance, distance
 from ..diagnosis.causes import Cause, find_cause
@@ -136,11 +137,11 @@ class Tally:
         main = layer.main_op
         return LayerReport(
             layer.name,
-            main.name if main else "",
+            main.title if isinstance(main, BorrowedOp) else main.name if main else "",
             position=len(self.layers),
             counts_steps=expected.dtype.kind in "iub",
             is_lowered=is_lowered(layer.stages[-1]) if layer.stages else main in self.lowered,
-            is_borrowed=any(op.has_trait(Borrowed) for op in layer.source.ops),
+            is_borrowed=bool(borrowed_in(*layer.source.ops)),
         )
 
     def _explain(

@@ -9,6 +9,7 @@ from ...text import first_few, printable
 from ..diagnosis.reproducer import Reproduction, Way
 from ..judging.verdicts import VERDICTS, Verdict
 from ..peers.models import PeerModel
+from .borrowed import Entry, describe_borrowed
 from .results import LayerReport, Tally
 
 Notes = Sequence[tuple[str, str]]
@@ -31,13 +32,14 @@ class Report:
         unverified: Notes = (),
         *,
         ways: Sequence[Way],
+        borrowed: Sequence[Entry] = (),
         whole_model: Callable[[], tuple[PeerModel, dict[str, Array]]] | None = None,
     ) -> None:
         """If the tally has a whole model, the one name in `passes` is a peer's."""
         self._passes, self._layers, self._samples = passes, [*tally.layers.values()], tally.samples
         self._floats, self._unverified, self._whole = floats, unverified, tally.whole
         self._reproduction = Reproduction(tally.evidence, ways, whole_model)
-        self._first, self._culprit = tally.first_wrong, tally.culprit
+        self._first, self._culprit, self._borrowed = tally.first_wrong, tally.culprit, borrowed
 
     @property
     def verdict(self) -> Verdict:
@@ -78,6 +80,7 @@ class Report:
             "whole_model": self._whole and self._whole.to_json(self._of_layers),
             "float_ops": [{"name": name, "reason": reason} for name, reason in self._floats],
             "unverified": [{"name": name, "reason": reason} for name, reason in self._unverified],
+            "borrowed_ops": [entry.to_json() for entry in self._borrowed],
         }
 
     def __str__(self) -> str:
@@ -118,7 +121,8 @@ class Report:
             (x.name, x.outcome.detail) for x in self._layers if x.outcome.verdict == "unjudged"
         ]
         others = _grouped({"several layers judged as one": merged, "not judged": unjudged})
-        return "\n".join(filter(None, [describe_notes(self._floats, self._unverified), others]))
+        notes = [describe_notes(self._floats, self._unverified), *describe_borrowed(self._borrowed)]
+        return "\n".join(filter(None, [*notes, others]))
 
     def _blame(self) -> list[str]:
         if (culprit := self._culprit) is None:

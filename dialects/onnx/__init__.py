@@ -10,6 +10,7 @@ from ..containers import OptionalType, SequenceType
 from ..terminator import YieldOp
 from . import (
     activations,
+    borrowed,
     constant,
     control,
     elementwise,
@@ -31,6 +32,7 @@ from . import (
 __all__ = [
     "Onnx",
     "activations",
+    "borrowed",
     "constant",
     "control",
     "elementwise",

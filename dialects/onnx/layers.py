@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from xdsl.irdl import operand_def, opt_operand_def, traits_def
 
-from ...errors import Error
+from ...errors import Error, Unsupported
 from ...numerics.arrays import Shape, matmul_shape
 from ..base import Op, check_same_dtype, define
 from ..properties import flag_prop, float_prop
@@ -62,7 +62,7 @@ class GeneralProduct(Op):
 
     def gemm_shape(self, a: Shape, b: Shape, c: Shape | None) -> Shape:
         if len(a) != 2 or len(b) != 2:
-            raise Error(f"both factors must have rank 2, not {len(a)} and {len(b)}")
+            raise Unsupported(f"both factors must have rank 2, not {len(a)} and {len(b)}")
         shape = matmul_shape(a[::-1] if self.transA else a, b[::-1] if self.transB else b)
         check_fits(shape, c=c)
         return shape

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, cast
 
@@ -13,9 +13,10 @@ from xdsl.ir import Block, OpResult, SSAValue, SSAValues
 
 from ...dialects.base import Op, declared_properties, ops_of
 from ...dialects.locations import name_in, position_in
+from ...dialects.onnx.borrowed import BorrowedOp, with_gaps
 from ...dialects.program import Port, build_function
 from ...dialects.tensors import Tensor, tensor_type
-from ...errors import Error
+from ...errors import Error, Unsupported
 from ...numerics.arrays import Array
 from ...text import first_few, printable
 from .emit import Emitter
@@ -27,6 +28,8 @@ from .upgrades import UPGRADES
 _MICROSOFT = "com.microsoft"
 _MICROSOFT_TWINS = ("QuantizeLinear", "DequantizeLinear")
 _UNSUPPORTED = "unsupported op"
+_QUANTIZED = re.compile(r"[Qq]uant|^Q[A-Z]|Integer|NBits|Bnb4")
+"""Ops whose arithmetic is qopt's to vouch for, in whatever form."""
 _MOST_CAUSES, _MOST_OPS = 8, 60
 
 
@@ -45,7 +48,8 @@ class Problems:
         try:
             yield
         except Error as error:
-            self.add(what, where, str(error))
+            for cause in error.args:
+                self.add(what, where, str(cause))
 
     def refuse(self) -> None:
         if not self._places:
@@ -75,7 +79,11 @@ class Importer:
         self.unknown: SSAValue = Block(arg_types=[tensor_type((), np.float32)]).args[0]
         kinds = (cast(type[Op], kind) for kind in ops_of("onnx"))
         self._kinds = {kind.name: kind for kind in kinds if not kind.GIVES_CONTAINERS}
+        del self._kinds[BorrowedOp.name]
         self.known = KnownValues()
+        self._borrowed = 0
+        self._guessed = set[SSAValue]()
+        """The values whose types rest on a guess."""
 
     def add_argument(self, type: Tensor) -> SSAValue:
         return self.body.insert_arg(type, len(self.body.args))
@@ -95,12 +103,68 @@ class Importer:
     def add(self, node: Node) -> list[SSAValue]:
         """Append the node's op, and give one value for each declared result."""
         results: Sequence[SSAValue] = ()
-        if any(self._find(node)):
-            with self.problems.collect(f"onnx.{node.op_type}", node.location):
-                results = self.read(node)
-        else:
-            self.problems.add(f"{node.domain or 'onnx'}.{node.op_type}", node.location)
+        with self.problems.collect(f"onnx.{node.op_type}", node.location):
+            results = self._read_or_borrow(node)
+        if self._is_guessed(node):
+            self._guessed.update(results)
         return [*results, *[self.unknown] * (len(node.declared) - len(results))]
+
+    def _is_guessed(self, node: Node) -> bool:
+        return any(isinstance(x, SSAValue) and x in self._guessed for x in node.operands)
+
+    def _read_or_borrow(self, node: Node) -> Sequence[SSAValue]:
+        if any(operand is self.unknown for operand in node.operands):
+            return self.read(node) if any(self._find(node)) else ()
+        if not any(self._find(node)):
+            return self._borrow(node)
+        try:
+            with self._undone_on_error(node):
+                return self.read(node)
+        except Error as error:
+            if self._is_guessed(node):  # The guess may be what is wrong.
+                return self._borrow(node)
+            if isinstance(error, Unsupported) and not _QUANTIZED.search(node.op_type):
+                with suppress(Error), self._undone_on_error(node):
+                    return self._borrow(node, is_declined=True)
+            raise
+
+    @contextmanager
+    def _undone_on_error(self, node: Node) -> Generator[None]:
+        last = self.body.last_op
+        try:
+            yield
+        except Error:
+            while (op := self.body.last_op) and op is not last:
+                self.body.erase_op(op, safe_erase=False)
+            for value in node.operands:
+                for use in list(value.uses) if isinstance(value, SSAValue) else ():
+                    if use.operation.parent is None:
+                        use.operation.operands = ()
+            raise
+
+    def _borrow(self, node: Node, is_declined: bool = False) -> Sequence[SSAValue]:
+        """Read the node as ONNX's function for it, or else keep it as it is."""
+        from .borrowing import borrow, check_declined
+        from .definitions import expand
+
+        is_sound = not self._is_guessed(node)
+        node = replace(node, operands=[*self._operands(node)])
+        op = borrow(node, self.known.get, self._borrowed, is_sound)
+        if is_declined:
+            check_declined(op, self.known.get)
+        self._borrowed += 1
+        operands = op.operands[:]
+        with suppress(Error), self._undone_on_error(node):
+            if is_sound and not op.guessed and (results := expand(op, self.read)):
+                op.drop_all_references()
+                return self._placed(results, op)
+        op.operands = operands
+        if op.guessed:
+            self._guessed.update(op.results)
+        return self._placed(self.append(op, node.location), op)
+
+    def _placed(self, results: Sequence[SSAValue], op: BorrowedOp) -> list[SSAValue]:
+        return [value or self.unknown for value in with_gaps(results, op.omitted_results)]
 
     def _find(self, node: Node) -> tuple[type[Op] | None, Rewrite | None]:
         """The node's op and its rewrite. Outside ONNX's domain, a rewrite's key has its domain."""
@@ -117,34 +181,40 @@ class Importer:
         """Like `add`, but it raises what is wrong with the node as a whole."""
         node = replace(original, operands=[*original.operands], attributes={**original.attributes})
         kind, rewrite = self._find(node)
-        for upgrade in UPGRADES.get(node.op_type, ()) if kind or not node.domain else ():
-            upgrade(node)
-        if (kind and not self._accepts_attributes(kind, node)) or any(
-            operand is self.unknown for operand in node.operands
-        ):
+        with _as_unsupported():
+            for upgrade in UPGRADES.get(node.op_type, ()) if kind or not node.domain else ():
+                upgrade(node)
+        if kind:
+            _check_attributes(kind, node)
+        if any(operand is self.unknown for operand in node.operands):
             return ()
-        operands = [
-            self.add_constant(operand, node.location)
-            if isinstance(operand, np.ndarray)
-            else operand
-            for operand in node.operands
-        ]
+        operands = self._operands(node)
         node.operands = [*operands]
-        if results := rewrite and rewrite(node, Emitter(self, node)):
+        with _as_unsupported():
+            results = rewrite and rewrite(node, Emitter(self, node))
+        if results:
             _check_results(node, len(results))
             return results[: len(node.declared)]
         if kind is None:
-            raise Error("this form of it is not supported")
+            raise Unsupported("this form of it is not supported")
         _check_results(node, kind.MOST_RESULTS)
         return self._build(kind, node, operands)
+
+    def _operands(self, node: Node) -> list[SSAValue | None]:
+        return [
+            self.add_constant(x, node.location) if isinstance(x, np.ndarray) else x
+            for x in node.operands
+        ]
 
     def _build(
         self, kind: type[Op], node: Node, operands: Sequence[SSAValue | None]
     ) -> Sequence[SSAValue]:
         # The op is asked for its result types, so it must exist before them.
-        op = kind.of(operands, self.unknown.type, **node.attributes)
-        op.results = SSAValues(())
-        op.verify_operands()
+        with _as_unsupported():
+            op = kind.of(operands, self.unknown.type, **node.attributes)
+            op.results = SSAValues(())
+            op.verify_operand_types()
+        op.verify_properties()
         types = _result_types(op, node, self.known)
         op.results = SSAValues(OpResult(type, op, index) for index, type in enumerate(types))
         return self.append(op, node.location)
@@ -156,19 +226,6 @@ class Importer:
         self.known.learn(op)
         return op.results
 
-    def _accepts_attributes(self, kind: type[Op], node: Node) -> bool:
-        """Judge each attribute alone, which needs no operand."""
-        declared, accepted = declared_properties(kind), 0
-        for name, value in node.attributes.items():
-            with self.problems.collect(kind.name, node.location):
-                if name not in declared:
-                    raise Error(f"unknown attribute '{name}'")
-                # A tensor can be nothing else, and encoding it twice would copy it.
-                if not (name == "value" and isinstance(value, np.ndarray)):
-                    _check_property(declared[name], value)
-                accepted += 1
-        return accepted == len(node.attributes)
-
     def finish(
         self, name: str, inputs: Sequence[Port], outputs: Sequence[Port], where: LocationAttr
     ) -> FuncOp:
@@ -176,6 +233,33 @@ class Importer:
         for op in (function, function.get_return_op()):
             cast(Any, op).location = where
         return function
+
+
+@contextmanager
+def _as_unsupported() -> Generator[None]:
+    """For the steps that judge a node's form, and not whether its operands fit together."""
+    try:
+        yield
+    except Error as error:
+        raise Unsupported(*error.args) from None
+
+
+def _check_attributes(kind: type[Op], node: Node) -> None:
+    """Judge each attribute alone, which needs no operand."""
+    declared, causes, refusal = declared_properties(kind), list[str](), Unsupported
+    for name, value in node.attributes.items():
+        try:
+            if name not in declared:
+                raise Error(f"unknown attribute '{name}'")
+            # A tensor can be nothing else, and encoding it twice would copy it.
+            if not (name == "value" and isinstance(value, np.ndarray)):
+                _check_property(declared[name], value)
+        except Error as error:
+            causes.append(str(error))
+            if name in declared and not isinstance(value, str):  # Only a choice can be a new one.
+                refusal = Error
+    if causes:
+        raise refusal(*causes)
 
 
 def _check_property(declared: Any, value: Any) -> None:
@@ -186,7 +270,7 @@ def _check_property(declared: Any, value: Any) -> None:
 
 def _check_results(node: Node, most: int) -> None:
     if not node.declared or any(result.used for result in node.declared[most:]):
-        raise Error(f"{len(node.declared)} results are not supported")
+        raise Unsupported(f"{len(node.declared)} results are not supported")
 
 
 def _result_types(op: Op, node: Node, values: KnownValues) -> list[Tensor]:
@@ -195,27 +279,16 @@ def _result_types(op: Op, node: Node, values: KnownValues) -> list[Tensor]:
     dtype = op.infer_dtype() if node.dtype is None else node.dtype
     shape = values.partial_shape(op) or op.infer_shape(*op.operand_shapes())
     known = [Result(shape, dtype), *[Result()] * len(declared[1:])]
-    if not all(map(_is_complete, known)):
+    if not all(result.is_complete for result in known):
         from .inference import infer_results
 
         known = list(
-            map(_fill, known, infer_results(replace(node, opset=NEWEST_OPSET), values.get))
+            map(Result.filled, known, infer_results(replace(node, opset=NEWEST_OPSET), values.get))
         )
-        known = list(map(_fill, known, declared))
-    if not all(map(_is_complete, known)):
+        known = list(map(Result.filled, known, declared))
+    if not all(result.is_complete for result in known):
         raise Error("the result's rank and element type can neither be inferred nor are declared")
     return [tensor_type(result.shape or (), np.dtype(result.dtype)) for result in known]
-
-
-def _is_complete(result: Result) -> bool:
-    return result.shape is not None and result.dtype is not None
-
-
-def _fill(known: Result, other: Result) -> Result:
-    return Result(
-        other.shape if known.shape is None else known.shape,
-        other.dtype if known.dtype is None else known.dtype,
-    )
 
 
 def suggest_name(value: SSAValue, name: str) -> None:

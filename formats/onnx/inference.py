@@ -40,7 +40,7 @@ def infer_results(
         found = shape_inference.infer_node_outputs(schema, proto, types, data)
     except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         raise Error(" ".join(str(error).split())) from None
-    return [_result(found.get(name, onnx.TypeProto())) for name in outputs]
+    return [result_of(found.get(name, onnx.TypeProto())) for name in outputs]
 
 
 def _attribute(schema: defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:
@@ -55,6 +55,6 @@ def _attribute(schema: defs.OpSchema, name: str, value: Any) -> onnx.AttributePr
         raise Error(f"attribute '{name}' has the wrong type") from None
 
 
-def _result(type: onnx.TypeProto) -> Result:
+def result_of(type: onnx.TypeProto) -> Result:
     code = type.tensor_type.elem_type
     return Result(declared_shape(type), onnx_dtype(code) if code else None)

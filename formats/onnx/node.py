@@ -38,6 +38,17 @@ class Result:
     dtype: DType | None = None
     used: bool = True
 
+    @property
+    def is_complete(self) -> bool:
+        return self.shape is not None and self.dtype is not None
+
+    def filled(self, other: "Result") -> "Result":
+        """With what `other` knows and this does not."""
+        return Result(
+            other.shape if self.shape is None else self.shape,
+            other.dtype if self.dtype is None else self.dtype,
+        )
+
 
 @dataclass
 class Node:
@@ -53,3 +64,5 @@ class Node:
     opset: int = NEWEST_OPSET
     dtype: DType | None = None
     """The first result's element type, where an attribute chooses it."""
+    proto: Any = None
+    """The NodeProto, if there is one, for what a borrowed op must keep."""

@@ -9,11 +9,13 @@ from onnx import TensorProto, defs, helper, shape_inference
 from xdsl.ir import Attribute, SSAValue
 
 from ...dialects.containers import Container, SequenceType
+from ...dialects.onnx.borrowed import BorrowedOp
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.sequences import element_of
 from ...dialects.tensors import shape_of
 from ...errors import Error
 from ...numerics.arrays import compatible
+from .borrowed_export import borrowed_in_opset
 from .node import ELEMENT_NAMES
 from .spelling import OnnxNode, refusal, type_proto
 from .tensors import declared_shape
@@ -39,6 +41,8 @@ def _schema(op_type: str, opset: int) -> Any:
 
 
 def _spell(node: OnnxNode, opset: int) -> OnnxNode | None:
+    if isinstance(node.source, BorrowedOp):
+        return borrowed_in_opset(node, node.source, opset)
     if node.domain:
         return node
     schema = _schema(node.op_type, opset)

@@ -220,7 +220,7 @@ class _Reader:
                 raise Error("an attribute is given twice")
             declared = [self._declared(name) for name in proto.output]
             opset = opsets.get(domain, NEWEST_OPSET)
-            node = Node(op_type, operands, attributes, where, declared, domain, opset)
+            node = Node(op_type, operands, attributes, where, declared, domain, opset, proto=proto)
             special = read_special(self.importer, node, partial(self._read_subgraph, flat))
             results = self.importer.add(node) if special is None else special
         for name, value in zip(proto.output, results, strict=True):
@@ -239,11 +239,11 @@ class _Reader:
                 return text(attribute.s)
             case AttributeProto.STRINGS:
                 return list(map(text, attribute.strings))
-            case AttributeProto.TENSOR:
+            case AttributeProto.TENSOR if attribute.t.data_type != onnx.TensorProto.STRING:
                 return read_tensor(attribute.t, self.path)
             case AttributeProto.GRAPH | AttributeProto.TYPE_PROTO:
                 return attribute.g if attribute.type == AttributeProto.GRAPH else attribute.tp
-            case other:  # No op takes one, so it is refused along with its name.
+            case other:  # Only a borrowed op takes one, from the node itself.
                 return f"<{AttributeProto.AttributeType.Name(other).lower()}>"
 
     def _declared(self, name: str) -> Result:

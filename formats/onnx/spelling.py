@@ -6,18 +6,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, TypeProto, helper, numpy_helper
+from onnx import AttributeProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from xdsl.ir import Attribute, Block, SSAValue
 
 from ...dialects.base import Op
 from ...dialects.containers import Container, SequenceType
 from ...dialects.locations import position, source_name
+from ...dialects.onnx.borrowed import BorrowedOp, with_gaps
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.control import ControlFlow
 from ...dialects.onnx.sequences import element_of
 from ...dialects.tensors import dtype_of, rank_of, shape_of
 from ...dialects.torch import LinearMap, QuantizeOp
 from ...errors import Error
+from ...interpreter.lenders import attribute_protos
 from ...numerics.arrays import Array, integer_range
 from ...text import printable
 from .node import ELEMENT_NAMES
@@ -33,6 +35,17 @@ class OnnxNode:
     attributes: dict[str, Any]
     source: Op | None = None
     domain: str = ""
+    kept: Sequence[AttributeProto] = ()
+    """A borrowed op's attributes."""
+
+    def proto(self, operands: list[str], results: list[str], name: str) -> NodeProto:
+        if isinstance(self.source, BorrowedOp):
+            results = [x or "" for x in with_gaps(results, self.source.omitted_results)]
+        node = helper.make_node(
+            self.op_type, operands, results, name, None, self.domain, **self.attributes
+        )
+        node.attribute.extend(self.kept)
+        return node
 
 
 def element_code(value: SSAValue) -> int:
@@ -83,6 +96,9 @@ def refusal(cause: str, ops: Sequence[Op]) -> Error:
 
 
 def _node(op: Op) -> OnnxNode:
+    if isinstance(op, BorrowedOp):
+        placed = with_gaps(op.operands, op.omitted_operands)
+        return OnnxNode(op.op_type, placed, op.results, {}, op, op.domain, attribute_protos(op))
     op_type, inputs, attributes = op.name.removeprefix("onnx."), op.inputs, op.settings()
     if "value" in attributes:
         attributes["value"] = numpy_helper.from_array(attributes["value"].reshape(1))

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from itertools import islice
 from typing import Any
@@ -12,12 +13,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, OpResult, SSAValue
 
 from ...dialects.locations import blame, source_name
+from ...dialects.onnx.borrowed import borrowed_in
 from ...dialects.onnx.constant import ConstantOp, constant_value
 from ...dialects.onnx.control import ControlFlow
 from ...dialects.program import Port, body_ops, entry, input_ports, output_ports
 from ...dialects.terminator import yielded
 from ...errors import Error
 from ...text import printable
+from .borrowed_export import domain_versions
 from .external import Store, check_inline_size, inline_tensor
 from .opsets import in_lowest_opset
 from .spelling import OnnxNode, nodes_of, type_proto
@@ -56,12 +59,12 @@ def export_with_names(
     spelled |= {body: [*nodes_of(body_ops(body)), *_yields(body)] for body in nested}
     opset, nodes = in_lowest_opset([node for found in spelled.values() for node in found])
 
-    domains = sorted({node.domain for node in nodes} - {""})
+    domains = domain_versions(nodes).items()
     standard = helper.make_opsetid("", opset)
     model = ModelProto(
         # The library's newest version may be beyond what runtimes accept.
         ir_version=helper.find_min_ir_version_for([standard]),
-        opset_import=[standard, *(helper.make_opsetid(domain, 1) for domain in domains)],
+        opset_import=[standard, *(helper.make_opsetid(*domain) for domain in domains)],
         producer_name="qopt",
         producer_version=version("qopt-compiler"),
     )
@@ -73,6 +76,8 @@ def export_with_names(
     named = iter(zip(nodes, _node_names(nodes), strict=True))
     by_body = {body: list(islice(named, len(found))) for body, found in spelled.items()}
     _GraphWriter(graph, names, by_body, store).write(function.body.block, graph)
+    if any(op.guessed for op in borrowed_in(function)):  # Any later type may be as wrong.
+        del graph.value_info[:]
     return model, names
 
 
@@ -107,11 +112,7 @@ class _GraphWriter:
             if isinstance(op := node.source, ControlFlow):
                 graphs = [self._subgraph(op, inner, name, graph) for inner in op.bodies]
                 attributes = attributes | dict[str, Any](zip(op.BODIES, graphs, strict=True))
-            graph.node.append(
-                helper.make_node(
-                    node.op_type, operands, results, name, None, node.domain, **attributes
-                )
-            )
+            graph.node.append(replace(node, attributes=attributes).proto(operands, results, name))
 
     def _subgraph(self, op: ControlFlow, body: Block, name: str, outer: GraphProto) -> GraphProto:
         graph, own = GraphProto(name=name), len(body.args) - len(op.captured)

@@ -1,6 +1,7 @@
 """The NumPy engine: a readable kernel for every op, in modules that mirror the dialects."""
 
 from . import (
+    borrowed,
     elementwise,
     functions,
     fused,
@@ -21,6 +22,7 @@ from . import (
 )
 
 __all__ = [
+    "borrowed",
     "elementwise",
     "functions",
     "fused",

@@ -73,6 +73,8 @@ def _fixed_sum(op: qint.AddOp) -> tuple[Any, ...] | None:
 
 def formula(op: Op) -> tuple[Any, ...] | None:
     """The op as nested `(function, *arguments)` of operands and arrays, if it has that form."""
+    if not op.operands:
+        return None
     x, dtype = op.operands[0], dtype_of(op.result)
     if isinstance(op, qint.QuantizeOp):
         is_plain = op.rounding == "half_even" and op.formula in ("divide", "reciprocal")

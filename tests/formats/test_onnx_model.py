@@ -165,7 +165,6 @@ def test_bad_tensors(fields, cause):
         ("y = Flatten<axis = 0, axis = 1>(x)", "given twice"),
         ("y = Transpose<perm = [0, 0]>(x)", "no permutation"),
         ("y = Add(x)", "operand 'b' is missing"),
-        ("y = my.domain.Relu(x)", "unsupported op my.domain.Relu 'y'"),
         ("s = Constant<value_float = 0.0>() y = QuantizeLinear(x, s)", "scale"),
     ],
 )
@@ -186,12 +185,18 @@ def test_an_unknown_opset_is_refused(opset):
     assert f"opset {opset} is unknown" in refusal(model("y = Relu(x)", opset=opset))
 
 
+def test_an_op_of_another_domain_is_not_taken_for_the_standard_one():
+    module = qopt.load(model("y = my.domain.Relu(x)"))
+    with pytest.raises(qopt.Error, match=r"run my\.domain\.Relu"):
+        qopt.check(module)
+
+
 def test_all_problems_come_in_one_message():
-    body = """a = Foo(x) b = Foo(a) c = Bar(b) d = Relu<slope = 2>(c)
+    body = """c = Relu<slope = 2>(x) d = Relu<slope = 2>(c)
               y = Pad<mode = "mirror">(d, d)"""
     assert refusal(model(body, "(float[2] x, string[1] s) => (float[] y)")) == (
-        "<model>: unsupported ops onnx.Foo 'a' (and 1 more), onnx.Bar 'c'; "
-        "input 's': unsupported element type string; onnx.Relu 'd': unknown attribute 'slope'; "
+        "<model>: input 's': unsupported element type string; "
+        "onnx.Relu 'c' (and 1 more): unknown attribute 'slope'; "
         "onnx.Pad 'y': 'mode' must be one of "
         '"constant", "reflect", "edge", "wrap", not mirror'
     )

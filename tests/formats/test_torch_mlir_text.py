@@ -83,8 +83,6 @@ def test_refusals(old, new, cause):
 
 
 def test_unsupported_ops_are_named_together():
-    text = PASTED.replace("onnx.Clip", "onnx.Foo").replace("onnx.QuantizeLinear", "onnx.Bar")
-    assert refusal(text) == "m.mlir:5:3: unsupported ops onnx.Foo, onnx.Bar at m.mlir:6:3"
     others = "%a = torch.prim.foo %arg0 : i1\n%b = torch.prim.bar %a : i1\n%none ="
     message = refusal(PASTED.replace("%none =", others))
     assert message == "m.mlir:2:8: unsupported ops torch.prim.foo, torch.prim.bar"

@@ -1,0 +1,45 @@
+"""What a borrowed op can and cannot say of a peer."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...dialects.onnx.borrowed import BorrowedOp, borrowed_in
+from ...dialects.tensors import shape_of
+from ...numerics.arrays import Array, compatible
+from ..layers.split import Slice, Values
+from .verdicts import Judgement
+
+
+def judge_draws(piece: Slice, got: Array, written: Array) -> Judgement | None:
+    """The judgement of a slice with a random op, unless it has none or the shape is wrong."""
+    draws = [op for op in borrowed_in(*piece.ops) if op.is_random]
+    if not draws:
+        return None
+    # What follows the draw may size its result by the numbers drawn.
+    is_drawn = len(draws) == 1 and piece.output.owner is draws[0]
+    if not compatible(got.shape, written.shape if is_drawn else shape_of(piece.output)):
+        return None
+    detail = f"{draws[0].title} draws random numbers, and the peer may draw others"
+    return Judgement("unjudged", written.size, detail=detail)
+
+
+def unless_lent_by(peer: str, piece: Slice, written: Values, judgement: Judgement) -> Judgement:
+    """A library that agrees with itself has proved nothing. One that does not is still wrong."""
+    if judgement.verdict not in ("exact", "rounding"):
+        return judgement
+    for op in borrowed_in(*piece.ops):
+        if peer in _lenders(op, written):
+            detail = f"{op.title} is borrowed from {peer}, which cannot judge itself"
+            return replace(judgement, verdict="unjudged", detail=detail)
+    return judgement
+
+
+def _lenders(op: BorrowedOp, written: Values) -> list[str]:
+    from ...interpreter.lenders import Loan
+
+    loan = Loan(op)
+    if len(loan.lenders) == 1 or not all(value in written for value in op.operands):
+        return loan.lenders
+    with np.errstate(all="ignore"):
+        return [loan.run([written[value] for value in op.operands])[0]]

@@ -52,12 +52,15 @@ def borrow(node: Node, known: Known, stream: int, is_checked: bool) -> BorrowedO
         op.location = node.location
         return op
 
+    def from_file(op: BorrowedOp, values: dict[int, Array]) -> list[Result]:
+        return declared
+
     draft = build([Result()] * len(declared))
     values = _known_operands(draft, known)
     results = [Result()] * len(declared)
     sources: list[Callable[[BorrowedOp, dict[int, Array]], Sequence[Result]]]
     sources = [_from_onnx, _from_runtime] if is_checked else []
-    sources += [lambda _op, _values: declared, _from_trial]
+    sources += [from_file, _from_trial]
     for source in sources:
         if not all(result.is_complete for result in results):
             results = list(map(Result.filled, results, source(draft, values) or results))

@@ -15,7 +15,7 @@ from ...dialects.base import Op, declared_properties, ops_of
 from ...dialects.locations import name_in, position_in
 from ...dialects.onnx.borrowed import BorrowedOp, with_gaps
 from ...dialects.program import Port, build_function
-from ...dialects.tensors import Tensor, tensor_type
+from ...dialects.tensors import Tensor, rank_of, tensor_type
 from ...errors import Error, Unsupported
 from ...numerics.arrays import Array
 from ...text import first_few, printable
@@ -148,7 +148,12 @@ class Importer:
         from .definitions import expand
 
         is_sound = not self._is_guessed(node)
-        node = replace(node, operands=[*self._operands(node)])
+        given = self._operands(node)
+        signal = given[0] if node.op_type == "STFT" and not node.domain and given else None
+        # PyTorch leaves out a real signal's last axis, and onnxruntime accepts that.
+        if signal and rank_of(signal) == 2:
+            given[0] = Emitter(self, node)("Unsqueeze", signal, np.array([2], np.int64))
+        node = replace(node, operands=[*given])
         op = borrow(node, self.known.get, self._borrowed, is_sound)
         if is_declined:
             check_declined(op, self.known.get)

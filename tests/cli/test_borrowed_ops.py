@@ -103,6 +103,16 @@ def test_an_old_node_means_the_same_in_a_newer_opset(name, newer, onnxruntime):
     np.testing.assert_array_equal(*(run_onnxruntime(onnxruntime, m, inputs) for m in (out, model)))
 
 
+def test_a_signal_without_its_last_axis_is_real():
+    x = RANDOM.normal(0, 1, (1, 32)).astype(np.float32)
+    model = model_of(
+        "y = STFT<onesided = 1>(x, step, , n)", {"x": x}, step=np.int64(8), n=np.int64(8)
+    )
+    expected = np.fft.rfft(x.reshape(1, 4, 8))
+    got = qopt.run(qopt.load(model), [x])["y"]
+    np.testing.assert_allclose(got[..., 0] + 1j * got[..., 1], expected, atol=1e-5)
+
+
 def test_attributes_of_every_kind_survive(qopt_opt):
     tensor = numpy_helper.from_array(np.float16([[1, 2]]))
     attributes = {

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from .errors import Error
 
 if TYPE_CHECKING:
+    from .analysis.report.text import Report
     from .api import (
         Interpreter,
-        Report,
         Target,
         check,
         from_torch,
@@ -40,7 +40,9 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # NumPy and xDSL take half a second to import, which `qopt --help` should not pay.
     if name in __all__:
-        return getattr(import_module(".api", __name__), name)
+        return getattr(
+            import_module(".analysis.report.text" if name == "Report" else ".api", __name__), name
+        )
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,19 +1,13 @@
 """The functions that `qopt` exports."""
 
-import os
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
 from . import formats
-from .analysis.check.other_model import check_file
-from .analysis.check.passes import check_passes
-from .analysis.check.runtime import check_peer
-from .analysis.check.samples import one_sample, stream
-from .analysis.peers import process as peers
-from .analysis.report.text import Report
+from .analysis.peers import TIME_LIMIT
 from .dialects.program import entry, verify
 from .errors import Error
 from .formats import load
@@ -22,11 +16,12 @@ from .interpreter import Inputs, Interpreter
 from .numerics.arrays import Array
 from .numerics.targets import Target
 from .passes.pipelines import lowering_passes, run_pass
-from .text import printable
+
+if TYPE_CHECKING:
+    from .analysis.report.text import Report
 
 __all__ = [
     "Interpreter",
-    "Report",
     "Target",
     "check",
     "from_torch",
@@ -86,34 +81,31 @@ def check(
     data: str | PathLike[str] | Iterable[Any] | None = None,
     against: str | PathLike[str] | ModuleOp | None = None,
     against_command: str | None = None,
-    time_limit: float = peers.TIME_LIMIT,
+    time_limit: float = TIME_LIMIT,
     isolate: bool = False,
     quiet: bool = False,
-) -> Report:
+) -> "Report":
     """Judge every layer: after every pass of a lowering, or in the hands of another stack.
 
     `inputs` is one sample and `data` many. With neither, a seeded one serves. `against` is
     "onnxruntime", "iree", a file or a module. With `isolate`, a peer is judged on layers cut out of
     the model. Unless `quiet`, progress goes to stderr.
     """
-    _verified(module)
+    from .analysis.check.samples import Samples
+
     if inputs is not None and data is not None:
         raise Error("give either inputs or a data set, not both")
     if (against is not None) + (against_command is not None) + (target != "integer") > 1:
         raise Error("give only one of a target, a peer or file, and a command")
-    is_peer = against_command is not None or against in tuple(peers.BUILT_IN)
-    if isolate and not is_peer:
-        raise Error("only the layers of a peer or a command can be isolated")
-    if against is None and against_command is None:
-        samples = None if data is None else stream(data, entry(module), quiet)
-        return check_passes(module, lowering_passes(target), inputs, samples)[0]
-    function = entry(module)
-    samples = [one_sample(function, inputs)] if data is None else stream(data, function, quiet)
-    if isinstance(against, ModuleOp):
-        return check_file(module, _verified(against), "the other module", samples)
-    if against is None or against in peers.BUILT_IN:
-        peer = peers.find_peer(str(against), against_command, time_limit)
-        return check_peer(module, peer, samples, isolate)
-    if isinstance(against, str) and not os.path.exists(against):
-        raise Error(f"{printable(against)}: it is neither a file, nor onnxruntime or iree")
-    return check_file(module, load(against), os.fspath(against), samples)
+    samples = Samples(entry(_verified(module)), inputs, data, quiet)
+    if against is not None or against_command is not None or isolate:
+        from .analysis.check.against import check_against
+
+        if isinstance(against, ModuleOp):
+            _verified(against)
+        return check_against(module, against, against_command, samples, time_limit, isolate)
+    from .analysis.check.passes import check_passes
+
+    return check_passes(module, lowering_passes(target), inputs, None if data is None else samples)[
+        0
+    ]

@@ -31,8 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from .. import check
-    from ..analysis.peers.process import TIME_LIMIT
-    from ..analysis.report.text import reproduction
+    from ..analysis.peers import TIME_LIMIT
 
     module, samples = _load(arguments)
     report = check(
@@ -56,7 +55,10 @@ def main(arguments: Namespace) -> int:
             stream.write(page(report, os.path.basename(arguments.model)))
     print(report, file=sys.stderr if "-" in (arguments.json, arguments.html) else sys.stdout)
     if arguments.reduce is not None:
-        note(reproduction(report).write(arguments.reduce))
+        from ..analysis.diagnosis.reproducer import write_reproduction
+        from ..analysis.report.text import reproduction
+
+        note(write_reproduction(reproduction(report), arguments.reduce))
     failing = ("wrong", "unjudged") if arguments.strict else ("wrong",)
     return WRONG if report.verdict in failing else FINE
 

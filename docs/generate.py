@@ -11,7 +11,7 @@ from xdsl.irdl import OptOperandDef, VarOperandDef
 from qopt import quantizer
 from qopt.dialects import DIALECTS
 from qopt.dialects.base import declared_properties
-from qopt.formats.onnx.rewrites import REWRITES
+from qopt.formats.onnx.rewrites import all_rewrites
 from qopt.passes.pipelines import PASSES
 
 EXAMPLES = "../tests/filecheck/passes"
@@ -28,7 +28,7 @@ def op_row(op) -> str:
 
 def rewrites_table() -> str:
     rows = ["| Node | How it is read |", "|---|---|"]
-    for rewrite, names in groupby(REWRITES, REWRITES.get):
+    for rewrite, names in groupby(all_rewrites(), all_rewrites().get):
         listed = ", ".join(f"`{name}`" for name in names)
         rows.append(f"| {listed} | {' '.join(inspect.getdoc(rewrite).split())} |")
     return "\n".join(rows)

@@ -15,7 +15,7 @@ from ...dialects.traits import Product
 from ...errors import Error
 from ...numerics.arrays import Array, compatible
 from ...text import printable
-from ..diagnosis.reproducer import Way
+from ..diagnosis.reproduction import Way
 from ..judging.layer import judge_layer
 from ..judging.verdicts import Failed, Judgement
 from ..layers.lowered import lowered_ops

@@ -23,7 +23,7 @@ from ...numerics.arrays import Array
 from ...numerics.distance import differs, is_same
 from ...numerics.rounding import ROUNDINGS
 from ...passes.list_float_ops import float_ops, unverified_ops
-from ..diagnosis.reproducer import Way
+from ..diagnosis.reproduction import Way
 from ..judging.arithmetic import Arithmetic, arithmetic_of, is_fused
 from ..judging.reference import Reference
 from ..judging.verdicts import Failed, Judgement, judge

@@ -15,7 +15,7 @@ from ...dialects.program import entry, input_ports, output_ports
 from ...errors import Error
 from ...numerics.arrays import Array
 from ...numerics.distance import Distance
-from ..diagnosis.reproducer import Way
+from ..diagnosis.reproduction import Way
 from ..judging.borrowed import unless_lent_by
 from ..judging.layer import judge_layer, judge_module
 from ..judging.verdicts import Failed, Judgement

@@ -1,10 +1,10 @@
 """The inputs that a check runs on."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
-from ...formats.data import datasets
 from ...interpreter import Inputs, bind_inputs
 from ..inputs import sample_function_inputs
 from ..layers.split import Values
@@ -14,10 +14,23 @@ def one_sample(function: FuncOp, inputs: Inputs | None) -> Values:
     return bind_inputs(function, sample_function_inputs(function) if inputs is None else inputs)
 
 
-def stream(data: object, function: FuncOp, quiet: bool) -> Iterator[Values]:
-    """A data set's samples, with progress on stderr."""
-    from tqdm import tqdm
+@dataclass(frozen=True)
+class Samples:
+    """The one of `inputs`, or those of `data` with progress on stderr, or else a seeded one."""
 
-    samples = (values for _, values in datasets.samples(data, function))
-    total = datasets.sample_count(data, function)
-    yield from tqdm(samples, "checking", total, leave=False, unit=" samples", disable=quiet)
+    function: FuncOp
+    inputs: Inputs | None
+    data: object
+    quiet: bool
+
+    def __iter__(self) -> Iterator[Values]:
+        if self.data is None:
+            yield one_sample(self.function, self.inputs)
+            return
+        from tqdm import tqdm
+
+        from ...formats.data import datasets
+
+        found = (values for _, values in datasets.samples(self.data, self.function))
+        total = datasets.sample_count(self.data, self.function)
+        yield from tqdm(found, "checking", total, leave=False, unit=" samples", disable=self.quiet)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TypeAlias
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -15,9 +14,7 @@ from ..layers.extract import Evidence
 from .causes import Cause, find_cause, with_cause, wrong_elements
 from .crop import Box, Cropper
 from .draft import result_of
-
-Rerun: TypeAlias = Callable[[ModuleOp, dict[str, Array]], Array]
-"""Runs the judged side on a layer."""
+from .reproduction import Rerun
 
 _MOST_RERUNS = 40
 

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -26,7 +26,8 @@ from ..layers.extract import Evidence
 from ..peers.data_file import DATA_NAME
 from ..peers.models import Handover, PeerModel
 from .causes import Cause, find_cause, with_cause
-from .reduce import Rerun, shrink
+from .reduce import shrink
+from .reproduction import Reproduction, Rerun
 
 _SCRIPT = "reproduce.sh"
 _HEADER = "#!/bin/sh\n# Written by qopt check --reduce. Exits with 1 while the fault is there.\n"
@@ -39,37 +40,22 @@ class DoesNotReproduce(Error):
     """The fault needs more of the model than its layer."""
 
 
-@dataclass(frozen=True)
-class Way:
-    """How to put a smaller model to the judged side."""
-
-    rerun: Rerun | None
-    flags: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Reproduction:
-    evidence: Evidence | None
-    ways: Sequence[Way]
-    whole: Callable[[], tuple[PeerModel, dict[str, Array]]] | None = None
-    """Gives the model as the peer got it, and the inputs on which it is wrong."""
-
-    def write(self, folder: str | os.PathLike[str]) -> str:
-        """Write what is seen to reproduce the fault, and say what that is."""
-        reason = "no layer gave a wrong result"
-        for way in self.ways if self.evidence else ():
-            try:
-                assert self.evidence
-                command = write_reproducer(self.evidence, way.rerun, way.flags, folder)
-                return f"reproduce it with: {command}"
-            except DoesNotReproduce as error:
-                reason = str(error)
-        if self.whole is None:
-            return f"nothing to reduce: {reason}"
-        model, inputs = self.whole()
-        arguments = [Path("model.onnx"), "--input", Path("inputs.npz"), *self.ways[0].flags]
-        command = _write(Path(folder), _onnx_files(model), {"inputs.npz": inputs}, arguments)
-        return f"{reason}, so the model is kept whole\nreproduce it with: {command}"
+def write_reproduction(found: Reproduction, folder: str | os.PathLike[str]) -> str:
+    """Write what is seen to reproduce the fault, and say what that is."""
+    reason = "no layer gave a wrong result"
+    for way in found.ways if found.evidence else ():
+        try:
+            assert found.evidence
+            command = write_reproducer(found.evidence, way.rerun, way.flags, folder)
+            return f"reproduce it with: {command}"
+        except DoesNotReproduce as error:
+            reason = str(error)
+    if found.whole is None:
+        return f"nothing to reduce: {reason}"
+    model, inputs = found.whole()
+    arguments = [Path("model.onnx"), "--input", Path("inputs.npz"), *found.ways[0].flags]
+    command = _write(Path(folder), _onnx_files(model), {"inputs.npz": inputs}, arguments)
+    return f"{reason}, so the model is kept whole\nreproduce it with: {command}"
 
 
 def write_reproducer(

@@ -26,12 +26,12 @@ from ...formats.data.tensors import exactly_as, numpy_dtype, read_npz
 from ...numerics.arrays import MAX_TENSOR_BYTES, Array, DType, compatible
 from ...text import printable
 from ..judging.verdicts import Failed
+from . import TIME_LIMIT
 from .child import Child
 from .data_file import DataFile
 from .models import PeerModel
 from .worker import FILES, save_arrays
 
-TIME_LIMIT = 300.0
 _MOST_TIME_OUTS = 3
 _MOST_KEPT_MODELS, _MOST_KEPT_BYTES = 2048, 2**28
 

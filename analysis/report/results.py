@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -14,12 +14,14 @@ from ...dialects.shared import Windowed
 from ...dialects.traits import Product
 from ...numerics.arrays import Array
 from ...numerics.distance import Distance, distance
-from ..diagnosis.causes import Cause, find_cause
 from ..judging.verdicts import VERDICTS, Judgement
 from ..layers.extract import Evidence, evidence_of
 from ..layers.lowered import is_lowered
 from ..layers.split import Layer, Values
 from .whole_model import WholeModel
+
+if TYPE_CHECKING:
+    from ..diagnosis.causes import Cause
 
 _MOST_DIAGNOSES = 4
 
@@ -39,7 +41,7 @@ class LayerReport:
     """How many of the source's layers were compared as this one."""
     sample: int = 0
     """The sample that the first wrong element and the cause are from."""
-    cause: Cause | None = None
+    cause: "Cause | None" = None
     diagnoses: int = 1
     """How many samples were searched for causes."""
     errors_by_channel: Array | None = None
@@ -63,7 +65,7 @@ class LayerReport:
         return self.inherited and self.inherited.error
 
     @property
-    def causes(self) -> list[Cause]:
+    def causes(self) -> list["Cause"]:
         return [self.cause, *self.cause.also] if self.cause else []
 
     @property
@@ -150,17 +152,23 @@ class Tally:
         evidence = None if got is None else evidence_of(layer.source, values, got, expected)
         report.sample, report.cause = self.samples, None
         if evidence and evidence.got.shape == expected.shape:
-            report.cause = find_cause(evidence)
+            report.cause = _find_cause(evidence)
         rank = (report.wrong_at, report.position)
         if rank < self._rank:
             self._rank, self.first_wrong, self.evidence = rank, report, evidence
             self.witness = layer, self.sample
 
 
+def _find_cause(evidence: Evidence) -> "Cause | None":
+    from ..diagnosis.causes import find_cause  # Most checks need none of it.
+
+    return find_cause(evidence)
+
+
 def _add_causes(report: LayerReport, evidence: Evidence | None) -> None:
     """A later sample may show a fault that the first wrong one did not."""
     report.diagnoses += 1
-    if report.cause and evidence and (found := find_cause(evidence)):
+    if report.cause and evidence and (found := _find_cause(evidence)):
         known = {cause.id for cause in report.causes}
         new = [cause for cause in (found, *found.also) if cause.id not in known]
         report.cause = replace(report.cause, also=(*report.cause.also, *new))

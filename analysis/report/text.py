@@ -6,7 +6,7 @@ from typing import Any
 
 from ...numerics.arrays import Array
 from ...text import first_few, printable
-from ..diagnosis.reproducer import Reproduction, Way
+from ..diagnosis.reproduction import Reproduction, Way
 from ..judging.verdicts import VERDICTS, Verdict
 from ..peers.models import PeerModel
 from .borrowed import Entry, describe_borrowed

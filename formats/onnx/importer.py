@@ -22,7 +22,7 @@ from ...text import first_few, printable
 from .emit import Emitter
 from .known_values import KnownValues
 from .node import NEWEST_OPSET, Node, Result
-from .rewrites import REWRITES, Rewrite
+from .rewrites import REWRITES, Rewrite, all_rewrites
 from .upgrades import UPGRADES
 
 _MICROSOFT = "com.microsoft"
@@ -176,11 +176,11 @@ class Importer:
         kind = self._kinds.get(f"onnx.{node.op_type}")
         is_twin = node.domain == _MICROSOFT and node.op_type in _MICROSOFT_TWINS
         if is_twin or node.domain in (None, getattr(kind, "DOMAIN", "")):
-            rewrite = REWRITES.get(node.op_type)
+            rewrite = (REWRITES if kind else all_rewrites()).get(node.op_type)
             if kind or rewrite or node.domain == "":
                 return kind, rewrite
         domain = _MICROSOFT if node.domain is None else node.domain
-        return None, REWRITES.get(f"{domain}.{node.op_type}")
+        return None, all_rewrites().get(f"{domain}.{node.op_type}")
 
     def read(self, original: Node) -> Sequence[SSAValue]:
         """Like `add`, but it raises what is wrong with the node as a whole."""

@@ -14,7 +14,6 @@ from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...numerics.arrays import normalize_axis
 from .emit import Emitter
-from .expansions import EXPANSIONS
 from .node import ELEMENT_NAMES, Node
 
 Rewrite = Callable[[Node, Emitter], Sequence[SSAValue] | None]
@@ -131,7 +130,13 @@ REWRITES: dict[str, Rewrite] = {
     **dict.fromkeys(("Resize", "Upsample"), _old_resize),
     "Scatter": _scatter,
     "Sum": _sum,
-    **EXPANSIONS,
     "com.microsoft.NhwcMaxPool": _nhwc_max_pool,
     "com.microsoft.QLinearConv": _microsoft_conv,
 }
+
+
+def all_rewrites() -> dict[str, Rewrite]:
+    """With the expansions of fused ops, which most models never load."""
+    from .expansions import EXPANSIONS
+
+    return {**REWRITES, **EXPANSIONS}

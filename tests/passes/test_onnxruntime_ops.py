@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 import qopt
 from qopt.dialects.onnx import Onnx
-from qopt.formats.onnx.rewrites import REWRITES
+from qopt.formats.onnx.rewrites import all_rewrites
 from support.judging import verdict_on
 from support.models import model_of, reasons, run_both_ways, run_onnxruntime
 from support.peer import peer_command_line
@@ -196,7 +196,7 @@ def test_no_quantized_op_of_the_cpu_provider_is_missing(peer_module):
     }
     assert {name for _, name in quantized} >= {"QLinearConv", "MatMulBnb4", "NhwcMaxPool"}
     own = {(getattr(kind, "DOMAIN", ""), kind.name[5:]) for kind in Onnx.operations}
-    own |= {tuple(name.rpartition(".")[::2]) for name in REWRITES}
+    own |= {tuple(name.rpartition(".")[::2]) for name in all_rewrites()}
     own |= {("com.microsoft", name) for name in ("QuantizeLinear", "DequantizeLinear")}
     # GatherPacked reads ggml's many block formats, and is left to onnxruntime.
     assert quantized - own <= {("com.microsoft", "GatherPacked")}

@@ -1,0 +1,33 @@
+"""Choosing the subject that `--against` or `--against-command` names."""
+
+import os
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ...errors import Error
+from ...formats import load
+from ...text import printable
+from ..peers.process import BUILT_IN, find_peer
+from ..report.text import Report
+from .other_model import check_file
+from .runtime import check_peer
+from .samples import Samples
+
+
+def check_against(
+    module: ModuleOp,
+    against: str | os.PathLike[str] | ModuleOp | None,
+    command: str | None,
+    samples: Samples,
+    time_limit: float,
+    isolate: bool,
+) -> Report:
+    if command is not None or against in tuple(BUILT_IN):
+        return check_peer(module, find_peer(str(against), command, time_limit), samples, isolate)
+    if isolate or against is None:
+        raise Error("only the layers of a peer or a command can be isolated")
+    if isinstance(against, ModuleOp):
+        return check_file(module, against, "the other module", samples)
+    if isinstance(against, str) and not os.path.exists(against):
+        raise Error(f"{printable(against)}: it is neither a file, nor one of {', '.join(BUILT_IN)}")
+    return check_file(module, load(against), os.fspath(against), samples)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from threading import Lock
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -16,6 +15,7 @@ from ..dialects.program import Port, body_ops, entry, input_ports, output_ports,
 from ..errors import Error
 from ..numerics.arrays import Array, compatible, format_shape, is_float
 from ..text import printable
+from .forks import fork_safe_lock
 from .routine import Routine, Scheduler
 
 Inputs: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike]
@@ -33,10 +33,11 @@ class Interpreter:
         verify(module)
         self._function, self._threads = entry(module), threads
         self._outputs = output_ports(self._function)
-        scheduler = None if engine == "numpy" else native_engine(threads, engine == "native")
         returned = [port.value for port in self._outputs]
-        self._routine = Routine(body_ops(self._function), returned, scheduler=scheduler)
-        self._lock = Lock()  # Runs share their buffers.
+        self._lock = fork_safe_lock()  # Runs share their buffers.
+        with self._lock:
+            scheduler = None if engine == "numpy" else native_engine(threads, engine == "native")
+            self._routine = Routine(body_ops(self._function), returned, scheduler=scheduler)
 
     def run(self, inputs: Inputs) -> dict[str, Array]:
         """The outputs by name, for inputs given by name or in argument order."""

@@ -56,7 +56,7 @@ class Quantization:
 
     def steps(self, real: Array, reciprocal: bool = False) -> Array:
         """`real / scale`, or `real * (1 / scale)`, in the wider of their two types."""
-        dtype = max(real.dtype, self.scale.dtype, key=lambda dtype: dtype.itemsize)
+        dtype = division_dtype(real.dtype, self.scale.dtype)
         if not reciprocal:
             return np.asarray(real.astype(dtype, copy=False) / self.scale.astype(dtype))
         # As in PyTorch, a scalar does not widen the tensor that it multiplies.
@@ -89,6 +89,10 @@ class Quantization:
     def clamp_codes(self, low: float, high: float) -> tuple[Array, Array]:
         """The codes of two real bounds. Clamping commutes with a quantize of positive scale."""
         return self.quantize(np.array(low)), self.quantize(np.array(high))
+
+
+def division_dtype(real: DType, scale: DType) -> DType:
+    return max(real, scale, key=lambda dtype: dtype.itemsize)
 
 
 def grid(scale: Array, zero_point: Array | None, dtype: DTypeLike = np.uint8) -> Quantization:

@@ -12,7 +12,7 @@ from ...dialects.onnx import activations, elementwise, functions, normalization,
 from ...dialects.tensors import FLOATS, dtype_of
 from ...interpreter.kernels.normalization import softmax_over
 from ...interpreter.registry import prepare
-from ...numerics.arrays import Array, along, is_float
+from ...numerics.arrays import Array, along, bit_width, is_float, is_integer
 from .arithmetic import Arithmetic
 from .linear_rules import terms
 from .rules import Evaluation, error_rule
@@ -68,13 +68,24 @@ def _basic(op: Op, at: Evaluation) -> Array:
     return swing(op, at) + at.arithmetic.rounding_error(np.abs(at.real), 4)
 
 
-@error_rule(elementwise.CastOp, elementwise.SubOp)
+@error_rule(elementwise.SubOp)
 def _correctly_rounded(op: Op, at: Evaluation) -> Array:
     """A result that fits its type is exact. A mask's `1 - m` must be, as 3.4e38 multiplies it."""
     dtype = dtype_of(op.result)
     if FLOATS.accepts(dtype) and at.is_clean():
         return np.where(at.real.astype(dtype) == at.real, 0, _basic(op, at))
     return _basic(op, at)
+
+
+@error_rule(elementwise.CastOp)
+def _cast(op: elementwise.CastOp, at: Evaluation) -> Array:
+    """ONNX's tests truncate a float to a type narrower than a byte, but its notes round it."""
+    dtype, error = dtype_of(op.result), _correctly_rounded(op, at)
+    if not (is_integer(dtype) and bit_width(dtype) < 8 and is_float(at.operands[0].dtype)):
+        return error
+    nearest = np.sign(x := at.operands[0]) * np.floor(np.abs(x) + 0.5)
+    wrapped = nearest.astype(np.int64).astype(dtype)
+    return error + np.abs(wrapped.astype(np.float64) - at.real.astype(np.float64))
 
 
 @error_rule(elementwise.ModOp)

@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
 from ...dialects.onnx.constant import ConstantOp
+from ...dialects.onnx.elementwise import CastOp
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 from ...dialects.onnx.shapes import ShapeOp, SizeOp
 from ...dialects.shared import Elementwise
@@ -125,6 +126,7 @@ class PeerReference:
             real, dtype = np.asarray(quant.steps(real) if quant else real), dtype_of(result)
             if noise and result in own:
                 real = np.asarray(real + noise(own[result]))
+                real = real if quant or FLOATS.accepts(dtype) else np.asarray(np.rint(real))
             if quant:
                 run.rounded[result] = (real, quant)
                 real = quant.codes(real)
@@ -198,7 +200,8 @@ class PeerReference:
         for op, arithmetic in self._arithmetics().items():
             found = self._errors(op, {}, arithmetic)
             for index, result in enumerate(op.results):
-                if result in self._exact.rounded or FLOATS.accepts(dtype_of(result)):
+                may_round = result in self._exact.rounded or isinstance(op, CastOp)
+                if may_round or FLOATS.accepts(dtype_of(result)):
                     # An op without a rule is taken to keep half of its digits.
                     size = np.abs(self._exact.position(result))
                     error = (

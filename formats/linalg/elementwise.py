@@ -181,16 +181,20 @@ def arithmetic(op: Op, result: Destination, a: TensorLike, b: TensorLike) -> Ten
 
 @emits(onnx.ClipOp)
 def clip(
-    op: Op, result: Destination, x: TensorLike, low: TensorLike | None, high: TensorLike | None
+    op: onnx.ClipOp,
+    result: Destination,
+    x: TensorLike,
+    low: TensorLike | None,
+    high: TensorLike | None,
 ) -> TensorLike:
     body = result.generic()
     low, high = (v if v is None else result.function.reshape(v, ()) for v in (low, high))
     if is_integer(x.dtype):
         whole = body.whole(x) if low is None else body.whole(x).at_least(body.whole(low))
         return body.store(whole if high is None else whole.at_most(body.whole(high)), x.dtype)
-    real = body.real(x, x.dtype)
-    real = real if low is None else real.at_least(body.real(low, x.dtype))
-    return body.store(real if high is None else real.at_most(body.real(high, x.dtype)), x.dtype)
+    lowest, highest = (np.array(bound, x.dtype) for bound in op.default_bounds)
+    real = body.real(x, x.dtype).at_least(body.real(lowest if low is None else low, x.dtype))
+    return body.store(real.at_most(body.real(highest if high is None else high, x.dtype)), x.dtype)
 
 
 @emits(onnx.ReluOp)

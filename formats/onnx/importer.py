@@ -15,15 +15,15 @@ from ...dialects.base import Op, declared_properties, ops_of
 from ...dialects.locations import name_in, position_in
 from ...dialects.onnx.borrowed import BorrowedOp, with_gaps
 from ...dialects.program import Port, build_function
-from ...dialects.tensors import Tensor, rank_of, tensor_type
+from ...dialects.tensors import Tensor, dtype_of, rank_of, tensor_type
 from ...errors import Error, Unsupported
 from ...numerics.arrays import Array
 from ...text import first_few, printable
 from .emit import Emitter
 from .known_values import KnownValues
-from .node import NEWEST_OPSET, Node, Result
+from .node import ELEMENT_NAMES, NEWEST_OPSET, Node, Result
 from .rewrites import REWRITES, Rewrite, all_rewrites
-from .upgrades import UPGRADES
+from .upgrades import upgrade
 
 _MICROSOFT = "com.microsoft"
 _MICROSOFT_TWINS = ("QuantizeLinear", "DequantizeLinear")
@@ -186,8 +186,8 @@ class Importer:
         """Like `add`, but it raises what is wrong with the node as a whole."""
         node = replace(original, operands=[*original.operands], attributes={**original.attributes})
         kind, rewrite = self._find(node)
-        with _as_unsupported():
-            for upgrade in UPGRADES.get(node.op_type, ()) if kind or not node.domain else ():
+        if kind or not node.domain:
+            with _as_unsupported():
                 upgrade(node)
         if kind:
             _check_attributes(kind, node)
@@ -206,10 +206,14 @@ class Importer:
         return self._build(kind, node, operands)
 
     def _operands(self, node: Node) -> list[SSAValue | None]:
-        return [
+        operands = [
             self.add_constant(x, node.location) if isinstance(x, np.ndarray) else x
             for x in node.operands
         ]
+        for index, dtype in node.casts.items():
+            if (x := operands[index]) and dtype_of(x) != dtype:
+                operands[index] = Emitter(self, node)("Cast", x, to=ELEMENT_NAMES.index(dtype.name))
+        return operands
 
     def _build(
         self, kind: type[Op], node: Node, operands: Sequence[SSAValue | None]

@@ -64,5 +64,7 @@ class Node:
     opset: int = NEWEST_OPSET
     dtype: DType | None = None
     """The first result's element type, where an attribute chooses it."""
+    casts: dict[int, DType] = field(default_factory=dict[int, DType])
+    """The element types that operands take first, by position."""
     proto: Any = None
     """The NodeProto, if there is one, for what a borrowed op must keep."""

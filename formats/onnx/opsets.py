@@ -12,9 +12,9 @@ from ...dialects.containers import Container, SequenceType
 from ...dialects.onnx.borrowed import BorrowedOp
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.sequences import element_of
-from ...dialects.tensors import shape_of
+from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
-from ...numerics.arrays import compatible
+from ...numerics.arrays import compatible, is_float
 from .borrowed_export import borrowed_in_opset
 from .node import ELEMENT_NAMES
 from .spelling import OnnxNode, refusal, type_proto
@@ -23,6 +23,7 @@ from .tensors import declared_shape
 _OLDEST_OPSET = 13
 # A schema does not list an attribute's choices.
 _CHOICE_SINCE = {"wrap": 19, "half_pixel_symmetric": 19, "max": 18, "min": 18}
+_FLOORED_FLOAT_MOD_SINCE = 28
 
 
 def in_lowest_opset(nodes: Sequence[OnnxNode]) -> tuple[int, list[OnnxNode]]:
@@ -55,9 +56,15 @@ def _spell(node: OnnxNode, opset: int) -> OnnxNode | None:
         and all(_CHOICE_SINCE.get(choice, 0) <= opset for choice in choices)
         and not any(node.inputs[schema.max_input :])
         and _takes_types(node, schema)
+        and (opset >= _FLOORED_FLOAT_MOD_SINCE or not _is_floored_float_mod(node))
         and (not node.attributes.get("ceil_mode") or _infers_shape(node, schema))
     )
     return node if fits else None
+
+
+def _is_floored_float_mod(node: OnnxNode) -> bool:
+    is_floored = node.op_type == "Mod" and not node.attributes.get("fmod")
+    return is_floored and is_float(dtype_of(node.outputs[0]))
 
 
 def _older_spelling(node: OnnxNode, schema: Any) -> OnnxNode:

@@ -12,7 +12,7 @@ from xdsl.ir import SSAValue
 from ...dialects.onnx.constant import constant_value
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
-from ...numerics.arrays import normalize_axis
+from ...numerics.arrays import is_float, normalize_axis
 from .emit import Emitter
 from .node import ELEMENT_NAMES, Node
 
@@ -86,6 +86,42 @@ def _flattened(node: Node, emit: Emitter) -> list[SSAValue] | None:
     return [emit("Reshape", rows, sizes, allowzero=1)]
 
 
+def _gemm(node: Node, emit: Emitter) -> list[SSAValue] | None:
+    """Where its first factor is no matrix, as opset 29 allows, a MatMul and an Add."""
+    a, b, c = [*node.operands, None, None, None][:3]
+    if node.opset < 29 or not isinstance(a, SSAValue) or (rank := len(shape_of(a))) in (0, 2):
+        return None
+    if not isinstance(b, SSAValue) or len(shape_of(b)) != 2 or len(node.operands) > 3:
+        raise Error("it takes a tensor, a matrix and an optional addend")
+    rest = dict(node.attributes)
+    alpha, beta = (rest.pop(name, 1.0) for name in ("alpha", "beta"))
+    if not isinstance(alpha, float) or not isinstance(beta, float) or not is_float(dtype_of(a)):
+        raise Error("its operands, alpha and beta must be floats")
+    if rest.pop("transA", 0) and rank > 1:
+        a = emit("Transpose", a, perm=[*range(rank - 2), rank - 1, rank - 2])
+    b = emit("Transpose", b, perm=[1, 0]) if rest.pop("transB", 0) else b
+    y = emit("MatMul", a, b, **rest)
+    y = y if alpha == 1 else emit("Mul", y, np.array(alpha, dtype_of(y)))
+    if c is None or beta == 0:
+        return [y]
+    return [emit("Add", y, c if beta == 1 else emit("Mul", c, np.array(beta, dtype_of(y))))]
+
+
+def _group_normalization(node: Node, emit: Emitter) -> list[SSAValue] | None:
+    """Before opset 21, the scale and the bias have one element for each group."""
+    if node.opset >= 21:
+        return None
+    (x, *parameters), groups = _operands(node, 3), node.attributes.get("num_groups")
+    channels = [*shape_of(x), None, None][1]
+    if not isinstance(groups, int) or groups < 1 or not channels or channels % groups:
+        raise Error("the number of channels must be known, and a multiple of 'num_groups'")
+    if any(shape_of(parameter) != (groups,) for parameter in parameters):
+        return None  # Some exporters wrote today's form.
+    group_of = np.arange(channels, dtype=np.int64) // (channels // groups)
+    by_channel = [emit("Gather", parameter, group_of) for parameter in parameters]
+    return [emit("GroupNormalization", x, *by_channel, **node.attributes)]
+
+
 def _one_hot(node: Node, emit: Emitter) -> list[SSAValue] | None:
     """Before opset 11, a negative index is out of range, and does not count from the end."""
     if node.opset >= 11:
@@ -125,6 +161,8 @@ def _sum(node: Node, emit: Emitter) -> list[SSAValue] | None:
 REWRITES: dict[str, Rewrite] = {
     "CastLike": _cast_like,
     "Dropout": _dropout,
+    "Gemm": _gemm,
+    "GroupNormalization": _group_normalization,
     **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), _flattened),
     "OneHot": _one_hot,
     **dict.fromkeys(("Resize", "Upsample"), _old_resize),

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from onnx import AttributeProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
@@ -15,12 +15,14 @@ from ...dialects.locations import position, source_name
 from ...dialects.onnx.borrowed import BorrowedOp, with_gaps
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.control import ControlFlow
+from ...dialects.onnx.functions import Expm1Op, Log1pOp
 from ...dialects.onnx.sequences import element_of
-from ...dialects.tensors import dtype_of, rank_of, shape_of
+from ...dialects.tensors import dtype_of, rank_of, shape_of, tensor_type
 from ...dialects.torch import LinearMap, QuantizeOp
 from ...errors import Error
 from ...interpreter.lenders import attribute_protos
 from ...numerics.arrays import Array, integer_range
+from ...numerics.quantization import division_dtype
 from ...text import printable
 from .node import ELEMENT_NAMES
 
@@ -74,7 +76,9 @@ def nodes_of(ops: Sequence[Op]) -> list[OnnxNode]:
     nodes: list[OnnxNode] = []
     refused: list[Op] = []
     for op in ops:
-        if op.dialect_name() == "onnx":
+        if isinstance(op, Log1pOp | Expm1Op):
+            nodes += _near_zero_function(op)
+        elif op.dialect_name() == "onnx":
             nodes += [] if isinstance(op, ConstantOp) else [_node(op)]
         elif isinstance(op, LinearMap) and (spelled := _linear_map(op)):
             nodes += spelled
@@ -116,12 +120,16 @@ def _node(op: Op) -> OnnxNode:
     if set(attributes.get("dilations", ())) == {1}:
         del attributes["dilations"]
     node = OnnxNode(op_type, inputs, op.results, attributes, op, getattr(op, "DOMAIN", ""))
-    return _with_output_dtype(node)
+    return _with_dtypes(node)
 
 
-def _with_output_dtype(node: OnnxNode) -> OnnxNode:
+def _with_dtypes(node: OnnxNode) -> OnnxNode:
     if node.op_type == "QuantizeLinear":
         implied = element_code(node.inputs[2]) if node.inputs[2] else TensorProto.UINT8
+        x, scale = (dtype_of(cast(SSAValue, value)) for value in node.inputs[:2])
+        if (precision := division_dtype(x, scale)) != scale:
+            code = ELEMENT_NAMES.index(precision.name)
+            node = replace(node, attributes=node.attributes | {"precision": code})
     elif node.op_type == "DequantizeLinear" and node.inputs[1]:
         implied = element_code(node.inputs[1])
     else:
@@ -133,6 +141,29 @@ def _with_output_dtype(node: OnnxNode) -> OnnxNode:
 
 def _constant(values: Array) -> SSAValue:
     return ConstantOp.of([], value=values).result
+
+
+def _near_zero_function(op: Log1pOp | Expm1Op) -> list[OnnxNode]:
+    """In older ops, since few runtimes load opset 29.
+
+    Near zero, the plain formula gives the function of an argument that rounding has moved. The
+    ratio of the two arguments takes that out again.
+    """
+    x, nodes = op.x, list[OnnxNode]()
+    zero, half, one = (_constant(np.array(n, dtype_of(x))) for n in (0, 0.5, 1))
+
+    def emit(op_type: str, *inputs: SSAValue, dtype: Any = None) -> SSAValue:
+        result = Block(arg_types=[tensor_type(shape_of(x), dtype or dtype_of(x))]).args[0]
+        nodes.append(OnnxNode(op_type, inputs, [result], {}, op))
+        return result
+
+    u = emit("Add", x, one) if isinstance(op, Log1pOp) else emit("Exp", x)
+    logarithm, less_one = emit("Log", u), emit("Sub", u, one)
+    plain, moved = (logarithm, less_one) if isinstance(op, Log1pOp) else (less_one, logarithm)
+    mended = emit("Mul", plain, emit("Div", x, moved))
+    near = emit("Where", emit("Equal", less_one, zero, dtype=np.dtype(bool)), x, mended)
+    is_near = emit("Less", emit("Abs", x), half, dtype=np.dtype(bool))
+    return [*nodes, OnnxNode("Where", [is_near, near, plain], op.results, {}, op)]
 
 
 def _linear_map(op: LinearMap) -> list[OnnxNode]:
@@ -153,7 +184,7 @@ def _linear_map(op: LinearMap) -> list[OnnxNode]:
     parameters = [_constant(p.reshape(-1 if axes else ())) for p in (scale, zero_point)]
     op_type = "QuantizeLinear" if is_quantize else "DequantizeLinear"
     attributes = {"axis": axes[0]} if axes else {}
-    node = _with_output_dtype(OnnxNode(op_type, [x, *parameters], op.results, attributes, op))
+    node = _with_dtypes(OnnxNode(op_type, [x, *parameters], op.results, attributes, op))
     if not is_quantize or quant.code_range == integer_range(quant.dtype):
         return [node]
     codes = Block(arg_types=[op.result.type]).args[0]

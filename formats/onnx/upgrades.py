@@ -15,6 +15,7 @@ from xdsl.ir import SSAValue
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...numerics.arrays import Array, DType, Shape, is_float
+from ...numerics.quantization import division_dtype
 from .node import Node, onnx_dtype
 
 Upgrade = Callable[[Node], None]
@@ -84,11 +85,18 @@ def _cast(node: Node) -> None:
 def _quantize(node: Node) -> None:
     if node.dtype is None and all(operand is None for operand in node.operands[2:]):
         node.dtype = np.dtype(np.uint8)
+    # The op divides in the wider of its operands' types, so they are cast where that differs.
+    x, scale = _operand_dtype(node, 0), _operand_dtype(node, 1)
     code = node.attributes.pop("precision", 0)
-    if not np.array_equal(code, 0):
-        widest = max(_operand_dtype(node, 0), _operand_dtype(node, 1), key=lambda d: d.itemsize)
-        if onnx_dtype(code) != widest:
-            raise Error(f"a precision other than {widest}, the operands' own, is not supported")
+    wanted = scale if np.array_equal(code, 0) else onnx_dtype(code)
+    if is_float(wanted) and (not is_float(x) or division_dtype(x, scale) != wanted):
+        node.casts = {0: wanted, 1: wanted}
+
+
+def _empty_auto_pad(node: Node) -> None:
+    """Runtimes read it as NOTSET."""
+    if isinstance(value := node.attributes.get("auto_pad"), str) and not value:
+        del node.attributes["auto_pad"]
 
 
 def _optional_results(node: Node) -> None:
@@ -155,7 +163,7 @@ _STASH = _implied("stash_type", 1)
 _BINARY = ("Add", "Sub", "Mul", "Div", "Pow", "Equal", "Less", "Greater", "And", "Or", "Xor")
 _REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "SumSquare", "L1", "L2", "LogSum", "LogSumExp")
 
-UPGRADES: dict[str, tuple[Upgrade, ...]] = {
+_UPGRADES: dict[str, tuple[Upgrade, ...]] = {
     **dict.fromkeys(_BINARY, (_BROADCAST,)),
     **{f"Reduce{name}": (_AXES,) for name in _REDUCTIONS},
     "BatchNormalization": (
@@ -193,3 +201,8 @@ UPGRADES: dict[str, tuple[Upgrade, ...]] = {
     "Unsqueeze": (_AXES,),
     "Upsample": (_now_operand("scales", 1, np.float32),),
 }
+
+
+def upgrade(node: Node) -> None:
+    for step in (_empty_auto_pad, *_UPGRADES.get(node.op_type, ())):
+        step(node)

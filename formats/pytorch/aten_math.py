@@ -155,6 +155,8 @@ def _clamp(
     x = b.cast(x, dtype)
     low, high = (None if bound is None else b.cast(bound, dtype) for bound in (min, max))
     if not any(isinstance(bound, SSAValue) for bound in (min, max)):
+        if is_float(dtype):  # Clip's own defaults would make an infinity finite.
+            low, high = low or b.cast(-math.inf, dtype), high or b.cast(math.inf, dtype)
         return b.emit("Clip", x, low, high)
     x = b.emit("Max", x, low) if low else x
     return b.emit("Min", x, high) if high else x

@@ -97,8 +97,9 @@ def relu(op: ops.ReluOp, x: Array) -> Array:
 
 @kernel(ops.ClipOp)
 def clip(op: ops.ClipOp, x: Array, low: Array | None, high: Array | None) -> Array:
-    x = x if low is None else np.maximum(x, low.reshape(()))
-    return x if high is None else np.minimum(x, high.reshape(()))
+    lowest, highest = (np.array(bound, x.dtype) for bound in op.default_bounds)
+    x = np.maximum(x, lowest if low is None else low.reshape(()))
+    return np.minimum(x, highest if high is None else high.reshape(()))
 
 
 @kernel(ops.CastOp)

@@ -1,6 +1,10 @@
 """What `qopt.run` and `qopt.Interpreter` promise, whatever the ops."""
 
+import os
+import subprocess
+import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -102,3 +106,30 @@ def test_a_run_leaves_nothing_behind_whatever_its_batch_size(seed):
     for name, y in runner.run(inputs).items():
         np.testing.assert_array_equal(y, expected[name], strict=True)
         assert len(doubled[name]) == len(y) * (2 if batched else 1)
+
+
+FORKS = """
+import os, signal, sys, threading, numpy as np, qopt
+from qopt.analysis.inputs import sample_inputs
+module = qopt.lower(qopt.load(sys.argv[1]))
+interpreter, inputs = qopt.Interpreter(module, threads=2), sample_inputs(module)
+expected = interpreter.run(inputs)
+def work():
+    while True:
+        interpreter.run(inputs)
+threading.Thread(target=work, daemon=True).start()
+for _ in range(10):
+    if not (child := os.fork()):
+        signal.alarm(20)
+        got = interpreter.run(inputs)
+        os._exit(not all(np.array_equal(got[name], expected[name]) for name in got))
+    if os.waitpid(child, 0)[1]:
+        os._exit(1)
+os._exit(0)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
+def test_a_child_forked_during_a_run_can_run():
+    model = Path(__file__).parents[2] / "examples/residual-cnn.mlir"
+    subprocess.run([sys.executable, "-c", FORKS, model], check=True, timeout=120)

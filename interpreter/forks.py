@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from importlib import import_module
 from threading import RLock
 from weakref import WeakSet
 
@@ -31,4 +32,6 @@ def _release_all() -> None:
 
 
 if hasattr(os, "register_at_fork"):
+    # The last hook to be registered runs first. A run needs the lock that the pools' hook takes.
+    import_module("concurrent.futures.thread")
     os.register_at_fork(before=_hold_all, after_in_parent=_release_all, after_in_child=_release_all)

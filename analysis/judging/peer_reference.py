@@ -126,7 +126,9 @@ class PeerReference:
             real, dtype = np.asarray(quant.steps(real) if quant else real), dtype_of(result)
             if noise and result in own:
                 real = np.asarray(real + noise(own[result]))
-                real = real if quant or FLOATS.accepts(dtype) else np.asarray(np.rint(real))
+                real = (
+                    real if quant or FLOATS.accepts(dtype) else np.asarray(np.rint(real), np.int64)
+                )
             if quant:
                 run.rounded[result] = (real, quant)
                 real = quant.codes(real)

@@ -347,6 +347,11 @@ def _full_like(
     return _full(b, size(b, x), fill, dtype_of(x) if dtype is None else dtype)
 
 
+@translates("zero")
+def _zero(b: AtenBuilder, x: Value) -> Value:
+    return _full_like(b, x, 0)
+
+
 @translates("arange.start_step")
 def _arange(
     b: AtenBuilder,

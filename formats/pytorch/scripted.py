@@ -4,9 +4,8 @@ PyTorch executes each node on the example inputs as it is read. That settles siz
 memory layouts, and shows whether the translated result has PyTorch's type and parameters.
 """
 
-import copy
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,10 +16,13 @@ from ...dialects.locations import location
 from ...dialects.program import Port, verify
 from ...dialects.tensors import dtype_of, shape_of, tensor_type
 from ...errors import Error
-from ...numerics.arrays import Array, along, format_shape
+from ...numerics.arrays import along, format_shape
 from ...numerics.quantization import Quantization
 from ..onnx.importer import Importer, Problems
+from .aten_builder import Refused
+from .containers import on_containers
 from .failures import Stop, pytorch_errors
+from .memory import Memory, State, array_of, check_write, storage_id, tensors_in
 from .quantized import (
     Packed,
     Quantized,
@@ -30,60 +32,28 @@ from .quantized import (
     quantization,
     supports,
 )
+from .tracing import check_trace, trace
 
 _jit: Any = torch.jit
 
 # The results of these do not depend on the elements of a tensor.
 _FOLDED = {
     *("size", "dim", "numel", "q_scale", "q_zero_point", "is_quantized", "dtype", "device"),
-    *("shape", "is_floating_point", "is_nested", "is_cuda"),
+    *("shape", "is_floating_point", "is_nested", "is_cuda", "is_contiguous"),
+    *(f"{fill}_like" for fill in ("zeros", "ones", "full", "empty")),
+    *(f"new_{fill}" for fill in ("zeros", "ones", "full", "empty")),
 }
-
-
-def _on_containers(kind: str, overload: str, args: list[Any]) -> Sequence[Any] | None:
-    """The results of a node that Python cannot call as an op, or whose op would copy a list."""
-    match kind:
-        case "prim::ListConstruct" | "prim::TupleConstruct":
-            return [args]
-        case "prim::DictConstruct":
-            return [dict(zip(args[::2], args[1::2], strict=True))]
-        case "prim::ListUnpack" | "prim::TupleUnpack":
-            return args[0]
-        case "prim::TupleIndex" | "aten::__getitem__":
-            return [args[0][args[1]]]
-        case "aten::slice" if overload == "t":
-            return [args[0][slice(*args[1:])]]
-        case "aten::add" if overload == "t":
-            return [args[0] + args[1]]
-        case "aten::append":
-            args[0].append(args[1])
-            return args[:1]
-        case "aten::list":
-            return [list(args[0])]
-        case "aten::len":
-            return [len(args[0])]
-        case "aten::__is__" | "aten::__isnot__":
-            return [(args[0] is args[1]) == (kind == "aten::__is__")]
-        case "aten::format":
-            return [args[0].format(*args[1:])]
-        case "prim::unchecked_cast":
-            return args
-        case "prim::Uninitialized":
-            return [None]
-        case "aten::warn":
-            return []
-        case _:
-            return None
+_OTHER_VIEWS = {"data", "view_as", "movedim", "swapaxes", "swapdims", "numpy_T", "mT", "chunk"}
 
 
 def import_module(model: Any, examples: Sequence[Any], file: str) -> ModuleOp:
     # Version counters, by which changes in place are noticed, stand still in inference mode.
     with torch.inference_mode(False), torch.no_grad():
-        if not isinstance(model, _jit.ScriptModule):
-            with pytorch_errors(f"{file}: PyTorch cannot trace the model"):
-                inputs = tuple(example.clone() for example in examples)
-                model = _jit.trace(_copy(model), inputs, check_trace=False, strict=False)
-        return _Reader(model, file).read([example.clone() for example in examples])
+        script = model if isinstance(model, _jit.ScriptModule) else trace(model, examples, file)
+        module = _Reader(script, file).read([example.clone() for example in examples])
+        if script is not model:
+            check_trace(model, script, examples, file)
+        return module
 
 
 def input_names(model: Any) -> list[str]:
@@ -109,35 +79,15 @@ def is_suited(model: Any, examples: Sequence[Any]) -> bool:
         homes = [kind.__module__ for kind in type(layer).__mro__]
         return "torch.ao.nn.quantized.modules" in homes or hasattr(layer, "_packed_params")
 
-    return any(map(quantizes, model.modules())) or any(t.is_quantized for t in _tensors(examples))
-
-
-def _copy(model: Any) -> Any:
-    """Running a model may change it. Packed layers are shared, as a copy would repack them."""
-    packed = {id(layer): layer for layer in model.modules() if hasattr(layer, "_packed_params")}
-    return copy.deepcopy(model, packed)
-
-
-def _tensors(value: Any) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in cast(Sequence[Any], value):
-            yield from _tensors(item)
-
-
-def _array(tensor: Any) -> Array:
-    """The elements of a tensor, or the codes of a quantized one."""
-    with pytorch_errors(f"a tensor of {tensor.dtype} cannot be read"):
-        return (tensor.int_repr() if tensor.is_quantized else tensor).numpy(force=True)
+    return any(map(quantizes, model.modules())) or any(t.is_quantized for t in tensors_in(examples))
 
 
 def _quantization(tensor: Any) -> Quantization:
-    dtype = _array(tensor).dtype
+    dtype = array_of(tensor).dtype
     if tensor.qscheme() == torch.per_tensor_affine:
         return quantization(tensor.q_scale(), tensor.q_zero_point(), dtype)
     scales, zero_points = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
-    quant = quantization(_array(scales), _array(zero_points), dtype)
+    quant = quantization(array_of(scales), array_of(zero_points), dtype)
     return quant.map(lambda values: along(values, tensor.q_per_channel_axis(), tensor.dim()))
 
 
@@ -147,7 +97,7 @@ def _unpack(packed: Any, rank: int) -> Packed:
     is_conv = packed._has_method("stride")
     with pytorch_errors("PyTorch cannot unpack its weights"):
         tensor, bias = packed.unpack() if is_conv else ops.linear_unpack(packed)
-    weight, quant, geometry = _array(tensor), _quantization(tensor), dict[str, Any]()
+    weight, quant, geometry = array_of(tensor), _quantization(tensor), dict[str, Any]()
     if is_conv:
         lists = packed.stride(), packed.padding(), packed.dilation(), packed.output_padding()
         stride, padding, dilation, output_padding = (values[2 - rank :] for values in lists)
@@ -157,7 +107,7 @@ def _unpack(packed: Any, rank: int) -> Packed:
         if quant.scale.ndim:
             quant = quant.map(lambda values: along(values.ravel(), 0, rank))
             geometry |= {"per_output": True} if transposed else {}
-    return Packed(weight, quant, None if bias is None else _array(bias), geometry)
+    return Packed(weight, quant, None if bias is None else array_of(bias), geometry)
 
 
 def _is_channels_last(tensor: Any) -> bool:
@@ -165,17 +115,29 @@ def _is_channels_last(tensor: Any) -> bool:
 
 
 def _check_result(tensor: Any, value: SSAValue | Quantized) -> None:
-    codes, expected = codes_of(value), _array(tensor)
+    codes, expected = codes_of(value), array_of(tensor)
     if (shape_of(codes), dtype_of(codes)) != (expected.shape, expected.dtype):
         theirs = f"{expected.dtype} of shape {format_shape(expected.shape)}"
         raise Error(f"PyTorch's result is {theirs}, but qopt's would be {codes.type}")
 
 
-class _Activation(NamedTuple):
-    tensor: Any
-    """Held so that no other tensor gets its `id`."""
-    version: int
-    value: Any
+def _written(schema: Any, args: list[Any]) -> list[Any]:
+    """The tensors that the op's schema says it writes to."""
+    pairs = zip(schema.arguments, args, strict=False)
+    written = [arg for formal, arg in pairs if formal.alias_info and formal.alias_info.is_write]
+    if not all(isinstance(arg, torch.Tensor) for arg in written):
+        raise Error("this change of a list or a dictionary is not supported")
+    return written
+
+
+def _split(schema: Any, values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+    keywords = [argument.name for argument in schema.arguments if argument.kwarg_only]
+    count = len(values) - len(keywords)
+    return values[:count], dict(zip(keywords, values[count:], strict=True))
+
+
+def _shares(tensor: Any, others: Sequence[Any]) -> bool:
+    return storage_id(tensor) in map(storage_id, others)
 
 
 class _Reader:
@@ -185,9 +147,7 @@ class _Reader:
         self.translator = QuantizedTranslator(self.importer)
         self.actual: dict[int, Any] = {}
         """What PyTorch computes for each value of the graph."""
-        self.activations: dict[int, _Activation] = {}
-        """The tensors that depend on an input, by their `id`."""
-        self.copies: dict[int, tuple[Any, Any]] = {}
+        self.memory, self.state = Memory(self.translator), State()
         self.names: set[str] = set()
 
     def read(self, examples: Sequence[Any]) -> ModuleOp:
@@ -196,14 +156,15 @@ class _Reader:
             raise Error(f"{self.file}: the model takes {len(names)} inputs, not {len(examples)}")
         self._bind(graph.inputs(), [self.model._c, *examples])
         for tensor in examples:
-            self._define(tensor, self._argument(tensor))
+            self.memory.write(tensor, self._argument(tensor), is_new=True)
         inputs = list(map(Port, names, self.importer.body.args))
         outputs: list[Port] = []
         try:
             returned = self._read_block(graph)
             with self.problems.collect("the result", location(file=self.file)):
+                self.translator.location = location(file=self.file)
                 outputs = self._output_ports(returned[0])
-        except Stop:
+        except (Stop, Refused):
             pass
         self.problems.refuse()
         module = ModuleOp([self.importer.finish("main", inputs, outputs, location(file=self.file))])
@@ -211,27 +172,22 @@ class _Reader:
         return module
 
     def _output_ports(self, returned: Any) -> list[Port]:
+        tensors = list(tensors_in(returned))
+        if not tensors:
+            raise Error("a model must return tensors")
+        self.state.note(tensors)
+        names = [f"result{index}" for index in range(len(tensors))]
         if isinstance(returned, dict):
-            named = {str(key): value for key, value in cast(dict[Any, Any], returned).items()}
-        else:
-            named = {f"result{index}": tensor for index, tensor in enumerate(_tensors(returned))}
-        if not named or not all(isinstance(value, torch.Tensor) for value in named.values()):
-            raise Error("a model must return tensors, or a dictionary of them")
-        values = {name: self._translated(tensor) for name, tensor in named.items()}
-        return [Port(k, codes_of(v)) for k, v in values.items()]
+            named = cast(dict[Any, Any], returned)
+            if all(isinstance(value, torch.Tensor) for value in named.values()):
+                names = list(map(str, named))
+        return list(map(Port, names, map(self.memory.read, tensors)))
 
     def _bind(self, values: Any, actual: Sequence[Any]) -> None:
         self.actual.update(zip((value.unique() for value in values), actual, strict=True))
 
-    def _define(self, tensor: Any, value: Any) -> None:
-        self.activations[id(tensor)] = _Activation(tensor, tensor._version, value)
-
-    def _argument(self, tensor: Any) -> SSAValue | Quantized:
-        type = tensor_type(tensor.shape, _array(tensor).dtype)
-        return self._wrapped(self.importer.add_argument(type), tensor)
-
-    def _wrapped(self, codes: SSAValue, tensor: Any) -> SSAValue | Quantized:
-        return Quantized(codes, _quantization(tensor)) if tensor.is_quantized else codes
+    def _argument(self, tensor: Any) -> SSAValue:
+        return self.importer.add_argument(tensor_type(tensor.shape, array_of(tensor).dtype))
 
     def _read_block(self, block: Any) -> list[Any]:
         for node in block.nodes():
@@ -247,9 +203,11 @@ class _Reader:
 
     def _read_node(self, node: Any, args: list[Any]) -> Sequence[Any]:
         match kind := node.kind():
-            case "prim::Constant" | "prim::GetAttr":
-                value = args[0].getattr(node.s("name")) if args else node.output().toIValue()
-                return [self._own_copy(value) if isinstance(value, torch.Tensor) else value]
+            case "prim::Constant":
+                return [self.state.own_copy(node.output().toIValue(), None)]
+            case "prim::GetAttr":
+                name = ".".join(_attribute_path(node.output()))
+                return [self.state.own_copy(args[0].getattr(node.s("name")), name)]
             case "prim::If":
                 return self._read_block(list(node.blocks())[0 if args[0] else 1])
             case "prim::NumToTensor":
@@ -258,49 +216,83 @@ class _Reader:
                 raise Error(f"the model refuses these inputs: {args[0]}")
             case _:
                 overload = node.schema().partition("(")[0].partition(".")[2]
-                if (results := _on_containers(kind, overload, args)) is not None:
+                if (results := on_containers(kind, overload, args)) is not None:
                     return results
                 if node.schema() == "(no schema)":
                     raise Error("unsupported op")
                 result = self._read_op(node, args)
                 return [result] if node.outputsSize() == 1 else result or ()
 
-    def _own_copy(self, tensor: Any) -> Any:
-        """An op in place must not reach the user's tensor."""
-        return self.copies.setdefault(id(tensor), (tensor, tensor.detach().clone()))[1]
-
     def _read_op(self, node: Any, args: list[Any]) -> Any:
         schema = cast(Any, torch)._C.parse_schema(node.schema())
         space, name = node.kind().split("::")
         op = getattr(getattr(getattr(torch.ops, space), name), schema.overload_name or "default")
-        keywords = [argument.name for argument in schema.arguments if argument.kwarg_only]
-
-        def split(values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
-            count = len(values) - len(keywords)
-            return values[:count], dict(zip(keywords, values[count:], strict=True))
-
-        positional, named = split(args)
-        is_random = torch.Tag.nondeterministic_seeded in op.tags
-        is_constant = not any(id(tensor) in self.activations for tensor in _tensors(args))
-        if name in _FOLDED or (is_constant and not is_random):
+        positional, named = _split(schema, args)
+        tensors, written = list(tensors_in(args)), _written(schema, args)
+        if name in _FOLDED and not written:
             return op(*positional, **named)
 
+        is_random = torch.Tag.nondeterministic_seeded in op.tags
+        is_computed = is_random or any(map(self.memory.is_computed, tensors))
+        overloaded = f"{space}.{name}.{schema.overload_name}".rstrip(".")
+        if not is_computed or self._is_left_to_memory(overloaded, schema, tensors):
+            result = op(*positional, **named)
+            self._note_effects(schema, args, result)
+            return result
+
         self.translator.location = where = location(self._new_name(_path(node), name), self.file)
-        name, operands = f"{space}.{name}", None
-        if not supports(overloaded := f"{name}.{schema.overload_name}".rstrip(".")):
+        name, operands, values = f"{space}.{name}", None, None
+        if not supports(overloaded):
             self.problems.add(name, where)
         else:
             with self.problems.collect(name, where):
-                operands = split([self._translated(arg, args[0]) for arg in args])
+                for tensor in written:
+                    check_write(tensor, tensors)
+                pairs = zip(schema.arguments, args, strict=True)
+                operands = [None if f.is_out else self._translated(x, args[0]) for f, x in pairs]
+        versions = [tensor._version for tensor in tensors]
         result = op(*positional, **named)
-        tensors, values = list(_tensors(result)), None
+        results, written = list(tensors_in(result)), self._note_effects(schema, args, result)
         if operands:
             with self.problems.collect(name, where):
-                values = self._translate(overloaded, *operands, tensors)
-        for index, tensor in enumerate(tensors):
+                changed = [t for t, old in zip(tensors, versions, strict=True) if t._version != old]
+                if not all(_shares(t, written) and _shares(t, results) for t in changed + written):
+                    raise Error("it changes a tensor that is not its result")
+                positional, named = _split(schema, operands)
+                for formal in schema.arguments:
+                    if formal.is_out:
+                        del named[formal.name]
+                values = self._translate(overloaded, positional, named, results)
+        for index, tensor in enumerate(results):
             # An argument stands in for a refused op's result, so that later ops are judged too.
-            self._define(tensor, values[index] if values else self._argument(tensor))
+            value = codes_of(values[index]) if values else self._argument(tensor)
+            if _shares(tensor, tensors) and not _shares(tensor, written):
+                self.memory.note_view(tensor, value)
+            else:
+                self.memory.write(tensor, value, is_new=not _shares(tensor, tensors))
         return result
+
+    def _is_left_to_memory(self, name: str, schema: Any, tensors: list[Any]) -> bool:
+        """Whether the op only takes a view, whose elements are looked up when they are read."""
+        if schema.is_mutable or not tensors or not schema.arguments[0].alias_info:
+            return False
+        packet = name.split(".")[1]
+        # The schemas of `to` and `reshape` look the same, but those may copy. A view has a twin.
+        if packet not in _OTHER_VIEWS and not hasattr(torch.ops.aten, f"{packet}_copy"):
+            return False
+        if packet != "view_as" and any(map(self.memory.is_computed, tensors[1:])):
+            return False
+        return not supports(name) or not self.memory.is_current(tensors[0])
+
+    def _note_effects(self, schema: Any, args: list[Any], result: Any) -> list[Any]:
+        """Gives the tensors that the op has written to."""
+        written, results = _written(schema, args), list(tensors_in(result))
+        # The quantized ops' schemas have a flag in place of an annotation, and some ignore it.
+        if any(f.name == "inplace" and x for f, x in zip(schema.arguments, args, strict=False)):
+            written += [tensor for tensor in results if _shares(tensor, args[:1])]
+        is_read = [t for t in tensors_in(args) if set(map(storage_id, results)) != {storage_id(t)}]
+        self.state.note(is_read, written)
+        return written
 
     def _translate(
         self, name: str, args: list[Any], kwargs: dict[str, Any], results: list[Any]
@@ -329,11 +321,8 @@ class _Reader:
             return _unpack(actual, first.dim())
         if not isinstance(actual, torch.Tensor):
             return actual
-        if (activation := self.activations.get(id(actual))) is None:
-            return self._wrapped(self.translator.constant(_array(actual).copy()), actual)
-        if activation.version != cast(Any, actual)._version:
-            raise Error("it reads a tensor that was changed in place through another view")
-        return activation.value
+        codes = self.memory.read(actual)
+        return Quantized(codes, _quantization(actual)) if actual.is_quantized else codes
 
     def _new_name(self, path: str, op: str) -> str:
         """The module's path, followed by the op's name where the module has several ops."""

@@ -218,14 +218,13 @@ def test_the_model_and_its_inputs_stay_as_they_were(torch):
     assert torch.equal(x, before)
 
 
-def test_a_change_through_a_view_is_refused(torch):
+def test_a_change_through_a_view_is_followed(torch):
     def forward(self, x):
         x.view(-1).relu_()
         return x
 
     x = torch.randn(2, 4)
-    with pytest.raises(qopt.Error, match="changed in place through another view"):
-        qopt.from_torch(eager(torch, function(torch, forward), x), (x,))
+    assert_same(torch, eager(torch, function(torch, forward), x), x)
 
 
 def test_unsupported_ops_are_listed_together(torch):

@@ -253,8 +253,8 @@ class AddOp(FixedPoint):
 class AddFloatOp(Rounded):
     """`(A * a_scale + B * b_scale) / scale` as codes, in float32, by one back end's formula.
 
-    fbgemm rounds the last `n mod 64` elements in memory differently; `channels_last` gives their
-    order. docs/targets.md has both formulas.
+    fbgemm rounds the last `n mod 64` elements of each row in memory differently; `channels_last`
+    gives their order. docs/targets.md has both formulas.
     """
 
     a = operand_def(CODES)

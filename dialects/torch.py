@@ -268,10 +268,12 @@ class AddOp(Binary):
     """`DQ(a) + DQ(b)`.
 
     `channels_last` is how PyTorch lays the result out in memory. It matters to fbgemm alone, whose
-    rounding depends on an element's position.
+    rounding depends on an element's position. `other_kernel` says that an operand is laid out in
+    another order than the result, or with gaps.
     """
 
     channels_last = flag_prop()
+    other_kernel = flag_prop()
 
 
 @define("torch.quantized.mul")

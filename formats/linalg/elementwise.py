@@ -9,7 +9,7 @@ from ...dialects.base import Op
 from ...dialects.onnx import elementwise as onnx
 from ...dialects.tensors import dtype_of
 from ...errors import Error
-from ...interpreter.kernels.qint_float import FBGEMM_VECTOR
+from ...interpreter.kernels.qint_float import FBGEMM_VECTOR, fbgemm_row
 from ...numerics.arrays import Array, bit_width, integer_range, is_integer
 from ...numerics.rounding import Rounding, fma
 from .registry import Destination, emits
@@ -135,11 +135,12 @@ def add_float(op: qint.AddFloatOp, result: Destination, a: TensorLike, b: Tensor
     inverse = real(_f32(1 / scale))
     first, second = (real(x).fma(real(s), real(_f32(-z * s))) for x, s, z in terms)
     code = round_float(op, (first + second) * inverse) + body.whole(op.zero_point)
-    if tail := (size := math.prod(result.shape)) % FBGEMM_VECTOR:
+    row = fbgemm_row(tuple(a.shape), tuple(b.shape), op.channels_last)
+    if tail := (size := math.prod(result.shape[axis] for axis in row)) % FBGEMM_VECTOR:
         first, second = ((real(x) - real(z)) * real(s) for x, s, z in terms)
         tail_code = round_float(op, (first + second) * inverse + real(zero))
-        axes, place = list(range(len(result.shape))), code.lift(0)
-        for axis in [0, *axes[2:], 1] if op.channels_last and len(axes) > 2 else axes:
+        place = code.lift(0)
+        for axis in row:
             place = place * result.shape[axis] + body.position(axis)
         code = from_position(place, size - tail, tail_code, code)
     return finish(op, body, code, inside=True)

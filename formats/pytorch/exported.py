@@ -60,6 +60,9 @@ def import_exported(
             if _name(op).split(".")[1] in _KEPT_WHOLE:
                 table.pop(op)
         program = model.run_decompositions(table)
+    # All that an export keeps of an assignment to `.data` is this test, which precedes it.
+    if any("_has_compatible_shallow_copy_type" in str(node.target) for node in model.graph.nodes):
+        raise Error(f"{name}: the model assigns to a tensor's `.data`, which an export loses")
     module = _Reader(program, name).read()
     verify(module)
     return module

@@ -63,9 +63,9 @@ def check_write(written: Any, operands: Sequence[Any]) -> None:
     if not written.is_contiguous() and np.bincount(layout.places()).max() > 1:
         raise Error("it writes to a view that holds an element more than once")
     for operand in operands:
-        if storage_id(operand) == storage_id(written) and _Layout.of(operand) != layout:
-            if np.isin(_Layout.of(operand).places(), layout.places()).any():
-                raise Error("it writes over a part of what it reads; clone the operand first")
+        is_other_view = storage_id(operand) == storage_id(written) and _Layout.of(operand) != layout
+        if is_other_view and np.isin(_Layout.of(operand).places(), layout.places()).any():
+            raise Error("it writes over a part of what it reads; clone the operand first")
 
 
 @dataclass

@@ -108,6 +108,8 @@ class QuantizedTranslator(Translator):
     """The parameters that PyTorch gives the next op's result, if they are known."""
     channels_last = False
     """Whether PyTorch lays the next op's result out with the channels innermost."""
+    mixed_layouts = False
+    """Whether an operand of the next add is not laid out as its result is."""
 
     @cached_property
     def laid_channels_last(self) -> set[SSAValue]:
@@ -228,6 +230,8 @@ def _binary(
         raise Error("only the form with two quantized tensors is supported")
     if kind is torch.AddOp and t.channels_last:
         given["channels_last"] = True
+    if kind is torch.AddOp and t.mixed_layouts:
+        given["other_kernel"] = True
     y = _per_tensor(output[0], output[1], a.quant.dtype)
     return t.fuse(kind, [a.codes, b.codes], y, a_quant=a.quant, b_quant=b.quant, **given)
 

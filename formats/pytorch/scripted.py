@@ -114,6 +114,12 @@ def _is_channels_last(tensor: Any) -> bool:
     return tensor.dim() > 2 and not tensor.is_contiguous() and tensor.movedim(1, -1).is_contiguous()
 
 
+def _is_laid_like(tensor: Any, result: Any) -> bool:
+    """Whether the elements lie without gaps, and in the same order as the result's."""
+    aligned = tensor[(None,) * (result.dim() - tensor.dim())]
+    return (aligned.movedim(1, -1) if _is_channels_last(result) else aligned).is_contiguous()
+
+
 def _check_result(tensor: Any, value: SSAValue | Quantized) -> None:
     codes, expected = codes_of(value), array_of(tensor)
     if (shape_of(codes), dtype_of(codes)) != (expected.shape, expected.dtype):
@@ -262,6 +268,9 @@ class _Reader:
                 for formal in schema.arguments:
                     if formal.is_out:
                         del named[formal.name]
+                self.translator.mixed_layouts = name.startswith("quantized.add") and not all(
+                    _is_laid_like(tensor, result) for tensor in tensors
+                )
                 values = self._translate(overloaded, positional, named, results)
         for index, tensor in enumerate(results):
             # An argument stands in for a refused op's result, so that later ops are judged too.

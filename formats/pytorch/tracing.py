@@ -26,29 +26,33 @@ def trace(model: Any, examples: Sequence[Any], file: str) -> Any:
         return _jit.trace(_copy(model), inputs, check_trace=False, strict=False)
 
 
-def _other(example: Any) -> Any:
-    """Other values within the example's range, or for a constant float one, beside it."""
+def _other(example: Any, factor: float) -> Any:
+    """The example's values in another order. Floats are also scaled and shifted."""
     other = example.clone()
     if example.is_quantized:
-        codes = _other(example.int_repr())
         if example.qscheme() != torch.per_tensor_affine:
             return other
         make: Any = torch._make_per_tensor_quantized_tensor  # pyright: ignore[reportPrivateUsage]
-        return make(codes, example.q_scale(), example.q_zero_point())
+        return make(_other(example.int_repr(), factor), example.q_scale(), example.q_zero_point())
     other.copy_(example.flatten().roll(1).reshape(example.shape))
-    if example.is_floating_point():
-        other.mul_(0.75).add_(0.25 if torch.equal(other, example * 0.75) else 0)
-    return other
+    return other.mul_(factor).add_(0.125) if example.is_floating_point() else other
 
 
 def check_trace(model: Any, traced: Any, examples: Sequence[Any], file: str) -> None:
-    """The tracer takes whatever passes through `.data`, NumPy or Python for a constant."""
-    with pytorch_errors(f"{file}: PyTorch cannot run the model on other values than the example's"):
-        with _jit.optimized_execution(False):
-            results = [run(*map(_other, examples)) for run in (_copy(model), traced)]
-    for expected, actual in zip(*map(tensors_in, results), strict=False):
-        if not np.array_equal(array_of(expected), array_of(actual), equal_nan=True):
-            raise Error(
-                f"{file}: the trace holds only for the example inputs; the model branches on a "
-                "tensor's values, or passes them through `.data`, `.item()` or NumPy"
-            )
+    """The tracer takes what passes through `.data`, NumPy or Python for a constant.
+
+    It also drops a quantized op in place whose result is unused, which only large values may show.
+    """
+    failure = f"{file}: PyTorch cannot run the model on other values than the example's"
+    for factor in (0.75, -8.0):
+        with pytorch_errors(failure), _jit.optimized_execution(False):
+            results = [
+                run(*(_other(x, factor) for x in examples)) for run in (_copy(model), traced)
+            ]
+        for expected, actual in zip(*map(tensors_in, results), strict=False):
+            if not np.array_equal(array_of(expected), array_of(actual), equal_nan=True):
+                raise Error(
+                    f"{file}: the trace holds only for the example inputs; the model branches on "
+                    "a tensor's values, passes them through `.data`, `.item()` or NumPy, or drops "
+                    "the result of a quantized op in place"
+                )

@@ -1,5 +1,7 @@
 """The `qint` ops that go through floats. Each step rounds on its own, in the order written."""
 
+from itertools import groupby
+
 import numpy as np
 
 from ...dialects import qint
@@ -68,6 +70,19 @@ def _repeats_innermost(a: Array, b: Array) -> bool:
     return next((first == 1 for first, second in pairs if max(first, second) > 1), True)
 
 
+def fbgemm_row(a: tuple[int, ...], b: tuple[int, ...], channels_last: bool) -> list[int]:
+    """The axes, outermost first, that fbgemm's add covers in one loop over operands so shaped.
+
+    They are the innermost in memory, as far as each operand goes on repeating or not repeating.
+    """
+    axes = list(range(rank := max(len(a), len(b))))
+    a, b = ((1,) * (rank - len(shape)) + shape for shape in (a, b))
+    order = [0, *axes[2:], 1] if channels_last and rank > 2 else axes
+    long = [axis for axis in order if a[axis] * b[axis] > 1]
+    rows = [list(row) for _, row in groupby(long, lambda axis: (a[axis] > 1, b[axis] > 1))]
+    return rows[-1] if rows else []
+
+
 @kernel(qint.AddFloatOp)
 def add(op: qint.AddFloatOp, a: Array, b: Array) -> Array:
     first = _f32(a), _f32(op.a_scale), _f32(op.a_zero_point)
@@ -84,12 +99,11 @@ def add(op: qint.AddFloatOp, a: Array, b: Array) -> Array:
     body = _convert(op, total * (1 / scale), inside=False)
     total = (a - a_zero) * a_scale + (b - b_zero) * b_scale
     tail = _convert(op, total * (1 / scale) + zero, inside=True)
-    in_tail = np.arange(body.size) >= body.size - body.size % FBGEMM_VECTOR
-    if op.channels_last and body.ndim > 2:
-        return np.where(
-            np.moveaxis(in_tail.reshape(np.moveaxis(body, 1, -1).shape), -1, 1), tail, body
-        )
-    return np.where(in_tail.reshape(body.shape), tail, body)
+    place, length = np.array(0), 1
+    for axis in fbgemm_row(a.shape, b.shape, op.channels_last):
+        size = body.shape[axis]
+        place, length = place * size + along(np.arange(size), axis, body.ndim), length * size
+    return np.where(place >= length - length % FBGEMM_VECTOR, tail, body)
 
 
 @kernel(qint.AveragePoolFloatOp)

@@ -43,7 +43,7 @@ def read(torch, body, way):
 def assert_same(torch, body, module):
     x = torch.randn(4, 4) * 5
     expected = torch.utils._pytree.tree_leaves(network(torch, body)[0](x.clone()))
-    actual = qopt.run(module, [x.numpy()], engine="numpy").values()
+    actual = qopt.run(module, [x.numpy()]).values()
     for mine, theirs in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(mine, theirs.numpy(), body, strict=True)
 
@@ -56,7 +56,7 @@ FOLLOWED = [
     "v = x.view(-1); x.masked_fill_(x > 0, 3.0); return v",
     "y = x * 2; y[1:][x[1:] > 0] = 0.5; return y",
     "y = x * 2; c = y.t().reshape(-1); y.detach().neg_(); return c, y",
-    "return x + 1, {'b': [x * 2, x * 3], 'a': [x - 1]}",
+    "return x + 1, {'b': (x * 2, x * 3), 'a': (x - 1, x - 2)}",
 ]
 
 
@@ -67,6 +67,7 @@ def test_writes_are_followed(torch, body, way):
 
 
 CODES = "q = torch.quantize_per_tensor(x, 0.1, 100, torch.quint8); v = q.view(-1); "
+RELU6 = "torch.ops.quantized.relu6(q, True)"
 
 
 @pytest.mark.parametrize(
@@ -77,7 +78,7 @@ CODES = "q = torch.quantize_per_tensor(x, 0.1, 100, torch.quint8); v = q.view(-1
         ("traced", "y = torch.zeros(2, 4); torch.add(x[0], x[1], out=y[1]); return y"),
         ("scripted", "ys = [torch.ones(1)]; ys[0] = torch.zeros(1); ys += [x]; return ys"),
         ("traced", "y = x + 1; y.diagonal().fill_(7); y.t_(); return y, y.narrow(0, 1, 2)"),
-        ("traced", CODES + "torch.ops.quantized.relu6(q, True); return v.dequantize()"),
+        ("traced", CODES + f"r = {RELU6}; return v.dequantize(), r.dequantize()"),
         ("eager", CODES + "q[1:3].relu_(); return v.dequantize()"),
         ("eager", "self.kept.add_(x); return {'a': (x, x + 1), 'b': (x * 2, x)}"),
     ],
@@ -92,7 +93,10 @@ def test_writes_of_torchscript_alone_are_followed(torch, way, body):
         ("traced", "self.kept[0] += x[0]; return self.kept + x", "own state 'kept'"),
         ("scripted", "y = x + self.kept; self.kept.add_(1); return y", "own state 'kept'"),
         ("exported", "self.kept.add_(x); return self.kept + x", "own state"),
-        ("traced", "y = x + 1; y.data.mul_(2); return y", "holds as a constant"),
+        ("traced", "return x + x.data.add_(1)", "holds as a constant"),
+        ("eager", "y = x + 1; y.data.mul_(2); return y", "only for the example"),
+        ("eager", CODES + f"{RELU6}; return v.dequantize()", "only for the example"),
+        ("exported", "y = x + 1; y.data = x * 3; return y", "assigns to a tensor's `.data`"),
         ("eager", "return x + x.data", "only for the example"),
         ("eager", "return x * x.max().item()", "only for the example"),
         ("traced", "y = x + 1; y[:, 1:] += y[:, :-1]; return y", "part of what it reads"),

@@ -14,6 +14,7 @@ from ....dialects import qint, torch
 from ....dialects.base import Op
 from ....dialects.onnx import microsoft
 from ....dialects.onnx import quantized as onnx
+from ....dialects.onnx.layers import MaxPoolOp
 from ....numerics.quantization import Quantization
 from ....numerics.targets import Target
 from ...rewriting import Builder, Pattern
@@ -27,7 +28,7 @@ from .products import (
     lower_weighted,
     refuse_multiplier,
 )
-from .sums import lower_add, lower_pool
+from .sums import lower_add, lower_pool, lower_qnnpack_max_pool
 
 
 def _unknown(target: Target, formula: str, op: Op, builder: Builder) -> SSAValue:
@@ -88,6 +89,8 @@ def patterns(target: Target) -> dict[type[Op], Pattern]:
     )
     found |= dict.fromkeys(plain, partial(lower_matmul_integer, target))
     found[onnx.ConvIntegerOp] = partial(lower_conv_integer, target)
+    if target.pool == "qnnpack":
+        found[MaxPoolOp] = partial(lower_qnnpack_max_pool, target)
     if target.conv != "exact":
         scaled = unconverted.PATTERNS.keys() - {onnx.ConvIntegerOp, *plain}
         found |= {kind: partial(_run_time_scales, target, found[kind]) for kind in scaled}

@@ -1,12 +1,14 @@
-"""Add and average pool."""
+"""Add and the pools."""
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ....dialects import qint, torch
-from ....dialects.tensors import dtype_of, rank_of, retyped, shape_of
+from ....dialects.onnx.layers import MaxPoolOp
+from ....dialects.onnx.movement import PadOp
+from ....dialects.tensors import dtype_of, rank_of, retyped, shape_of, tensor_type
 from ....errors import Error
-from ....numerics.arrays import collapse
+from ....numerics.arrays import collapse, compatible
 from ....numerics.targets import Target
 from ...rewriting import Builder
 from ..fused import nonzero, output_settings
@@ -19,13 +21,19 @@ def lower_add(target: Target, formula: str, op: torch.AddOp, builder: Builder) -
     if formula.startswith("fixed"):
         return _add_by_rescales(target, formula, op, builder)
     settings |= {"a_zero_point": nonzero(a.zero_point), "b_zero_point": nonzero(b.zero_point)}
-    if formula in ("onnxruntime", "fbgemm") or (formula == "qnnpack" and y.dtype == np.int8):
+    if formula == "qnnpack":
+        shapes = shape_of(op.a), shape_of(op.b)
+        if shapes[0] != shapes[1] and compatible(*shapes):
+            raise Unknown("its formula depends on whether the sizes are equal at run time")
+        if y.dtype == np.int8 or shapes[0] != shapes[1]:  # QNNPACK itself cannot broadcast.
+            formula = "fbgemm"
+    if formula in ("onnxruntime", "fbgemm"):
         settings |= {"a_scale": f32(a.scale), "b_scale": f32(b.scale), "scale": f32(y.scale)}
         if formula != "onnxruntime":
             settings |= {"formula": "fbgemm", "channels_last": op.channels_last}
         result = builder.emit(qint.AddFloatOp, op.operands, op.result.type, **settings)
-        if formula != "onnxruntime" and shape_of(op.a) != shape_of(op.b):
-            mark(result, target, "its rounding in an add that broadcasts is not known")
+        if formula != "onnxruntime" and op.other_kernel:
+            mark(result, target, "its rounding in an add of mixed memory layouts is not known")
         return result
     ratios = np.stack(np.broadcast_arrays(f32(a.scale) / f32(y.scale), f32(b.scale) / f32(y.scale)))
     least, bits, rounding = (-14, 21, "half_away") if formula == "qnnpack" else (-10, 20, "half_up")
@@ -86,3 +94,20 @@ def lower_pool(target: Target, formula: str, op: torch.AveragePoolOp, builder: B
     if formula.startswith("fbgemm") and (rank_of(op.x) != 4 or op.other_kernel):
         mark(result, target, "only its plain and global pools of channels-last images are known")
     return result
+
+
+def lower_qnnpack_max_pool(target: Target, op: MaxPoolOp, builder: Builder) -> SSAValue | None:
+    """QNNPACK reads the nearest pixel in place of padding, which a dilated window would skip."""
+    is_handed_over = dtype_of(op.x) == np.uint8 and rank_of(op.x) <= 4 and not op.ceil_mode
+    is_padded = any(op.pads) or op.auto_pad.startswith("SAME")
+    if not (is_handed_over and is_padded and max(op.dilations, default=1) > 1):
+        return None
+    if len(op.results) > 1 or not any(op.pads):
+        mark(op.results[0], target, "it has no dilated max pool with indices or automatic padding")
+        return None
+    before, after = ((0, 0, *side) for side in np.reshape(op.pads, (2, -1)).tolist())
+    sizes = zip(shape_of(op.x), before, after, strict=True)
+    padded = tensor_type([size and size + low + high for size, low, high in sizes], np.uint8)
+    widths = builder.constant(np.array(before + after, np.int64))
+    x = builder.emit(PadOp, [op.x, widths], padded, mode="edge")
+    return builder.emit(MaxPoolOp, [x], op.result.type, **op.geometry(MaxPoolOp) | {"pads": None})

@@ -64,6 +64,22 @@ func.func @add(%a: !image, %b: !image) -> !image {
   func.return %y : !image
 }
 
+// CHECK-LABEL: @broadcast(
+// QNNPACK-NEXT: qint.add_float(%a, %b) {{.*}} formula = "fbgemm"}
+func.func @broadcast(%a: !image, %b: tensor<1xui8>) -> !image {
+  %y = torch.quantized.add(%a, %b) {a_quant = #x, b_quant = #y, y_quant = #y} : !image
+  func.return %y : !image
+}
+
+// CHECK-LABEL: @max_pool(
+// FBGEMM-NEXT: onnx.MaxPool(%x) {{.*}}pads = [1, 1]
+// QNNPACK: onnx.Pad(%x, {{.*}} {mode = "edge"} : tensor<1x2x10xui8>
+// QNNPACK-NEXT: onnx.MaxPool({{.*}}) {kernel_shape = [2], dilations = [2]}
+func.func @max_pool(%x: tensor<1x2x8xui8>) -> tensor<1x2x8xui8> {
+  %y = onnx.MaxPool(%x) {kernel_shape = [2], dilations = [2], pads = [1, 1]} : tensor<1x2x8xui8>
+  func.return %y : tensor<1x2x8xui8>
+}
+
 // CHECK-LABEL: @mul(
 // CHECK-NEXT: qint.mul(%a, %b) {a_zero_point = 3 : ui8, b_zero_point = 3 : ui8}
 // ORT-NEXT: qint.rescale_float({{.*}} zero_point_inside = true

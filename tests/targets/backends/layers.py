@@ -39,16 +39,26 @@ LOUD = {
 _COUNTED = {"pool-counts-pad": ("pool", {"kernel": (3, 4), "pad": 1, "count_include_pad": True})}
 _CEIL = {"pool-ceil": ("pool", {"kernel": (4, 4), "stride": 2, "pad": 1, "ceil_mode": True})}
 _LAST = {"add-channels-last": ("add", {"shape": (1, 7, 3, 6), "channels_last": True})}
-_ONNXRUNTIME = {
+_REPEATS = {
     "add-repeats-second": ("add", {"other": (7, 1, 1)}),
     "add-repeats-first": ("add", {"shape": (7, 1, 1), "other": (1, 7, 25, 25)}),
+}
+_ROWS = {
+    "add-repeats-row": ("add", {"shape": (3, 20, 100), "other": (100,)}),
+    "add-repeats-image": ("add", {"shape": (9, 7, 4, 4), "other": (1, 7, 4, 4)}),
+    "add-repeats-pixel": (
+        "add",
+        {"shape": (2, 90, 5, 5), "other": (2, 90, 1, 1), "channels_last": True},
+    ),
+}
+_ONNXRUNTIME = _REPEATS | {
     "pool-global-rescaled": ("pool", {"size": (2, 7), "rescale": True}),
     "pool-window-rescaled": ("pool", {"kernel": (2, 3), "rescale": True}),
 }
 LAYERS = {
     "onnxruntime": EDGES | COMMON | LOUD | _COUNTED | _CEIL | _ONNXRUNTIME,
-    "fbgemm": EDGES | COMMON | LOUD | _COUNTED | _CEIL | _LAST,
-    "qnnpack": EDGES | COMMON | LOUD | _COUNTED | _LAST,
+    "fbgemm": EDGES | COMMON | LOUD | _COUNTED | _CEIL | _LAST | _REPEATS | _ROWS,
+    "qnnpack": EDGES | COMMON | LOUD | _COUNTED | _LAST | _REPEATS | _ROWS,
     "xnnpack": EDGES | COMMON | LOUD,
     "tflite": EDGES | COMMON | LOUD,
     "tosa": EDGES | COMMON | LOUD,

@@ -1,7 +1,7 @@
 """TorchScript's nodes on lists, tuples and dictionaries."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 
 def on_containers(kind: str, overload: str, args: list[Any]) -> Sequence[Any] | None:
@@ -29,7 +29,7 @@ def on_containers(kind: str, overload: str, args: list[Any]) -> Sequence[Any] | 
             args[0][args[1]] = args[2]
             return args[:1] if overload == "t" else []
         case "aten::values" if isinstance(args[0], dict):
-            return [list(args[0].values())]
+            return [list(cast(dict[Any, Any], args[0]).values())]
         case "aten::keys":
             return [list(args[0])]
         case "aten::__contains__" if isinstance(args[0], dict):

@@ -135,7 +135,7 @@ class Memory:
         _check_type(storage, tensor)
         writes, indices = storage.origins(tensor)
         numbers, part_of = np.unique(writes, return_inverse=True)
-        parts = [reshape(b, storage.writes[n][1], [-1]) for n in numbers if n >= 0]
+        parts = [reshape(b, storage.writes[n][1], [-1]) for n in map(int, numbers) if n >= 0]
         if (unwritten := writes < 0).any():
             if not storage.was_constant:
                 raise Error("it reads memory beyond a computed tensor")
@@ -146,7 +146,7 @@ class Memory:
         starts = np.cumsum([0, *(shape_of(part)[0] or 0 for part in parts)])
         indices += starts[part_of]
         joined = b.emit("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
-        if np.array_equal(indices, np.arange(starts[-1])):
+        if np.array_equal(indices, np.arange(int(starts[-1]))):
             return reshape(b, joined, list(tensor.shape))
         return b.emit("Gather", joined, indices.reshape(tuple(tensor.shape)))
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ def _other(example: Any, factor: float) -> Any:
     if example.is_quantized:
         if example.qscheme() != torch.per_tensor_affine:
             return other
-        make: Any = torch._make_per_tensor_quantized_tensor  # pyright: ignore[reportPrivateUsage]
+        make = cast(Any, torch)._make_per_tensor_quantized_tensor
         return make(_other(example.int_repr(), factor), example.q_scale(), example.q_zero_point())
     other.copy_(example.flatten().roll(1).reshape(example.shape))
     return other.mul_(factor).add_(0.125) if example.is_floating_point() else other

@@ -101,7 +101,7 @@ def add(op: qint.AddFloatOp, a: Array, b: Array) -> Array:
     tail = _convert(op, total * (1 / scale) + zero, inside=True)
     place, length = np.array(0), 1
     for axis in fbgemm_row(a.shape, b.shape, op.channels_last):
-        size = body.shape[axis]
+        size = int(body.shape[axis])
         place, length = place * size + along(np.arange(size), axis, body.ndim), length * size
     return np.where(place >= length - length % FBGEMM_VECTOR, tail, body)
 

@@ -77,6 +77,52 @@ def _tagger(cell: str, path: Path) -> None:
     )
 
 
+def _detector(path: Path) -> None:
+    """A small seeded backbone whose anchors pass a threshold, NonMaxSuppression and a Gather."""
+    import torch
+
+    class Suppress(torch.autograd.Function):
+        @staticmethod
+        def forward(_, boxes: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            return torch.zeros(1, 3, dtype=torch.int64)  # Tracing needs only the type.
+
+        @staticmethod
+        def symbolic(graph, boxes, scores):
+            limits = torch.tensor([20]), torch.tensor([0.5]), torch.tensor([0.3])
+            constants = [graph.op("Constant", value_t=limit) for limit in limits]
+            return graph.op("NonMaxSuppression", boxes, scores, *constants, center_point_box_i=1)
+
+    class Detector(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            convs = [torch.nn.Conv2d(a, b, 3, 2, 1) for a, b in ((3, 16), (16, 32), (32, 64))]
+            layers = [layer for conv in convs for layer in (conv, torch.nn.SiLU())]
+            self.layers = torch.nn.Sequential(*layers, torch.nn.Conv2d(64, 4 + 3, 1))
+
+        def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+            anchors = (self.layers(x) * 20).flatten(2).sigmoid()
+            boxes = anchors[:, :4].transpose(1, 2)
+            kept = Suppress.apply(boxes, anchors[:, 4:])
+            return boxes[0, kept[:, 2]], kept[:, 1]
+
+    torch.manual_seed(0)
+    example = (torch.zeros(1, 3, 64, 64),)
+    torch.onnx.export(Detector().eval(), example, path, dynamo=False, input_names=["x"])
+
+
+def _static(name: str, path: Path) -> None:
+    from onnxruntime.quantization import quantize_static
+
+    class Reader:
+        samples = iter([sample_inputs(qopt.load(model(name)))])
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(self.samples, None)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        quantize_static(shutil.copy(model(name), scratch), path, Reader())
+
+
 MODELS: dict[str, Callable[[Path], None]] = {
     "minilm-fused": _minilm_fused,
     "minilm-fused-dynamic": partial(_dynamic, "minilm-fused"),
@@ -85,6 +131,8 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "lstm-dynamic": partial(_dynamic, "lstm-float"),
     "gru-float": partial(_tagger, "GRU"),
     "gru-dynamic": partial(_dynamic, "gru-float"),
+    "detector-float": _detector,
+    "detector-qdq": partial(_static, "detector-float"),
     "kokoro": partial(
         _download, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx"
     ),

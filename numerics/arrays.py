@@ -60,6 +60,12 @@ def float_info(dtype: DTypeLike) -> Any:
     return _home(np.dtype(dtype).name).finfo(dtype)
 
 
+def finite_range(dtype: DType) -> tuple[float, float]:
+    if is_integer(dtype):
+        return integer_range(dtype)
+    return float(float_info(dtype).min), float(float_info(dtype).max)
+
+
 def largest_magnitude(values: Array) -> int:
     """The largest absolute value of an integer array, free of overflow."""
     return max(-int(values.min()), int(values.max())) if values.size else 0

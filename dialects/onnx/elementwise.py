@@ -5,11 +5,11 @@ from typing import Any
 from xdsl.irdl import operand_def, opt_operand_def, traits_def, var_operand_def
 
 from ...errors import Error
-from ...numerics.arrays import DType, Shape, float_info, format_shape, integer_range, is_float
+from ...numerics.arrays import DType, Shape, format_shape
 from ..base import Op, check_same_dtype, define
 from ..properties import flag_prop
 from ..shared import Elementwise
-from ..tensors import ANY, NUMBERS, dtype_of
+from ..tensors import ANY, NUMBERS
 from ..traits import Clamps
 
 
@@ -123,12 +123,6 @@ class ClipOp(Op):
 
     def check(self) -> None:
         check_same_dtype(*self.operands)
-
-    @property
-    def default_bounds(self) -> tuple[float, float] | tuple[int, int]:
-        if not is_float(dtype := dtype_of(self.x)):
-            return integer_range(dtype)
-        return float(float_info(dtype).min), float(float_info(dtype).max)
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
         for bound in shapes[1:]:

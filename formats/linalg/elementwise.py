@@ -10,7 +10,7 @@ from ...dialects.onnx import elementwise as onnx
 from ...dialects.tensors import dtype_of
 from ...errors import Error
 from ...interpreter.kernels.qint_float import FBGEMM_VECTOR, fbgemm_row
-from ...numerics.arrays import Array, bit_width, integer_range, is_integer
+from ...numerics.arrays import Array, bit_width, finite_range, integer_range, is_integer
 from ...numerics.rounding import Rounding, fma
 from .registry import Destination, emits
 from .scalars import Float, Int
@@ -182,7 +182,7 @@ def arithmetic(op: Op, result: Destination, a: TensorLike, b: TensorLike) -> Ten
 
 @emits(onnx.ClipOp)
 def clip(
-    op: onnx.ClipOp,
+    op: Op,
     result: Destination,
     x: TensorLike,
     low: TensorLike | None,
@@ -193,14 +193,15 @@ def clip(
     if is_integer(x.dtype):
         whole = body.whole(x) if low is None else body.whole(x).at_least(body.whole(low))
         return body.store(whole if high is None else whole.at_most(body.whole(high)), x.dtype)
-    lowest, highest = (np.array(bound, x.dtype) for bound in op.default_bounds)
+    lowest, highest = (np.array(bound, x.dtype) for bound in finite_range(x.dtype))
     real = body.real(x, x.dtype).at_least(body.real(lowest if low is None else low, x.dtype))
     return body.store(real.at_most(body.real(highest if high is None else high, x.dtype)), x.dtype)
 
 
 @emits(onnx.ReluOp)
 def relu(op: Op, result: Destination, x: TensorLike) -> TensorLike:
-    return clip(op, result, x, np.zeros((), x.dtype), None)
+    highest = None if is_integer(x.dtype) else np.array(np.inf, x.dtype)
+    return clip(op, result, x, np.zeros((), x.dtype), highest)
 
 
 @emits(onnx.CastOp)

@@ -101,10 +101,10 @@ def _gemm(node: Node, emit: Emitter) -> list[SSAValue] | None:
         a = emit("Transpose", a, perm=[*range(rank - 2), rank - 1, rank - 2])
     b = emit("Transpose", b, perm=[1, 0]) if rest.pop("transB", 0) else b
     y = emit("MatMul", a, b, **rest)
-    y = y if alpha == 1 else emit("Mul", y, np.array(alpha, dtype_of(y)))
-    if c is None or beta == 0:
+    y = y if alpha == 1.0 else emit("Mul", y, np.array(alpha, dtype_of(y)))
+    if c is None or beta == 0.0:
         return [y]
-    return [emit("Add", y, c if beta == 1 else emit("Mul", c, np.array(beta, dtype_of(y))))]
+    return [emit("Add", y, c if beta == 1.0 else emit("Mul", c, np.array(beta, dtype_of(y))))]
 
 
 def _group_normalization(node: Node, emit: Emitter) -> list[SSAValue] | None:

@@ -8,7 +8,7 @@ from ...dialects.onnx import elementwise as ops
 from ...dialects.onnx import logic
 from ...dialects.tensors import dtype_of
 from ...errors import Error
-from ...numerics.arrays import Array, is_float, widened
+from ...numerics.arrays import Array, finite_range, is_float, widened
 from ...numerics.rounding import to_small_float
 from ..registry import kernel
 from .tables import double, register
@@ -97,7 +97,7 @@ def relu(op: ops.ReluOp, x: Array) -> Array:
 
 @kernel(ops.ClipOp)
 def clip(op: ops.ClipOp, x: Array, low: Array | None, high: Array | None) -> Array:
-    lowest, highest = (np.array(bound, x.dtype) for bound in op.default_bounds)
+    lowest, highest = (np.array(bound, x.dtype) for bound in finite_range(dtype_of(op.x)))
     x = np.maximum(x, lowest if low is None else low.reshape(()))
     return np.minimum(x, highest if high is None else high.reshape(()))
 

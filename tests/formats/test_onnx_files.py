@@ -94,11 +94,11 @@ def test_no_attribute_of_a_call_is_ignored():
 
 
 def test_problems_inside_and_outside_functions_come_together():
-    text = source("t = f.F(x) y = Bar(t, w)", function("F (x) => (y) { y = Foo(x) }"))
+    text = source("t = f.F(x) y = Add(t, w)", function("F (x) => (y) { y = Flatten<axis=9>(x) }"))
     proto = onnx.parser.parse_model(text)
     proto.graph.sparse_initializer.add().values.name = "w"
     message = refusal(text_format.MessageToString(proto))
-    assert "onnx.Foo 't/y', onnx.Bar 'y'" in message and "'w': sparse" in message
+    assert "onnx.Flatten 't/y'" in message and "'w': sparse" in message
 
 
 RELU = source("y = Relu(x)")

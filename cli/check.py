@@ -18,7 +18,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", help="many samples: an .npz or .npy file, or a folder of them")
     add_target(parser, "the arithmetic to lower to")
-    add("--against", metavar="PEER", help="judge onnxruntime, iree or another compiler's FILE")
+    add(
+        "--against",
+        metavar="PEER",
+        help="judge onnxruntime, iree, or another compiler's FILE, LOG or FOLDER",
+    )
     add("--against-command", metavar="CMD", help="judge `CMD MODEL.onnx INPUTS.npz OUTPUTS.npz`")
     add("--time-limit", metavar="SECONDS", type=float, help="for each run of a peer (default: 300)")
     add("--isolate", action="store_true", help="judge a peer on layers cut out of the model")

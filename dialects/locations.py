@@ -62,6 +62,12 @@ def position(op: Operation) -> str:
     return position_in(op.location)
 
 
+def line_of(op: Operation) -> int:
+    """Its line in its file, or 0."""
+    parts = _parts(op.location)
+    return next((part.line.data for part in parts if isinstance(part, FileLineColLoc)), 0)
+
+
 def label(op: Operation) -> str:
     """What reports call the op: its source name, or else its kind and position."""
     return source_name(op) or " at ".join(filter(None, (op.name, position(op))))

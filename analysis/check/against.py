@@ -6,9 +6,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...errors import Error
 from ...formats import load
+from ...formats.mlir.dumps import find_dumps
 from ...text import printable
 from ..peers.process import BUILT_IN, find_peer
 from ..report.text import Report
+from .bisect import check_dumps
 from .other_model import check_file
 from .runtime import check_peer
 from .samples import Samples
@@ -30,4 +32,7 @@ def check_against(
         return check_file(module, against, "the other module", samples)
     if isinstance(against, str) and not os.path.exists(against):
         raise Error(f"{printable(against)}: it is neither a file, nor one of {', '.join(BUILT_IN)}")
+    if dumps := find_dumps(os.fspath(against)):
+        name = printable(os.fspath(against), 1000)
+        return check_dumps(module, dumps, name, samples.repeatable(), samples.quiet)
     return check_file(module, load(against), os.fspath(against), samples)

@@ -13,11 +13,11 @@ from ...dialects.base import Op
 from ...dialects.program import body_ops, output_ports
 from ...errors import Error
 from ...interpreter.routine import evaluate
-from ...numerics.arrays import Array, DType, is_float
+from ...numerics.arrays import Array, is_float
 from ..layers.cuts import varying_values
 from ..layers.split import Slice, Values
+from .views import BYTES, View, views_of
 
-_BYTES = {np.dtype(np.int8), np.dtype(np.uint8)}
 _PLACES, _WEIGHTS = np.random.default_rng(0).random((2, 256))
 """Values are compared at these fractions of their length before they are compared in full."""
 _NEAR = 0.05
@@ -25,18 +25,8 @@ _NEAR = 0.05
 _MOST_OPS = 256
 
 
-def form_of(array: Array) -> Hashable:
-    """A file's value can stand for a source's only if this is the same for both."""
-    return np.dtype(np.uint8) if array.dtype in _BYTES else array.dtype, array.shape
-
-
-def as_source(array: Array, dtype: DType) -> Array:
-    """A file's value as the source holds it. int8 codes may be held as uint8, 128 higher."""
-    return array if array.dtype == dtype else np.asarray(array.view(np.uint8) ^ 128).view(dtype)
-
-
 def _sketch(array: Array) -> Array:
-    """A few elements, which are the same however the value is held."""
+    """A few elements, which are the same whether bytes are held as int8 or as uint8."""
     if array.dtype.hasobject:  # A sequence ends no layer.
         return np.zeros(0)
     few = (
@@ -44,10 +34,14 @@ def _sketch(array: Array) -> Array:
         if array.size > _PLACES.size
         else array.ravel()
     )
-    if few.dtype in _BYTES:
-        few = as_source(few, np.dtype(np.uint8))
+    if few.dtype == np.int8:
+        few = few.view(np.uint8) ^ 128
     few = few.astype(np.float64)
     return few if np.isfinite(few).all() else np.nan_to_num(few, posinf=1e30, neginf=-1e30)
+
+
+def _form(array: Array) -> Hashable:
+    return np.dtype(np.uint8) if array.dtype in BYTES else array.dtype, array.shape
 
 
 def _key(sketch: Array) -> float:
@@ -57,19 +51,22 @@ def _key(sketch: Array) -> float:
 class FileValues:
     """Holds the results and every value that depends on an input, but no weights."""
 
-    def __init__(self, function: FuncOp, arguments: Values) -> None:
+    def __init__(self, function: FuncOp, arguments: Values, moves_axes: bool) -> None:
+        """With `moves_axes`, a value may have its channels elsewhere, or other axes of size 1."""
+        self._moves_axes = moves_axes
+        self.views: dict[tuple[SSAValue, SSAValue], View] = {}
+        """For a value of the source and one of the file, the closest way to read the latter."""
         self.failure: tuple[Op, str] | None = None
         """The first op that could not run, and why. What depends on it has no value."""
         varying = varying_values(function)
         self.arrays = self._run(function, arguments, set(varying))
         self._varying = [value for value in varying if value in self.arrays]
         self.position = {value: index for index, value in enumerate(self._varying)}
-        self._forms = {value: form_of(array) for value, array in self.arrays.items()}
         self._sketches = {value: _sketch(array) for value, array in self.arrays.items()}
         self._sorted = defaultdict[Hashable, list[tuple[float, int]]](list)
         self._readers = defaultdict[SSAValue, list[SSAValue]](list)
         for index, value in enumerate(self._varying):
-            self._sorted[self._forms[value]].append((_key(self._sketches[value]), index))
+            self._sorted[_form(self.arrays[value])].append((_key(self._sketches[value]), index))
             for operand in value.owner.operands if isinstance(value.owner, Op) else ():
                 self._readers[operand].append(value)
         for keys in self._sorted.values():
@@ -97,20 +94,32 @@ class FileValues:
                     del arrays[value]
         return arrays
 
-    def gaps(self, values: Iterable[SSAValue], expected: Array) -> dict[SSAValue, float]:
-        """How far each value that has the right form is from `expected`. Up to 1 is near."""
-        form, sketch = form_of(expected), _sketch(expected)
+    def views_of(self, value: SSAValue, expected: Array) -> list[View]:
+        return views_of(value, self.arrays[value], expected, self._moves_axes)
+
+    def gaps(
+        self, values: Iterable[SSAValue], end: SSAValue, expected: Array
+    ) -> dict[SSAValue, float]:
+        """How far each value that can stand for `end` is from `expected`. Up to 1 is near."""
+        sketch = _sketch(expected)
         unit = _NEAR**2 * (sketch @ sketch) if is_float(expected.dtype) else sketch.size
+
+        def gap(value: SSAValue, view: View) -> float:
+            array = self.arrays[value]
+            is_plain = view == View() and array.dtype == expected.dtype
+            held = self._sketches[value] if is_plain else _sketch(view.apply(array, expected.dtype))
+            return float((held - sketch) @ (held - sketch) / (unit or 1e-30))
+
         found: dict[SSAValue, float] = {}
-        for value in values:
-            if value not in found and self._forms[value] == form:
-                difference = self._sketches[value] - sketch
-                found[value] = float(difference @ difference / (unit or 1e-30))
+        for value in dict.fromkeys(values):
+            if gaps := {view: gap(value, view) for view in self.views_of(value, expected)}:
+                self.views[end, value] = view = min(gaps, key=gaps.__getitem__)
+                found[value] = gaps[view]
         return found
 
     def similar(self, expected: Array) -> list[SSAValue]:
         """A few values from anywhere in the file, whose elements have about the same sum."""
-        keys = self._sorted.get(form_of(expected), [])
+        keys = self._sorted.get(_form(expected), [])
         middle = bisect_left(keys, (_key(_sketch(expected)), 0))
         return [self._varying[index] for _, index in keys[max(middle - 2, 0) : middle + 3]]
 

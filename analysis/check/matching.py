@@ -39,7 +39,7 @@ class Matcher:
     """Matches one sample. Values that are equal by chance on one need not be on the next."""
 
     def __init__(self, source: Source, file: FileValues, arguments: Pairs, results: Pairs) -> None:
-        self._source, self.pairing = source, Pairing(source, file)
+        self._source, self.pairing = source, Pairing(source, file, {*arguments, *results})
         for ours, theirs in arguments:
             self.pairing.add(ours, theirs)
         self._returned = defaultdict[SSAValue, list[SSAValue]](list)
@@ -109,7 +109,9 @@ class Matcher:
             self._accept(end, best)
         elif best is not None and (returned or verdicts[best] == "unjudged"):
             # A fault must not hide in a merged layer's bound.
-            is_near = expected is not None and pairing.file.gaps([best], expected).get(best, 2) <= 1
+            is_near = (
+                expected is not None and pairing.file.gaps([best], end, expected).get(best, 2) <= 1
+            )
             is_plausible = is_near and verdicts[best] == "unjudged"
             suspects, last = self._suspects(end), Lead(end, best)
             self._convict((suspects.proven() if is_plausible else suspects.likeliest(last)) or last)

@@ -10,7 +10,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects.onnx.constant import ConstantOp
-from ...dialects.program import Port, entry, input_ports, output_ports
+from ...dialects.program import Port, body_ops, entry, input_ports, output_ports, values_of
+from ...dialects.shared import Windowed
+from ...dialects.tensors import dtype_of
 from ...dialects.traits import Product
 from ...errors import Error
 from ...numerics.arrays import Array, compatible
@@ -29,16 +31,19 @@ from .in_place import InPlace
 from .loop import Attempt, check
 from .matching import Match, Matcher, Pairs
 from .pairing import Source, is_codes, kinds
+from .views import is_signless, takes_sign
+
+_OTHER = "; is it of another model?"
 
 
 def check_file(module: ModuleOp, other: ModuleOp, name: str, samples: Iterable[Values]) -> Report:
-    subject, tally = OtherModel(module, other, name), Tally(WholeModel(), lowered_ops(module))
-    check(subject, samples, tally)
-    for output, count in subject.merged.items():
-        tally.layers[output].merged = count
-    return Report(
-        [name], tally, ways=[Way(None, ["--against", name])], borrowed=borrowed_ops(module)
-    )
+    tally = OtherModel(module, other, name).check(samples, Tally(WholeModel(), lowered_ops(module)))
+    return file_report(module, name, tally)
+
+
+def file_report(module: ModuleOp, name: str, tally: Tally) -> Report:
+    ways = [Way(None, ["--against", name])]
+    return Report([name], tally, ways=ways, borrowed=borrowed_ops(module))
 
 
 class OtherModel(InPlace):
@@ -50,21 +55,31 @@ class OtherModel(InPlace):
         self._arguments = _pair_ports(input_ports(ours), input_ports(self._other), name, "input")
         self._results = _pair_ports(output_ports(ours), output_ports(self._other), name, "output")
         self._source = Source(ours)
+        # Elsewhere, a value with moved axes would only hide a wrong or a dropped Transpose.
+        self._moves_axes = any(isinstance(op, Windowed) for op in body_ops(ours)) or any(
+            map(is_signless, values_of(self._other))
+        )
         self._file: FileValues | None = None
         self._failing: tuple[Layer, Values, str] | None = None
         """The layer at which the file failed, with its values and the reason."""
         self._spoiled = set[SSAValue]()
         """Wrong layers' results, and what keeps their grid."""
-        self.merged: dict[SSAValue, int] = {}
+        self._merged: dict[SSAValue, int] = {}
         self.counterparts: dict[SSAValue, Slice] = {}
         """For each layer's result, the file's ops that computed it on the latest sample."""
 
+    def check(self, samples: Iterable[Values], tally: Tally) -> Tally:
+        check(self, samples, tally)
+        for output, count in self._merged.items():
+            tally.layers[output].merged = count
+        return tally
+
     def run_whole(self, values: Values) -> list[Array]:
-        given = {theirs: values[ours] for ours, theirs in self._arguments}
-        self._file = FileValues(self._other, given)
+        given = {theirs: values[ours].view(dtype_of(theirs)) for ours, theirs in self._arguments}
+        self._file = FileValues(self._other, given, self._moves_axes)
         if self._file.failure:
             raise Failed(self._file.failure[1])
-        return [self._file.arrays[theirs] for _, theirs in self._results]
+        return [self._file.arrays[theirs].view(dtype_of(ours)) for ours, theirs in self._results]
 
     def watch(self, values: Values) -> Sequence[tuple[Layer, Array]]:
         file, self._file = self._file, None
@@ -97,7 +112,7 @@ class OtherModel(InPlace):
             known.add(output)
             ends = (set(op.results) & self._source.layers.keys() for op in match.layer.source.ops)
             if (count := sum(map(bool, ends))) > 1:
-                self.merged[output] = count
+                self._merged[output] = count
 
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
         if self._failing and layer is self._failing[0]:
@@ -148,13 +163,13 @@ def _grids(piece: Slice, codes: SSAValue) -> set[bytes]:
 def _pair_ports(ours: list[Port], theirs: list[Port], name: str, role: str) -> Pairs:
     """By name if the names are the same, and otherwise by position."""
     if len(theirs) != len(ours):
-        raise Error(f"{name}: it has {len(theirs)} {role}s, but the model has {len(ours)}")
+        raise Error(f"{name}: it has {len(theirs)} {role}s, but the model has {len(ours)}{_OTHER}")
     if (by_name := {port.name: port for port in theirs}).keys() == {port.name for port in ours}:
         theirs = [by_name[port.name] for port in ours]
     for their, our in zip(theirs, ours, strict=True):
-        if their.dtype != our.dtype or not compatible(their.shape, our.shape):
+        if not takes_sign(their.value, our.dtype) or not compatible(their.shape, our.shape):
             raise Error(
                 f"{name}: {role} '{printable(our.name)}' is {their.value.type} there, "
-                f"but {our.value.type} in the model"
+                f"but {our.value.type} in the model{_OTHER}"
             )
     return [(our.value, their.value) for their, our in zip(theirs, ours, strict=True)]

@@ -19,8 +19,9 @@ from ...numerics.distance import is_same
 from ..judging.verdicts import Verdict
 from ..layers.cuts import layer_ends, layers_between, varying_values
 from ..layers.split import Layer, Slicer, Values
-from .file_values import FileValues, as_source, form_of
+from .file_values import FileValues
 from .in_place import attempt_in_place
+from .views import View
 
 RIGHT = ("exact", "rounding")
 REACH = 32
@@ -68,8 +69,9 @@ class _Except:
 
 
 class Pairing:
-    def __init__(self, source: Source, file: FileValues) -> None:
-        self.source, self.file = source, file
+    def __init__(self, source: Source, file: FileValues, ports: Container[object]) -> None:
+        """`ports` are the pairs of inputs and of outputs, which have the same layout and bits."""
+        self.source, self.file, self.ports = source, file, ports
         self.theirs: dict[SSAValue, SSAValue] = {}
         """For each matched value of the source, the file's."""
         self.taken = Counter[SSAValue]()
@@ -97,7 +99,9 @@ class Pairing:
                 del self.taken[theirs]
 
     def held(self, ours: SSAValue, theirs: SSAValue) -> Array:
-        return as_source(self.file.arrays[theirs], dtype_of(ours))
+        is_port = (ours, theirs) in self.ports
+        view = View() if is_port else self.file.views.get((ours, theirs), View())
+        return view.apply(self.file.arrays[theirs], dtype_of(ours))
 
     def compute(self, end: SSAValue, assumed: Values) -> Array | None:
         """The finest layer's result as written, unless a fault has made its inputs unusable."""
@@ -149,7 +153,7 @@ class Pairing:
             *(value for start in theirs + self._latest for value in self.file.after(start, 8)),
             *self.file.similar(expected),
         ]
-        return self.file.gaps(found, expected)
+        return self.file.gaps(found, end, expected)
 
     def named(self, end: SSAValue) -> list[SSAValue]:
         names = _names(end, self.source.layers[end].main_op)
@@ -217,7 +221,7 @@ class Pairing:
 
     def fits(self, end: SSAValue, theirs: SSAValue) -> bool:
         expected = self.unmatched.get(end)
-        return expected is not None and form_of(expected) == form_of(self.file.arrays[theirs])
+        return expected is not None and bool(self.file.gaps([theirs], end, expected))
 
 
 def is_codes(value: SSAValue) -> bool:

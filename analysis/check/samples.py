@@ -1,7 +1,9 @@
 """The inputs that a check runs on."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from os import PathLike
 
 from xdsl.dialects.func import FuncOp
 
@@ -34,3 +36,9 @@ class Samples:
         found = (values for _, values in datasets.samples(self.data, self.function))
         total = datasets.sample_count(self.data, self.function)
         yield from tqdm(found, "checking", total, leave=False, unit=" samples", disable=self.quiet)
+
+    def repeatable(self) -> Callable[[], Iterable[Values]]:
+        """A file is read again each time. An iterable may not give its samples twice."""
+        if isinstance(self.data, str | PathLike):
+            return replace(self, quiet=True).__iter__
+        return partial(map, dict, list(self))

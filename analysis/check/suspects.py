@@ -142,4 +142,4 @@ class Suspects:
             result, before = pairing.compute(end, changed), pairing.unmatched.get(end)
             if result is not None and (before is None or not is_same(result, before)):
                 changed[end] = result
-                yield end, pairing.file.gaps(following, result)
+                yield end, pairing.file.gaps(following, end, result)

@@ -209,7 +209,8 @@ def page(report: Report, title: str) -> str:
     )
     parts = {
         "First wrong layer": "".join(first),
-        "The pass to blame": _preformatted("\n".join(report._blame())),
+        "The pass to blame": _preformatted("\n".join(report._blame()))
+        + _preformatted(report._excerpts()),
         "Own and inherited error": plots
         and "<p>Own: what the layer adds to the error of its inputs. "
         f"Inherited: its whole distance from the model as written.</p>{plots}",

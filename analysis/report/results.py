@@ -18,6 +18,7 @@ from ..judging.verdicts import VERDICTS, Judgement
 from ..layers.extract import Evidence, evidence_of
 from ..layers.lowered import is_lowered
 from ..layers.split import Layer, Values
+from .dumps import DumpSearch
 from .whole_model import WholeModel
 
 if TYPE_CHECKING:
@@ -85,9 +86,13 @@ class Culprit(NamedTuple):
 
 
 class Tally:
-    def __init__(self, whole: WholeModel | None = None, lowered: Iterable[Op] = ()) -> None:
+    def __init__(
+        self, whole: WholeModel | None = None, lowered: Iterable[Op] = (), finds_causes: bool = True
+    ) -> None:
         """`lowered` tells of the layers that have no stages of their own."""
         self.whole, self.lowered = whole, set(lowered)
+        self._finds_causes = finds_causes
+        self.dumps: DumpSearch | None = None
         self.sample: Values = {}
         """The current one."""
         self.culprit: Culprit | None = None
@@ -151,7 +156,7 @@ class Tally:
     ) -> None:
         evidence = None if got is None else evidence_of(layer.source, values, got, expected)
         report.sample, report.cause = self.samples, None
-        if evidence and evidence.got.shape == expected.shape:
+        if self._finds_causes and evidence and evidence.got.shape == expected.shape:
             report.cause = _find_cause(evidence)
         rank = (report.wrong_at, report.position)
         if rank < self._rank:

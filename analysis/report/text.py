@@ -40,12 +40,14 @@ class Report:
         self._floats, self._unverified, self._whole = floats, unverified, tally.whole
         self._reproduction = Reproduction(tally.evidence, ways, whole_model)
         self._first, self._culprit, self._borrowed = tally.first_wrong, tally.culprit, borrowed
+        self._dumps = tally.dumps
 
     @property
     def verdict(self) -> Verdict:
         """The worst of the layers' and the whole model's: exact, rounding, unjudged or wrong."""
         whole = self._whole and self._whole.verdict(self._of_layers)
-        return worst([self._of_layers, whole or "exact"])
+        is_incomplete = self._dumps and self._dumps.is_incomplete
+        return worst([self._of_layers, whole or "exact", "unjudged" if is_incomplete else "exact"])
 
     @property
     def _of_layers(self) -> Verdict:
@@ -69,7 +71,9 @@ class Report:
                 "pass": self._passes[max(first.judgements) if first else 0],
                 "index": first and first.outcome.index,
                 "cause": first and first.cause and first.cause.id,
-                "peer_pass": self._culprit and self._culprit.name,
+                "peer_pass": self._culprit.name
+                if self._culprit
+                else self._dumps and self._dumps.peer_pass,
             }
         return {
             "verdict": self.verdict,
@@ -78,6 +82,7 @@ class Report:
             "layers": list(map(_layer_json, self._layers)),
             "first_wrong": wrong,
             "whole_model": self._whole and self._whole.to_json(self._of_layers),
+            "dumps": self._dumps and self._dumps.to_json(),
             "float_ops": [{"name": name, "reason": reason} for name, reason in self._floats],
             "unverified": [{"name": name, "reason": reason} for name, reason in self._unverified],
             "borrowed_ops": [entry.to_json() for entry in self._borrowed],
@@ -90,7 +95,13 @@ class Report:
         if differing:
             lines.insert(0, table((*header, "cause" if self._first else ""), _rows(differing)))
         passes = table(("pass", "verdict", "layers changed"), self._pass_rows())
-        parts = ["\n".join(lines), self._whole_text() or passes, self._notes(), self._conclusion()]
+        parts = [
+            "\n".join(lines),
+            self._whole_text() or passes,
+            self._notes(),
+            self._excerpts(),
+            self._conclusion(),
+        ]
         return "\n\n".join(filter(None, parts))
 
     def _counts(self) -> str:
@@ -112,7 +123,8 @@ class Report:
             yield name, worst(judgement.verdict for judgement in judged), len(judged)
 
     def _whole_text(self) -> str:
-        return self._whole.describe(self._of_layers) if self._whole else ""
+        lines = [self._whole.describe(self._of_layers)] if self._whole else []
+        return "\n".join(lines + (self._dumps.notes() if self._dumps else []))
 
     def _notes(self) -> str:
         unseen = "the values inside them could not be seen there"
@@ -124,9 +136,12 @@ class Report:
         notes = [describe_notes(self._floats, self._unverified), *describe_borrowed(self._borrowed)]
         return "\n".join(filter(None, [*notes, others]))
 
+    def _excerpts(self) -> str:
+        return self._dumps.excerpts() if self._dumps else ""
+
     def _blame(self) -> list[str]:
         if (culprit := self._culprit) is None:
-            return []
+            return self._dumps.blame() if self._dumps else []
         if culprit.name is None:
             return ["no optimizer is to blame: the fault stays with them switched off"]
         lines = [f"optimizer: {printable(culprit.name)}; switch it off with", f"  {culprit.switch}"]
@@ -150,6 +165,8 @@ class Report:
             return ""
         if self._whole is None and not self._coverage["lowered"]:
             return ", but nothing was lowered to integers"
+        if self._dumps and self._dumps.through:
+            return f", through {self._dumps.through}; the later dumps could not be run"
         if self._whole and not self._whole.is_judged:
             return ", for the layers cut out of the model"
         return ""

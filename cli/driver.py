@@ -49,9 +49,7 @@ def _dimension_sizes(flags: list[str]) -> dict[str, int]:
 class Driver:
     def __init__(self, flags: Namespace) -> None:
         self.flags = flags
-        self.passes = (
-            parse_pipeline(flags.passes, _quantizer_passes) if flags.passes.strip() else []
-        )
+        self.passes = parse_pipeline(flags.passes, _quantizer_passes, flags.load_pass_plugin)
         self.path = None if flags.model in (None, "-") else str(flags.model)
         self.name = printable(str(flags.model), 1000) if self.path else "<stdin>"
         self.expects_errors: bool = flags.parsing_diagnostics or flags.verify_diagnostics

@@ -33,6 +33,13 @@ def _parser() -> ArgumentParser:
         default="",
         help="such as lower-to-integer, or 'fold-constants,convert-torch-to-qint{target=integer}'",
     )
+    add(
+        "--load-pass-plugin",
+        metavar="FILE.py",
+        action="append",
+        default=[],
+        help="run this Python file, and offer each ModulePass that it defines under its name",
+    )
     add("-o", "--output-file", metavar="FILE", default="-", help="(default: stdout)")
     readable = [format.name for format in FORMATS.values() if format.read]
     add("-f", "--frontend", choices=readable, help="the input's format (default: detected)")

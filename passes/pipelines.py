@@ -1,6 +1,8 @@
 """The passes by name, and the pipeline that joins them."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -20,6 +22,7 @@ from .convert_torch_to_qint import ConvertTorchToQint
 from .fold_constants import FoldConstants
 from .fuse_quantized_ops import FuseQuantizedOps
 from .list_float_ops import ListFloatOps
+from .plugins import blame_plugin, installed_pass, load_plugins
 
 
 def lowering_passes(target: str | Target = "integer") -> list[ModulePass]:
@@ -53,19 +56,23 @@ PASSES: dict[str, type[ModulePass]] = {
 
 
 def parse_pipeline(
-    text: str, others: Callable[[], Mapping[str, type[ModulePass]]] = dict
+    text: str,
+    others: Callable[[], Mapping[str, type[ModulePass]]] = dict,
+    plugins: Sequence[str] = (),
 ) -> list[ModulePass]:
     """The passes of `a,b{option=value}`, with `lower-to-integer` spelled out.
 
-    `others` is asked only for a name that is not in `PASSES`.
+    A name is sought in `PASSES` and the files `plugins`, then `others`, then the entry points.
     """
+    near = PASSES | load_plugins(plugins, lambda name: name in PASSES or name in others())
     passes: list[ModulePass] = []
     try:
-        for spec in parse_specs(text):
-            known = PASSES if spec.name in PASSES else {**PASSES, **others()}
-            if spec.name not in known:
+        for spec in parse_specs(text.strip()):
+            known = near if spec.name in near else {**near, **others()}
+            if not (kind := known.get(spec.name) or installed_pass(spec.name)):
                 raise Error(f"unknown pass '{spec.name}'; choose from {', '.join(known)}")
-            step = known[spec.name].from_spec(spec)
+            with _blame_outsider(kind, f"cannot set up {spec.name}"):
+                step = kind.from_spec(spec)
             passes += lowering_passes(step.target) if isinstance(step, LowerToInteger) else [step]
     except ArgSpecParseError as error:
         cause = str(error).strip().splitlines()[-1].strip()
@@ -75,10 +82,19 @@ def parse_pipeline(
     return passes
 
 
+def _blame_outsider(kind: type[ModulePass], what: str) -> AbstractContextManager[None]:
+    """A crash in someone else's pass is no fault of qopt's."""
+    if kind.__module__.startswith("qopt."):
+        return nullcontext()
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return blame_plugin(file or kind.__module__, what)
+
+
 def run_pass(step: ModulePass, module: ModuleOp) -> None:
     """Apply a pass in place to a verified module, and verify what it leaves."""
     before = snapshot(module)
-    step.apply(new_context(), module)
+    with _blame_outsider(type(step), f"{step.name} failed"):
+        step.apply(new_context(), module)
     try:
         verify(module, before)
     except Error as error:

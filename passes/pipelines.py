@@ -22,7 +22,8 @@ from .convert_torch_to_qint import ConvertTorchToQint
 from .fold_constants import FoldConstants
 from .fuse_quantized_ops import FuseQuantizedOps
 from .list_float_ops import ListFloatOps
-from .plugins import blame_plugin, installed_pass, load_plugins
+from .plugins import blame_plugin, installed_pass, is_outsider, load_plugins
+from .source_names import keeping_source_names
 
 
 def lowering_passes(target: str | Target = "integer") -> list[ModulePass]:
@@ -84,7 +85,7 @@ def parse_pipeline(
 
 def _blame_outsider(kind: type[ModulePass], what: str) -> AbstractContextManager[None]:
     """A crash in someone else's pass is no fault of qopt's."""
-    if kind.__module__.startswith("qopt."):
+    if not is_outsider(kind):
         return nullcontext()
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     return blame_plugin(file or kind.__module__, what)
@@ -93,7 +94,8 @@ def _blame_outsider(kind: type[ModulePass], what: str) -> AbstractContextManager
 def run_pass(step: ModulePass, module: ModuleOp) -> None:
     """Apply a pass in place to a verified module, and verify what it leaves."""
     before = snapshot(module)
-    with _blame_outsider(type(step), f"{step.name} failed"):
+    names = keeping_source_names(module) if is_outsider(type(step)) else nullcontext()
+    with names, _blame_outsider(type(step), f"{step.name} failed"):
         step.apply(new_context(), module)
     try:
         verify(module, before)

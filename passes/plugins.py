@@ -110,3 +110,7 @@ def installed_pass(name: str) -> type[ModulePass] | None:
     if broken:
         raise Error(f"unknown pass '{name}'; {broken[0]}")
     return None
+
+
+def is_outsider(kind: type[ModulePass]) -> bool:
+    return not kind.__module__.startswith("qopt.")

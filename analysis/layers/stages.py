@@ -20,8 +20,10 @@ from ...dialects.program import (
     returned_values,
     values_of,
 )
+from ...errors import Error
 from ...numerics.targets import Target, find_target
-from ...passes.pipelines import run_pass
+from ...passes.convert_torch_to_qint import ConvertTorchToQint
+from ...passes.pipelines import LowerToInteger, run_pass
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,12 @@ def run_stages(
     stages: dict[Body, list[Stage]] = {body: [] for body in bodies(module)}
     target, merged = find_target("integer"), dict[SSAValue, SSAValue]()
     for step in passes:
-        target = find_target(getattr(step, "target", target))
-        uses = _uses(working)
+        if isinstance(step, ConvertTorchToQint | LowerToInteger):
+            target = find_target(step.target)
+        uses, types = _uses(working), _function_types(working)
         run_pass(step, working)
+        if _function_types(working) != types:
+            raise Error(f"{step.name} cannot be judged: it changes the functions or their types")
         merged |= _merges(uses, sources)
         copy = working.clone()
         # Some rewriters hand a hint to helper ops too. The last one is the replacement.
@@ -90,6 +95,10 @@ def run_stages(
         original = sources.get(value.name_hint)
         value.name_hint = original.name_hint if original else None
     return {body: found for body, found in stages.items() if len(found) == len(passes)}, working
+
+
+def _function_types(module: ModuleOp) -> list[object]:
+    return [function.function_type for function in functions(module)]
 
 
 def _all_values(module: ModuleOp) -> list[SSAValue]:

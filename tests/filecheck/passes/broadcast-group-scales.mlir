@@ -8,6 +8,15 @@
 !real_image = tensor<1x2x4xf32>
 !kernel = tensor<2x2x1xsi8>
 
+// CHECK-LABEL: @transposed_repeats_for_each_group(
+// CHECK{LITERAL}: w_quant = #torch.quant<scale = dense<[[[0.5]], [[0.25]], [[0.5]], [[0.25]]]>
+// CHECK-SAME: per_output = true
+func.func @transposed_repeats_for_each_group(%x: !image, %w: !kernel) -> tensor<1x4x4xf32> {
+  %y = torch.quantized.conv(%x, %w)
+      {group = 2, transposed = true, x_quant = #half, w_quant = #axis_2_from_end} : tensor<1x4x4xf32>
+  func.return %y : tensor<1x4x4xf32>
+}
+
 // CHECK-LABEL: @grouped_has_one_scale_an_output(
 // CHECK{LITERAL}: w_quant = #torch.quant<scale = dense<[[[0.5]], [[0.25]]]> : tensor<2x1x1xf32>
 // CHECK-SAME: per_output = true
@@ -16,15 +25,6 @@ func.func @grouped_has_one_scale_an_output(
   %y = torch.quantized.conv(%x, %w)
       {group = 2, x_quant = #half, w_quant = #axis_3_from_end} : !real_image
   func.return %y : !real_image
-}
-
-// CHECK-LABEL: @transposed_repeats_for_each_group(
-// CHECK{LITERAL}: w_quant = #torch.quant<scale = dense<[[[0.5]], [[0.25]], [[0.5]], [[0.25]]]>
-// CHECK-SAME: per_output = true
-func.func @transposed_repeats_for_each_group(%x: !image, %w: !kernel) -> tensor<1x4x4xf32> {
-  %y = torch.quantized.conv(%x, %w)
-      {group = 2, transposed = true, x_quant = #half, w_quant = #axis_2_from_end} : tensor<1x4x4xf32>
-  func.return %y : tensor<1x4x4xf32>
 }
 
 // CHECK-LABEL: @transposed_with_a_scale_for_each_input(

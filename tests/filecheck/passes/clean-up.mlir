@@ -37,3 +37,12 @@ func.func @constants_fold() -> tensor<2xsi8> {
   %y = onnx.Relu(%c) : tensor<2xsi8>
   func.return %y : tensor<2xsi8>
 }
+
+// CHECK-LABEL: @borrowed_ops_are_not_merged(
+// CHECK: onnx.Sub(%a, %b)
+func.func @borrowed_ops_are_not_merged(%c: tensor<2xf32>) -> tensor<2xf32> {
+  %a = onnx.Borrowed(%c) {op_type = "RandomUniformLike", opset = 21} : tensor<2xf32>
+  %b = onnx.Borrowed(%c) {op_type = "RandomUniformLike", opset = 21} : tensor<2xf32>
+  %y = onnx.Sub(%a, %b) : tensor<2xf32>
+  func.return %y : tensor<2xf32>
+}

@@ -5,18 +5,6 @@
 !real_matrix = tensor<2x2xf32>
 !kernel = tensor<2x2x1xsi8>
 
-// CHECK-LABEL: @edges(
-// CHECK-NEXT: torch.quantize(%x) {quant = #torch.quant<scale = 0.5 : f32, zero_point = 3 : si8>} : tensor<2x2xsi8> loc("in")
-// CHECK-NEXT{LITERAL}: {quant = #torch.quant<scale = dense<[[0.25], [2.0]]> : tensor<2x1xf32>, zero_point = 0 : si8>}
-func.func @edges(%x: !real_matrix) -> !real_matrix {
-  %s = onnx.Constant dense<0.5> : tensor<f32>
-  %z = onnx.Constant dense<3> : tensor<si8>
-  %each = onnx.Constant dense<[0.25, 2.0]> : tensor<2xf32>
-  %codes = onnx.QuantizeLinear(%x, %s, %z) : !matrix loc("in")
-  %y = onnx.DequantizeLinear(%codes, %each) {axis = 0} : !real_matrix
-  func.return %y : !real_matrix
-}
-
 // The bias has the scales 0.5 * 0.25 and 0.5 * 2.
 // CHECK-LABEL: @per_channel_conv(
 // CHECK{LITERAL}: onnx.Constant dense<[[40], [-20]]>
@@ -31,6 +19,18 @@ func.func @per_channel_conv(%x: !image, %w: !kernel) -> tensor<1x2x2xsi8> {
   %y = onnx.QLinearConv(%x, %s, %z, %w, %each, %z, %s, %z, %bias)
       {strides = [2]} : tensor<1x2x2xsi8>
   func.return %y : tensor<1x2x2xsi8>
+}
+
+// CHECK-LABEL: @edges(
+// CHECK-NEXT: torch.quantize(%x) {quant = #torch.quant<scale = 0.5 : f32, zero_point = 3 : si8>} : tensor<2x2xsi8> loc("in")
+// CHECK-NEXT{LITERAL}: {quant = #torch.quant<scale = dense<[[0.25], [2.0]]> : tensor<2x1xf32>, zero_point = 0 : si8>}
+func.func @edges(%x: !real_matrix) -> !real_matrix {
+  %s = onnx.Constant dense<0.5> : tensor<f32>
+  %z = onnx.Constant dense<3> : tensor<si8>
+  %each = onnx.Constant dense<[0.25, 2.0]> : tensor<2xf32>
+  %codes = onnx.QuantizeLinear(%x, %s, %z) : !matrix loc("in")
+  %y = onnx.DequantizeLinear(%codes, %each) {axis = 0} : !real_matrix
+  func.return %y : !real_matrix
 }
 
 // CHECK-LABEL: @one_element_is_per_tensor(
@@ -118,4 +118,41 @@ func.func @run_time_zero_point(%x: !matrix, %z: tensor<si8>) -> !real_matrix {
 func.func @no_scales(%x: !matrix) -> tensor<2x2xsi32> {
   %y = onnx.MatMulInteger(%x, %x) : tensor<2x2xsi32>
   func.return %y : tensor<2x2xsi32>
+}
+
+// CHECK-LABEL: @blocked_scales(
+// CHECK: onnx.DequantizeLinear({{.*}}qopt.float = "its scales are blocked, so they vary within a sum"
+func.func @blocked_scales(%x: tensor<2x4xsi8>) -> tensor<2x4xf32> {
+  %s = onnx.Constant dense<[[1.0, 2.0], [3.0, 4.0]]> : !real_matrix
+  %y = onnx.DequantizeLinear(%x, %s) {block_size = 2} : tensor<2x4xf32>
+  func.return %y : tensor<2x4xf32>
+}
+
+// CHECK-LABEL: @float_codes(
+// CHECK: onnx.DequantizeLinear({{.*}}qopt.float = "its codes are float8_e4m3fn, not integers"
+func.func @float_codes(%x: tensor<2x2xf8E4M3FN>) -> !real_matrix {
+  %s = onnx.Constant dense<0.5> : tensor<f32>
+  %y = onnx.DequantizeLinear(%x, %s) : !real_matrix
+  func.return %y : !real_matrix
+}
+
+// CHECK-LABEL: @counted_overhang_with_automatic_padding(
+// CHECK: onnx.QLinearAveragePool({{.*}}qopt.float = "it counts a window's overhang, and has automatic padding or dilations"
+func.func @counted_overhang_with_automatic_padding(%x: !image) -> tensor<1x2x2xsi8> {
+  %s = onnx.Constant dense<1.0> : tensor<f32>
+  %y = onnx.QLinearAveragePool(%x, %s, none, %s)
+      {kernel_shape = [2], strides = [2], auto_pad = "VALID", ceil_mode = true, count_include_pad = true}
+      : tensor<1x2x2xsi8>
+  func.return %y : tensor<1x2x2xsi8>
+}
+
+// CHECK-LABEL: @only_a_linear_resize_of_codes_is_wrapped(
+// CHECK-NOT: torch.
+// CHECK: func.return
+func.func @only_a_linear_resize_of_codes_is_wrapped(%x: !matrix, %real: !real_matrix)
+    -> (tensor<2x4xsi8>, tensor<2x4xf32>) {
+  %factors = onnx.Constant dense<[1.0, 2.0]> : tensor<2xf32>
+  %a = onnx.Resize(%x, none, %factors) {mode = "nearest"} : tensor<2x4xsi8>
+  %b = onnx.Resize(%real, none, %factors) {mode = "linear"} : tensor<2x4xf32>
+  func.return %a, %b : tensor<2x4xsi8>, tensor<2x4xf32>
 }

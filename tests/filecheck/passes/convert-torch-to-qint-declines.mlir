@@ -101,3 +101,99 @@ func.func @vector_with_run_time_scales(
   %y = onnx.QLinearMatMul(%v, %s, %z, %w, %each, %z, %s, %z) : tensor<2xsi8>
   func.return %y : tensor<2xsi8>
 }
+
+// CHECK-LABEL: @narrow_floats(
+// CHECK: onnx.MatMulIntegerToFloat({{.*}}qopt.float = "it computes in float32, but its operands are narrower"
+func.func @narrow_floats(%x: !matrix, %s: tensor<f16>) -> tensor<2x2xf16> {
+  %y = onnx.MatMulIntegerToFloat(%x, %x, %s, %s) : tensor<2x2xf16>
+  func.return %y : tensor<2x2xf16>
+}
+
+// CHECK-LABEL: @resize_of_floats(
+// CHECK: onnx.Resize({{.*}}qopt.float = "the input is not quantized to 16 bits or fewer"
+func.func @resize_of_floats(%real: !real_matrix) -> tensor<2x4xsi8> {
+  %factors = onnx.Constant dense<[1.0, 2.0]> : tensor<2xf32>
+  %large = onnx.Resize(%real, none, %factors) {mode = "linear"} : tensor<2x4xf32>
+  %y = torch.quantize(%large) {quant = #half} : tensor<2x4xsi8>
+  func.return %y : tensor<2x4xsi8>
+}
+
+// CHECK-LABEL: @resize_per_channel(
+// CHECK: onnx.Resize({{.*}}qopt.float = "its parameters are per-channel"
+func.func @resize_per_channel(%x: !matrix) -> tensor<2x4xsi8> {
+  %factors = onnx.Constant dense<[1.0, 2.0]> : tensor<2xf32>
+  %real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %large = onnx.Resize(%real, none, %factors) {mode = "linear"} : tensor<2x4xf32>
+  %y = torch.quantize(%large) {quant = #axis_2_from_end} : tensor<2x4xsi8>
+  func.return %y : tensor<2x4xsi8>
+}
+
+// CHECK-LABEL: @resize_to_wide_codes(
+// CHECK: onnx.Resize({{.*}}qopt.float = "its result's codes are too wide, or their scale too fine"
+func.func @resize_to_wide_codes(%x: !matrix) -> tensor<2x4xsi32> {
+  %factors = onnx.Constant dense<[1.0, 2.0]> : tensor<2xf32>
+  %real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %large = onnx.Resize(%real, none, %factors) {mode = "linear"} : tensor<2x4xf32>
+  %y = torch.quantize(%large) {quant = #int32} : tensor<2x4xsi32>
+  func.return %y : tensor<2x4xsi32>
+}
+
+// CHECK-LABEL: @resize_to_a_fine_grid(
+// CHECK: onnx.Resize({{.*}}qopt.float = "its result's codes are too wide, or their scale too fine"
+func.func @resize_to_a_fine_grid(%x: !matrix) -> tensor<2x4xsi8> {
+  %factors = onnx.Constant dense<[1.0, 2.0]> : tensor<2xf32>
+  %real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %large = onnx.Resize(%real, none, %factors) {mode = "linear"} : tensor<2x4xf32>
+  %y = torch.quantize(%large) {quant = #tiny} : tensor<2x4xsi8>
+  func.return %y : tensor<2x4xsi8>
+}
+
+// CHECK-LABEL: @resize_to_the_same_size(
+// CHECK: onnx.Resize({{.*}}qopt.float = "it changes no size"
+func.func @resize_to_the_same_size(%x: !matrix) -> tensor<2x2xsi8> {
+  %factors = onnx.Constant dense<1.0> : tensor<2xf32>
+  %real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %large = onnx.Resize(%real, none, %factors) {mode = "linear"} : tensor<2x2xf32>
+  %y = torch.quantize(%large) {quant = #half} : tensor<2x2xsi8>
+  func.return %y : tensor<2x2xsi8>
+}
+
+// CHECK-LABEL: @cubic_resize(
+// CHECK: onnx.Resize({{.*}}qopt.float = "only interpolation between two neighbours has an integer form"
+func.func @cubic_resize(%x: !matrix) -> tensor<2x4xsi8> {
+  %factors = onnx.Constant dense<[1.0, 2.0]> : tensor<2xf32>
+  %real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %large = onnx.Resize(%real, none, %factors) {mode = "cubic"} : tensor<2x4xf32>
+  %y = torch.quantize(%large) {quant = #half} : tensor<2x4xsi8>
+  func.return %y : tensor<2x4xsi8>
+}
+
+// CHECK-LABEL: @resize_by_run_time_factors(
+// CHECK: onnx.Resize({{.*}}qopt.float = "the new size is known only at run time"
+func.func @resize_by_run_time_factors(%x: !matrix, %factors: tensor<2xf32>) -> tensor<?x?xsi8> {
+  %real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %large = onnx.Resize(%real, none, %factors) {mode = "linear"} : tensor<?x?xf32>
+  %y = torch.quantize(%large) {quant = #half} : tensor<?x?xsi8>
+  func.return %y : tensor<?x?xsi8>
+}
+
+// CHECK-LABEL: @resize_of_a_dynamic_axis(
+// CHECK: onnx.Resize({{.*}}qopt.float = "a size that it changes is known only at run time"
+func.func @resize_of_a_dynamic_axis(%x: tensor<2x?xsi8>) -> tensor<2x?xsi8> {
+  %factors = onnx.Constant dense<[1.0, 2.0]> : tensor<2xf32>
+  %real = torch.dequantize(%x) {quant = #half} : tensor<2x?xf32>
+  %large = onnx.Resize(%real, none, %factors) {mode = "linear"} : tensor<2x?xf32>
+  %y = torch.quantize(%large) {quant = #half} : tensor<2x?xsi8>
+  func.return %y : tensor<2x?xsi8>
+}
+
+// A factor of 1.125 changes no size below 8.
+// CHECK-LABEL: @slight_resize_of_a_dynamic_axis(
+// CHECK: onnx.Resize({{.*}}qopt.float = "a size that it changes is known only at run time"
+func.func @slight_resize_of_a_dynamic_axis(%x: tensor<2x?xsi8>) -> tensor<4x?xsi8> {
+  %factors = onnx.Constant dense<[2.0, 1.125]> : tensor<2xf32>
+  %real = torch.dequantize(%x) {quant = #half} : tensor<2x?xf32>
+  %large = onnx.Resize(%real, none, %factors) {mode = "linear"} : tensor<4x?xf32>
+  %y = torch.quantize(%large) {quant = #half} : tensor<4x?xsi8>
+  func.return %y : tensor<4x?xsi8>
+}

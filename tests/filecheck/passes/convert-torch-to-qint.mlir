@@ -13,16 +13,6 @@
 !real_matrix = tensor<2x2xf32>
 !kernel = tensor<2x2x1xsi8>
 
-// CHECK-LABEL: @edges(
-// CHECK-NEXT: qint.quantize(%x) {zero_point = 10 : si8, min = 0 : si8, scale = 0.5 : f32}
-// CHECK-NEXT: qint.dequantize({{.*}}) {scale = 0.5 : f32, zero_point = 10 : si8}
-func.func @edges(%x: !real_matrix) -> !real_matrix {
-  %codes = torch.quantize(%x)
-      {quant = #torch.quant<scale = 0.5 : f32, zero_point = 10 : si8, limits = [0, 127]>} : !matrix
-  %y = torch.dequantize(%codes) {quant = #shifted} : !real_matrix
-  func.return %y : !real_matrix
-}
-
 // 0.5 * 0.25 / 0.5 is 2^30 / 2^32, and the Relu's bound is the zero point.
 // CHECK-LABEL: @conv(
 // CHECK-NEXT: %[[ZERO:.*]] = onnx.Constant dense<10> : tensor<si8>
@@ -32,6 +22,16 @@ func.func @conv(%x: !image, %w: !kernel) -> !image {
   %y = torch.quantized.conv(%x, %w)
       {min = 0.0, y_quant = #shifted, x_quant = #shifted, w_quant = #quarter} : !image loc("conv")
   func.return %y : !image
+}
+
+// CHECK-LABEL: @edges(
+// CHECK-NEXT: qint.quantize(%x) {zero_point = 10 : si8, min = 0 : si8, scale = 0.5 : f32}
+// CHECK-NEXT: qint.dequantize({{.*}}) {scale = 0.5 : f32, zero_point = 10 : si8}
+func.func @edges(%x: !real_matrix) -> !real_matrix {
+  %codes = torch.quantize(%x)
+      {quant = #torch.quant<scale = 0.5 : f32, zero_point = 10 : si8, limits = [0, 127]>} : !matrix
+  %y = torch.dequantize(%codes) {quant = #shifted} : !real_matrix
+  func.return %y : !real_matrix
 }
 
 // 1 / 0.001 is 2097151900 / 2^21.

@@ -65,3 +65,18 @@ func.func @a_dynamic_shape_is_read_from_the_codes(%x: tensor<?x3xui8>, %s: tenso
   %shape = onnx.Shape(%real) {end = 1} : tensor<1xsi64>
   func.return %shape : tensor<1xsi64>
 }
+
+// CHECK-LABEL: @a_borrowed_op_may_be_random(
+// CHECK: onnx.Borrowed(%c)
+func.func @a_borrowed_op_may_be_random() -> tensor<2xf32> {
+  %c = onnx.Constant dense<1.0> : tensor<2xf32>
+  %y = onnx.Borrowed(%c) {op_type = "RandomUniformLike", opset = 21} : tensor<2xf32>
+  func.return %y : tensor<2xf32>
+}
+
+// CHECK-LABEL: @a_dynamic_size_is_measured_at_run_time(
+// CHECK-NEXT: onnx.Size(%x)
+func.func @a_dynamic_size_is_measured_at_run_time(%x: tensor<?x3xf32>) -> tensor<si64> {
+  %y = onnx.Size(%x) : tensor<si64>
+  func.return %y : tensor<si64>
+}

@@ -41,3 +41,10 @@ func.func @moves_edges_and_integers_are_not_listed(%x: !real_matrix) -> !matrix 
   %y = onnx.Relu(%codes) {qopt.float = "an old mark"} : !matrix
   func.return %y : !matrix
 }
+
+// CHECK-LABEL: @weight_only(
+// CHECK: onnx.MatMulNBits({{.*}}qopt.float = "it is weight-only: the input is not quantized"
+func.func @weight_only(%x: tensor<1x16xf32>, %w: tensor<2x1x8xui8>, %scales: tensor<2xf32>) -> tensor<1x2xf32> {
+  %y = onnx.MatMulNBits(%x, %w, %scales) {K = 16, N = 2, bits = 4, block_size = 16} : tensor<1x2xf32>
+  func.return %y : tensor<1x2xf32>
+}

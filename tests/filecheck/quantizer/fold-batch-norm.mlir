@@ -27,3 +27,52 @@ func.func @shared(%x: tensor<1x1x4xf32>) -> (tensor<1x2x4xf32>, tensor<1x2x4xf32
   %y = onnx.BatchNormalization(%c, %p, %p, %p, %p) : tensor<1x2x4xf32>
   func.return %y, %c : tensor<1x2x4xf32>, tensor<1x2x4xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @run_time_parameter(
+// CHECK: onnx.BatchNormalization({{.*}}qopt.float = "a parameter is known only at run time"
+func.func @run_time_parameter(%x: tensor<1x1x4xf32>, %p: tensor<2xf32>) -> tensor<1x2x4xf32> {
+  %w = onnx.Constant dense<3.0> : tensor<2x1x1xf32>
+  %b = onnx.Constant dense<1.0> : tensor<2xf32>
+  %c = onnx.Conv(%x, %w, %b) : tensor<1x2x4xf32>
+  %y = onnx.BatchNormalization(%c, %p, %p, %p, %p) : tensor<1x2x4xf32>
+  func.return %y : tensor<1x2x4xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @run_time_weight(
+// CHECK: onnx.BatchNormalization({{.*}}qopt.float = "the weight is known only at run time"
+func.func @run_time_weight(%x: tensor<1x1x4xf32>, %w: tensor<2x1x1xf32>) -> tensor<1x2x4xf32> {
+  %b = onnx.Constant dense<1.0> : tensor<2xf32>
+  %p = onnx.Constant dense<2.0> : tensor<2xf32>
+  %c = onnx.Conv(%x, %w, %b) : tensor<1x2x4xf32>
+  %y = onnx.BatchNormalization(%c, %p, %p, %p, %p) : tensor<1x2x4xf32>
+  func.return %y : tensor<1x2x4xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @run_time_bias(
+// CHECK: onnx.BatchNormalization({{.*}}qopt.float = "the bias is known only at run time"
+func.func @run_time_bias(%x: tensor<1x1x4xf32>, %b: tensor<2xf32>) -> tensor<1x2x4xf32> {
+  %w = onnx.Constant dense<3.0> : tensor<2x1x1xf32>
+  %p = onnx.Constant dense<2.0> : tensor<2xf32>
+  %c = onnx.Conv(%x, %w, %b) : tensor<1x2x4xf32>
+  %y = onnx.BatchNormalization(%c, %p, %p, %p, %p) : tensor<1x2x4xf32>
+  func.return %y : tensor<1x2x4xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @negative_variance(
+// CHECK: onnx.BatchNormalization({{.*}}qopt.float = "folding it gives weights that are not finite"
+func.func @negative_variance(%x: tensor<1x1x4xf32>) -> tensor<1x2x4xf32> {
+  %w = onnx.Constant dense<3.0> : tensor<2x1x1xf32>
+  %b = onnx.Constant dense<1.0> : tensor<2xf32>
+  %p = onnx.Constant dense<-2.0> : tensor<2xf32>
+  %c = onnx.Conv(%x, %w, %b) : tensor<1x2x4xf32>
+  %y = onnx.BatchNormalization(%c, %p, %p, %p, %p) : tensor<1x2x4xf32>
+  func.return %y : tensor<1x2x4xf32>
+}

@@ -182,3 +182,167 @@ func.func @nan_bound(%x: !matrix) -> !real_matrix {
   %y = onnx.Clip(%x_real, %nan) : !real_matrix
   func.return %y : !real_matrix
 }
+
+// CHECK-LABEL: @weight_only(
+// CHECK: onnx.MatMul({{.*}}qopt.float = "it is weight-only: the input is not quantized"
+func.func @weight_only(%x: !real_matrix, %w: !matrix) -> !real_matrix {
+  %w_real = torch.dequantize(%w) {quant = #half} : !real_matrix
+  %y = onnx.MatMul(%x, %w_real) : !real_matrix
+  func.return %y : !real_matrix
+}
+
+// CHECK-LABEL: @run_time_zero_point(
+// CHECK: onnx.Relu({{.*}}qopt.float = "the zero point of the input is known only at run time"
+func.func @run_time_zero_point(%x: !matrix, %z: tensor<si8>) -> !real_matrix {
+  %s = onnx.Constant dense<0.5> : tensor<f32>
+  %real = onnx.DequantizeLinear(%x, %s, %z) : !real_matrix
+  %y = onnx.Relu(%real) : !real_matrix
+  func.return %y : !real_matrix
+}
+
+// CHECK-LABEL: @float_codes(
+// CHECK: onnx.Relu({{.*}}qopt.float = "the input has blocked scales or float codes"
+func.func @float_codes(%x: tensor<2x2xf8E4M3FN>) -> !real_matrix {
+  %s = onnx.Constant dense<0.5> : tensor<f32>
+  %real = onnx.DequantizeLinear(%x, %s) : !real_matrix
+  %y = onnx.Relu(%real) : !real_matrix
+  func.return %y : !real_matrix
+}
+
+// CHECK-LABEL: @blocked_scales(
+// CHECK: onnx.Relu({{.*}}qopt.float = "the input has blocked scales or float codes"
+func.func @blocked_scales(%x: !matrix) -> !real_matrix {
+  %s = onnx.Constant dense<[[0.5], [2.0]]> : tensor<2x1xf32>
+  %real = onnx.DequantizeLinear(%x, %s) {block_size = 2} : !real_matrix
+  %y = onnx.Relu(%real) : !real_matrix
+  func.return %y : !real_matrix
+}
+
+// CHECK-LABEL: @integer_arithmetic_is_left(
+// CHECK-NOT: qopt.float
+// CHECK: func.return
+func.func @integer_arithmetic_is_left(%x: tensor<2x2xsi32>) -> tensor<2x2xsi32> {
+  %product = onnx.MatMul(%x, %x) : tensor<2x2xsi32>
+  %sum = onnx.Add(%product, %x) : tensor<2x2xsi32>
+  %y = onnx.Relu(%sum) : tensor<2x2xsi32>
+  func.return %y : tensor<2x2xsi32>
+}
+
+// A quantize that cannot be absorbed gives no reason. Each case after this one changes one thing.
+// CHECK-LABEL: @a_table(
+// CHECK-NEXT: onnx.Constant {{.*}} : tensor<256xsi8>
+// CHECK-NEXT: qint.lookup(%x, 
+// CHECK-NEXT: func.return
+func.func @a_table(%x: !matrix) -> !matrix {
+  %x_real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %f = onnx.Tanh(%x_real) : !real_matrix
+  %y = torch.quantize(%f) {quant = #unit} : !matrix
+  func.return %y : !matrix
+}
+
+// CHECK-LABEL: @no_table_for_a_per_channel_result(
+// CHECK: %f = onnx.Tanh(
+// CHECK-NEXT: torch.quantize(%f)
+func.func @no_table_for_a_per_channel_result(%x: !matrix) -> !matrix {
+  %x_real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %f = onnx.Tanh(%x_real) : !real_matrix
+  %y = torch.quantize(%f) {quant = #last_axis} : !matrix
+  func.return %y : !matrix
+}
+
+// CHECK-LABEL: @no_table_for_a_per_channel_input(
+// CHECK: %f = onnx.Tanh(
+// CHECK-NEXT: torch.quantize(%f)
+func.func @no_table_for_a_per_channel_input(%x: !matrix) -> !matrix {
+  %x_real = torch.dequantize(%x) {quant = #last_axis} : !real_matrix
+  %f = onnx.Tanh(%x_real) : !real_matrix
+  %y = torch.quantize(%f) {quant = #unit} : !matrix
+  func.return %y : !matrix
+}
+
+// CHECK-LABEL: @no_table_for_a_wide_input(
+// CHECK: %f = onnx.Tanh(
+// CHECK-NEXT: torch.quantize(%f)
+func.func @no_table_for_a_wide_input(%x: tensor<2x2xsi32>) -> !matrix {
+  %x_real = torch.dequantize(%x) {quant = #int32} : !real_matrix
+  %f = onnx.Tanh(%x_real) : !real_matrix
+  %y = torch.quantize(%f) {quant = #unit} : !matrix
+  func.return %y : !matrix
+}
+
+// CHECK-LABEL: @no_table_for_a_wide_result(
+// CHECK: %f = onnx.Tanh(
+// CHECK-NEXT: torch.quantize(%f)
+func.func @no_table_for_a_wide_result(%x: !matrix) -> tensor<2x2xsi32> {
+  %x_real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %f = onnx.Tanh(%x_real) : !real_matrix
+  %y = torch.quantize(%f) {quant = #int32} : tensor<2x2xsi32>
+  func.return %y : tensor<2x2xsi32>
+}
+
+// CHECK-LABEL: @no_table_for_a_negative_scale(
+// CHECK: %f = onnx.Tanh(
+// CHECK-NEXT: torch.quantize(%f)
+func.func @no_table_for_a_negative_scale(%x: !matrix) -> !matrix {
+  %x_real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %f = onnx.Tanh(%x_real) : !real_matrix
+  %y = torch.quantize(%f) {quant = #torch.quant<scale = -1.0 : f32, zero_point = 0 : si8>} : !matrix
+  func.return %y : !matrix
+}
+
+// CHECK-LABEL: @no_table_for_two_tensors(
+// CHECK: %f = onnx.Div(
+// CHECK-NEXT: torch.quantize(%f)
+func.func @no_table_for_two_tensors(%x: !matrix, %w: !matrix) -> !matrix {
+  %x_real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %w_real = torch.dequantize(%w) {quant = #half} : !real_matrix
+  %f = onnx.Div(%x_real, %w_real) : !real_matrix
+  %y = torch.quantize(%f) {quant = #unit} : !matrix
+  func.return %y : !matrix
+}
+
+// CHECK-LABEL: @no_table_for_a_constant_vector(
+// CHECK: %f = onnx.Div(
+// CHECK-NEXT: torch.quantize(%f)
+func.func @no_table_for_a_constant_vector(%x: !matrix) -> !matrix {
+  %x_real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %c = onnx.Constant dense<[2.0, 3.0]> : tensor<2xf32>
+  %f = onnx.Div(%x_real, %c) : !real_matrix
+  %y = torch.quantize(%f) {quant = #unit} : !matrix
+  func.return %y : !matrix
+}
+
+// CHECK-LABEL: @no_table_where_the_rank_grows(
+// CHECK: %f = onnx.Div(
+// CHECK-NEXT: torch.quantize(%f)
+func.func @no_table_where_the_rank_grows(%x: !matrix) -> tensor<1x2x2xsi8> {
+  %x_real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %c = onnx.Constant dense<2.0> : tensor<1x1x1xf32>
+  %f = onnx.Div(%x_real, %c) : tensor<1x2x2xf32>
+  %y = torch.quantize(%f) {quant = #unit} : tensor<1x2x2xsi8>
+  func.return %y : tensor<1x2x2xsi8>
+}
+
+// CHECK-LABEL: @no_table_across_elements(
+// CHECK: %f = onnx.Softmax(
+// CHECK-NEXT: torch.quantize(%f)
+func.func @no_table_across_elements(%x: !matrix) -> !matrix {
+  %x_real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %f = onnx.Softmax(%x_real) : !real_matrix
+  %y = torch.quantize(%f) {quant = #unit} : !matrix
+  func.return %y : !matrix
+}
+
+// One of the codes would divide an integer by zero.
+// CHECK-LABEL: @no_table_if_a_code_is_refused(
+// CHECK: %f = onnx.Cast(
+// CHECK-NEXT: torch.quantize(%f)
+func.func @no_table_if_a_code_is_refused(%x: !matrix) -> !matrix {
+  %x_real = torch.dequantize(%x) {quant = #half} : !real_matrix
+  %whole = onnx.Cast(%x_real) : tensor<2x2xsi32>
+  %c = onnx.Constant dense<100> : tensor<si32>
+  %ratio = onnx.Div(%c, %whole) : tensor<2x2xsi32>
+  %f = onnx.Cast(%ratio) : !real_matrix
+  %y = torch.quantize(%f) {quant = #unit} : !matrix
+  func.return %y : !matrix
+}

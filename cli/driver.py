@@ -1,11 +1,14 @@
 """The work of `qopt-opt`. xDSL's own driver empties `-o` early and ends in tracebacks."""
 
+import math
 import re
 import sys
-import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
+from typing import BinaryIO
 
 from xdsl.dialects.builtin import ModuleOp, UnregisteredOp
 from xdsl.passes import ModulePass
@@ -16,24 +19,57 @@ from ..dialects.program import verify
 from ..errors import Error
 from ..formats import FORMATS, Source, detect_format, named_format, open_file, read_source, write
 from ..formats.detect import decode_text
-from ..formats.mlir.printer import print_module
-from ..passes.pipelines import parse_pipeline, run_pass
+from ..passes.pipelines import PASSES, UnknownPass, parse_pipeline
 from ..text import printable
-from .command import FINE, WRONG, binary_output, note
+from .command import FINE, UNUSABLE, WRONG, binary_output, note
+from .diagnostics import Expectation, mismatches, read_expectations
 from .printing import note_borrowed_ops, note_float_ops
 from .tensor_arguments import example_inputs, read_inputs
+from .watcher import Watcher
 
 _SEPARATOR = re.compile(r"^[ \t]*// -----+[ \t\r]*$", re.MULTILINE)
+_BLANK = re.compile(r"(?:\s++|//[^\n]*+)*+")
 
 
 class _Failed(Exception):
-    """A check did not hold, so the output file must stay as it was."""
+    """A check did not hold, so the output file must stay as it was. Each argument is a message."""
+
+
+@dataclass(frozen=True)
+class _Part:
+    line: int
+    parse: Callable[[], ModuleOp]
+    expected: Sequence[Expectation] = ()
+    is_blank: bool = False
 
 
 def _quantizer_passes() -> dict[str, type[ModulePass]]:
     from ..quantizer import PASSES
 
     return PASSES
+
+
+def is_own_pass(name: str) -> bool:
+    return name in PASSES or name in _quantizer_passes()
+
+
+def _passes(flags: Namespace) -> list[ModulePass]:
+    parse = partial(parse_pipeline, others=_quantizer_passes, plugins=flags.load_pass_plugin)
+    if not flags.pass_flag:
+        if len(flags.passes) > 1:
+            dropped = ", ".join(f"'{printable(text)}'" for text in flags.passes[:-1])
+            note(f"qopt-opt: warning: only the last -p runs, not {dropped}; join them with commas")
+        return parse(flags.passes[-1] if flags.passes else "")
+    passes: list[ModulePass] = []
+    for text in flags.pass_flag:
+        try:
+            passes += parse(text)
+        except UnknownPass:
+            name = text.partition("{")[0]
+            raise Error(f"unrecognized argument --{name}: it is no flag and no pass") from None
+    if flags.passes:
+        raise Error("give the passes either with -p or as flags, not both")
+    return passes
 
 
 def _dimension_sizes(flags: list[str]) -> dict[str, int]:
@@ -49,7 +85,7 @@ def _dimension_sizes(flags: list[str]) -> dict[str, int]:
 class Driver:
     def __init__(self, flags: Namespace) -> None:
         self.flags = flags
-        self.passes = parse_pipeline(flags.passes, _quantizer_passes, flags.load_pass_plugin)
+        self.passes = _passes(flags)
         self.path = None if flags.model in (None, "-") else str(flags.model)
         self.name = printable(str(flags.model), 1000) if self.path else "<stdin>"
         self.expects_errors: bool = flags.parsing_diagnostics or flags.verify_diagnostics
@@ -68,7 +104,13 @@ class Driver:
             "generic": flags.print_op_generic,
             "debuginfo": flags.print_debuginfo,
             "properties_as_attributes": flags.print_no_properties,
+            "most_elements": flags.mlir_elide_elementsattrs_if_larger,
+            "longest_string": flags.mlir_elide_resource_strings_if_larger,
         }
+        self.watcher = Watcher(flags, self.passes, self.style)
+        elides = min(self.style["most_elements"], self.style["longest_string"]) < math.inf
+        if elides and target != "mlir":
+            note(f"qopt-opt: warning: -t {target} writes every constant; only dumps are elided")
         options = {"mlir": self.style, "linalg": {"sizes": _dimension_sizes(flags.dim)}}
         self.options = options.get(flags.target, {})
         named = named_format(self.name)
@@ -76,19 +118,49 @@ class Driver:
             raise Error("--input is of use only with --check-each, or with a TorchScript file")
 
     def run(self) -> int:
-        parts = list(self._parts(self._source()))
+        parts, status = list(self._parts(self._source())), FINE
+        has_comments = any(part.expected for part in parts)
+        if self.expects_errors and not has_comments:
+            process = self._print_error
+        else:
+            process = self._match_error if self.expects_errors else self._write
+            parts = [part for part in parts if part.expected or not part.is_blank] or parts
+        with suppress(_Failed), binary_output(self.flags.output_file) as stream:
+            for index, part in enumerate(parts):
+                stream.write(b"// -----\n" if index else b"")
+                try:
+                    process(part, stream)
+                except Error as error:
+                    note(f"qopt-opt: error: {error}")
+                    status = UNUSABLE
+                except _Failed as failure:
+                    for message in failure.args:
+                        note(f"qopt-opt: {message}")
+                    status = max(status, WRONG)
+            if status != FINE:
+                raise _Failed
+        return status
+
+    def _write(self, part: _Part, stream: BinaryIO) -> None:
+        module = self._transform(part.parse())
+        if unmet := mismatches(part.expected, None, self.name):
+            raise _Failed(*unmet)
+        write(module, stream, self.flags.target, **self.options)
+
+    def _match_error(self, part: _Part, stream: BinaryIO) -> None:
         try:
-            with binary_output(self.flags.output_file) as stream:
-                for index, (line, parse) in enumerate(parts):
-                    stream.write(b"// -----\n" if index else b"")
-                    if self.expects_errors:
-                        stream.write(f"{self._diagnose(line, parse)}\n".encode())
-                    else:
-                        write(self._transform(parse()), stream, self.flags.target, **self.options)
-        except _Failed as failure:
-            note(f"qopt-opt: {failure}")
-            return WRONG
-        return FINE
+            module = self._transform(part.parse())
+            write(module, stream, self.flags.target, **self.options)
+            found = None
+        except Error as error:
+            found = error
+        if unmet := mismatches(part.expected, found, self.name):
+            raise _Failed(*unmet)
+        if found:
+            stream.write(f"// {found}\n".encode())
+
+    def _print_error(self, part: _Part, stream: BinaryIO) -> None:
+        stream.write(f"{self._diagnose(part.line, part.parse)}\n".encode())
 
     def _source(self) -> Source:
         examples = example_inputs(self.flags.input)
@@ -96,12 +168,11 @@ class Driver:
             return open_file(self.path, examples)
         return Source(sys.stdin.buffer.read(), self.name, examples=examples)
 
-    def _parts(self, source: Source) -> Iterator[tuple[int, Callable[[], ModuleOp]]]:
-        """Each part's first line, and the way to parse it."""
+    def _parts(self, source: Source) -> Iterator[_Part]:
         flags = self.flags
         format = FORMATS[flags.frontend] if flags.frontend else detect_format(source)
         if format.name != "mlir":
-            yield 1, partial(read_source, source, format)
+            yield _Part(1, partial(read_source, source, format))
             return
         from ..formats.mlir.reader import parse_text
 
@@ -113,7 +184,9 @@ class Driver:
         )
         text, line = decode_text(source.data, self.name), 1
         for part in _SEPARATOR.split(text) if flags.split_input_file else [text]:
-            yield line, partial(parse, part, self.name, first_line=line)
+            expected = read_expectations(part, self.name, line)
+            read = partial(parse, part, self.name, first_line=line)
+            yield _Part(line, read, expected, is_blank=bool(_BLANK.fullmatch(part)))
             line += part.count("\n")
 
     def _diagnose(self, line: int, parse: Callable[[], ModuleOp]) -> Error:
@@ -134,11 +207,11 @@ class Driver:
         self._verify(module)
         if flags.check_each:
             # The checker runs the passes itself, so they run here only to be watched.
-            if flags.print_between_passes or flags.time_passes:
-                self._apply_passes(module.clone())
+            if self.watcher.is_watching:
+                self.watcher.run(module.clone())
             return self._check(module)
         if self.passes:
-            self._apply_passes(module)
+            self.watcher.run(module)
             note_float_ops(module)
         note_borrowed_ops(module)
         return module
@@ -152,16 +225,6 @@ class Driver:
                 with blame(op):
                     op.verify_operands()
                     op.verify_()
-
-    def _apply_passes(self, module: ModuleOp) -> None:
-        for pass_ in self.passes:
-            start = time.perf_counter()
-            run_pass(pass_, module)
-            if self.flags.time_passes:
-                note(f"// {pass_.name} took {time.perf_counter() - start:.3f} s")
-            if self.flags.print_between_passes:
-                note(f"// After {pass_.name}:")
-                print_module(module, sys.stderr, **self.style)
 
     def _check(self, module: ModuleOp) -> ModuleOp:
         from ..analysis.check.passes import check_passes

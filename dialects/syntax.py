@@ -16,6 +16,13 @@ from .tensors import storage_dtype, to_array
 _MOST_DECIMAL_ELEMENTS = 100
 
 
+class ElidingPrinter(Printer):
+    """Leaves large constants out, in MLIR's way. What it prints then cannot be read back."""
+
+    most_elements: float = math.inf
+    longest_string: float = math.inf
+
+
 def print_attribute(printer: Printer, attribute: Attribute) -> None:
     """Like `Printer.print_attribute`, without the types that the parser assumes anyway."""
     if isinstance(attribute, DenseIntOrFPElementsAttr):
@@ -52,8 +59,18 @@ def print_dense(printer: Printer, attribute: DenseIntOrFPElementsAttr) -> None:
     bits = values.reshape(-1).view(f"u{values.itemsize}")
     if values.size and bits[0] == bits[-1] and (bits == bits[0]).all():
         values = values.reshape(-1)[:1].reshape(())
+    is_decimal = values.dtype == np.bool_ or values.size <= _MOST_DECIMAL_ELEMENTS
+    length = 0 if is_decimal else len('"0x"') + 2 * len(attribute.data.data)
+    if (
+        isinstance(printer, ElidingPrinter)
+        and values.ndim  # A splat is short, and MLIR keeps it too.
+        and (values.size > printer.most_elements or length > printer.longest_string)
+    ):
+        printer.print_string("dense_resource<__elided__> : ")
+        printer.print_attribute(attribute.type)
+        return
     printer.print_string("dense<")
-    if values.dtype == np.bool_ or values.size <= _MOST_DECIMAL_ELEMENTS:
+    if is_decimal:
         printer.print_string(_literal(values) if values.size else "")
     else:
         for part in ('"0x', attribute.data.data.hex().upper(), '"'):

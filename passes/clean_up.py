@@ -1,20 +1,16 @@
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import IntAttr, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.transforms.common_subexpression_elimination import cse
 
 from ..dialects.base import Op
-from ..dialects.onnx.borrowed import borrowed_in
 from ..dialects.onnx.movement import IdentityOp, Reshaping, TransposeOp
-from ..dialects.program import bodies, body_ops
 from ..dialects.tensors import shape_of
+from .cse import merge_equal_ops
 from .fold_constants import fold_op
-from .rewriting import Builder, erase_unused, sweep
-
-_APART = "qopt.apart"
+from .rewriting import Builder, sweep
 
 
 def _simplify(op: Op, builder: Builder) -> SSAValue | list[SSAValue] | None:
@@ -43,12 +39,4 @@ class CleanUp(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         sweep(op, {Op: _simplify})
-        for body in reversed(bodies(op)):
-            erase_unused(body_ops(body))
-        # Two equal borrowed ops may give different results, so a mark keeps them apart.
-        borrowed = borrowed_in(op)
-        for index, inner in enumerate(borrowed):
-            inner.attributes[_APART] = IntAttr(index)
-        cse(op)
-        for inner in borrowed:
-            del inner.attributes[_APART]
+        merge_equal_ops(op)

@@ -1,5 +1,6 @@
 """The passes by name, and the pipeline that joins them."""
 
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -8,22 +9,31 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.utils.arg_spec import parse_pipeline as parse_specs
-from xdsl.utils.exceptions import ArgSpecParseError
 
 from ..dialects import new_context
 from ..dialects.program import snapshot, verify
 from ..errors import Error
 from ..numerics.targets import Target
+from ..text import printable
 from .broadcast_group_scales import BroadcastGroupScales
 from .clean_up import CleanUp
 from .convert_onnx_to_torch import ConvertOnnxToTorch
 from .convert_torch_to_qint import ConvertTorchToQint
+from .cse import CSE
+from .dce import DCE
 from .fold_constants import FoldConstants
 from .fuse_quantized_ops import FuseQuantizedOps
 from .list_float_ops import ListFloatOps
+from .pipeline_text import QUOTING, read_specs
 from .plugins import blame_plugin, installed_pass, is_outsider, load_plugins
 from .source_names import keeping_source_names
+
+# What xDSL says of a value that a comma or a space has cut in two.
+_OPTION_FAULT = re.compile("Incompatible types|Provided arguments")
+
+
+class UnknownPass(Error):
+    pass
 
 
 def lowering_passes(target: str | Target = "integer") -> list[ModulePass]:
@@ -52,7 +62,7 @@ class LowerToInteger(ModulePass):
 
 
 PASSES: dict[str, type[ModulePass]] = {
-    step.name: type(step) for step in (*lowering_passes(), LowerToInteger())
+    step.name: type(step) for step in (*lowering_passes(), LowerToInteger(), CSE(), DCE())
 }
 
 
@@ -61,25 +71,26 @@ def parse_pipeline(
     others: Callable[[], Mapping[str, type[ModulePass]]] = dict,
     plugins: Sequence[str] = (),
 ) -> list[ModulePass]:
-    """The passes of `a,b{option=value}`, with `lower-to-integer` spelled out.
+    """The passes of `a,b{option=value}`, nested or not, with `lower-to-integer` spelled out.
 
     A name is sought in `PASSES` and the files `plugins`, then `others`, then the entry points.
     """
     near = PASSES | load_plugins(plugins, lambda name: name in PASSES or name in others())
     passes: list[ModulePass] = []
     try:
-        for spec in parse_specs(text.strip()):
+        for spec in read_specs(text):
             known = near if spec.name in near else {**near, **others()}
             if not (kind := known.get(spec.name) or installed_pass(spec.name)):
-                raise Error(f"unknown pass '{spec.name}'; choose from {', '.join(known)}")
+                raise UnknownPass(f"unknown pass '{spec.name}'; choose from {', '.join(known)}")
             with _blame_outsider(kind, f"cannot set up {spec.name}"):
                 step = kind.from_spec(spec)
             passes += lowering_passes(step.target) if isinstance(step, LowerToInteger) else [step]
-    except ArgSpecParseError as error:
-        cause = str(error).strip().splitlines()[-1].strip()
-        raise Error(f"cannot read the pipeline '{text}': {cause}") from None
     except ValueError as error:
-        raise Error(f"cannot read the pipeline '{text}': {error}") from None
+        hint = f"; {QUOTING}" if _OPTION_FAULT.match(str(error)) else ""
+        shown = printable(" ".join(text.split()), 200)
+        raise Error(
+            f"cannot read the pipeline '{shown}': {printable(str(error), 300)}{hint}"
+        ) from None
     return passes
 
 

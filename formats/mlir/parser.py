@@ -282,7 +282,10 @@ class TextParser(Parser):
         if key == "__elided__":
             raise Error("this constant was elided; print the IR without --mlir-elide-* flags")
         if key not in self._blobs:
-            raise Error(f"resource '{key}' has no data in a {{-# dialect_resources #-}} trailer")
+            raise Error(
+                f"resource '{key}' has no data in a {{-# dialect_resources #-}} trailer; "
+                "if it was elided, print the IR without --mlir-elide-* flags"
+            )
         try:
             values = self._read_blob(*self._blobs[key], shape, dtype)
         except Error as error:

@@ -1,14 +1,14 @@
 """Writing a module as text that reads back bit for bit."""
 
+import math
 from collections.abc import Mapping
 from typing import IO, cast
 
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, ModuleOp
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.printer import Printer
 
 from ...dialects.base import Op, print_source_name
-from ...dialects.syntax import print_dense
+from ...dialects.syntax import ElidingPrinter, print_dense
 
 
 def print_module(
@@ -18,12 +18,17 @@ def print_module(
     generic: bool = False,
     debuginfo: bool = False,
     properties_as_attributes: bool = False,
+    most_elements: float = math.inf,
+    longest_string: float = math.inf,
 ) -> None:
-    _TextPrinter(stream, generic, properties_as_attributes, debuginfo).print_op(module)
+    """Constants beyond `most_elements`, or whose hex is beyond `longest_string`, are elided."""
+    printer = _TextPrinter(stream, generic, properties_as_attributes, debuginfo)
+    printer.most_elements, printer.longest_string = most_elements, longest_string
+    printer.print_op(module)
     stream.write("\n")
 
 
-class _TextPrinter(Printer):
+class _TextPrinter(ElidingPrinter):
     def print_attribute(self, attribute: Attribute) -> None:
         if isinstance(attribute, DenseIntOrFPElementsAttr):
             print_dense(self, cast(DenseIntOrFPElementsAttr, attribute))

@@ -1,0 +1,29 @@
+// RUN: qopt-opt "%s" -p dce | filecheck "%s"
+
+// CHECK-LABEL: @a_chain_that_nothing_reads(
+// CHECK-NEXT: %y = onnx.Relu(%x)
+// CHECK-NEXT: func.return %y
+func.func @a_chain_that_nothing_reads(%x: tensor<2xf32>) -> tensor<2xf32> {
+  %c = onnx.Constant dense<[1.0, 2.0]> : tensor<2xf32>
+  %a = onnx.Mul(%x, %c) : tensor<2xf32>
+  %y = onnx.Relu(%x) : tensor<2xf32>
+  %b = onnx.Add(%a, %y) : tensor<2xf32>
+  func.return %y : tensor<2xf32>
+}
+
+// CHECK-LABEL: @inside_a_branch(
+// CHECK: onnx.If
+// CHECK-NOT: onnx.Mul
+// CHECK: onnx.Relu
+func.func @inside_a_branch(%c: tensor<i1>, %x: tensor<2xf32>) -> tensor<2xf32> {
+  %y = onnx.If(%c, %x) ({
+  ^bb0(%a: tensor<2xf32>):
+    %unused = onnx.Mul(%a, %a) : tensor<2xf32>
+    onnx.Yield %a : tensor<2xf32>
+  }, {
+  ^bb0(%b: tensor<2xf32>):
+    %r = onnx.Relu(%b) : tensor<2xf32>
+    onnx.Yield %r : tensor<2xf32>
+  }) : tensor<2xf32>
+  func.return %y : tensor<2xf32>
+}

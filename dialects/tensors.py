@@ -175,3 +175,15 @@ INTEGERS = TensorOf("integers", is_integer)
 NUMBERS = TensorOf("numbers", lambda dtype: FLOATS.accepts(dtype) or is_integer(dtype))
 CODES = TensorOf("integers of up to 16 bits", lambda d: is_integer(d) and d.itemsize <= 2)
 INDICES = TensorOf("32- or 64-bit signed integers", lambda d: d.name in ("int32", "int64"))
+
+
+def is_signless(value: SSAValue) -> bool:
+    signedness = getattr(getattr(value.type, "element_type", None), "signedness", None)
+    return getattr(signedness, "data", None) == Signedness.SIGNLESS and is_integer(dtype_of(value))
+
+
+def takes_sign(value: SSAValue, dtype: DType) -> bool:
+    """Whether its bits can be read as that type. From linalg on, integers have no sign."""
+    own = dtype_of(value)
+    is_alike = is_integer(own) and is_integer(dtype) and bit_width(own) == bit_width(dtype)
+    return own == dtype or (is_alike and is_signless(value))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TextIO, TypeAlias, cast
 
 from ..errors import Error
 from ..text import printable
-from .detect import decode_text, onnx_syntax, refuse_other_files
+from .detect import MLIR_BYTECODE, decode_text, onnx_syntax, refuse_other_files
 from .files import DATA_SUFFIX, Draft, read_bytes, write_bytes
 
 if TYPE_CHECKING:
@@ -33,6 +33,8 @@ class Source:
     path: Path | None = None
     """External data is looked for next to it."""
     examples: Examples | None = None
+    shapes: Sequence[tuple[int, ...]] = ()
+    """The inputs' shapes, for another compiler's IR with dynamic sizes."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def _read_mlir(source: Source) -> ModuleOp:
     from ..dialects.program import functions
     from .mlir.reader import parse_text
 
-    module = parse_text(decode_text(source.data, source.name), source.name)
+    module = parse_text(decode_text(source.data, source.name), source.name, shapes=source.shapes)
     if not functions(module):
         raise Error(f"{source.name}: the module holds no function")
     return module
@@ -99,7 +101,7 @@ def _write_mlir(module: ModuleOp, stream: BinaryIO, **style: bool) -> None:
 
 
 def _is_mlir(data: bytes) -> bool:
-    return b"func.func" in data[:4096]
+    return b"func.func" in data[:4096] or data.startswith(MLIR_BYTECODE)
 
 
 def _read_pytorch(source: Source) -> ModuleOp:

@@ -5,11 +5,11 @@ import re
 from ..errors import Error
 from ..text import decode
 
+MLIR_BYTECODE = b"ML\xefR"
 _OTHER_FILES = {
     rb"\s*\Z": "the file is empty",
     rb"version https://git-lfs": "this is a Git LFS pointer; `git lfs pull` fetches the model",
     rb"(?i)\s*<(!doctype|html|\?xml)": "this is a web page, not a model",
-    rb"ML\xefR": "this is MLIR bytecode; `torch-mlir-opt` turns it into text",
     rb"PK\x03\x04": "this is a zip archive, such as a PyTorch checkpoint, not a model",
     rb"\x1f\x8b": "this is a gzip archive, not a model",
     rb"\x93NUMPY": "this is a NumPy array, not a model",
@@ -33,6 +33,10 @@ def refuse_other_files(data: bytes, name: str) -> None:
 
 def decode_text(data: bytes, name: str) -> str:
     """The text of a file that should be a model."""
+    if data.startswith(MLIR_BYTECODE):
+        from .mlir.tools import to_generic
+
+        return to_generic(data, name)
     refuse_other_files(data, name)
     text = decode(data)
     if re.search(r"[\x00-\x08]", text[:_SAMPLE]):

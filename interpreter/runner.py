@@ -12,6 +12,7 @@ from xdsl.ir import SSAValue
 
 from ..dialects.locations import position
 from ..dialects.program import Port, body_ops, entry, input_ports, output_ports, verify
+from ..dialects.tensors import takes_sign
 from ..errors import Error
 from ..numerics.arrays import Array, compatible, format_shape, is_float
 from ..text import printable
@@ -115,6 +116,8 @@ def _as_port(port: Port, given: ArrayLike, sizes: dict[str, int]) -> Array:
             array = cast_array
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder())
+    if takes_sign(port.value, array.dtype):
+        array = array.view(port.dtype)
     if array.dtype != port.dtype:
         raise Error(f"{what} must be {port.dtype}, not {array.dtype}")
     if not compatible(array.shape, port.shape):

@@ -1,11 +1,12 @@
 """Choosing the subject that `--against` or `--against-command` names."""
 
 import os
+from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ...errors import Error
-from ...formats import load
+from ...formats import open_file, read_source
 from ...formats.mlir.dumps import find_dumps
 from ...text import printable
 from ..peers.process import BUILT_IN, find_peer
@@ -29,10 +30,13 @@ def check_against(
     if isolate or against is None:
         raise Error("only the layers of a peer or a command can be isolated")
     if isinstance(against, ModuleOp):
-        return check_file(module, against, "the other module", samples)
+        return check_file(module, lambda _: against, "the other module", samples)
     if isinstance(against, str) and not os.path.exists(against):
         raise Error(f"{printable(against)}: it is neither a file, nor one of {', '.join(BUILT_IN)}")
     if dumps := find_dumps(os.fspath(against)):
         name = printable(os.fspath(against), 1000)
         return check_dumps(module, dumps, name, samples.repeatable(), samples.quiet)
-    return check_file(module, load(against), os.fspath(against), samples)
+    source = open_file(against)
+    return check_file(
+        module, lambda shapes: read_source(replace(source, shapes=shapes)), source.name, samples
+    )

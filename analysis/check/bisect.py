@@ -26,12 +26,12 @@ from ..report.results import Tally
 from ..report.text import Report
 from ..report.whole_model import WholeModel
 from .excerpts import excerpt, shortened
-from .other_model import OtherModel, file_report
+from .other_model import OtherModel, Unreadable, file_report
 
 _MOST_FAILURES = 64
 """After so many dumps that cannot be judged, the range of passes is left as it is."""
 _BELOW_TENSORS = re.compile(
-    r"flow\.dispatch|stream\.(tensor|async|cmd|executable)|hal\.executable|vm\.(module|func)"
+    r"flow\.dispatch|stream\.(tensor|async|cmd|executable)|hal\.executable(?!\.target)|vm\.(module|func)"
     r"|llvm\.func|memref\.(alloc|load)"
 )
 _BELOW = "it is below the level of tensors"
@@ -105,9 +105,7 @@ class _Search:
             )
 
     def _blame(self, right: int, wrong: int, result: DumpSearch) -> Tally:
-        text = self._text(wrong)
-        other = parse_text(text, self._dumps[wrong].place)
-        found = self._judge(other, wrong, finds_causes=True)
+        found, other = self._judge(self._text(wrong), wrong, finds_causes=True)
         first = found.tally.first_wrong
         if right < 0 and not (first and first.cause) and _shares_no_weights(self._module, other):
             raise Error(
@@ -182,15 +180,17 @@ class _Search:
         self._count_one()
         place = self._dumps[index].place
         try:
-            other = parse_text(text, place)
-        except Error as error:
+            return self._judge(text, index, finds_causes=False)[0]
+        except Unreadable as error:
             return re.sub(rf"{re.escape(place)}(:\d+)*(: )?", "", str(error))
-        return self._judge(other, index, finds_causes=False)
 
-    def _judge(self, other: ModuleOp, index: int, finds_causes: bool) -> _Judged:
-        subject = OtherModel(self._module, other, self._dumps[index].place)
+    def _judge(self, text: str, index: int, finds_causes: bool) -> tuple[_Judged, ModuleOp]:
+        place = self._dumps[index].place
+        subject = OtherModel(self._module, lambda x: parse_text(text, place, shapes=x), place)
         tally = subject.check(self._samples(), Tally(WholeModel(), self._lowered, finds_causes))
-        return _Judged(Report([], tally, ways=[]).verdict, tally, subject.counterparts)
+        assert subject.module
+        verdict = Report([], tally, ways=[]).verdict
+        return _Judged(verdict, tally, subject.counterparts), subject.module
 
     def _text(self, index: int) -> str:
         """A function's dump has no weights of its own, but names those of the module."""

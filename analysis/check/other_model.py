@@ -1,10 +1,10 @@
 """Checking another compiler's version of the model, which qopt's interpreter runs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -12,7 +12,7 @@ from xdsl.ir import SSAValue
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.program import Port, body_ops, entry, input_ports, output_ports, values_of
 from ...dialects.shared import Windowed
-from ...dialects.tensors import dtype_of
+from ...dialects.tensors import dtype_of, is_signless, shape_of, takes_sign
 from ...dialects.traits import Product
 from ...errors import Error
 from ...numerics.arrays import Array, compatible
@@ -31,12 +31,19 @@ from .in_place import InPlace
 from .loop import Attempt, check
 from .matching import Match, Matcher, Pairs
 from .pairing import Source, is_codes, kinds
-from .views import is_signless, takes_sign
 
 _OTHER = "; is it of another model?"
 
 
-def check_file(module: ModuleOp, other: ModuleOp, name: str, samples: Iterable[Values]) -> Report:
+Load: TypeAlias = Callable[[Sequence[tuple[int, ...]]], ModuleOp]
+"""Reads the other model for inputs of these shapes. Loops need sizes that are known."""
+
+
+class Unreadable(Error):
+    """The other model could not be read."""
+
+
+def check_file(module: ModuleOp, other: Load, name: str, samples: Iterable[Values]) -> Report:
     tally = OtherModel(module, other, name).check(samples, Tally(WholeModel(), lowered_ops(module)))
     return file_report(module, name, tally)
 
@@ -49,16 +56,11 @@ def file_report(module: ModuleOp, name: str, tally: Tally) -> Report:
 class OtherModel(InPlace):
     """Layers merge where `other` has no value that stands for the result between them."""
 
-    def __init__(self, module: ModuleOp, other: ModuleOp, name: str) -> None:
+    def __init__(self, module: ModuleOp, load: Load, name: str) -> None:
         super().__init__(entry(module))
-        ours, self._other = self.function, entry(other)
-        self._arguments = _pair_ports(input_ports(ours), input_ports(self._other), name, "input")
-        self._results = _pair_ports(output_ports(ours), output_ports(self._other), name, "output")
-        self._source = Source(ours)
-        # Elsewhere, a value with moved axes would only hide a wrong or a dropped Transpose.
-        self._moves_axes = any(isinstance(op, Windowed) for op in body_ops(ours)) or any(
-            map(is_signless, values_of(self._other))
-        )
+        self._load, self._name, self._source = load, name, Source(self.function)
+        self.module: ModuleOp | None = None
+        """The other model, as it was read for the latest sample."""
         self._file: FileValues | None = None
         self._failing: tuple[Layer, Values, str] | None = None
         """The layer at which the file failed, with its values and the reason."""
@@ -74,7 +76,28 @@ class OtherModel(InPlace):
             tally.layers[output].merged = count
         return tally
 
+    def _read(self, values: Values) -> None:
+        ours, name = self.function, self._name
+        try:
+            self.module = self._load([values[argument].shape for argument in ours.args])
+            self._other = entry(self.module)
+        except Error as error:
+            raise Unreadable(*error.args) from None
+        self._arguments = _pair_ports(input_ports(ours), input_ports(self._other), name, "input")
+        self._results = _pair_ports(output_ports(ours), output_ports(self._other), name, "output")
+        # Elsewhere, a value with moved axes would only hide a wrong or a dropped Transpose.
+        self._moves_axes = any(isinstance(op, Windowed) for op in body_ops(ours)) or any(
+            map(is_signless, values_of(self._other))
+        )
+
+    def _fits(self, values: Values) -> bool:
+        return all(compatible(values[x].shape, shape_of(theirs)) for x, theirs in self._arguments)
+
     def run_whole(self, values: Values) -> list[Array]:
+        if self.module is None or not self._fits(values):
+            self._read(values)
+        if not self._fits(values):
+            raise Error(f"{self._name}: its inputs have fixed shapes, which a sample's do not fit")
         given = {theirs: values[ours].view(dtype_of(theirs)) for ours, theirs in self._arguments}
         self._file = FileValues(self._other, given, self._moves_axes)
         if self._file.failure:

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.dialects.builtin import Signedness
 from xdsl.ir import SSAValue
 
-from ...dialects.tensors import dtype_of
-from ...numerics.arrays import Array, DType, bit_width, is_integer
+from ...dialects.tensors import takes_sign
+from ...numerics.arrays import Array, DType
 
 BYTES = {np.dtype(np.int8), np.dtype(np.uint8)}
 
@@ -28,18 +27,6 @@ class View(NamedTuple):
         if self.is_shifted:
             array = np.asarray(array.view(np.uint8) ^ 128)
         return array if array.dtype == dtype else array.view(dtype)
-
-
-def is_signless(value: SSAValue) -> bool:
-    signedness = getattr(getattr(value.type, "element_type", None), "signedness", None)
-    return getattr(signedness, "data", None) == Signedness.SIGNLESS and is_integer(dtype_of(value))
-
-
-def takes_sign(value: SSAValue, dtype: DType) -> bool:
-    """Whether its bits can be read as that type. From linalg on, integers have no sign."""
-    own = dtype_of(value)
-    is_alike = is_integer(own) and is_integer(dtype) and bit_width(own) == bit_width(dtype)
-    return own == dtype or (is_alike and is_signless(value))
 
 
 def views_of(value: SSAValue, array: Array, expected: Array, moves_axes: bool) -> list[View]:

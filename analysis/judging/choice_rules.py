@@ -59,7 +59,7 @@ def _classify(op: Op, at: Evaluation) -> Array:
     return np.isinf(at.error(0))
 
 
-@error_rule(logic.NotOp, logic.Connective, logic.Bitwise, logic.BitwiseNotOp)
+@error_rule(logic.NotOp, logic.Connective, logic.Bitwise, logic.BitwiseNotOp, logic.BitCastOp)
 def _logic(op: Op, at: Evaluation) -> Array:
     doubt = reduce(np.add, map(at.error, range(len(at.operands))))
     return np.where(doubt > 0, 1 if at.real.dtype == bool else np.inf, 0)

@@ -3,9 +3,10 @@
 import numpy as np
 from xdsl.irdl import operand_def
 
-from ...numerics.arrays import DType
+from ...errors import Error
+from ...numerics.arrays import DType, bit_width
 from ..base import check_same_dtype, define
-from ..properties import flag_prop
+from ..properties import choice_prop, flag_prop
 from ..shared import Elementwise
 from ..tensors import ANY, BOOLS, FLOATS, INTEGERS, dtype_of
 
@@ -112,6 +113,27 @@ class BitwiseOrOp(Bitwise):
 @define("onnx.BitwiseXor")
 class BitwiseXorOp(Bitwise):
     """`a ^ b`."""
+
+
+@define("onnx.BitShift")
+class BitShiftOp(Bitwise):
+    """`a << b` or `a >> b`. A signed `a` keeps its sign when it is shifted right."""
+
+    direction = choice_prop(("LEFT", "RIGHT"))
+
+
+@define("onnx.BitCast")
+class BitCastOp(Elementwise):
+    """The bits of `x`, read as the result's element type, which is as wide."""
+
+    x = operand_def(ANY)
+
+    def infer_dtype(self) -> DType | None:
+        return None
+
+    def check(self) -> None:
+        if bit_width(dtype_of(self.x)) != bit_width(dtype_of(self.result)):
+            raise Error("the result's elements must be as wide as the operand's")
 
 
 @define("onnx.BitwiseNot")

@@ -21,6 +21,7 @@ _PASS = re.compile(r"(\w[\w:<>]*?)(?: Failed)?(?::\s+([\w.-]+)| \(([\w.-]+)\)|\s
 _OPENING = re.compile(r'(?m)^"?(?:module\b|[a-z_]+\.[a-z_.]+"?[ (]).*\{[ \t]*$')
 _CLOSING = re.compile(r"(?m)^\}.*\n?")
 _ALIAS = re.compile(r"(?m)^[#!][\w.$-]+ = .*\n")
+_LOCATION = re.compile(r"(?m) loc\(#loc\d*\)$")
 _RESOURCES = re.compile(r"(?ms)^\{-#.*?^#-\}")
 # Inside an op, only a block's label starts a line. A diagnostic may quote a line and point into it.
 _INTRUSION = re.compile(r"(?m)^[^\s^].*\n(?:.*\n[ \t]*\^[ \t~]*\n)?")
@@ -51,6 +52,7 @@ class Dump:
             raise CutShort(f"{self.place}: the dump after {self.name} is cut short")
         before, after = printed[: opening.start()], printed[closing.end() :]
         inside = _INTRUSION.sub("", printed[opening.end() : closing.start()])
+        inside = _LOCATION.sub("", inside)  # Ops are then placed by their lines in the dump.
         resources = _RESOURCES.search(after)
         if "{-#" in after[:80] and not resources:
             raise CutShort(f"{self.place}: the weights after {self.name} are cut short")

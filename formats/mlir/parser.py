@@ -53,7 +53,7 @@ class TextParser(Parser):
     def __init__(self, context: Context, text: str, name: str, first_line: int = 1) -> None:
         super().__init__(context, "", name)
         self._text, self._name = text, name
-        self._counted, self._line = 0, first_line
+        self._counted, self._line, self._skipped = 0, first_line, first_line - 1
         self._depth = self._expansions = self._splat_bytes = 0
         self._blobs: dict[str, tuple[int, int]] = {}
         self._trailers: dict[int, int] = {}
@@ -235,10 +235,20 @@ class TextParser(Parser):
             self.raise_error('expected numbers, or a string that starts with "0x"')
         return re.sub(COMMENT, "", match[0])
 
+    def _storage_type(self, type: Any) -> Attribute:
+        return type
+
+    def _from_dense_bytes(self, data: bytes, shape: tuple[int, ...], dtype: DType) -> Array:
+        """All elements, or one that stands for all. Up to MLIR 21, booleans take a bit each."""
+        count = math.prod(shape)
+        if dtype == np.bool_ and len(data) == math.ceil(count / 8) != count:
+            return literals.from_bytes(data, shape, dtype, packed=True)
+        return literals.from_bytes(data, () if len(data) == dtype.itemsize else shape, dtype)
+
     def _parse_constant_type(self) -> tuple[Any, tuple[int, ...], DType]:
         self.parse_punctuation(">")
         self.parse_punctuation(":")
-        type = self.parse_type()
+        type = self._storage_type(self.parse_type())
         shape, dtype = shape_of(type), dtype_of(type)
         if None in shape:
             raise Error("a constant cannot have a dynamic dimension")
@@ -250,7 +260,7 @@ class TextParser(Parser):
         elements = "" if digits else self._scan_elements(Kind.LESS)
         type, shape, dtype = self._parse_constant_type()
         if digits:
-            values = _from_dense_bytes(literals.from_hex(digits[1]), shape, dtype)
+            values = self._from_dense_bytes(literals.from_hex(digits[1]), shape, dtype)
         else:
             values = literals.from_list(elements, shape, dtype)
         data = storage_bytes(values)
@@ -329,11 +339,3 @@ class TextParser(Parser):
             )
         else:
             self.parse_attribute()
-
-
-def _from_dense_bytes(data: bytes, shape: tuple[int, ...], dtype: DType) -> Array:
-    """All elements, or one that stands for all. Up to MLIR 21, booleans take a bit each."""
-    count = math.prod(shape)
-    if dtype == np.bool_ and len(data) == math.ceil(count / 8) != count:
-        return literals.from_bytes(data, shape, dtype, packed=True)
-    return literals.from_bytes(data, () if len(data) == dtype.itemsize else shape, dtype)

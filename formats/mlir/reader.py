@@ -1,12 +1,26 @@
 """From MLIR text to a verified module."""
 
 import re
+from collections.abc import Sequence
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import new_context, program
+from ...errors import Error
+from ...numerics.arrays import Shape
 from . import torch_reader
+from .lexer import COMMENT, STRING
 from .parser import TextParser
+
+_FOREIGN = (
+    r"(?:linalg|tosa|arith|math|tensor|scf|cf|util|flow|hal|ml_program|torch_c"
+    r"|torch\.(?:prim(?!\.List)|shape|dtype|runtime))\.\w"
+)
+_STATEMENT = r"(?m)^[ \t]*+(?:%[^=\n]*+= *+)?"
+_FOREIGN_OP = re.compile(f'{_STATEMENT}"?{_FOREIGN}')
+_CUSTOM_OP = re.compile(f"{_STATEMENT}{_FOREIGN}")
+_OWN_OP = re.compile(rf'{_STATEMENT}"?(?:onnx|qint)\.')
 
 
 def parse_text(
@@ -17,16 +31,46 @@ def parse_text(
     allow_unregistered: bool = False,
     implicit_module: bool = True,
     verify: bool = True,
+    shapes: Sequence[Shape] = (),
 ) -> ModuleOp:
-    """Parse qopt's text or torch-mlir's. `first_line` is where `text` starts in its file."""
-    context = new_context()
-    context.allow_unregistered = allow_unregistered
-    torch_reader.register(context)
-    module = TextParser(context, _without_markdown(text), name, first_line).read(implicit_module)
-    torch_reader.import_functions(module)
+    """Parse qopt's text or another compiler's. `first_line` is where `text` starts in its file.
+
+    Another compiler's arguments take their dynamic sizes from `shapes`.
+    """
+    text = _without_markdown(text)
+    try:
+        parser = TextParser(_context(allow_unregistered), text, name, first_line)
+        module = parser.read(implicit_module)
+    except Error:
+        if allow_unregistered or _OWN_OP.search(text) or not _FOREIGN_OP.search(text):
+            raise
+        from .foreign_reader import import_module
+
+        import_module(module := _parse_foreign(text, name, first_line), shapes)
+    else:
+        torch_reader.import_functions(module, shapes)
     if verify:
         program.verify(module)
     return module
+
+
+def _context(allow_unregistered: bool) -> Context:
+    context = new_context()
+    context.allow_unregistered = allow_unregistered
+    torch_reader.register(context)
+    return context
+
+
+def _parse_foreign(text: str, name: str, first_line: int) -> ModuleOp:
+    from .foreign_parser import ForeignParser
+    from .tools import to_generic
+
+    if _CUSTOM_OP.search(text):
+        code = re.sub(f"{STRING}|{COMMENT}", "", text)
+        if code.count("{") > code.count("}") or code.count('"'):
+            raise Error(f"{name}: the text ends too early; is it cut short?")
+        text = to_generic(text.encode(), name)
+    return ForeignParser(_context(True), text, name, first_line).read()
 
 
 def _without_markdown(text: str) -> str:

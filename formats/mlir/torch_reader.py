@@ -1,8 +1,8 @@
 """Importing the functions of torch-mlir's text, at the ONNX level or the torch level."""
 
+from collections.abc import Sequence
 from typing import Any, cast
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -10,34 +10,33 @@ from xdsl.dialects.builtin import (
     FloatAttr,
     IntegerAttr,
     ModuleOp,
-    NoneType,
     StringAttr,
-    TensorType,
 )
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from ...dialects.locations import blame
 from ...dialects.program import Port, functions
-from ...dialects.tensors import dtype_of, element_dtype, shape_of, tensor_type, to_array
+from ...dialects.tensors import dtype_of, shape_of, tensor_type, to_array
 from ...errors import Error
-from ...numerics.arrays import check_size, compatible
+from ...numerics.arrays import DType, Shape, check_size, compatible
 from ..onnx.importer import Importer, Problems
 from ..onnx.node import NEWEST_OPSET, Node, Result
 from ..pytorch import text_ops
 from ..pytorch.quantized import QuantizedTranslator, codes_of
+from ..upstream.foreign import op_name
 from .torch_syntax import (
     CODE_TYPES,
     OPS,
     TYPES,
-    CallOp,
     LiteralOp,
     NoneOp,
     OperatorOp,
     ScalarOp,
     TorchOp,
     ValueTensorType,
+    declared_type,
 )
 
 _ATTRIBUTE_PREFIX = "torch.onnx."
@@ -50,7 +49,7 @@ def register(context: Context) -> None:
         context.load_attr_or_type(type)
 
 
-def import_functions(module: ModuleOp) -> None:
+def import_functions(module: ModuleOp, shapes: Sequence[Shape] = ()) -> None:
     """Replace each function that is written in torch-mlir's terms."""
     problems = Problems()
     for function in functions(module):
@@ -59,7 +58,7 @@ def import_functions(module: ModuleOp) -> None:
             or any(isinstance(argument.type, ValueTensorType) for argument in function.args)
         ):
             with blame(function):
-                Rewriter.replace_op(function, _Reader(function, problems).read())
+                Rewriter.replace_op(function, TorchReader(function, problems, shapes).read())
     problems.refuse()
 
 
@@ -74,42 +73,62 @@ def _python(attribute: Attribute | None) -> Any:
 
 
 def _declared(value: SSAValue) -> Result:
-    if not isinstance(value.type, ValueTensorType):
-        return Result(used=bool(value.uses))
-    tensor: Any = value.type.tensor
-    shape = shape_of(tensor) if isinstance(value.type.tensor, TensorType) else None
-    if (element := tensor.element_type).name in CODE_TYPES:
-        dtype = np.dtype(CODE_TYPES[element.name])
-    else:
-        dtype = None if element == NoneType() else element_dtype(element)
-    return Result(shape, dtype, used=bool(value.uses))
+    return Result(*declared_type(value.type), used=bool(value.uses))
 
 
-class _Reader:
-    def __init__(self, function: FuncOp, problems: Problems) -> None:
+class TorchReader:
+    RETURNS: tuple[str, ...] = ("func.return",)
+
+    def __init__(self, function: Operation, problems: Problems, shapes: Sequence[Shape]) -> None:
         self.function, self.problems, self.importer = function, problems, Importer(problems)
         self.values: dict[SSAValue, Any] = {}
         """Tensors are SSA values or `Quantized`, and the rest are Python values."""
         self.translator = QuantizedTranslator(self.importer)
+        self._shapes = shapes
         opset = _python(function.attributes.get("torch.onnx_meta.opset_version"))
         self.opset = opset if isinstance(opset, int) and opset > 0 else NEWEST_OPSET
 
     def read(self) -> FuncOp:
-        function = self.function
-        name, returned = function.properties.get("sym_name"), function.body.block.last_op
-        if not isinstance(name, StringAttr) or returned is None or returned.name != "func.return":
+        function, blocks = self.function, self.function.regions[0].blocks
+        name, returned = function.get_attr_or_prop("sym_name"), blocks[0].last_op
+        if len(blocks) > 1:
+            raise Error("a function with branches between blocks is not supported")
+        if (
+            not isinstance(name, StringAttr)
+            or not returned
+            or op_name(returned) not in self.RETURNS
+        ):
             raise Error("a function has a name, and ends with a return")
-        for index, argument in enumerate(function.args):
+        for index, argument in enumerate(blocks[0].args):
             with self.problems.collect(f"argument {index}", function.location):
                 self._read_argument(argument)
-        for op in list(function.body.ops)[:-1]:
-            self._read_op(op)
+        outputs = list(map(self._returned, self._read_block(blocks[0])))
+        self._tidy(outputs)
         inputs = [Port(f"arg{i}", value) for i, value in enumerate(self.importer.body.args)]
-        outputs = [codes_of(self._value(operand)) for operand in returned.operands]
-        if not all(isinstance(value, SSAValue) for value in outputs):
-            raise Error("a function can return only tensors")
         ports = [Port(f"result{i}", value) for i, value in enumerate(outputs)]
-        return self.importer.finish(name.data, inputs, ports, function.location)
+        short_name = name.data.removesuffix("$async")
+        return self.importer.finish(short_name, inputs, ports, function.location)
+
+    def _read_block(self, block: Block) -> list[Any]:
+        """Gives the operands of its terminator."""
+        *ops, last = block.ops
+        for op in ops:
+            self._read_op(op)
+        return list(map(self._value, last.operands))
+
+    def _returned(self, value: Any) -> SSAValue:
+        if not isinstance(codes := codes_of(value), SSAValue):
+            raise Error("a function can return only tensors")
+        return cast(SSAValue, codes)
+
+    def _tidy(self, outputs: Sequence[SSAValue]) -> None:
+        """The last step before the function is built."""
+
+    def _add_argument(self, argument: SSAValue, shape: Shape, dtype: DType) -> None:
+        given = self._shapes[len(self.importer.body.args) :]
+        shape = given[0] if given and compatible(given[0], shape) else shape
+        check_size(shape, dtype)
+        self._define(argument, self.importer.add_argument(tensor_type(shape, dtype)))
 
     def _value(self, old: SSAValue) -> Any:
         return self.values.get(old, self.importer.unknown)
@@ -123,12 +142,10 @@ class _Reader:
             raise Error(f"a vtensor of known rank and element type is needed, not {argument.type}")
         if cast(Any, argument.type).tensor.element_type.name in CODE_TYPES:
             raise Error(f"{argument.type} has no scale; pass its integer codes")
-        check_size(declared.shape, declared.dtype)
-        type = tensor_type(declared.shape, declared.dtype)
-        self._define(argument, self.importer.add_argument(type))
+        self._add_argument(argument, declared.shape, declared.dtype)
 
     def _read_op(self, op: Operation) -> None:
-        what = str(_python(op.operator)) if isinstance(op, OperatorOp) else op.name
+        what = str(_python(op.operator)) if isinstance(op, OperatorOp) else op_name(op)
         if isinstance(op, NoneOp):
             self.values |= dict.fromkeys(op.results)
         elif isinstance(op, LiteralOp):
@@ -139,7 +156,7 @@ class _Reader:
             value = _python(op.properties.get("value", op.attributes.get("value")))
             self.values |= dict.fromkeys(op.results, bool(value) if "bool" in what else value)
         elif (
-            isinstance(op, CallOp | OperatorOp)
+            what.startswith(("torch.", "aten."))
             and not op.regions
             and text_ops.is_known(what.removeprefix("torch."))
         ):

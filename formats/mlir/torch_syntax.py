@@ -5,6 +5,7 @@ import struct
 from functools import lru_cache
 from typing import Any, Self, cast
 
+import numpy as np
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
     FloatAttr,
@@ -20,6 +21,9 @@ from xdsl.ir import Attribute, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition, opt_prop_def
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
+
+from ...dialects.tensors import element_dtype, shape_of
+from ...numerics.arrays import DType, Shape
 
 
 @irdl_attr_definition
@@ -229,3 +233,14 @@ def op_named(name: str) -> type[TorchOp] | None:
 
 TYPES = (ValueTensorType, *_OPAQUE.values())
 OPS = (OperatorOp, NoneOp, LiteralOp, YieldOp)
+
+
+def declared_type(type: Attribute) -> tuple[Shape | None, DType | None]:
+    """What a vtensor says of its shape and its elements, or of their codes."""
+    if not isinstance(type, ValueTensorType):
+        return None, None
+    tensor: Any = type.tensor
+    shape = shape_of(tensor) if isinstance(type.tensor, TensorType) else None
+    if (element := tensor.element_type).name in CODE_TYPES:
+        return shape, np.dtype(CODE_TYPES[element.name])
+    return shape, None if element == NoneType() else element_dtype(element)

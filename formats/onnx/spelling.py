@@ -113,7 +113,7 @@ def _node(op: Op) -> OnnxNode:
         attributes["dtype"] = ELEMENT_NAMES.index(element_of(op.result.type).name)
     if op_type == "Optional" and not op.operands:
         attributes["type"] = type_proto(op.result).optional_type.elem_type
-    if op_type == "Cast":
+    if op_type in ("Cast", "BitCast"):
         attributes["to"] = element_code(op.result)
     if op_type == "QLinearSoftmax":  # onnxruntime has no default for it.
         attributes["opset"] = getattr(op, "opset")  # noqa: B009

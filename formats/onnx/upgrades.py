@@ -172,6 +172,7 @@ _UPGRADES: dict[str, tuple[Upgrade, ...]] = {
         _implied("training_mode", 0),
         _batch_normalization,
     ),
+    "BitCast": (_chooses_dtype("to"), _cast),
     "Cast": (_chooses_dtype("to"), _cast, _ROUND_MODE),
     "Clip": (_now_operand("min", 1), _now_operand("max", 2)),
     "Concat": (_default_before(4, axis=1),),

@@ -40,6 +40,16 @@ register(
 )
 
 
+@kernel(logic.BitShiftOp)
+def shift(op: logic.BitShiftOp, a: Array, b: Array) -> Array:
+    return a << b if op.direction == "LEFT" else a >> b
+
+
+@kernel(logic.BitCastOp)
+def reinterpret(op: logic.BitCastOp, x: Array) -> Array:
+    return x.view(dtype_of(op.result))
+
+
 def _check_divisor(b: Array) -> None:
     if not is_float(b.dtype) and not b.all():
         raise Error("an integer is divided by zero")

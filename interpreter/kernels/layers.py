@@ -1,5 +1,7 @@
 """Float convolutions, matrix products and pools."""
 
+import math
+
 import numpy as np
 
 from ...dialects.onnx import layers as ops
@@ -23,6 +25,11 @@ def conv(op: ops.FloatConvolution, x: Array, w: Array, bias: Array | None) -> Ar
 
 @kernel(ops.MatMulOp)
 def matmul(op: ops.MatMulOp, a: Array, b: Array) -> Array:
+    if a.dtype.kind == "i" and a.size and b.size:
+        # NumPy multiplies integers without BLAS. float64 is as exact while the sums fit it.
+        largest = (max(-int(x.min()), int(x.max())) for x in (a, b))
+        if math.prod(largest) * a.shape[-1] < 2**53:
+            return (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64)
     return _ordered(a) @ _ordered(b)
 
 

@@ -225,7 +225,9 @@ def test_the_op_that_fails_is_blamed_if_all_before_it_is_right():
 
 def test_each_layer_keeps_the_ops_that_compute_it_in_the_file():
     source = small("t = Mul(x, a) y = Relu(t)")
-    subject = OtherModel(source, small("u = Add(x, x) t = Add(u, x) y = Relu(t)"), "other")
+    subject = OtherModel(
+        source, lambda _: small("u = Add(x, x) t = Add(u, x) y = Relu(t)"), "other"
+    )
     values = {entry(source).args[0]: X}
     subject.run_whole(values)
     subject.watch(values)

@@ -1,0 +1,63 @@
+"""The generic form of any dialect, with the types and attributes that qopt's own text lacks."""
+
+import math
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    FileLineColLoc,
+    LocationAttr,
+    TensorType,
+    UnregisteredAttr,
+    VectorType,
+)
+from xdsl.ir import Attribute
+from xdsl.parser import Parser
+
+from ...dialects.locations import location
+from ...dialects.tensors import tensor_type
+from ...errors import Error
+from ...numerics.arrays import Array, DType
+from ..upstream.foreign import held_as, width_of
+from .parser import TextParser
+from .tools import STDIN
+
+
+class ForeignParser(TextParser):
+    _width = 0
+    """Of the integers in the constant that is being read."""
+
+    def parse_optional_attribute(self) -> Attribute | None:
+        found = super().parse_optional_attribute()
+        is_opaque = isinstance(found, UnregisteredAttr) and not found.is_type.data
+        if is_opaque and self.parse_optional_punctuation(":"):  # As in `#hal.device.target<>`.
+            self.parse_type()
+        return found
+
+    def parse_optional_builtin_int_or_float_attr(self) -> Any:
+        """A signless integer may be written with either sign, and have any width."""
+        return Parser.parse_optional_builtin_int_or_float_attr(self)
+
+    def _parse_location(self) -> LocationAttr:
+        where = super()._parse_location()
+        if isinstance(where, FileLineColLoc) and where.filename.data == STDIN:
+            return location("", self._name, where.line.data + self._skipped, where.column.data)
+        return where
+
+    def _storage_type(self, type: Any) -> Attribute:
+        is_shaped = isinstance(type, TensorType | VectorType)
+        shaped: Any = type
+        if not is_shaped or DYNAMIC_INDEX in shaped.get_shape():
+            raise Error(f"a constant cannot have the type {shaped}")
+        self._width = width_of(shaped)
+        is_packed = self._width in (2, 4)  # The readers of bytes know how these are stored.
+        return shaped if is_packed else tensor_type(shaped.get_shape(), held_as(shaped))
+
+    def _from_dense_bytes(self, data: bytes, shape: tuple[int, ...], dtype: DType) -> Array:
+        """An i48 takes six bytes."""
+        if 0 < (size := math.ceil(self._width / 8)) < dtype.itemsize and not len(data) % size:
+            spare = dtype.itemsize - size
+            rows = np.pad(np.frombuffer(data, np.uint8).reshape(-1, size), [(0, 0), (spare, 0)])
+            data = (rows.view(dtype) >> 8 * spare).tobytes()
+        return super()._from_dense_bytes(data, shape, dtype)

@@ -1,0 +1,176 @@
+"""Importing a module that mixes torch-mlir's ops with those of MLIR and IREE."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import IntegerType, ModuleOp, TensorType
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...dialects.locations import blame
+from ...dialects.tensors import dtype_of
+from ...errors import Error
+from ...numerics.arrays import Shape
+from ...text import printable
+from ..onnx.importer import Problems
+from ..upstream.builder import Builder
+from ..upstream.foreign import Foreign, Read, declared_shape, held_as, op_name
+from ..upstream.reader import read_op, reader_of
+from .symbols import RETURNS, Symbols, argument_type
+from .torch_reader import TorchReader
+
+_MOST_OPS, _DEEPEST = 10**6, 50
+"""Calls are inlined, so a short file could ask for any number of ops."""
+
+
+def import_module(module: ModuleOp, shapes: Sequence[Shape]) -> None:
+    """Replace all that the module holds with its public functions."""
+    problems, symbols, read = Problems(), Symbols.of(module), list[FuncOp]()
+    for function in symbols.entries():
+        with blame(function):
+            read.append(ForeignReader(function, problems, shapes, symbols).read())
+    problems.refuse()
+    for op in list(module.ops):
+        op.detach()
+    module.attributes.clear()
+    module.body.block.add_ops(read)
+
+
+class _Unknown(Exception):
+    """An op reads what a refused one would have given."""
+
+
+class ForeignReader(TorchReader):
+    RETURNS = RETURNS
+
+    def __init__(
+        self, function: Operation, problems: Problems, shapes: Sequence[Shape], symbols: Symbols
+    ) -> None:
+        super().__init__(function, problems, shapes)
+        self._symbols, self._builder = symbols, Builder(self.importer, self._known, self._inline)
+        self._globals: dict[str, Any] = {}
+        self._signless = list[SSAValue]()
+        self._depth = self._count = 0
+        self._is_initializing = False
+        self._structure: dict[str, Read] = {
+            **dict.fromkeys(("func.call", "util.call"), self._call),
+            **dict.fromkeys(("util.global.load", "ml_program.global_load_const"), self._load),
+            **dict.fromkeys(("torch.shape.calculate", "torch.dtype.calculate"), self._calculate),
+            "util.global.store": self._store,
+            "torch.prim.If": self._branch,
+            "torch.runtime.assert": self._assert,
+        }
+
+    def _known(self, old: SSAValue) -> Any:
+        if (value := self._value(old)) is self.importer.unknown:
+            raise _Unknown
+        return value
+
+    def _read_argument(self, argument: SSAValue) -> None:
+        if (type := argument_type(argument)) is None:
+            self.values[argument] = None
+        elif type.name.startswith("torch."):
+            super()._read_argument(argument)
+        elif (shape := declared_shape(type)) is None:
+            raise Error(f"a tensor of known rank is needed, not {type}")
+        else:
+            self._add_argument(argument, shape, held_as(type))
+            self._signless.append(self.values[argument])
+
+    def _read_op(self, op: Operation) -> None:
+        name = op_name(op)
+        self._count += 1
+        if (read := self._structure.get(name) or reader_of(name)) is None:
+            return super()._read_op(op)
+        before = self.importer.body.last_op
+        with self.problems.collect(name, op.location):
+            try:
+                results = read_op(
+                    self._builder, read, Foreign(op, [*map(self._known, op.operands)])
+                )
+            except _Unknown:
+                return
+            self.values.update(zip(op.results, results, strict=True))
+        new = self.importer.body.last_op
+        while new and new is not before and not name.startswith("torch"):
+            self._signless += new.results if new.operands else ()
+            new = new.prev_op
+
+    def _inline(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
+        if self._depth == _DEEPEST or self._count > _MOST_OPS:
+            raise Error(f"calls go beyond the limit of {_DEEPEST} levels or {_MOST_OPS:,} ops")
+        self.values.update(zip(block.args, arguments, strict=True))
+        self._depth += 1
+        try:
+            results = self._read_block(block)
+        finally:
+            self._depth -= 1
+        if any(result is self.importer.unknown for result in results):
+            raise _Unknown
+        return results
+
+    def _symbol(self, name: str) -> Operation:
+        if name not in self._symbols.named:
+            raise Error(f"@{printable(name)} is not defined in this text")
+        return self._symbols.named[name]
+
+    def _call(self, b: Builder, op: Foreign) -> list[Any]:
+        return self._inline(self._symbol(op.get("callee")).regions[0].block, op.operands)
+
+    def _load(self, b: Builder, op: Foreign) -> list[Any]:
+        if (name := op.get("global")) not in self._globals:
+            declared = Foreign(self._symbol(name), [])
+            value = declared.get("initial_value", declared.get("value", None))
+            if isinstance(value, str):
+                self._globals[name] = None  # A device, or weights in a file of their own.
+            elif value is not None:
+                self._globals[name] = b.constant(value, op.dtype)
+            elif not self._is_initializing:
+                self._initialize()
+        if name not in self._globals:
+            raise Error(f"@{printable(name)} has no value")
+        return [self._globals[name]]
+
+    def _initialize(self) -> None:
+        self._is_initializing = True
+        try:
+            for initializer in self._symbols.initializers:
+                self._inline(initializer.regions[0].block, [])
+        finally:
+            self._is_initializing = False
+
+    def _store(self, b: Builder, op: Foreign) -> list[Any]:
+        if not self._is_initializing:
+            raise Error("a function that keeps state between runs is not supported")
+        self._globals[op.get("global")] = op.operands[0]
+        return []
+
+    def _calculate(self, b: Builder, op: Foreign) -> list[Any]:
+        """The second region works out only the results' types."""
+        return self._inline(op.op.regions[0].block, [])
+
+    def _branch(self, b: Builder, op: Foreign) -> list[Any]:
+        if not isinstance(condition := op.operands[0], bool):
+            raise Error("its condition depends on the inputs' values")
+        return self._inline(op.op.regions[0 if condition else 1].block, [])
+
+    def _assert(self, b: Builder, op: Foreign) -> list[Any]:
+        if op.operands[0] is False:
+            raise Error(f"it fails: {op.get('message', '')}")
+        return []
+
+    def _tidy(self, outputs: Sequence[SSAValue]) -> None:
+        """Mark the integers that have no sign, and drop the places made for results."""
+        for value in self._signless:
+            if (dtype := dtype_of(value)).kind == "i":
+                tensor: Any = value.type
+                signless = TensorType(IntegerType(8 * dtype.itemsize), tensor.get_shape())
+                value._type = signless  # pyright: ignore[reportPrivateUsage]
+        body = self.importer.body
+        varying = set[SSAValue](body.args)
+        for op in body.ops:
+            if not varying.isdisjoint(op.operands):
+                varying.update(op.results)
+        for op in list(reversed(body.ops)):
+            if not any(value.uses or value in varying or value in outputs for value in op.results):
+                body.erase_op(op)

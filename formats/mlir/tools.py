@@ -1,0 +1,54 @@
+"""Having an installed MLIR tool print custom text or bytecode in the generic form."""
+
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+
+from ...errors import Error
+from ...text import decode, printable
+
+STDIN = "<stdin>"
+"""What the tools call their input in locations."""
+_TOOLS = ("torch-mlir-opt", "iree-opt", "mlir-opt", "tosa-opt")
+_FLAGS = (
+    "--mlir-print-op-generic",
+    "--mlir-print-debuginfo",
+    # Between two passes, IR need not verify in another version of the tool.
+    "--mlir-very-unsafe-disable-verifier-on-parsing",
+    "--verify-each=0",
+)
+_OF_IREE = re.compile(rb"util\.func|iree_")
+_DIAGNOSTIC = re.compile(rf"(?m)^(?:{STDIN}:(\d+):(\d+): )?.*?error: (.*)")
+_SECONDS = 600
+
+
+def to_generic(data: bytes, name: str) -> str:
+    """Each tool knows its own dialects and versions, so they are tried in turn."""
+    path = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+    is_irees = bool(_OF_IREE.search(data, 0, 2**16))
+    tools = sorted(_TOOLS, key=lambda tool: not (is_irees and tool == "iree-opt"))
+    complaints: list[tuple[int, str]] = []
+    for tool in tools:
+        if (program := shutil.which(tool, path=path)) is None:
+            continue
+        try:
+            done = subprocess.run(
+                [program, *_FLAGS], input=data, capture_output=True, timeout=_SECONDS
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            complaints.append((-1, f"{name}: {tool} did not run: {error}"))
+            continue
+        if not done.returncode:
+            return decode(done.stdout)
+        found = _DIAGNOSTIC.search(decode(done.stderr[: 2**12]))
+        line, column, cause = found.groups("0") if found else ("0", "", f"status {done.returncode}")
+        place = f"{name}:{line}:{column}" if int(line) else name
+        complaints.append((int(line), f"{place}: {tool} cannot read it: {printable(cause, 200)}"))
+    if complaints:  # The tool that got furthest is likeliest to be the right one.
+        raise Error(max(complaints, key=lambda complaint: complaint[0])[1])
+    raise Error(
+        f"{name}: only MLIR's generic text can be read without one of {', '.join(_TOOLS)} on "
+        "the PATH; print it with --mlir-print-op-generic"
+    )

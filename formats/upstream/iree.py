@@ -1,0 +1,102 @@
+"""IREE's ops above its dispatches, and the casts between torch-mlir's types and MLIR's."""
+
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects.tensors import dtype_of
+from ..mlir.torch_syntax import declared_type
+from ..pytorch.quantized import codes_of
+from .builder import Builder, Value
+from .foreign import Foreign, held_as, reads, width_of
+from .loops import Field, Loops, loop_sizes, loops_in
+from .tensors import result_sizes
+
+
+@reads("hal", "tensor.import tensor.export tensor.alias")
+@reads("iree_tensor_ext", "compute_barrier.start compute_barrier.end")
+@reads("flow", "tensor.clone tensor.barrier tensor.transfer tensor.tie_shape")
+def _first(b: Builder, op: Foreign) -> Value:
+    return op.operands[0]
+
+
+@reads("hal", "tensor.barrier")
+@reads("util", "optimization_barrier assume.int")
+def _unchanged(b: Builder, op: Foreign) -> list[Value]:
+    return op.operands[: len(op.op.results)]
+
+
+@reads("hal", "buffer_view.dim")
+def _dim(b: Builder, op: Foreign) -> Value:
+    return b("Gather", b("Shape", op.operands[0]), np.array(op.get("index"), np.int64))
+
+
+@reads("util", "unfoldable_constant")
+@reads("flow", "tensor.constant")
+def _constant(b: Builder, op: Foreign) -> Value:
+    return b.constant(op.get("value"), op.dtype)
+
+
+@reads("flow", "tensor.reshape")
+def _reshape(b: Builder, op: Foreign) -> Value:
+    (x,), _, sizes = op.segments()
+    return b.reshape(x, result_sizes(b, op, sizes))
+
+
+@reads("iree_linalg_ext", "quantize_affine dequantize_affine")
+def _affine_map(b: Builder, op: Foreign) -> Value:
+    """The operands are the input, the scale, perhaps a zero point, and the result's place."""
+    maps = op.get("indexing_maps")
+    fields = [Field(x, tuple(m.results)) for x, m in zip(op.operands, maps, strict=True)]
+    kept = loops_in(maps[-1].results)
+    loops = Loops(b, loop_sizes(maps[0].num_dims, fields), kept)
+    x, scale, *zero_point = map(loops.spread, fields[:-1])
+    if zero_point and op.get("zp_unsigned", False):
+        zero_point = [b.unsigned(zero_point[0], width_of(op.op.operands[2].type))]
+    real = dtype_of(scale)
+    if op.name.endswith(".quantize_affine"):
+        y = b("Round", b("Div", b.cast(x, real), scale))
+        y = b("Add", y, b.cast(zero_point[0], real)) if zero_point else y
+        codes = b.cast(b.clamp(y, op.get("quant_min"), op.get("quant_max")), np.int64)
+        y = b.wrap(codes, width_of(op.type), op.dtype)
+    else:
+        if op.get("input_unsigned", False):
+            x = b.unsigned(x, width_of(op.op.operands[0].type))
+        x = b("Sub", b.cast(x, np.int64), b.cast(zero_point[0], np.int64)) if zero_point else x
+        y = b.cast(b("Mul", b.cast(x, real), scale), op.dtype)
+    return loops.full(Field(y), kept)
+
+
+@reads("torch_c", "to_builtin_tensor to_i1 to_i64 to_f64")
+def _from_torch(b: Builder, op: Foreign) -> Value:
+    x = codes_of(op.operands[0])
+    return b.cast(x, op.dtype) if isinstance(x, SSAValue) else b.constant(x, op.dtype)
+
+
+@reads("torch_c", "from_i1 from_i64 from_f64")
+def _to_torch_scalar(b: Builder, op: Foreign) -> Any:
+    known = b.known(op.operands[0])
+    return op.operands[0] if known is None else known.item()
+
+
+@reads("torch_c", "from_builtin_tensor")
+def _to_torch_tensor(b: Builder, op: Foreign) -> Value:
+    dtype = declared_type(op.type)[1]
+    return b.cast(op.operands[0], held_as(op.op.operands[0].type) if dtype is None else dtype)
+
+
+@reads("builtin", "unrealized_conversion_cast")
+def _conversion(b: Builder, op: Foreign) -> Any:
+    (x,) = op.operands
+    if op.type.name == "torch.vtensor":
+        return _to_torch_tensor(b, op)
+    if op.type.name.startswith("torch."):
+        return _to_torch_scalar(b, op) if isinstance(x, SSAValue) else x
+    return _from_torch(b, op)
+
+
+@reads("util", "null")
+@reads("hal", "devices.get fence.create fence.await fence.join fence.signal")
+def _scheduling(b: Builder, op: Foreign) -> list[None]:
+    return [None] * len(op.op.results)

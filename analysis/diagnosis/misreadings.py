@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
@@ -11,14 +12,23 @@ from xdsl.ir import SSAValue
 from ...dialects import torch
 from ...dialects.base import Op
 from ...dialects.onnx import quantized
-from ...dialects.onnx.elementwise import CastOp, MulOp
+from ...dialects.onnx.elementwise import CastOp, ClipOp, MulOp
 from ...dialects.onnx.layers import AveragePoolOp, GlobalAveragePoolOp
 from ...dialects.onnx.weight_only import MatMulNBitsOp
 from ...dialects.shared import Averaging, Convolution
 from ...dialects.tensors import dtype_of, rank_of, retyped, shape_of
 from ...dialects.traits import Dequantizes, Product
 from ...interpreter.sliding import window_counts
-from ...numerics.arrays import Array, along, bit_width, collapse, is_float, is_integer, named_dtype
+from ...numerics.arrays import (
+    Array,
+    along,
+    bit_width,
+    collapse,
+    integer_range,
+    is_float,
+    is_integer,
+    named_dtype,
+)
 from ...numerics.quantization import Quantization
 from ...passes.rewriting import Builder, Decline
 from .draft import Candidate, Draft, edit, edit_op, named_operands
@@ -32,6 +42,21 @@ def misread_grids(layer: Draft) -> Iterator[Candidate]:
             yield edit("scale-axis", _along_axis, role, axis)
         for zero_point_too in (True, False):
             yield edit("unsigned-as-signed", _other_sign, role, zero_point_too)
+    # A compiler whose integers lose their sign misreads every unsigned tensor.
+    unsigned = [role for role, grid in layer.grids().items() if dtype_of(grid.tensor).kind == "u"]
+    for reads, writes in product((True, False), repeat=2) if len(unsigned) > 1 else ():
+        yield edit("unsigned-as-signed", _all_signed, unsigned, reads, writes)
+
+
+def _all_signed(draft: Draft, roles: list[str], reads: bool, writes: bool) -> str:
+    """`reads` and `writes` say whether the zero points are misread too."""
+    parts: list[str] = []
+    for role in reversed(roles):  # A change leaves the roles before it as they are.
+        with suppress(Decline):
+            parts.append(_other_sign(draft, role, reads if draft.grid(role).codes else writes))
+    if len(parts) < 2:
+        raise Decline
+    return "; ".join(reversed(parts))
 
 
 def _along_axis(draft: Draft, role: str, axis: int) -> str:
@@ -72,9 +97,19 @@ def _other_sign(draft: Draft, role: str, zero_point_too: bool) -> str:
         return f"the weight's unsigned {op.bits}-bit codes were read as signed"
     other = named_dtype(dtype.name[1:] if dtype.name.startswith("u") else f"u{dtype.name}")
     read_zero = np.asarray(zero.astype(np.int32).astype(other))
+    wide = np.dtype(np.int16 if bit_width(dtype) <= 8 else np.int32)
+    if not grid.codes and not zero_point_too:
+        fields: Any = {"zero_point": zero.astype(wide)}
+        new = draft.write(grid, fields, result=retyped(op.result, wide)).result
+
+        def saturated(after: Builder) -> SSAValue:
+            ends = (after.constant(np.array(end, wide)) for end in integer_range(other))
+            return after.emit(CastOp, [after.emit(ClipOp, [new, *ends])], retyped(new, dtype))
+
+        draft.follow(new, saturated)
+        low, high = integer_range(other)
+        return f"the {role}'s {dtype} codes were limited as {other}, to [{low}, {high}]"
     if not grid.codes:
-        if not zero_point_too:
-            raise Decline
         new = draft.write(grid, {"zero_point": read_zero}, result=retyped(op.result, other)).result
         draft.follow(new, lambda after: after.emit(CastOp, [new], retyped(new, dtype)))
         return f"the {role}'s {dtype} codes were written as {other}, around {read_zero.flat[0]}"
@@ -82,7 +117,6 @@ def _other_sign(draft: Draft, role: str, zero_point_too: bool) -> str:
     if not zero_point_too:
         if (read_zero.astype(np.int32) == zero.astype(np.int32)).all():
             raise Decline
-        wide = np.int16 if bit_width(dtype) <= 8 else np.int32
         codes, read_zero = builder.emit(CastOp, [codes], retyped(codes, wide)), zero.astype(wide)
     right, read = (draft.compute(value).astype(np.int32) for value in (grid.tensor, codes))
     if (right == read).all() and (read_zero.astype(np.int32) == zero.astype(np.int32)).all():

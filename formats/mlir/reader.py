@@ -15,11 +15,11 @@ from .parser import TextParser
 
 _FOREIGN = (
     r"(?:linalg|tosa|arith|math|tensor|scf|cf|util|flow|hal|ml_program|torch_c"
-    r"|torch\.(?:prim(?!\.List)|shape|dtype|runtime))\.\w"
+    r"|torch\.(?:shape|dtype|runtime))\.\w|torch\.prim\.(?:If|Loop)"
 )
 _STATEMENT = r"(?m)^[ \t]*+(?:%[^=\n]*+= *+)?"
-_FOREIGN_OP = re.compile(f'{_STATEMENT}"?{_FOREIGN}')
-_CUSTOM_OP = re.compile(f"{_STATEMENT}{_FOREIGN}")
+_FOREIGN_OP = re.compile(f'{_STATEMENT}"?(?:{_FOREIGN})')
+_CUSTOM_OP = re.compile(f"{_STATEMENT}(?:{_FOREIGN})")
 _OWN_OP = re.compile(rf'{_STATEMENT}"?(?:onnx|qint)\.')
 
 

@@ -1,6 +1,6 @@
 """qopt: a compiler for quantized neural networks that checks its own work.
 
-The names in `__all__` are the public API. Everything in the subpackages may change.
+The names in `__all__`, here and in `qopt.extend`, are the public API. Everything else may change.
 """
 
 from importlib import import_module
@@ -43,6 +43,8 @@ def __getattr__(name: str) -> Any:
         return getattr(
             import_module(".analysis.report.text" if name == "Report" else ".api", __name__), name
         )
+    if name == "extend":
+        return import_module(".extend", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

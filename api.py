@@ -5,6 +5,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 from . import formats
 from .analysis.peers import TIME_LIMIT
@@ -15,7 +16,8 @@ from .formats.pytorch import from_torch
 from .interpreter import Inputs, Interpreter
 from .numerics.arrays import Array
 from .numerics.targets import Target
-from .passes.pipelines import lowering_passes, run_pass
+from .passes.pipelines import lowering_passes, parse_pipeline, run_pass
+from .passes.plugins import as_pass
 
 if TYPE_CHECKING:
     from .analysis.report.text import Report
@@ -79,6 +81,7 @@ def check(
     target: str | Target = "integer",
     *,
     data: str | PathLike[str] | Iterable[Any] | None = None,
+    passes: str | Iterable[str | type[ModulePass] | ModulePass] | None = None,
     against: str | PathLike[str] | ModuleOp | None = None,
     against_command: str | None = None,
     time_limit: float = TIME_LIMIT,
@@ -87,9 +90,9 @@ def check(
 ) -> "Report":
     """Judge every layer: after every pass of a lowering, or in the hands of another stack.
 
-    `inputs` is one sample and `data` many. With neither, a seeded one serves. `against` is
-    "onnxruntime", "iree", a file or a module. With `isolate`, a peer is judged on layers cut out of
-    the model. Unless `quiet`, progress goes to stderr.
+    `inputs` is one sample and `data` many. With neither, a seeded one serves. `passes` run in place
+    of the lowering. `against` is a peer's name, a file or a module. With `isolate`, a peer is
+    judged on layers cut out of the model. Unless `quiet`, progress goes to stderr.
     """
     from .analysis.check.samples import Samples
 
@@ -97,6 +100,10 @@ def check(
         raise Error("give either inputs or a data set, not both")
     if (against is not None) + (against_command is not None) + (target != "integer") > 1:
         raise Error("give only one of a target, a peer or file, and a command")
+    if passes is not None and (
+        target != "integer" or isolate or (against, against_command) != (None, None)
+    ):
+        raise Error("passes take no peer, and a target only as in lower-to-integer{target=tflite}")
     samples = Samples(entry(_verified(module)), inputs, data, quiet)
     if against is not None or against_command is not None or isolate:
         from .analysis.check.against import check_against
@@ -106,6 +113,26 @@ def check(
         return check_against(module, against, against_command, samples, time_limit, isolate)
     from .analysis.check.passes import check_passes
 
-    return check_passes(module, lowering_passes(target), inputs, None if data is None else samples)[
-        0
-    ]
+    steps = lowering_passes(target) if passes is None else _pipeline(passes)
+    return check_passes(module, steps, inputs, None if data is None else samples)[0]
+
+
+def quantizer_passes() -> dict[str, type[ModulePass]]:
+    from .quantizer import PASSES
+
+    return PASSES
+
+
+def _pipeline(passes: object) -> list[ModulePass]:
+    steps: list[ModulePass] = []
+    for item in cast(
+        Iterable[object],
+        passes if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes],
+    ):
+        if isinstance(item, str):
+            steps += parse_pipeline(item, quantizer_passes)
+        else:
+            steps.append(as_pass(item))
+    if not steps:
+        raise Error("there are no passes to check")
+    return steps

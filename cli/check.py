@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Error
-from .command import FINE, WRONG, add_target, note, text_output
+from .command import FINE, WRONG, add_plugins, add_target, note, text_output
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -18,10 +18,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", help="many samples: an .npz or .npy file, or a folder of them")
     add_target(parser, "the arithmetic to lower to")
+    add("-p", "--passes", metavar="PIPELINE", help="judge these passes, not the lowering")
+    add_plugins(parser)
     add(
         "--against",
         metavar="PEER",
-        help="judge onnxruntime, iree, or another compiler's FILE, LOG or FOLDER",
+        help="judge onnxruntime, iree, a plugin's peer, or another compiler's FILE, LOG or FOLDER",
     )
     add("--against-command", metavar="CMD", help="judge `CMD MODEL.onnx INPUTS.npz OUTPUTS.npz`")
     add("--time-limit", metavar="SECONDS", type=float, help="for each run of a peer (default: 300)")
@@ -34,13 +36,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from .. import check
     from ..analysis.peers import TIME_LIMIT
+    from ..api import check, quantizer_passes
+    from ..passes.pipelines import parse_pipeline
 
+    passes = parse_pipeline(arguments.passes or "", quantizer_passes, arguments.load_pass_plugin)
     module, samples = _load(arguments)
     report = check(
         module,
         target=arguments.target,
+        passes=None if arguments.passes is None else passes,
         against=arguments.against,
         against_command=arguments.against_command,
         time_limit=TIME_LIMIT if arguments.time_limit is None else arguments.time_limit,

@@ -112,3 +112,13 @@ def binary_output(path: str) -> AbstractContextManager[BinaryIO]:
 
 def text_output(path: str) -> AbstractContextManager[TextIO]:
     return nullcontext(sys.stdout) if path == "-" else write_text(path)
+
+
+def add_plugins(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--load-pass-plugin",
+        metavar="FILE.py",
+        action="append",
+        default=[],
+        help="run this Python file, and offer the passes, ops and peers that it defines",
+    )

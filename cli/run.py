@@ -2,11 +2,12 @@
 
 from argparse import ArgumentParser, Namespace
 
-from .command import FINE, WRONG, Tensors, add_target, note
+from .command import FINE, WRONG, Tensors, add_plugins, add_target, note
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_target(parser, "lower to this arithmetic first", None)
+    add_plugins(parser)
     parser.add_argument(
         "-o", "--output", metavar="OUT.npz", help="save the outputs, not print them"
     )
@@ -30,11 +31,14 @@ def main(arguments: Namespace) -> int:
     from ..dialects.program import entry, output_ports
     from ..formats import load_file
     from ..formats.data.tensors import write_npz
+    from ..passes.plugins import load_plugin
     from ..text import printable
     from .expect import difference
     from .printing import format_tensor, note_borrowed_ops, note_float_ops
     from .tensor_arguments import example_inputs, read_inputs, read_tensors
 
+    for path in arguments.load_pass_plugin:
+        load_plugin(path)
     module = load_file(arguments.model, example_inputs(arguments.input))
     inputs = read_inputs(arguments.input, module)
     expected = read_tensors(arguments.expect, output_ports(entry(module)), "output")

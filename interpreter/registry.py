@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from ..dialects.base import Op
+from ..errors import Error
 
 Kernel: TypeAlias = Callable[..., Any]
 """Takes an array or `None` for each of `Op.inputs`, and gives an array or a tuple of them.
@@ -38,4 +39,6 @@ def kernel(*kinds: type[Op]) -> Callable[[F], F]:
 
 
 def prepare(op: Op) -> Kernel:
+    if type(op) not in PREPARERS:
+        raise Error("the op has no kernel")
     return PREPARERS[type(op)](op)

@@ -1,7 +1,6 @@
 """The passes by name, and the pipeline that joins them."""
 
 import re
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..dialects import new_context
+from ..dialects.outside import blame_plugin, file_of
 from ..dialects.program import snapshot, verify
 from ..errors import Error
 from ..numerics.targets import Target
@@ -25,7 +25,7 @@ from .fold_constants import FoldConstants
 from .fuse_quantized_ops import FuseQuantizedOps
 from .list_float_ops import ListFloatOps
 from .pipeline_text import QUOTING, read_specs
-from .plugins import blame_plugin, installed_pass, is_outsider, load_plugins
+from .plugins import installed_pass, is_outsider, load_plugins
 from .source_names import keeping_source_names
 
 # What xDSL says of a value that a comma or a space has cut in two.
@@ -98,8 +98,7 @@ def _blame_outsider(kind: type[ModulePass], what: str) -> AbstractContextManager
     """A crash in someone else's pass is no fault of qopt's."""
     if not is_outsider(kind):
         return nullcontext()
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    return blame_plugin(file or kind.__module__, what)
+    return blame_plugin(file_of(kind), what)
 
 
 def run_pass(step: ModulePass, module: ModuleOp) -> None:

@@ -9,7 +9,7 @@ from ...errors import Error
 from ...formats import open_file, read_source
 from ...formats.mlir.dumps import find_dumps
 from ...text import printable
-from ..peers.process import BUILT_IN, find_peer
+from ..peers.process import find_peer, is_peer, peer_names
 from ..report.text import Report
 from .bisect import check_dumps
 from .other_model import check_file
@@ -25,14 +25,14 @@ def check_against(
     time_limit: float,
     isolate: bool,
 ) -> Report:
-    if command is not None or against in tuple(BUILT_IN):
+    if command is not None or is_peer(against):
         return check_peer(module, find_peer(str(against), command, time_limit), samples, isolate)
     if isolate or against is None:
         raise Error("only the layers of a peer or a command can be isolated")
     if isinstance(against, ModuleOp):
         return check_file(module, lambda _: against, "the other module", samples)
     if isinstance(against, str) and not os.path.exists(against):
-        raise Error(f"{printable(against)}: it is neither a file, nor one of {', '.join(BUILT_IN)}")
+        raise Error(f"{printable(against)}: it is neither a file, nor one of {peer_names()}")
     if dumps := find_dumps(os.fspath(against)):
         name = printable(os.fspath(against), 1000)
         return check_dumps(module, dumps, name, samples.repeatable(), samples.quiet)

@@ -1,6 +1,6 @@
 """The checker: every layer after every pass, against the source's real values."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import cast
@@ -15,6 +15,7 @@ from ...dialects import qint, torch
 from ...dialects.base import Op
 from ...dialects.locations import label
 from ...dialects.onnx.control import ControlFlow
+from ...dialects.outside import OUTSIDE_OPS
 from ...dialects.program import Body, entry, functions
 from ...errors import Error
 from ...interpreter import Inputs, Interpreter
@@ -22,10 +23,14 @@ from ...interpreter.registry import Kernel
 from ...numerics.arrays import Array
 from ...numerics.distance import differs, is_same
 from ...numerics.rounding import ROUNDINGS
+from ...passes.convert_torch_to_qint import ConvertTorchToQint
 from ...passes.list_float_ops import float_ops, unverified_ops
+from ...passes.pipelines import lowering_passes
+from ...passes.plugins import plugin_flags
 from ..diagnosis.reproduction import Way
 from ..judging.arithmetic import Arithmetic, arithmetic_of, is_fused
-from ..judging.reference import Reference
+from ..judging.layer import judge_layer
+from ..judging.reference import Reference, takes_as_written
 from ..judging.verdicts import Failed, Judgement, judge
 from ..layers.bodies import ControlKernels, body_runs
 from ..layers.split import Layer, Slice, Values, foldable_values, split_layers, walk
@@ -61,11 +66,27 @@ def check_passes(
 
     floats = [(label(op), reason) for op, reason in float_ops(result)]
     unverified = [(label(op), reason) for op, reason in unverified_ops(result)]
-    targets = (stage.target.name for found in stages.values() for stage in reversed(found))
-    flags = ["--target", next(targets, "integer")]
+    flags = _flags(passes)
     names = [step.name for step in passes]
     ways, borrowed = [Way(rerun, flags)], borrowed_ops(module)
     return Report(names, tally, floats, unverified, ways=ways, borrowed=borrowed), result
+
+
+def _flags(passes: Sequence[ModulePass]) -> list[str]:
+    """The arguments of `qopt check` that select these passes."""
+    kinds = [type(step) for step in passes]
+    plugins = plugin_flags(*OUTSIDE_OPS.values(), *kinds)
+    targets = [step.target for step in passes if isinstance(step, ConvertTorchToQint)]
+    if targets and kinds == [type(step) for step in lowering_passes()]:
+        target = targets[0]
+        return ["--target", target if isinstance(target, str) else target.name, *plugins]
+    return ["--passes", ",".join(map(_spelled, passes)), *plugins]
+
+
+def _spelled(step: ModulePass) -> str:
+    if isinstance(step, ConvertTorchToQint) and not isinstance(step.target, str):
+        step = ConvertTorchToQint(step.target.name)
+    return str(step.spec())
 
 
 class PassPipeline(Subject):
@@ -145,13 +166,27 @@ class PassPipeline(Subject):
             return judge(got, reference(), result, arithmetic, ties), reference().expected
 
         previous = unlowered = layer.source
+        as_peer = False
         for index, piece in enumerate(layer.stages):
             if piece.structure != previous.structure:
                 arithmetic = arithmetic_of(piece, self._stages[index].target, unlowered)
-                yield Attempt(index, partial(run, piece), partial(judge_stage, piece, arithmetic))
+                # qopt's passes leave such ops as written, but another pass need not.
+                as_peer |= self._stages[index].is_outside and takes_as_written(layer.source)
+                strictly = partial(judge_stage, piece, arithmetic)
+                judged = partial(_judge_as_peer, layer, written, strictly) if as_peer else strictly
+                yield Attempt(index, partial(run, piece), judged)
             if any(isinstance(op, torch.Fused) for op in piece.ops):
                 unlowered = piece
             previous = piece
+
+
+def _judge_as_peer(
+    layer: Layer, written: Values, strictly: Callable[[Array], tuple[Judgement, Array]], got: Array
+) -> tuple[Judgement, Array]:
+    """What is wrong by the rules for passes gets a second hearing, by every op's error rule."""
+    found = strictly(got)
+    is_doubtful = found[0].verdict == "wrong" and not got.dtype.hasobject
+    return judge_layer(layer, written, got) if is_doubtful else found
 
 
 def _own_ties(piece: Slice, values: dict[SSAValue, Array], got: Array) -> Array:

@@ -78,6 +78,12 @@ class Reference:
         return arithmetic.in_steps(error, self.unrounded, self.quant) if self.quant else error
 
 
+def takes_as_written(piece: Slice) -> bool:
+    """Whether it computes floats with an op that has no rule for passes."""
+    computing = (op for op in piece.ops if op.operands and not is_move(op))
+    return any(FLOATS.accepts(dtype_of(op.result)) and not _may_change(op) for op in computing)
+
+
 def _may_change(op: Op) -> bool:
     """Whether a pass may change the op's result by rounding."""
     if isinstance(op, Quantize):

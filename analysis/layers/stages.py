@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects.program import (
@@ -24,6 +24,7 @@ from ...errors import Error
 from ...numerics.targets import Target, find_target
 from ...passes.convert_torch_to_qint import ConvertTorchToQint
 from ...passes.pipelines import LowerToInteger, run_pass
+from ...passes.plugins import is_outsider
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Stage:
     function: Body
     counterparts: dict[SSAValue, SSAValue]
     """For each value of the source that is still there, what it has become."""
+    is_outside: bool = False
+    """Whether the pass is someone else's."""
 
 
 def _uses(module: ModuleOp) -> dict[SSAValue, tuple[Operation, int]]:
@@ -54,6 +57,15 @@ def _merges(
             if old and new and old is not new and is_alike:
                 merged[old] = new
     return merged
+
+
+def _follow_absorbed(uses: dict[SSAValue, tuple[Operation, int]]) -> None:
+    """An op that was changed in place to do its erased user's work now gives that user's value."""
+    for value, (user, index) in uses.items():
+        if user.parent and isinstance(value, OpResult) and value.op.parent is None:
+            for kept in user.operands[index : index + 1]:
+                if isinstance(kept, OpResult) and kept in uses and uses[kept][0].parent is None:
+                    kept.name_hint = value.name_hint
 
 
 def run_stages(
@@ -78,6 +90,8 @@ def run_stages(
         run_pass(step, working)
         if _function_types(working) != types:
             raise Error(f"{step.name} cannot be judged: it changes the functions or their types")
+        if is_outsider(type(step)):
+            _follow_absorbed(uses)
         merged |= _merges(uses, sources)
         copy = working.clone()
         # Some rewriters hand a hint to helper ops too. The last one is the replacement.
@@ -90,7 +104,7 @@ def run_stages(
             if new in counterparts:
                 counterparts.setdefault(old, counterparts[new])
         for body, after in _pair_bodies(module, copy, counterparts):
-            stages[body].append(Stage(target, after, counterparts))
+            stages[body].append(Stage(target, after, counterparts, is_outsider(type(step))))
     for value in _all_values(working):
         original = sources.get(value.name_hint)
         value.name_hint = original.name_hint if original else None

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import queue
+import re
 import shlex
 import shutil
 import subprocess
@@ -20,10 +21,12 @@ from typing import IO, Any, NamedTuple, Self, cast
 
 from xdsl.ir import SSAValue
 
+from ...dialects.outside import OUTSIDE_PEERS, PLUGIN_PREFIX, file_of, universes
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...formats.data.tensors import exactly_as, numpy_dtype, read_npz
 from ...numerics.arrays import MAX_TENSOR_BYTES, Array, DType, compatible
+from ...passes.plugins import plugin_flags
 from ...text import printable
 from ..judging.verdicts import Failed
 from . import TIME_LIMIT
@@ -32,6 +35,9 @@ from .data_file import DataFile
 from .models import PeerModel
 from .worker import FILES, save_arrays
 
+PEER_NAME = re.compile(r"[A-Za-z][\w-]*")
+LOADING = "QOPT_LOADING_PEER"
+"""Set in a worker while it loads a peer's file, which must not start a worker in turn."""
 _MOST_TIME_OUTS = 3
 _MOST_KEPT_MODELS, _MOST_KEPT_BYTES = 2048, 2**28
 
@@ -177,9 +183,9 @@ class _Prepared(NamedTuple):
 class _Worker(Peer):
     """One process serves every model, and keeps the latest ones prepared for the next sample."""
 
-    def __init__(self, name: str, time_limit: float) -> None:
+    def __init__(self, name: str, time_limit: float, kind: BuiltIn, script: str) -> None:
         super().__init__(name, ["--against", name], time_limit)
-        self._kind, self.switch = BUILT_IN[name], BUILT_IN[name].switch
+        self._kind, self.switch, self._script = kind, kind.switch, script
         self._child: Child | None = None
         self._kept: dict[tuple[bytes, DataFile | None, *tuple[str, ...]], _Prepared] = {}
         """Each model with its disabled optimizers, oldest first."""
@@ -212,11 +218,14 @@ class _Worker(Peer):
         self._kept[key] = _Prepared(number, model.size)
 
     def _ask(self, folder: Path, model: PeerModel, **request: Any) -> Any:
+        return self._send(folder, watched=model.watched, is_cut_out=model.is_cut_out, **request)
+
+    def _send(self, folder: Path, **request: Any) -> Any:
         # With -P, this folder's modules do not hide the standard library's.
-        command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py")), self.name]
+        command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py")), self._script]
         child = self._child = self._child or Child(command, talks=True)
         requests, replies = cast(tuple[IO[bytes], ...], (child.process.stdin, child.process.stdout))
-        request |= {"folder": str(folder), "watched": model.watched, "is_cut_out": model.is_cut_out}
+        request["folder"] = str(folder)
         answers = queue.SimpleQueue[bytes]()
 
         def exchange() -> None:
@@ -249,14 +258,71 @@ class _Worker(Peer):
         self._kept.clear()
 
 
+class _Outside(_Worker):
+    """A function given to `qopt.extend.peer`. The worker finds it by loading its file again."""
+
+    def __init__(self, name: str, time_limit: float) -> None:
+        super().__init__(name, time_limit, BuiltIn({}, takes_external_data=True), "outside")
+        prepare = OUTSIDE_PEERS[name]
+        self.flags += plugin_flags(prepare)
+        self._file = os.path.abspath(file_of(prepare))
+        if not os.path.isfile(self._file):
+            raise Error(f"the peer '{name}' runs in another process, so define it in a file")
+        module = prepare.__module__
+        is_script = module == "__main__" or module.startswith(PLUGIN_PREFIX)
+        self._module = None if is_script else module
+        try:
+            self._start()
+        except Failed as failure:
+            raise Error(f"the peer '{name}' cannot start: {failure}") from None
+
+    def _start(self) -> None:
+        path = [os.path.abspath(folder) for folder in sys.path]
+        where = {"file": self._file, "module": self._module, "path": path}
+        try:
+            self._send(Path.cwd(), action="load", name=self.name, **where)
+        except BaseException:
+            self.close()
+            raise
+
+    def _ask(self, folder: Path, model: PeerModel, **request: Any) -> Any:
+        if self._child is None:
+            self._start()
+        return super()._ask(folder, model, **request)
+
+    def optimizers(self, model: PeerModel) -> dict[str, list[str]]:
+        return {}
+
+
+def is_peer(name: object) -> bool:
+    """Loading packages' entry points defines their peers. A path never is a peer's name."""
+    if not isinstance(name, str) or not PEER_NAME.fullmatch(name):
+        return False
+    if name not in BUILT_IN and name not in OUTSIDE_PEERS:
+        broken = universes()[1]
+        if broken and name not in OUTSIDE_PEERS and not os.path.exists(name):
+            raise Error(f"unknown peer '{name}'; {broken[0]}")
+    return name in BUILT_IN or name in OUTSIDE_PEERS
+
+
+def peer_names() -> str:
+    return ", ".join([*BUILT_IN, *OUTSIDE_PEERS])
+
+
 def find_peer(
     name: str | None = None, command: str | None = None, time_limit: float = TIME_LIMIT
 ) -> Peer:
-    """A built-in peer by its name, or else the one that a command runs."""
+    """A peer by its name, or else the one that a command runs."""
     if not 0 < time_limit <= 1e6:
         raise Error(f"the time limit must be above 0 and at most a million seconds: {time_limit}")
     if command is not None:
         return _Command(command, time_limit)
-    if name is None or name not in BUILT_IN:
-        raise Error(f"unknown peer '{name}'; there are {' and '.join(BUILT_IN)}")
-    return _Worker(name, time_limit)
+    if name is None or not is_peer(name):
+        raise Error(f"unknown peer '{name}'; there are {peer_names()}")
+    if name in BUILT_IN:
+        return _Worker(name, time_limit, BUILT_IN[name], name)
+    if LOADING in os.environ:
+        raise Error(
+            "its file starts a check when loaded; put that under `if __name__ == '__main__'`"
+        )
+    return _Outside(name, time_limit)

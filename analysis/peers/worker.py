@@ -1,4 +1,4 @@
-"""The process that runs a built-in peer. It is a script, and imports nothing of qopt's.
+"""The process that runs a peer. It is a script, and imports nothing of qopt's.
 
 Each line on stdin is a request in JSON, which names a folder with the `FILES`. Each answer is a
 message, empty on success, and a result. `run_NAME.py` holds what is particular to the peer.
@@ -37,8 +37,8 @@ def _serve(name: str) -> None:
 
     def answer(request: dict[str, Any]) -> object:
         model, inputs, outputs = (Path(request["folder"], file) for file in FILES)
-        if request["action"] == "optimizers":
-            return peer["optimizers"](model, request)
+        if request["action"] != "run":
+            return peer[request["action"]](model, request)
         number = request["number"]
         for old in prepared.keys() - {number, *request["kept"]}:
             del prepared[old]

@@ -37,7 +37,7 @@ _FLAG = re.compile(r"(--?)([a-z][\w-]+)(?:=(.*))?", re.DOTALL)
 class _Parser(ArgumentParser):
     """Also takes mlir-opt's spellings: a pass as a flag, and a long flag with one dash."""
 
-    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         words: list[str] = sys.argv[1:] if args is None else list(args)
         end = words.index("--") if "--" in words else len(words)
         return super().parse_args([*map(self._respell, words[:end]), *words[end:]], namespace)

@@ -206,3 +206,13 @@ def test_check_each_follows_layers_through_cse(qopt_opt):
     done = qopt_opt("--dce", "--cse", "--check-each", stdin=text)
     assert done.status == 0 and "unjudged" not in done.err and "3 layers" in done.err, done
     assert 'onnx.Add(%a, %a) : tensor<8xf32> loc("sum")' in done.out
+
+
+@pytest.mark.parametrize("name", ["cse", "clean-up"])
+def test_branches_that_differ_only_in_a_type_keep_their_values(qopt_opt, qopt_main, examples, name):
+    text = (examples.parent / "tests/filecheck/passes/cse.mlir").read_text()
+    text = text.replace("func @branches_merge_only_if_their_types_agree", "func @main")
+    assert qopt_opt("-p", name, "-o", "out.mlir", stdin=text).status == 0
+    inputs = "--input", "i1=1", "2xf32=1.5,2.25"
+    done = qopt_main("run", "out.mlir", *inputs, "--expect", "6xf32=1.5,2.25,1.5,2.25,1,2")
+    assert done.status == 0, done

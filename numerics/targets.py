@@ -50,6 +50,13 @@ class Target:
     overflow: Literal["saturates", "lowest"] = "saturates"
     """What a float convolution or product beyond int32 becomes."""
     activations: Literal["any", "8-bit", "uint8", "int8"] = "any"
+    float_matmul: Literal["matmul", "float32"] = "matmul"
+    """A matrix product with a float result: like any other, or its sums times a float32 scale."""
+    max_pool: Literal["exact", "qnnpack"] = "exact"
+    max_mul_multiplier: float = math.inf
+    """From this multiplier on, the arithmetic of a mul is not known."""
+    lint_large_multiplier: bool = True
+    """Whether lint points out a multiplier of 1 or more, which old QNNPACK refuses."""
 
     def __post_init__(self) -> None:
         for field, kind in get_type_hints(Target).items():
@@ -61,8 +68,8 @@ class Target:
                 raise Error(f"{field} must be of type {kind.__name__}, not {value!r}")
         if not (2 <= self.multiplier_bits <= 31 and 8 <= self.accumulator_bits <= 64):
             raise Error("multiplier_bits must lie in 2..31, and accumulator_bits in 8..64")
-        if not self.max_multiplier > 0:
-            raise Error("max_multiplier must be positive")
+        if not (self.max_multiplier > 0 and self.max_mul_multiplier > 0):
+            raise Error("max_mul_multiplier and max_multiplier must be positive")
         # A choice that no formula reads would otherwise be ignored in silence.
         formulas = (self.requantize, self.conv, self.matmul, self.mul, self.add)
         is_fixed = any(formula.startswith("fixed") for formula in formulas)
@@ -74,6 +81,11 @@ class Target:
             raise Error(
                 'accumulator_bits and pair_saturation need a formula such as conv = "fixed"'
             )
+
+    @property
+    def is_default(self) -> bool:
+        """Whether it makes the choices of `integer`, whatever it is called."""
+        return self == Target(name=self.name)
 
     @classmethod
     def like(cls, base: str, **choices: Any) -> "Target":
@@ -101,6 +113,8 @@ _ONNXRUNTIME = Target(
     add="onnxruntime",
     pool="onnxruntime",
     activations="8-bit",
+    float_matmul="float32",
+    lint_large_multiplier=False,
 )
 _FBGEMM = Target(
     name="fbgemm",
@@ -112,6 +126,7 @@ _FBGEMM = Target(
     pool="fbgemm",
     overflow="lowest",
     activations="uint8",
+    lint_large_multiplier=False,
 )
 TARGETS = {
     target.name: target
@@ -121,7 +136,15 @@ TARGETS = {
         replace(_ONNXRUNTIME, name="onnxruntime-avx2", pair_saturation="dense"),
         replace(_FBGEMM, pair_saturation="depthwise"),
         replace(_FBGEMM, name="fbgemm-avx2", pool="fbgemm-avx2", pair_saturation="all"),
-        replace(_FBGEMM, name="qnnpack", conv="float32-reciprocal", add="qnnpack", pool="qnnpack"),
+        replace(
+            _FBGEMM,
+            name="qnnpack",
+            conv="float32-reciprocal",
+            add="qnnpack",
+            pool="qnnpack",
+            max_pool="qnnpack",
+            lint_large_multiplier=True,
+        ),
         Target(
             name="xnnpack",
             quantize="reciprocal",
@@ -131,7 +154,9 @@ TARGETS = {
             add="xnnpack",
             pool="tflite",
             max_multiplier=256,
+            max_mul_multiplier=256,
             activations="int8",
+            lint_large_multiplier=False,
         ),
         Target(
             name="tflite",
@@ -143,6 +168,7 @@ TARGETS = {
             add="fixed-twice",
             pool="tflite",
             activations="int8",
+            lint_large_multiplier=False,
         ),
         Target(
             name="tosa",
@@ -153,6 +179,7 @@ TARGETS = {
             add="fixed",
             pool="tosa",
             activations="int8",
+            lint_large_multiplier=False,
         ),
     )
 }
@@ -170,6 +197,19 @@ def find_target(target: "str | os.PathLike[str] | Target") -> Target:
         text = decode(Path(name).read_bytes())
         if not (choices := tomllib.loads(text.replace("\xa0", " "))):
             raise Error("the file makes no choice")
-        return Target.like(choices.pop("base", "integer"), **{"name": Path(name).stem} | choices)
+        if type(version := choices.pop("version", 1)) is not int or version not in (1, 2):
+            raise Error(f"version must be 1 or 2, not {version!r}")
+        base = choices.pop("base", "integer")
+        found = Target.like(base, **{"name": Path(name).stem} | choices)
+        return replace(found, **_implied_in_version_1(found) | choices) if version == 1 else found
     except (OSError, ValueError, RecursionError, Error) as error:
         raise Error(f"{name}: {getattr(error, 'strerror', error)}") from None
+
+
+def _implied_in_version_1(target: Target) -> dict[str, Any]:
+    """In a file of version 1, `add` and `pool` also make these choices."""
+    return {
+        "float_matmul": "float32" if target.add == "onnxruntime" else "matmul",
+        "max_mul_multiplier": 256 if target.add == "xnnpack" else math.inf,
+        "max_pool": "qnnpack" if target.pool == "qnnpack" else "exact",
+    }

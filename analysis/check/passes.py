@@ -1,5 +1,6 @@
 """The checker: every layer after every pass, against the source's real values."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -23,6 +24,7 @@ from ...interpreter.registry import Kernel
 from ...numerics.arrays import Array
 from ...numerics.distance import differs, is_same
 from ...numerics.rounding import ROUNDINGS
+from ...numerics.targets import TARGETS, Target
 from ...passes.convert_torch_to_qint import ConvertTorchToQint
 from ...passes.list_float_ops import float_ops, unverified_ops
 from ...passes.pipelines import lowering_passes
@@ -78,14 +80,19 @@ def _flags(passes: Sequence[ModulePass]) -> list[str]:
     plugins = plugin_flags(*OUTSIDE_OPS.values(), *kinds)
     targets = [step.target for step in passes if isinstance(step, ConvertTorchToQint)]
     if targets and kinds == [type(step) for step in lowering_passes()]:
-        target = targets[0]
-        return ["--target", target if isinstance(target, str) else target.name, *plugins]
+        return ["--target", _target_flag(targets[0]), *plugins]
     return ["--passes", ",".join(map(_spelled, passes)), *plugins]
 
 
+def _target_flag(target: str | Target) -> str:
+    if isinstance(target, Target):
+        return target.name
+    return target if target in TARGETS else os.path.abspath(target)
+
+
 def _spelled(step: ModulePass) -> str:
-    if isinstance(step, ConvertTorchToQint) and not isinstance(step.target, str):
-        step = ConvertTorchToQint(step.target.name)
+    if isinstance(step, ConvertTorchToQint):
+        step = ConvertTorchToQint(_target_flag(step.target))
     return str(step.spec())
 
 

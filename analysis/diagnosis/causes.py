@@ -285,7 +285,7 @@ def _fused(evidence: Evidence) -> Evidence:
 
 def _targets() -> Iterator[Candidate]:
     for target in TARGETS.values():
-        if not target.name.endswith("-avx2"):
+        if target.pair_saturation in ("none", "depthwise"):
             unsaturated = replace(target, pair_saturation="none")
             yield Candidate("rounding-mode", partial(_with_target, unsaturated))
     for target in TARGETS.values():

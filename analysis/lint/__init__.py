@@ -42,7 +42,7 @@ def lint(module: ModuleOp, target: str | Target = "integer") -> Findings:
                 continue
             found += destructive_ranges(_ops(module, Op))
             found += (x for op in _ops(module, torch.Weighted) for x in layer_scales(op, target))
-            if target == TARGETS["integer"]:
+            if target.is_default:
                 saturating, paired = _COMMONEST_SATURATING, module.clone()
                 _lower(paired, saturating)
             found += _lower(module, target)

@@ -70,7 +70,7 @@ def layer_scales(op: torch.Weighted, target: Target) -> Iterator[Finding]:
 def _multiplier(
     op: torch.Weighted, multiplier: Array, target: Target, formula: str
 ) -> Iterator[Finding]:
-    if target.name in ("integer", "qnnpack") and multiplier.max() >= 1:
+    if target.lint_large_multiplier and multiplier.max() >= 1:
         place, (value,) = worst_of(multiplier, multiplier)
         detail = f"{place}the multiplier x_scale * w_scale / y_scale is {value:.6g}"
         advice = (

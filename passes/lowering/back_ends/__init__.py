@@ -89,7 +89,7 @@ def patterns(target: Target) -> dict[type[Op], Pattern]:
     )
     found |= dict.fromkeys(plain, partial(lower_matmul_integer, target))
     found[onnx.ConvIntegerOp] = partial(lower_conv_integer, target)
-    if target.pool == "qnnpack":
+    if target.max_pool == "qnnpack":
         found[MaxPoolOp] = partial(lower_qnnpack_max_pool, target)
     if target.conv != "exact":
         scaled = unconverted.PATTERNS.keys() - {onnx.ConvIntegerOp, *plain}

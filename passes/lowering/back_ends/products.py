@@ -87,7 +87,7 @@ def lower_weighted(target: Target, formula: str, op: torch.Weighted, builder: Bu
         bits=None if bits in (32, 64) else bits,
         pair_saturation=_saturates(target, op),
     )
-    if op.y_quant is None and target.add == "onnxruntime" and isinstance(op, torch.MatMulOp):
+    if op.y_quant is None and target.float_matmul == "float32" and isinstance(op, torch.MatMulOp):
         return fused.float_result(op, builder, total, scale=collapse(f32(scales[0] * scales[1])))
     settings = {} if offset is None else {"offset": offset}
     result = rescale(target, formula, op, builder, total, scales, **settings)
@@ -111,7 +111,8 @@ def refuse_multiplier(target: Target, op: torch.Weighted, builder: Builder) -> N
 
 def lower_mul(target: Target, formula: str, op: torch.MulOp, builder: Builder) -> SSAValue:
     scales = op.a_quant.scale, op.b_quant.scale
-    if target.add == "xnnpack" and (scales[0] * scales[1] / result_grid(op).scale >= 256).any():
+    limit = target.max_mul_multiplier
+    if np.isfinite(limit) and (scales[0] * scales[1] / result_grid(op).scale >= limit).any():
         raise Unknown(NOT_DELEGATED)
     return rescale(target, formula, op, builder, fused.products(op, builder), scales)
 

@@ -7,6 +7,10 @@ import onnx
 import pytest
 
 import qopt
+from qopt.numerics import fixed_point
+from qopt.passes.fusion import inputs as sinking
+from qopt.passes.fusion import outputs as absorbing
+from qopt.passes.lowering import fused
 from support.graphs import random_graph
 
 
@@ -82,3 +86,21 @@ def test_passes_that_do_nothing_are_noticed(seed):
     model, _ = random_graph(seed)
     with pytest.raises(AssertionError):
         assert_lowered(model.graph, qopt.load(model))
+
+
+FAULTS = {
+    "multiplier 1% high": (fixed_point, "rescale", lambda f: lambda m, *rest: f(m * 1.01, *rest)),
+    "no bias": (fused, "constant_bias", lambda f: lambda op: f(op) * 0),
+    "no clamp": (absorbing, "_bounds", lambda f: lambda op: (-np.inf, np.inf)),
+    "padding with code 0": (sinking, "_exact_code", lambda f: lambda *given: f(*given) * 0),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_in_a_pass_is_noticed(fault, monkeypatch, tmp_path):
+    module, name, spoil = FAULTS[fault]
+    monkeypatch.setattr(module, name, spoil(getattr(module, name)))
+    with pytest.raises(AssertionError, match="'wrong' != 'wrong'"):
+        # Seed 49 meets all four, which saves time. The others stand by for a new generator.
+        for seed in (49, *range(200)):
+            test_random_graph(seed, tmp_path)

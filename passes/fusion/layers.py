@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 
 from ...dialects import torch
@@ -16,7 +17,7 @@ from ...dialects.tensors import FLOATS, dtype_of, rank_of, shape_of
 from ...numerics.arrays import along, broadcasts_to, with_rank
 from ...numerics.quantization import Quantization
 from ..channels import check_constant_in_windows, per_output_channel, product_scales
-from ..rewriting import WEIGHT_ONLY, Builder, Decline, Pattern
+from ..rewriting import DECLINED, WEIGHT_ONLY, Builder, Decline, Pattern
 from .inputs import Codes, codes_of
 from .outputs import extend, open_producer
 
@@ -53,7 +54,9 @@ def _with_bias(
         if beta != 1:
             factor = builder.constant(np.array(beta, dtype_of(value)))
             value = builder.emit(elementwise.MulOp, [value, factor])
-        return builder.emit(elementwise.AddOp, [sums, value], op.result.type)
+        added = builder.insert(elementwise.AddOp.of([sums, value], op.result.type))
+        added.attributes[DECLINED] = StringAttr("it adds a bias that is no finite constant")
+        return added.result
     if beta != 1 and quant:
         quant = Quantization(np.asarray(quant.real_scale * beta), quant.zero_point)
     elif beta != 1 and (values := constant_value(value)) is not None:

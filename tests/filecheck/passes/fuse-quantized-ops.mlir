@@ -40,7 +40,7 @@ func.func @a_bias_keeps_its_type_and_scale(%x: !image, %w: !kernel) -> !real_ima
 
 // CHECK-LABEL: @a_run_time_bias_is_added_after(
 // CHECK-NEXT: torch.quantized.conv(%x, %w) {{.*}}transposed = true
-// CHECK: onnx.Add
+// CHECK: onnx.Add({{.*}}qopt.float = "it adds a bias that is no finite constant"
 func.func @a_run_time_bias_is_added_after(
     %x: !image, %w: !kernel, %b: tensor<2xf32>) -> !real_image {
   %x_real = torch.dequantize(%x) {quant = #half} : !real_image

@@ -234,3 +234,10 @@ def test_a_faulty_peer_is_blamed_in_place(qopt_main, peer_module):
 def test_a_peer_that_its_process_cannot_find_is_refused(qopt_main):
     text = PEER + f"import qopt\nqopt.check(qopt.load({str(UNFUSED)!r}), against='npu-sim')"
     assert qopt_main("check", UNFUSED, plugin(text)).is_refusal("cannot start", "__main__")
+
+
+def test_an_op_stays_float_in_a_quantized_model(qopt_opt):
+    assert qopt_opt(FUSED, plugin(OPS)).status == 0
+    inputs = [np.float32(x) for x in ([2, 3], [4, 5], [1, -20])]
+    quantized = qopt.quantize(qopt.load(FUSED), [inputs], quiet=True)
+    assert qopt.run(quantized, inputs)["result0"].tolist() == [9, -5]

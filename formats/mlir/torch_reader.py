@@ -25,6 +25,7 @@ from ..onnx.importer import Importer, Problems
 from ..onnx.node import NEWEST_OPSET, Node, Result
 from ..pytorch import text_ops
 from ..pytorch.quantized import QuantizedTranslator, codes_of
+from ..pytorch.text_scalars import SCALAR_TYPES, Scalar, tensor_of
 from ..upstream.foreign import op_name
 from .torch_syntax import (
     CODE_TYPES,
@@ -117,8 +118,10 @@ class TorchReader:
         return list(map(self._value, last.operands))
 
     def _returned(self, value: Any) -> SSAValue:
+        if isinstance(value, Scalar | int | float):
+            return tensor_of(self.translator, value)
         if not isinstance(codes := codes_of(value), SSAValue):
-            raise Error("a function can return only tensors")
+            raise Error("a function can return only tensors and numbers")
         return cast(SSAValue, codes)
 
     def _tidy(self, outputs: Sequence[SSAValue]) -> None:
@@ -137,6 +140,10 @@ class TorchReader:
         self.values[old], new.name_hint = new, old.name_hint
 
     def _read_argument(self, argument: SSAValue) -> None:
+        if argument.type.name in SCALAR_TYPES:
+            self._add_argument(argument, (), SCALAR_TYPES[argument.type.name])
+            self.values[argument] = Scalar(self.values[argument])
+            return
         declared = _declared(argument)
         if declared.shape is None or declared.dtype is None:
             raise Error(f"a vtensor of known rank and element type is needed, not {argument.type}")
@@ -170,7 +177,9 @@ class TorchReader:
         if any(operand is self.importer.unknown for operand in operands):
             return
         self.translator.location = op.location
-        if (found := text_ops.call(self.translator, name, operands)) is self.importer.unknown:
+        declared = _declared(op.results[0]) if op.results else Result()
+        found = text_ops.call(self.translator, name, operands, declared)
+        if found is self.importer.unknown:
             return
         results = [found] if len(op.results) == 1 and name != "prim.ListUnpack" else found
         if not isinstance(results, list | tuple) or len(cast(Any, results)) != len(op.results):

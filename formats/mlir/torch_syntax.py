@@ -218,6 +218,7 @@ _FAMILIES = {
     r"torch\.constant\.(int|float|bool|str|device)": ScalarOp,
     r"torch\.(aten|prims|quantized_decomposed)\.[\w.]+": CallOp,
     r"torch\.(derefine|tensor_static_info_cast|prim\.(ListConstruct|ListUnpack))": CallOp,
+    r"torch\.prim\.(NumToTensor\.Scalar|abs\.Scalar|(max|min)\.int|unchecked_cast)": CallOp,
 }
 
 

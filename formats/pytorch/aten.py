@@ -42,7 +42,7 @@ class Translator(AtenBuilder):
         importer = self.importer
         if (translate := translation(name)) is None:
             importer.problems.add(name, self.location)
-        elif not self._holds_unknown([*args, *kwargs.values()]):
+        elif not self.holds_unknown([*args, *kwargs.values()]):
             with importer.problems.collect(name, self.location):
                 try:
                     return self._apply(translate, args, kwargs)
@@ -50,9 +50,9 @@ class Translator(AtenBuilder):
                     pass
         return importer.unknown
 
-    def _holds_unknown(self, value: Any) -> bool:
+    def holds_unknown(self, value: Any) -> bool:
         nested = _is_sequence(value)
-        return any(map(self._holds_unknown, value)) if nested else value is self.importer.unknown
+        return any(map(self.holds_unknown, value)) if nested else value is self.importer.unknown
 
     def _imported(self, value: Any) -> Any:
         if _is_sequence(value):

@@ -177,6 +177,12 @@ def _pools(rank: int) -> None:
     ) -> Value:
         window = {"kernel_shape": _each(kernel, rank), "strides": _each(stride or kernel, rank)}
         window["pads"] = _each(padding, rank) * 2
+        if kind == "AveragePool":  # torch-mlir appends ONNX's end pads and dilations.
+            if len(window["pads"]) == 4 * rank:
+                window["pads"] = _each(padding, rank)
+            if len(steps := window["strides"]) == 2 * rank:
+                window["strides"] = steps[:rank]
+                window |= {"dilations": steps[rank:]} if set(steps[rank:]) != {1} else {}
         return _batched(b, x, rank, lambda x: b.emit(kind, x, **window, **more))
 
     @translates(f"max_pool{rank}d")

@@ -162,6 +162,8 @@ def expand(b: AtenBuilder, x: Value, sizes: Sequence[Size], implicit: bool = Fal
 
 def retype(value: Any, shape: Sequence[int | None]) -> Value:
     """Give the newest value the sizes that its op cannot infer."""
+    if shape_of(value) == tuple(shape):  # What is known of its elements stays known.
+        return value
     return Rewriter.replace_value_with_new_type(value, tensor_type(shape, dtype_of(value)))
 
 

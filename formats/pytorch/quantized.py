@@ -21,7 +21,7 @@ from .aten import Translator, translation
 from .aten_builder import Refused, known
 
 # By the numbers of PyTorch's `ScalarType`. The last is torch-mlir's addition.
-_CODE_TYPES = {12: np.int8, 13: np.uint8, 14: np.int32, 27: np.int16}
+CODE_TYPES = {12: np.int8, 13: np.uint8, 14: np.int32, 27: np.int16}
 
 # These mean: dequantize, apply the float op of the same name, and quantize again.
 _ON_REAL_VALUES = {
@@ -43,6 +43,16 @@ class Quantized:
 
 
 @dataclass(frozen=True)
+class Varying:
+    """A quantized tensor whose parameters are not constants: of rank 0, or vectors along `axis`."""
+
+    codes: SSAValue
+    scale: SSAValue
+    zero_point: SSAValue
+    axis: int
+
+
+@dataclass(frozen=True)
 class Packed:
     """The parameters of a quantized convolution or linear layer."""
 
@@ -54,7 +64,7 @@ class Packed:
 
 def codes_of(x: Any) -> Any:
     """The codes of a quantized tensor. Any other value stands for itself."""
-    return x.codes if isinstance(x, Quantized) else x
+    return x.codes if isinstance(x, Quantized | Varying) else x
 
 
 def quantization(scale: Any, zero_point: Any, dtype: DType) -> Quantization:
@@ -119,15 +129,16 @@ class QuantizedTranslator(Translator):
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         operands: list[Any] = []
         _map_tensors(operands.append, args)
-        packet, first = _packet(name), next((x for x in operands if isinstance(x, Quantized)), None)
+        packet = _packet(name)
+        first = next((x for x in operands if isinstance(x, Quantized | Varying)), None)
         translate = _PACKING.get(packet) or (first and _ON_QUANTIZED.get(packet))
         if not (translate or first):
             return super().call(name, *args, **kwargs)
-        if not self._holds_unknown(args):
+        if not self.holds_unknown(args):
             with self.importer.problems.collect(name, self.location), suppress(Refused):
                 if translate:
                     return self._apply(translate, args, kwargs)
-                if first and packet.removeprefix("aten.") in _ON_REAL_VALUES:
+                if isinstance(first, Quantized) and packet.removeprefix("aten.") in _ON_REAL_VALUES:
                     return self.on_real_values(name, first, *args, **kwargs)
                 raise Error("it is not supported on quantized tensors")
         return self.importer.unknown
@@ -171,10 +182,10 @@ def _parameters(x: SSAValue, dtype: DType, scale: Any, zero_point: Any, axis: in
     return quant.map(lambda values: along(values, normalize_axis(axis, rank), rank))
 
 
-def _code_type(number: int) -> DType:
-    if number not in _CODE_TYPES:
+def code_type(number: int) -> DType:
+    if number not in CODE_TYPES:
         raise Error(f"element type {number} is not qint8, quint8, qint16 or qint32")
-    return np.dtype(_CODE_TYPES[number])
+    return np.dtype(CODE_TYPES[number])
 
 
 def _per_tensor(scale: Any, zero_point: Any, dtype: DType) -> Quantization:
@@ -186,13 +197,13 @@ def _per_tensor(scale: Any, zero_point: Any, dtype: DType) -> Quantization:
 def _quantize_per_tensor(
     t: QuantizedTranslator, x: SSAValue, scale: Any, zero_point: Any, dtype: int
 ) -> Quantized:
-    return t.quantize(x, _per_tensor(scale, zero_point, _code_type(dtype)))
+    return t.quantize(x, _per_tensor(scale, zero_point, code_type(dtype)))
 
 
 def _quantize_per_channel(
     t: QuantizedTranslator, x: SSAValue, scale: Any, zero_point: Any, axis: int, dtype: int
 ) -> Quantized:
-    return t.quantize(x, _parameters(x, _code_type(dtype), scale, zero_point, axis))
+    return t.quantize(x, _parameters(x, code_type(dtype), scale, zero_point, axis))
 
 
 def _int_repr(_: QuantizedTranslator, x: Quantized | SSAValue) -> SSAValue:
@@ -292,18 +303,24 @@ def _cat_relu(t: QuantizedTranslator, parts: Sequence[Quantized], axis: int, *_:
     return _clamp(t, _cat(t, parts, axis), 0, None)
 
 
+def _only_zero_point(t: QuantizedTranslator, x: Any) -> SSAValue:
+    if isinstance(x, Quantized) and x.quant.is_per_tensor:
+        return t.constant(x.quant.zero_point.reshape(()))
+    if isinstance(x, Varying) and not rank_of(x.zero_point):
+        return x.zero_point
+    raise Error("both operands must be quantized per tensor, or neither")
+
+
 def _sums(
     kind: type[Op], t: QuantizedTranslator, x: Any, w: Any, bias: Any = None, **geometry: Any
 ) -> SSAValue:
     """torch-mlir's products of quantized tensors: int32 sums, to which the text gives a scale."""
-    if not all(isinstance(q, Quantized) and q.quant.is_per_tensor for q in (x, w)):
-        raise Error("both operands must be quantized per tensor, or neither")
+    zero_points = [_only_zero_point(t, q) for q in (x, w)]
     if bias is not None:
         bias = codes_of(bias)
         if dtype_of(bias) != np.int32:
             raise Error(f"quantized operands need an int32 bias, not {dtype_of(bias)}")
         bias = t.float_op("aten.reshape", bias, [-1, *[1] * (rank_of(w.codes) - 2)])
-    zero_points = [t.constant(q.quant.zero_point.reshape(())) for q in (x, w)]
     operands = [x.codes, w.codes, *zero_points, bias]
     draft = kind.of(operands, tensor_type((), np.int32), **geometry)
     shape = draft.infer_shape(*draft.operand_shapes()) or ()

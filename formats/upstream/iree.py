@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 from ...dialects.tensors import dtype_of
 from ..mlir.torch_syntax import declared_type
 from ..pytorch.quantized import codes_of
+from ..pytorch.text_scalars import Scalar
 from .builder import Builder, Value
 from .foreign import Foreign, held_as, reads, width_of
 from .loops import Field, Loops, loop_sizes, loops_in
@@ -71,13 +72,14 @@ def _affine_map(b: Builder, op: Foreign) -> Value:
 @reads("torch_c", "to_builtin_tensor to_i1 to_i64 to_f64")
 def _from_torch(b: Builder, op: Foreign) -> Value:
     x = codes_of(op.operands[0])
+    x = x.value if isinstance(x, Scalar) else x
     return b.cast(x, op.dtype) if isinstance(x, SSAValue) else b.constant(x, op.dtype)
 
 
 @reads("torch_c", "from_i1 from_i64 from_f64")
 def _to_torch_scalar(b: Builder, op: Foreign) -> Any:
     known = b.known(op.operands[0])
-    return op.operands[0] if known is None else known.item()
+    return Scalar(op.operands[0]) if known is None else known.item()
 
 
 @reads("torch_c", "from_builtin_tensor")

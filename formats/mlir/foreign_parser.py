@@ -13,7 +13,15 @@ from xdsl.dialects.builtin import (
     VectorType,
 )
 from xdsl.ir import Attribute
+from xdsl.ir.affine import (
+    AffineBinaryOpExpr,
+    AffineBinaryOpKind,
+    AffineConstantExpr,
+    AffineExpr,
+    AffineMap,
+)
 from xdsl.parser import Parser
+from xdsl.parser.affine_parser import AffineParser
 
 from ...dialects.locations import location
 from ...dialects.tensors import tensor_type
@@ -22,6 +30,17 @@ from ...numerics.arrays import Array, DType
 from ..upstream.foreign import held_as, width_of
 from .parser import TextParser
 from .tools import STDIN
+
+_PRODUCTS = {"*": "Mul", "floordiv": "FloorDiv", "ceildiv": "CeilDiv", "mod": "Mod"}
+
+
+class _SemiAffineParser(AffineParser):
+    """Sizes are multiplied and divided by one another, which xDSL's own operators refuse."""
+
+    def _create_binop_expr(self, lhs: AffineExpr, rhs: AffineExpr, binop: Any) -> AffineExpr:
+        if binop.text in _PRODUCTS and not isinstance(rhs, AffineConstantExpr):
+            return AffineBinaryOpExpr(AffineBinaryOpKind[_PRODUCTS[binop.text]], lhs, rhs)
+        return super()._create_binop_expr(lhs, rhs, binop)
 
 
 class ForeignParser(TextParser):
@@ -38,6 +57,9 @@ class ForeignParser(TextParser):
     def parse_optional_builtin_int_or_float_attr(self) -> Any:
         """A signless integer may be written with either sign, and have any width."""
         return Parser.parse_optional_builtin_int_or_float_attr(self)
+
+    def parse_affine_map(self) -> AffineMap:
+        return _SemiAffineParser(self._parser_state).parse_affine_map()
 
     def _parse_location(self) -> LocationAttr:
         where = super()._parse_location()

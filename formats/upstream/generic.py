@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects.tensors import dtype_of
 from ...errors import Error
 from .builder import Builder, Value, sizes_of
-from .foreign import Foreign, held_as, op_name, width_of
+from .foreign import READERS, Foreign, held_as, op_name, width_of
 from .loops import Access, Field, Loops, loop_of, loop_sizes, loops_in
 from .scalars import read_scalar
 
@@ -71,6 +71,8 @@ class Body:
             raise Error(f"{name} is not supported in its body")
         if name == "linalg.index":
             return loops.counter(Foreign(op, []).get("dim"))
+        if name.startswith("torch_c.to_"):  # A number from outside the loops.
+            return Field(READERS[name](self.b, Foreign(op, [operands[0].value])))
         if name == "tensor.dim":
             return Field(self._size(operands[0].value, operands[1].value))
         if name == "tensor.extract":

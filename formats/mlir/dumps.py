@@ -111,7 +111,11 @@ def _in_log(data: "bytes | mmap.mmap", name: str) -> Iterator[Dump]:
         function = _function_alone(start)
         entry = entry or function
         is_elsewhere = function and not function.startswith(entry or "")
-        if is_elsewhere or _SHAPE_FUNCTION in f"{title}{function}" or "Failed" in title.split():
+        if (
+            is_elsewhere
+            or _SHAPE_FUNCTION in f"{title}{function}"
+            or "Failed" in re.split("[ :]", title)
+        ):
             continue
         read = partial(_decoded, data, header.end(), end)
         if header[1] == b"After":

@@ -199,7 +199,10 @@ class CallOp(TorchOp):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         start, listed = parser.pos, parser.parse_optional_undelimited_comma_separated_list
+        is_bracketed = parser.parse_optional_punctuation("(")
         operands = listed(parser.parse_optional_unresolved_operand, parser.parse_unresolved_operand)
+        if is_bracketed:
+            parser.parse_punctuation(")")
         parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         types = parser.parse_optional_comma_separated_list(
@@ -218,7 +221,7 @@ _FAMILIES = {
     r"torch\.constant\.(int|float|bool|str|device)": ScalarOp,
     r"torch\.(aten|prims|quantized_decomposed)\.[\w.]+": CallOp,
     r"torch\.(derefine|tensor_static_info_cast|prim\.(ListConstruct|ListUnpack))": CallOp,
-    r"torch\.prim\.(NumToTensor\.Scalar|abs\.Scalar|(max|min)\.int|unchecked_cast)": CallOp,
+    r"torch\.prim\.(NumToTensor\.Scalar|abs\.Scalar|(max|min)\.int|unchecked_cast|tolist)": CallOp,
 }
 
 

@@ -69,6 +69,33 @@ def _split_axis(t: QuantizedTranslator, _: Result, x: Any, axis: int, outer: int
     return t.call("aten.unflatten", x, axis, [outer, -1])
 
 
+def _layer_norm(
+    t: QuantizedTranslator, _: Result, x: SSAValue, shape: list[int], *rest: Any
+) -> list[SSAValue]:
+    """With the mean and the reciprocal of the deviation."""
+    axes = list(range(-len(shape), 0))
+    variance, mean = t.float_op("aten.var_mean.correction", x, axes, 0, True)
+    reciprocal = t.float_op("aten.rsqrt", t.float_op("aten.add", variance, rest[-1]))
+    return [t.float_op("aten.layer_norm", x, shape, *rest), mean, reciprocal]
+
+
+def _instance_norm(t: QuantizedTranslator, _: Result, x: SSAValue, *rest: Any) -> SSAValue:
+    weight, bias, _mean, _variance, uses_input, _momentum, epsilon, _cudnn = rest
+    require(uses_input, "normalizing by running statistics")
+    return t.float_op("aten.group_norm", x, sizes(x, 1), weight, bias, epsilon)
+
+
+def _prelu(t: QuantizedTranslator, _: Result, x: SSAValue, slope: SSAValue) -> SSAValue:
+    """The slope broadcasts as in ONNX, where PyTorch would lay it along the channels."""
+    return t.emit("PRelu", x, slope)
+
+
+def _to_list(t: QuantizedTranslator, _: Result, x: SSAValue) -> Any:
+    if (values := t.importer.known.get(x)) is None:
+        raise Error("a list that depends on the inputs' values is not supported")
+    return values.tolist()
+
+
 def _interpolate(
     t: QuantizedTranslator,
     _: Result,
@@ -113,12 +140,17 @@ _DEPARTURES: dict[str, Callable[..., Any]] = {
     "prim.NumToTensor.Scalar": _from_number,
     "aten.ones": partial(_filled, 1),
     "aten.zeros": partial(_filled, 0),
+    "aten.empty.memory_format": partial(_filled, 0),
     "aten.ones_like": partial(_filled_like, 1),
     "aten.zeros_like": partial(_filled_like, 0),
     "aten._shape_as_tensor": _shape,
     "aten.div.Tensor": _divide,
     "aten.select.int": _select,
     "aten.to.dtype": _convert,
+    "aten.native_layer_norm": _layer_norm,
+    "aten.instance_norm": _instance_norm,
+    "aten.prelu": _prelu,
+    "prim.tolist": _to_list,
     "prims.split_dim": _split_axis,
     "aten.__interpolate.size_list_scale_list": _interpolate,
     **{f"aten.upsample_{x}": partial(_upsample, f"aten.upsample_{x}") for x in _UPSAMPLING},
@@ -145,7 +177,7 @@ def call(t: QuantizedTranslator, name: str, operands: list[Any], declared: Resul
 
 
 def _call(t: QuantizedTranslator, name: str, operands: list[Any], declared: Result) -> Any:
-    is_bare = name.count(".") == 1 and name.removeprefix("aten.") in _ELEMENTWISE
+    is_bare = name.removeprefix("aten.") in (*_ELEMENTWISE, "neg")  # For tensors and for numbers.
     if name in text_scalars.NAMES and not (is_bare and isinstance(operands[0], SSAValue)):
         return text_scalars.call(t, name, operands)
     if t.holds_unknown(operands):

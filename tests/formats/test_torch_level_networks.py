@@ -77,6 +77,17 @@ GRAPHS = {
     "linear by scales": resize("linear", "asymmetric", by="scales"),
     "corners": resize("linear", "align_corners", by="scales"),
     "cubic": resize("cubic", "pytorch_half_pixel"),
+    "layer norm": (
+        """(float[1,2,5,6] x) => (float[1,2,5,6] y, float[1,2,5,1] m, float[1,2,5,1] r)
+        <float[6] w = {1,2,3,4,5,6}, float[6] b = {0,1,0,-1,2,3}>
+        { y, m, r = LayerNormalization<epsilon=0.1>(x, w, b) }""",
+        [IMAGE],
+    ),
+    "instance norm": on_image(
+        "[1,2,5,6]", "y = InstanceNormalization(x, w, w)", "<float[2] w = {2,-1}>"
+    ),
+    "prelu": on_image("[1,2,5,6]", "y = PRelu(x, w)", "<float[2,1,1] w = {0.5,-2}>"),
+    "split": on_image("[1,2,5,4]", "a, y = Split<axis=3>(x, n)", "<int64[2] n = {2,4}>"),
     "integer division": (
         "(int64[4] a, int64[4] b) => (int64[4] y) { y = Div(a, b) }",
         [np.array([7, -7, 7, -7]), np.array([2, 2, -2, -2])],

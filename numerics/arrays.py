@@ -51,6 +51,8 @@ def integer_range(dtype: DTypeLike) -> tuple[int, int]:
 
 
 def bit_width(dtype: DTypeLike) -> int:
+    if is_float(np.dtype(dtype)):
+        return float_info(dtype).bits
     low, high = integer_range(dtype)
     return (high - low).bit_length()
 

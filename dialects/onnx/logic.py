@@ -132,7 +132,8 @@ class BitCastOp(Elementwise):
         return None
 
     def check(self) -> None:
-        if bit_width(dtype_of(self.x)) != bit_width(dtype_of(self.result)):
+        dtypes = map(dtype_of, (self.x, *self.results))  # The importer first checks it untyped.
+        if len({8 if dtype.kind == "b" else bit_width(dtype) for dtype in dtypes}) > 1:
             raise Error("the result's elements must be as wide as the operand's")
 
 

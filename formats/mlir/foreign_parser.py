@@ -77,9 +77,10 @@ class ForeignParser(TextParser):
         return shaped if is_packed else tensor_type(shaped.get_shape(), held_as(shaped))
 
     def _from_dense_bytes(self, data: bytes, shape: tuple[int, ...], dtype: DType) -> Array:
-        """An i48 takes six bytes."""
+        """An integer takes whole bytes, as an i48 takes six, and its sign is not extended."""
         if 0 < (size := math.ceil(self._width / 8)) < dtype.itemsize and not len(data) % size:
-            spare = dtype.itemsize - size
-            rows = np.pad(np.frombuffer(data, np.uint8).reshape(-1, size), [(0, 0), (spare, 0)])
-            data = (rows.view(dtype) >> 8 * spare).tobytes()
-        return super()._from_dense_bytes(data, shape, dtype)
+            rows = np.frombuffer(data, np.uint8).reshape(-1, size)
+            data = np.pad(rows, [(0, 0), (0, dtype.itemsize - size)]).tobytes()
+        values = super()._from_dense_bytes(data, shape, dtype)
+        spare = 8 * dtype.itemsize - self._width
+        return np.asarray(values << spare >> spare) if dtype.kind == "i" and spare else values

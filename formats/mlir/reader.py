@@ -65,12 +65,14 @@ def _parse_foreign(text: str, name: str, first_line: int) -> ModuleOp:
     from .foreign_parser import ForeignParser
     from .tools import to_generic
 
-    if _CUSTOM_OP.search(text):
+    try:
+        generic = to_generic(text.encode(), name) if _CUSTOM_OP.search(text) else text
+        return ForeignParser(_context(True), generic, name, first_line).read()
+    except Error:
         code = re.sub(f"{STRING}|{COMMENT}", "", text)
-        if code.count("{") > code.count("}") or code.count('"'):
-            raise Error(f"{name}: the text ends too early; is it cut short?")
-        text = to_generic(text.encode(), name)
-    return ForeignParser(_context(True), text, name, first_line).read()
+        if code.count("{") > code.count("}") or '"' in code:
+            raise Error(f"{name}: the text ends too early; is it cut short?") from None
+        raise
 
 
 def _without_markdown(text: str) -> str:

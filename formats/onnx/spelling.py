@@ -115,6 +115,8 @@ def _node(op: Op) -> OnnxNode:
         attributes["type"] = type_proto(op.result).optional_type.elem_type
     if op_type in ("Cast", "BitCast"):
         attributes["to"] = element_code(op.result)
+    if op_type == "BitShift":  # ONNX has no default for it.
+        attributes["direction"] = getattr(op, "direction")  # noqa: B009
     if op_type == "QLinearSoftmax":  # onnxruntime has no default for it.
         attributes["opset"] = getattr(op, "opset")  # noqa: B009
     if set(attributes.get("dilations", ())) == {1}:

@@ -84,6 +84,9 @@ class Builder:
         (found,) = self.numbers(value)
         return found
 
+    def size(self, x: Value, axis: Value) -> Value:
+        return self.constant(sizes_of(x)[int(self.number(axis))], np.int64)
+
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
         """Integers wrap."""
         if dtype_of(x) == dtype:
@@ -94,6 +97,10 @@ class Builder:
         if dtype_of(x) == dtype:
             return x
         return self("BitCast", x, to=ELEMENT_NAMES.index(np.dtype(dtype).name))
+
+    def signed(self, x: Value) -> Value:
+        """As a signed number, a true `i1` is -1."""
+        return self("Neg", self.cast(x, np.int8)) if dtype_of(x) == np.bool_ else x
 
     def unsigned(self, x: Value, width: int = 0) -> Value:
         """The value of its lowest `width` bits, by default all."""
@@ -118,6 +125,12 @@ class Builder:
 
     def clamp(self, x: Value, low: Operand, high: Operand) -> Value:
         return self("Min", self("Max", x, low), high)
+
+    def reduce(self, op_type: str, x: Value, axes: Iterable[int], keepdims: int = 0) -> Value:
+        """ONNX has no reductions of some narrow integers."""
+        dtype = dtype_of(x)
+        x = self.cast(x, np.int32) if dtype.kind in "biu" and dtype.itemsize < 4 else x
+        return self.cast(self(op_type, x, indices(axes), keepdims=keepdims), dtype)
 
     def reshape(self, x: Value, sizes: Iterable[int]) -> Value:
         if (sizes := tuple(sizes)) == sizes_of(x):

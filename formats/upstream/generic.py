@@ -74,10 +74,12 @@ class Body:
         if name.startswith("torch_c.to_"):  # A number from outside the loops.
             return Field(READERS[name](self.b, Foreign(op, [operands[0].value])))
         if name == "tensor.dim":
-            return Field(self._size(operands[0].value, operands[1].value))
+            return Field(self.b.size(operands[0].value, operands[1].value))
         if name == "tensor.extract":
             position = [loops.spread(index) for index in operands[1:]]
             return Field(element_at(self.b, operands[0].value, position))
+        if name == "affine.apply":
+            return self._affine(Foreign(op, []).get("map"), operands)
         # Work on an operand comes before its windows are cut out, since they repeat its elements.
         is_wide = any(width_of(type) > 64 for type in (*op.operand_types, *op.result_types))
         tensors = [] if is_wide else [x for x in operands if sizes_of(x.value)]
@@ -87,8 +89,12 @@ class Body:
             values, access = list(map(loops.spread, operands)), None
         return Field(read_scalar(self.b, Foreign(op, values)), access)
 
-    def _size(self, x: Value, axis: Value) -> Value:
-        return self.b.constant(sizes_of(x)[self.b.number(axis)], np.int64)
+    def _affine(self, affine: Any, operands: Sequence[Field]) -> Field:
+        numbers = [self.b.known(self.loops.spread(x)) for x in operands]
+        if any(x is None for x in numbers):
+            raise Error("affine.apply is supported only on the loops' counters and constants")
+        found: Any = affine.eval(numbers[: affine.num_dims], numbers[affine.num_dims :])
+        return Field(self.b.constant(found[0], np.int64))
 
 
 def read_loops(b: Builder, op: Foreign, count: int, accesses: Sequence[Access]) -> list[Any]:
@@ -138,8 +144,8 @@ def _at_once(
     (name, term), combiner = found, cast(Operation, new.owner)
     if name not in _COMBINERS or held_as(new.type) == np.bool_:
         return None
-    product = term.owner
-    is_inside = isinstance(product, Operation) and product.parent is body.block
+    product = cast(Operation, term.owner)
+    is_inside = product.parent is body.block
     if _COMBINERS[name] == "Sum" and is_inside and op_name(product) == f"arith.mul{name[-1]}":
         first, second = map(body.field, product.operands)
         total = loops.contract(first, second, kept)

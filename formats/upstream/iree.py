@@ -1,16 +1,17 @@
-"""IREE's ops above its dispatches, and the casts between torch-mlir's types and MLIR's."""
+"""IREE's ops above its dispatches, and those that join torch-mlir's dialect with MLIR's."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects.tensors import dtype_of
+from ...errors import Error
 from ..mlir.torch_syntax import declared_type
 from ..pytorch.quantized import codes_of
 from ..pytorch.text_scalars import Scalar
 from .builder import Builder, Value
-from .foreign import Foreign, held_as, reads, width_of
+from .foreign import Foreign, held_as, op_name, reads, width_of
 from .loops import Field, Loops, loop_sizes, loops_in
 from .tensors import result_sizes
 
@@ -69,11 +70,24 @@ def _affine_map(b: Builder, op: Foreign) -> Value:
     return loops.full(Field(y), kept)
 
 
+@reads("tm_tensor", "scan")
+@reads("iree_linalg_ext", "scan")
+def _scan(b: Builder, op: Foreign) -> list[Value]:
+    block, axis = op.op.regions[0].block, op.get("dimension")
+    add, end, *_ = block.ops
+    is_sum = op_name(add) in ("arith.addf", "arith.addi") and {*add.operands} == {*block.args}
+    if not is_sum or [*end.operands] != [*add.results] or not op.get("inclusive"):
+        raise Error("only an inclusive sum is supported")
+    sums = b("CumSum", op.operands[0], np.array(axis))
+    sums = b.wrap(sums, width, op.dtype) if (width := width_of(op.type)) else sums
+    return [sums, b("Gather", sums, np.array(-1), axis=axis)]
+
+
 @reads("torch_c", "to_builtin_tensor to_i1 to_i64 to_f64")
 def _from_torch(b: Builder, op: Foreign) -> Value:
     x = codes_of(op.operands[0])
     x = x.value if isinstance(x, Scalar) else x
-    return b.cast(x, op.dtype) if isinstance(x, SSAValue) else b.constant(x, op.dtype)
+    return b.cast(cast(Value, x), op.dtype) if isinstance(x, SSAValue) else b.constant(x, op.dtype)
 
 
 @reads("torch_c", "from_i1 from_i64 from_f64")

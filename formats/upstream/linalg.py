@@ -22,6 +22,7 @@ _PRODUCTS = {
     "matmul_transpose_b": "mk,nk,mn",
     "quantized_matmul": "mk,kn,,,mn",
     "mmt4d": "mkxz,nkyz,mnxy",
+    "batch_mmt4d": "bmkxz,bnkyz,bmnxy",
     "batch_matvec": "bmk,bk,bm",
     "batch_vecmat": "bk,bkn,bn",
     "batch_matmul": "bmk,bkn,bmn",

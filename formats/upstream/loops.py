@@ -9,7 +9,7 @@ from xdsl.ir.affine import AffineDimExpr, AffineExpr
 
 from ...errors import Error
 from ...numerics.arrays import Array, check_size
-from .builder import Builder, Sizes, Value, indices, sizes_of
+from .builder import Builder, Sizes, Value, sizes_of
 
 Access: TypeAlias = tuple[AffineExpr, ...]
 """The index along each axis, in terms of the loops' counters."""
@@ -112,8 +112,7 @@ class Loops:
         others = [loop for loop in self.order if loop not in kept and self.sizes[loop] != 1]
         x = self.full(field, [*kept, *others])
         if others:
-            axes = indices(range(len(kept), len(kept) + len(others)))
-            x = self.b(op_type, x, axes, keepdims=0)
+            x = self.b.reduce(op_type, x, range(len(kept), len(kept) + len(others)))
         return Field(x, counters(*kept))
 
     def contract(self, first: Field, second: Field, kept: Sequence[int]) -> Field:

@@ -3,17 +3,17 @@
 from typing import Any, cast
 
 from xdsl.dialects.builtin import TensorType
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...numerics.arrays import compatible
-from . import iree, scalars, tensors, tosa, tosa_windows
+from . import iree, packing, scalars, tensors, tosa, tosa_windows
 from .builder import Builder
 from .foreign import READERS, Foreign, Read, declared_shape, held_as
 from .linalg import is_structured, read_structured
 
-__all__ = ["iree", "read_op", "reader_of", "scalars", "tensors", "tosa", "tosa_windows"]
+__all__ = ["iree", "packing", "read_op", "reader_of", "scalars", "tensors", "tosa", "tosa_windows"]
 
 # The tool that wrote the text need not have verified it, so any operand can be of any kind.
 _MALFORMED = (TypeError, ValueError, AttributeError, LookupError, ArithmeticError, StopIteration)
@@ -37,7 +37,13 @@ def read_op(b: Builder, read: Read, op: Foreign) -> list[Any]:
     for old, new in zip(op.op.results, results, strict=True):
         if isinstance(old.type, TensorType):
             type = cast(Any, old).type
-            is_alike = isinstance(new, SSAValue) and dtype_of(cast(SSAValue, new)) == held_as(type)
-            if not is_alike or not compatible(declared_shape(type) or (), shape_of(new)):
+            if not _fits(new, type):
                 raise Error(f"the result is {getattr(new, 'type', 'no tensor')}, not {type}")
     return results
+
+
+def _fits(found: object, type: Attribute) -> bool:
+    if not isinstance(found, SSAValue):
+        return False
+    value, shape = cast(SSAValue, found), declared_shape(type) or ()
+    return dtype_of(value) == held_as(type) and compatible(shape, shape_of(value))

@@ -94,18 +94,28 @@ def _fma(b: Builder, x: Value, y: Value, z: Value) -> Value:
     return b.cast(b.bitcast(odd, np.float64), dtype)
 
 
-_FLOAT_FORMULAS: dict[str, Callable[..., Value]] = {
-    "arith.maxnumf": lambda b, x, y: ignoring_nan(b, "Max", x, y),
-    "arith.minnumf": lambda b, x, y: ignoring_nan(b, "Min", x, y),
-    "arith.remf": lambda b, x, y: b("Mod", x, y, fmod=1),
+def _remainder(b: Builder, x: Value, y: Value) -> Value:
+    return b("Mod", x, y, fmod=1)
+
+
+_UNARY: dict[str, Callable[[Builder, Value], Value]] = {
     "math.rsqrt": lambda b, x: b("Reciprocal", b("Sqrt", x)),
     "math.exp2": lambda b, x: b("Pow", 2, x),
     "math.log2": lambda b, x: b("Div", b("Log", x), float(np.log(2))),
     "math.log10": lambda b, x: b("Div", b("Log", x), float(np.log(10))),
-    "math.clampf": Builder.clamp,
     "math.trunc": _truncate,
     "math.round": _round_away,
+}
+_BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
+    "arith.maxnumf": lambda b, x, y: ignoring_nan(b, "Max", x, y),
+    "arith.minnumf": lambda b, x, y: ignoring_nan(b, "Min", x, y),
+    "arith.remf": _remainder,
     "math.copysign": _copy_sign,
+}
+_FLOAT_FORMULAS: dict[str, Callable[..., Value]] = {
+    **_UNARY,
+    **_BINARY,
+    "math.clampf": Builder.clamp,
     "math.fma": _fma,
 }
 READERS.update(
@@ -137,18 +147,15 @@ def _cmpf(b: Builder, op: Foreign) -> Value:
 # Integers
 
 
-def _signed(b: Builder, x: Value) -> Value:
-    """As a signed number, a true `i1` is -1."""
-    return b("Neg", b.cast(x, np.int8)) if dtype_of(x) == np.bool_ else x
-
-
 def _numbers(b: Builder, op: Foreign, is_unsigned: bool) -> list[Value]:
     width = width_of(op.op.operands[0].type)
-    return [b.unsigned(x, width) if is_unsigned else _signed(b, x) for x in op.operands]
+    return [b.unsigned(x, width) if is_unsigned else b.signed(x) for x in op.operands]
 
 
 def _floor_divide(b: Builder, x: Value, y: Value) -> Value:
-    return b("Div", b("Sub", x, b("Mod", x, y)), y)
+    """Div truncates, which is one too high where the two kinds of remainder differ."""
+    is_high = b("Not", b("Equal", b("Mod", x, y), b("Mod", x, y, fmod=1)))
+    return b("Sub", b("Div", x, y), b.cast(is_high, dtype_of(x)))
 
 
 def _ceil_divide(b: Builder, x: Value, y: Value) -> Value:
@@ -184,7 +191,7 @@ _INTEGER_OPS: dict[str, str | Callable[..., Value]] = {
     "divui": "Div",
     "floordivsi": _floor_divide,
     **dict.fromkeys(("ceildivsi", "ceildivui"), _ceil_divide),
-    **dict.fromkeys(("remsi", "remui"), lambda b, x, y: b("Mod", x, y, fmod=1)),
+    **dict.fromkeys(("remsi", "remui"), _remainder),
     "shli": Builder.shift_left,
     "shrsi": Builder.shift_right,
     "shrui": Builder.shift_right,
@@ -210,7 +217,7 @@ def _ctlz(b: Builder, op: Foreign) -> Value:
 
 @reads("arith", "cmpi")
 def _cmpi(b: Builder, op: Foreign) -> Value:
-    predicate = op.get("predicate")
+    predicate: int = op.get("predicate")
     x, y = _numbers(b, op, predicate >= 6)
     if predicate < 2:
         return b("Not", b("Equal", x, y)) if predicate else b("Equal", x, y)
@@ -228,7 +235,8 @@ def _resize_integer(b: Builder, op: Foreign) -> Value:
 
 @reads("arith", "sitofp uitofp")
 def _to_float(b: Builder, op: Foreign) -> Value:
-    return b.cast(*_numbers(b, op, op.name == "arith.uitofp"), op.dtype)
+    (x,) = _numbers(b, op, op.name == "arith.uitofp")
+    return b.cast(x, op.dtype)
 
 
 @reads("arith", "fptosi fptoui")

@@ -42,13 +42,13 @@ def _cast(b: Builder, op: Foreign) -> Value:
 
 @reads("tensor", "dim")
 def _dim(b: Builder, op: Foreign) -> Value:
-    return b.constant(sizes_of(op.operands[0])[b.number(op.operands[1])], np.int64)
+    return b.size(*op.operands)
 
 
 @reads("tensor", "collapse_shape")
 def _collapse(b: Builder, op: Foreign) -> Value:
     sizes, groups = sizes_of(op.operands[0]), op.get("reassociation")
-    return b.reshape(op.operands[0], (math.prod(sizes[axis] for axis in g) for g in groups))
+    return b.reshape(op.operands[0], (math.prod(sizes[int(axis)] for axis in g) for g in groups))
 
 
 @reads("tensor", "expand_shape")

@@ -1,5 +1,7 @@
 """TOSA 1.0's ops on single elements, its reductions and its moves, as its pseudocode has them."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -177,25 +179,32 @@ def without_nan(b: Builder, op: Foreign, sign: int = 1) -> Value:
     return b("Where", b("IsNaN", x), -sign * np.inf, x) if ignores_nan(op) else x
 
 
+def extreme(b: Builder, op: Foreign, reduce: Callable[[Value], Value], sign: int = 1) -> Value:
+    """`reduce` takes maxima, or with -1 minima. Even where NaN is ignored, NaNs alone give NaN."""
+    result = reduce(without_nan(b, op, sign))
+    if not ignores_nan(op):
+        return result
+    marks = b("Mul", b.cast(b("Not", b("IsNaN", op.operands[0])), op.dtype), sign)
+    return b("Where", b("Equal", reduce(marks), sign), result, b.constant(np.nan, op.dtype))
+
+
+_REDUCTIONS = {"product": "Prod", "all": "Min", "any": "Max"}
+
+
 @reads("tosa", "reduce_sum reduce_product reduce_max reduce_min reduce_all reduce_any")
 def _reduce(b: Builder, op: Foreign) -> Value:
-    kinds = {
-        "sum": "Sum",
-        "product": "Prod",
-        "max": "Max",
-        "min": "Min",
-        "all": "Min",
-        "any": "Max",
-    }
-    kind = kinds[op.name.rpartition("_")[2]]
-    x = without_nan(b, op, -1 if kind == "Min" else 1)
-    x = b.cast(x, np.int8) if op.dtype == np.bool_ else x
-    return b.cast(b(f"Reduce{kind}", x, indices([op.get("axis")])), op.dtype)
+    kind = op.name.rpartition("_")[2]
+    op_type = f"Reduce{_REDUCTIONS.get(kind, kind.title())}"
+    reduce = partial(b.reduce, op_type, axes=[op.get("axis")], keepdims=1)
+    return extreme(b, op, reduce, -1 if kind == "min" else 1)
 
 
 @reads("tosa", "argmax")
 def _argmax(b: Builder, op: Foreign) -> Value:
-    return b.cast(b("ArgMax", without_nan(b, op), axis=op.get("axis"), keepdims=0), op.dtype)
+    x, axis = without_nan(b, op), op.get("axis")
+    if ignores_nan(op):  # A NaN must lose even to -inf.
+        x = b.cast(b("Equal", op.operands[0], b.reduce("ReduceMax", x, [axis], 1)), np.int8)
+    return b.cast(b("ArgMax", x, axis=axis, keepdims=0), op.dtype)
 
 
 @reads("tosa", "reshape")

@@ -11,7 +11,7 @@ from .builder import Builder, Value, sizes_of
 from .foreign import Foreign, reads, width_of
 from .linalg import window_accesses
 from .loops import Field, Loops
-from .tosa import apply_scale, centred, lowest, reversed_along, saturated, without_nan
+from .tosa import apply_scale, centred, extreme, lowest, reversed_along, saturated
 
 
 def _accumulator(op: Foreign) -> DType:
@@ -98,7 +98,7 @@ def _pool(b: Builder, op: Foreign, op_type: str, x: Value, fill: float = 0) -> V
 
 @reads("tosa", "max_pool2d")
 def _max_pool(b: Builder, op: Foreign) -> Value:
-    return _pool(b, op, "ReduceMax", without_nan(b, op), lowest(op.dtype))
+    return extreme(b, op, lambda x: _pool(b, op, "ReduceMax", x, lowest(op.dtype)))
 
 
 def _counts(op: Foreign, axis: int, outputs: int) -> np.ndarray:

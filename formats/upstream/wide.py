@@ -57,7 +57,9 @@ def _sign(b: Builder, x: Limbs) -> Value:
 
 def _extend(b: Builder, x: Value | Limbs, width: int, to: int, is_signed: bool) -> Limbs:
     if not isinstance(x, tuple):
-        bits = b.cast(b.cast(x, np.int64) if is_signed else b.unsigned(x, width), np.uint64)
+        bits = b.cast(
+            b.cast(b.signed(x), np.int64) if is_signed else b.unsigned(x, width), np.uint64
+        )
         x = (b("BitwiseAnd", bits, _MASK), b.shift_right(bits, _BITS))
     fill = _sign(b, x) if is_signed else b.constant(0, np.uint64)
     return (*x, *[fill] * (to // _BITS - len(x)))

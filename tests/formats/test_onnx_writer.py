@@ -92,6 +92,14 @@ def test_lowest_opset_runs_in_onnxruntime(body, opset, peer_module):
     )
 
 
+@pytest.mark.parametrize("direction", ["LEFT", "RIGHT"])
+def test_a_shift_always_has_its_direction(direction):
+    body = f'{{ y = BitShift<direction="{direction}">(x, x) }}'
+    model = round_trip(parsed(f"(uint8[2] x) => (uint8[2] y) {body}"), [np.uint8([1, 3])])
+    assert model.graph.node[0].attribute[0].s.decode() == direction
+    assert model.opset_import[0].version == 13
+
+
 def test_names_and_symbols_survive():
     module = parsed(
         '(float[batch,3,4] "in:0") => (float[batch,3,4] "out/y") <float "a/w_1" = {2}> {'

@@ -211,7 +211,26 @@ def moves(f):
         f.output(op, f.define(type, f"linalg.{op} {x} {tiles} into {empty} : {f.types[x]} -> $"))
 
 
-@pytest.mark.parametrize("add", [reductions, moves])
+def affine_maps(f):
+    """Eighths over these scales make ties, and the zero points are odd."""
+    scale = f.define("3xf32", "arith.constant dense<[0.25, 0.015625, 0.3]> : $")
+    zero = f.define("3xi8", "arith.constant dense<[3, -127, 101]> : $")
+    whole, row = "affine_map<(i, j) -> (i, j)>", "affine_map<(i, j) -> (i)>"
+    maps = f"indexing_maps = [{whole}, {row}, {row}, {whole}]"
+    signed, unsigned = "quant_min = -127, quant_max = 127", "quant_min = 0, quant_max = 255"
+    real, codes = f.input("3x32xf32"), f.input("3x32xi8")
+    for op, x, type, limits in [
+        ("quantize", real, "3x32xi8", signed),
+        ("quantize", real, "3x32xi8", f"{unsigned}, storage_unsigned, zp_unsigned"),
+        ("dequantize", codes, "3x32xf32", signed),
+        ("dequantize", codes, "3x32xf32", f"{unsigned}, input_unsigned, zp_unsigned"),
+    ]:
+        empty = f.define(type, "tensor.empty() : $")
+        text = f"<{maps}, {limits}> ins({f.typed(x, scale, zero)}) outs({f.typed(empty)}) -> $"
+        f.output(f"{op} {limits}", f.define(type, f"iree_linalg_ext.{op}_affine {text}"))
+
+
+@pytest.mark.parametrize("add", [reductions, moves, affine_maps])
 def test_against_iree(add, peer_module):
     compiler, runtime = peer_module("iree.compiler"), peer_module("iree.runtime")
     add(f := Linalg())

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -14,14 +14,16 @@ from ...errors import Error
 from ...numerics.arrays import is_float
 from ..onnx.node import Result
 from . import text_quantized, text_scalars
-from .aten_builder import FLOAT, INT, Refused, promoted_dtype, require
+from .aten_builder import FLOAT, INT, Refused, is_value, promoted_dtype, require
 from .quantized import CODE_TYPES, QuantizedTranslator, codes_of, supports
 from .text_scalars import Scalar, sizes, tensor_of
 
 _MODE = re.compile(r"(nearest)(?:_(\w+))?(?:,(\w+))?|(?:bi|tri)?(linear|cubic)(?:_(\w+))?")
 # These may be given a number that only the run tells.
-_ELEMENTWISE = {"add", "sub", "rsub", "mul", "div", "floor_divide", "remainder", "pow"}
-_ELEMENTWISE |= {"eq", "ne", "lt", "le", "gt", "ge", "clamp", "clamp_min", "clamp_max"}
+_ELEMENTWISE = {
+    *("add", "sub", "rsub", "mul", "div", "floor_divide", "remainder", "pow", "neg"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "clamp", "clamp_min", "clamp_max"),
+}
 
 
 def _from_number(t: QuantizedTranslator, declared: Result, number: Any) -> SSAValue:
@@ -177,7 +179,7 @@ def call(t: QuantizedTranslator, name: str, operands: list[Any], declared: Resul
 
 
 def _call(t: QuantizedTranslator, name: str, operands: list[Any], declared: Result) -> Any:
-    is_bare = name.removeprefix("aten.") in (*_ELEMENTWISE, "neg")  # For tensors and for numbers.
+    is_bare = name.removeprefix("aten.") in _ELEMENTWISE  # For tensors and for numbers.
     if name in text_scalars.NAMES and not (is_bare and isinstance(operands[0], SSAValue)):
         return text_scalars.call(t, name, operands)
     if t.holds_unknown(operands):
@@ -190,7 +192,7 @@ def _call(t: QuantizedTranslator, name: str, operands: list[Any], declared: Resu
         return _DEPARTURES[name](t, declared, *operands)
     if any(isinstance(x, Scalar) for x in operands) and name.split(".")[1] in _ELEMENTWISE:
         numbers = [x.example if isinstance(x, Scalar) else x for x in operands]
-        dtype = promoted_dtype(*(x for x in numbers if isinstance(x, SSAValue | int | float)))
+        dtype = promoted_dtype(*(x for x in numbers if is_value(x) or isinstance(x, int | float)))
         operands = [t.cast(x.value, dtype) if isinstance(x, Scalar) else x for x in operands]
     _refuse_scalars(operands)
     return t.call(name, *operands)
@@ -198,6 +200,6 @@ def _call(t: QuantizedTranslator, name: str, operands: list[Any], declared: Resu
 
 def _refuse_scalars(operands: list[Any]) -> None:
     for operand in operands:
-        items: Any = operand if isinstance(operand, list) else [operand]
+        items = cast(list[Any], operand) if isinstance(operand, list) else [operand]
         if any(isinstance(x, Scalar) for x in items):
             raise Error("a number that depends on the inputs' values is not supported here")

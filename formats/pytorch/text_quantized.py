@@ -8,7 +8,7 @@ from ...dialects.onnx.constant import constant_value
 from ...dialects.tensors import dtype_of, rank_of
 from ...errors import Error
 from ...numerics.arrays import DType
-from .aten_builder import FLOAT
+from .aten_builder import FLOAT, is_value
 from .quantized import QuantizedTranslator, Varying, code_type, codes_of
 from .text_scalars import Scalar, tensor_of
 
@@ -17,11 +17,11 @@ _QUANTIZING = ("aten.quantize_per_tensor", "aten.quantize_per_channel")
 
 
 def _varies(x: Any) -> bool:
-    return isinstance(x, Scalar) or (isinstance(x, SSAValue) and constant_value(x) is None)
+    return isinstance(x, Scalar) or (is_value(x) and constant_value(x) is None)
 
 
 def _parameter(t: QuantizedTranslator, x: Any, dtype: DType) -> SSAValue:
-    return t.cast(x if isinstance(x, SSAValue) else tensor_of(t, x), dtype)
+    return t.cast(x if is_value(x) else tensor_of(t, x), dtype)
 
 
 def call(t: QuantizedTranslator, name: str, operands: list[Any]) -> Any:

@@ -75,8 +75,12 @@ def _count(x: Any) -> int:
 
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-_OPERATORS = {name: name for name in ("add", "sub", "mul", "neg", *_COMPARISONS)}
-_OPERATORS |= {"div": "truediv", "floordiv": "floordiv", "remainder": "mod"}
+_OPERATORS = {
+    **{name: name for name in ("add", "sub", "mul", "neg", *_COMPARISONS)},
+    "div": "truediv",
+    "floordiv": "floordiv",
+    "remainder": "mod",
+}
 _ARITHMETIC = {
     f"aten.{name}{overload}": name
     for name in _OPERATORS
@@ -105,8 +109,8 @@ _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "aten.ceil.float": math.ceil,
     "aten.sqrt.int": math.sqrt,
     "aten.__not__": operator.not_,
-    "aten.__and__.bool": operator.and_,
-    "aten.__or__.bool": operator.or_,
+    "aten.__and__.bool": bool.__and__,
+    "aten.__or__.bool": bool.__or__,
 }
 NAMES = {*_ARITHMETIC, *_CONVERSIONS, *_PASSED_ON, *_ON_CONSTANTS, "aten.item"}
 

@@ -267,7 +267,9 @@ def _misses(faulty: ModuleOp, predicted: Array, evidence: Evidence, wrong: Array
     if not after.max() <= (before.max() / 4 if is_float(got.dtype) else 1):
         return np.inf
     verdict = judge_module(faulty, evidence.inputs, got)[0].verdict
-    return misses if verdict in ("exact", "rounding") else np.inf
+    # Codes that wrap around have no small bound, but a few ties do not refute their cause.
+    are_ties = verdict == "unjudged" and not is_float(got.dtype) and misses <= wrong.sum() / 100
+    return misses if verdict in ("exact", "rounding") or are_ties else np.inf
 
 
 def _after(module: ModuleOp, passes: list[ModulePass]) -> ModuleOp:

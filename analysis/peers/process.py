@@ -63,6 +63,7 @@ BUILT_IN = {
         switch="onnxruntime.InferenceSession(model, disabled_optimizers={})",
     ),
     "iree": BuiltIn({"iree.compiler": "iree-base-compiler", "iree.runtime": "iree-base-runtime"}),
+    "openvino": BuiltIn({"openvino": "openvino"}, takes_external_data=True),
 }
 """Each has a script `run_NAME.py` beside this file."""
 

@@ -1,4 +1,4 @@
-"""The `onnx`, `torch` and `qint` dialects: ops, types and verifiers, but no execution."""
+"""The `onnx`, `torch`, `tflite` and `qint` dialects: ops, types and verifiers, but no execution."""
 
 from contextlib import nullcontext, suppress
 
@@ -11,9 +11,10 @@ from ..errors import Error
 from .onnx import Onnx
 from .outside import OUTSIDE_OPS, load_installed_dialect
 from .qint import Qint
+from .tflite import Tflite
 from .torch import Torch
 
-DIALECTS = (Onnx, Torch, Qint)
+DIALECTS = (Onnx, Torch, Tflite, Qint)
 OWN_DIALECTS = (Builtin, Func, *DIALECTS)
 
 

@@ -53,6 +53,8 @@ class Target:
     float_matmul: Literal["matmul", "float32"] = "matmul"
     """A matrix product with a float result: like any other, or its sums times a float32 scale."""
     max_pool: Literal["exact", "qnnpack"] = "exact"
+    lstm: Literal["exact", "tflite", "tflite-micro"] = "exact"
+    """The steps of a .tflite file's integer LSTM."""
     max_mul_multiplier: float = math.inf
     """From this multiplier on, the arithmetic of a mul is not known."""
     lint_large_multiplier: bool = True
@@ -152,6 +154,7 @@ TARGETS = {
             conv="float32",
             mul="float32",
             add="xnnpack",
+            lstm="tflite",
             pool="tflite",
             max_multiplier=256,
             max_mul_multiplier=256,
@@ -166,6 +169,7 @@ TARGETS = {
             matmul="float64",
             mul="fixed-twice",
             add="fixed-twice",
+            lstm="tflite",
             pool="tflite",
             activations="int8",
             lint_large_multiplier=False,

@@ -34,7 +34,7 @@ _QUANTIZED = (quantized.LinearMap, quantized.DynamicQuantizeLinearOp)
 
 
 def _annotate(op: Op) -> None:
-    if isinstance(op, _QUANTIZED) or op.dialect_name() in ("torch", "qint"):
+    if isinstance(op, _QUANTIZED) or op.dialect_name() in ("torch", "tflite", "qint"):
         raise Error("the model is quantized already")
     constants = [constant_value(operand) for operand in op.operands]
     if is_move(op):

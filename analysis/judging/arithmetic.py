@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...dialects import qint, torch
+from ...dialects import qint, tflite, torch
 from ...dialects.base import Op
 from ...dialects.onnx import layers
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.resize import ResizeOp
 from ...dialects.tensors import FLOATS, dtype_of
-from ...numerics import fixed_point
+from ...numerics import fixed_point, gates
 from ...numerics.arrays import Array, bit_width, float_info
 from ...numerics.quantization import Quantization
 from ...numerics.targets import Target
@@ -39,6 +39,8 @@ class Arithmetic:
     slack: float = fixed_point.ABSOLUTE_ERROR
     """A further error, in steps of the result."""
     ties_to_even: bool = True
+    most_steps: int = 1
+    """How far a code may lie from the nearest one, whatever the bound allows."""
 
     def roundings_in_sum(self, terms: int) -> float:
         return terms if self.float_sums else 0
@@ -95,6 +97,12 @@ def arithmetic_of(piece: Slice, target: Target, unlowered: Slice) -> Arithmetic:
     slack = sum(_slack(op, target) for op in piece.ops)
     slack += 0 if target.conv in ("exact", "float32-bias") else _bias_slack(unlowered)
     roundoff = max(own.roundoff, FLOAT32, 2.0**-target.multiplier_bits)
+    if target.lstm != "exact":
+        if any(isinstance(op, tflite.LstmActivationOp) for op in unlowered.ops):
+            slack += gates.LARGEST_ERROR[target.lstm]
+            own = replace(own, most_steps=math.ceil(slack))
+        if any(isinstance(op, tflite.LstmProductOp) and op.addend for op in unlowered.ops):
+            slack += 0.25  # The first of two roundings, before the addend joins.
     return replace(own, roundoff=roundoff, slack=own.slack + slack, ties_to_even=False)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects import qint
+from ...dialects import qint, tflite
 from ...dialects.base import Op
 from ...dialects.onnx import layers, logic, normalization, reductions, shapes
 from ...dialects.onnx.constant import ConstantOp
@@ -130,3 +130,11 @@ def _max_pool(op: layers.MaxPoolOp, at: Evaluation) -> Any:
         rivals += sliding.max_pool(chosen, axes) >= least
     moved = sliding.max_pool(np.array(error), axes)
     return moved, np.where((rivals > 1) & (moved > 0), x.size, 0)
+
+
+@error_rule(tflite.DetectionPostProcessOp)
+def _detections(op: Op, at: Evaluation) -> Any:
+    """The corners may be decoded in float32. Inexact operands can change which boxes are kept."""
+    if not at.is_clean():
+        return (np.inf,) * 4
+    return at.arithmetic.library_error(np.abs(at.real).max(-1, keepdims=True)), 0.0, 0.0, 0.0

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...dialects import qint, torch
+from ...dialects import qint, tflite, torch
 from ...dialects.base import Op
 from ...dialects.onnx import microsoft, quantized, weight_only
 from ...dialects.tensors import dtype_of
@@ -110,6 +110,13 @@ def _formula(op: Op, at: Evaluation) -> Array | None:
         return None
     own = at.arithmetic.sum_error(worst, at.real, terms(op, at), 2 * ROUNDINGS_PER_OP)
     return worst - size + own
+
+
+@error_rule(tflite.LstmActivationOp, for_passes=True)
+def _gate(op: tflite.LstmActivationOp, at: Evaluation) -> Array:
+    slope = 1 if op.function == "tanh" else 0.25
+    own = at.arithmetic.rounding_error(np.ones(()), 2)
+    return slope * at.error(0) * op.x_quant.real_scale + own
 
 
 @error_rule(microsoft.QLinearSigmoidOp, microsoft.QLinearLeakyReluOp)

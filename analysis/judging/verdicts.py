@@ -57,7 +57,8 @@ def judge(
     excused = ~differs(got, written)
     if quant:
         real = real + quant.zero_point.astype(np.float64)
-        excused |= (distance == 1) & (np.abs(wide - real) <= 0.5 + reference.error(arithmetic))
+        is_near = distance <= arithmetic.most_steps
+        excused |= is_near & (np.abs(wide - real) <= 0.5 + reference.error(arithmetic))
         tied = mismatch & (reference.unrounded % 1 == 0.5)
         if own_ties and arithmetic.ties_to_even and tied.any():
             excused &= ~(tied & own_ties())

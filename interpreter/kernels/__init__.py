@@ -18,6 +18,7 @@ from . import (
     resize,
     sequences,
     shapes,
+    tflite,
     weight_only,
 )
 
@@ -39,5 +40,6 @@ __all__ = [
     "resize",
     "sequences",
     "shapes",
+    "tflite",
     "weight_only",
 ]

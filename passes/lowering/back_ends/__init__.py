@@ -21,6 +21,7 @@ from ...rewriting import Builder, Pattern
 from .. import fused, unconverted
 from .common import Unknown, mark
 from .grids import lower_quantize, lower_requantize
+from .lstm import lstm_patterns
 from .products import (
     lower_conv_integer,
     lower_matmul_integer,
@@ -82,6 +83,7 @@ def patterns(target: Target) -> dict[type[Op], Pattern]:
     }
     found: dict[type[Op], Pattern] = {**fused.PATTERNS, **unconverted.PATTERNS}
     found |= {kind: partial(_lower, target, *choice) for kind, choice in formulas.items()}
+    found |= lstm_patterns(target)
     plain = (
         onnx.MatMulIntegerOp,
         microsoft.MatMulIntegerToFloatOp,

@@ -17,7 +17,7 @@ from ..numerics.quantization import check_divisor
 from ..numerics.rounding import ROUNDINGS, Rounding
 from .base import Op, check_same_dtype, define, ops_of
 from .properties import array_prop, choice_prop, flag_prop, opt_array_prop, opt_int_prop
-from .shared import Averaging, Transposable, check_channels, check_fits
+from .shared import Averaging, Elementwise, Transposable, check_channels, check_fits
 from .tensors import CODES, FLOATS, INDICES, INTEGERS, TensorOf, dtype_of
 from .traits import Dequantizes, Product, Quantizes
 
@@ -200,6 +200,45 @@ class LookupOp(Op):
 
     def infer_dtype(self) -> DType | None:
         return dtype_of(self.table)
+
+
+class Word(Elementwise):
+    """A step of a fixed-point routine, on `si32` alone."""
+
+    def check(self) -> None:
+        if any(dtype_of(operand) != np.int32 for operand in self.operands):
+            raise Error("the operands must hold si32")
+
+
+@define("qint.mul_high")
+class MulHighOp(Word):
+    """`saturate(round(a * b / 2^31))`, ties toward +infinity."""
+
+    a = operand_def(INTEGERS)
+    b = operand_def(INTEGERS)
+
+
+@define("qint.leading_zeros")
+class LeadingZerosOp(Word):
+    """How many of the 32 bits lie above the highest one that is set."""
+
+    x = operand_def(INTEGERS)
+
+
+@define("qint.shift_left")
+class ShiftLeftOp(Word):
+    """`x * 2^places`, which wraps. `places` is clamped to 0..32."""
+
+    x = operand_def(INTEGERS)
+    places = operand_def(INTEGERS)
+
+
+@define("qint.shift_right")
+class ShiftRightOp(Word):
+    """`round(x / 2^places)`, ties toward +infinity. `places` is clamped to 0..32."""
+
+    x = operand_def(INTEGERS)
+    places = operand_def(INTEGERS)
 
 
 @define("qint.rescale")

@@ -40,6 +40,17 @@ class Target:
     pool: Literal[
         "exact", "tflite", "tosa", "onnxruntime", "fbgemm", "fbgemm-avx2", "qnnpack", "unknown"
     ] = "exact"
+    sub: Literal["as-written", "fixed", "fixed-twice"] = "as-written"
+    softmax: Literal["as-written", "gemmlowp"] = "as-written"
+    logistic: Literal["as-written", "float32", "gemmlowp"] = "as-written"
+    """Also of tanh."""
+    rectifiers: Literal["as-written", "tflite"] = "as-written"
+    """Leaky relu, prelu and hard swish."""
+    mean: Literal["as-written", "tflite"] = "as-written"
+    """Also of a sum along axes."""
+    resize: Literal["as-written", "tflite"] = "as-written"
+    activation_range: Literal["exact", "divide-away"] = "exact"
+    """How the bounds of a Relu or Clip become codes."""
     rounding: Rounding = "half_up"
     """Of the `fixed` formulas."""
     multiplier_bits: int = 31
@@ -171,6 +182,13 @@ TARGETS = {
             add="fixed-twice",
             lstm="tflite",
             pool="tflite",
+            sub="fixed-twice",
+            softmax="gemmlowp",
+            logistic="float32",
+            rectifiers="tflite",
+            mean="tflite",
+            resize="tflite",
+            activation_range="divide-away",
             activations="int8",
             lint_large_multiplier=False,
         ),
@@ -182,6 +200,7 @@ TARGETS = {
             mul="fixed",
             add="fixed",
             pool="tosa",
+            softmax="gemmlowp",
             activations="int8",
             lint_large_multiplier=False,
         ),

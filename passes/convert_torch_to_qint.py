@@ -5,7 +5,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..numerics.targets import Target, find_target
-from .lowering import back_ends
+from .lowering import back_ends, kernels
 from .rewriting import sweep
 
 
@@ -31,4 +31,6 @@ class ConvertTorchToQint(ModulePass):
         find_target(self.target)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        sweep(op, back_ends.patterns(find_target(self.target)))
+        target = find_target(self.target)
+        sweep(op, kernels.patterns(target))
+        sweep(op, back_ends.patterns(target))

@@ -4,6 +4,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ..dialects import torch
 from .fusion import inputs, layers, outputs
 from .rewriting import sweep
 
@@ -20,9 +21,17 @@ class FuseQuantizedOps(ModulePass):
 
     The real value is unchanged, but it is no longer rounded to float between the ops. The pass
     declines where an operand is not quantized, or a scale varies along an axis that is summed.
+
+    With `keep_kernels`, a lone Sigmoid, Tanh, HardSwish, LeakyRelu, PRelu or Sub is left for the
+    target to lower. `lower-to-integer` sets it for the targets that have such kernels.
     """
 
     name = "fuse-quantized-ops"
 
+    keep_kernels: bool = False
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        sweep(op, inputs.PATTERNS | layers.PATTERNS | outputs.PATTERNS)
+        patterns = inputs.PATTERNS | layers.PATTERNS | outputs.PATTERNS
+        if self.keep_kernels:
+            patterns[torch.QuantizeOp] = outputs.absorb_unless_kernel
+        sweep(op, patterns)

@@ -13,7 +13,7 @@ from ..dialects import new_context
 from ..dialects.outside import blame_plugin, file_of
 from ..dialects.program import snapshot, verify
 from ..errors import Error
-from ..numerics.targets import Target
+from ..numerics.targets import Target, find_target
 from ..text import printable
 from .broadcast_group_scales import BroadcastGroupScales
 from .clean_up import CleanUp
@@ -37,10 +37,11 @@ class UnknownPass(Error):
 
 
 def lowering_passes(target: str | Target = "integer") -> list[ModulePass]:
+    chosen = find_target(target)
     return [
         FoldConstants(),
         ConvertOnnxToTorch(),
-        FuseQuantizedOps(),
+        FuseQuantizedOps({chosen.logistic, chosen.rectifiers, chosen.sub} != {"as-written"}),
         BroadcastGroupScales(),
         ConvertTorchToQint(target),
         CleanUp(),

@@ -9,6 +9,7 @@ import numpy as np
 from ...dialects import qint
 from ...dialects.onnx.constant import constant_value
 from ...dialects.tensors import dtype_of, rank_of
+from ...numerics import fixed_functions
 from ...numerics.accumulators import centred, centred_range
 from ...numerics.arrays import Array, broadcasts_to, integer_range, largest_magnitude
 from ...numerics.rounding import divide, saturate, shift_right
@@ -57,6 +58,23 @@ def mul(op: qint.MulOp, a: Array, b: Array) -> Array:
 @kernel(qint.LookupOp)
 def lookup(op: qint.LookupOp, x: Array, table: Array) -> Array:
     return table[x.astype(np.intp) - integer_range(x.dtype)[0]]
+
+
+@kernel(qint.MulHighOp)
+def mul_high(op: qint.MulHighOp, a: Array, b: Array) -> Array:
+    return saturate(np.asarray(fixed_functions.mul_high(a, b)), np.int32)
+
+
+@kernel(qint.LeadingZerosOp)
+def leading_zeros(op: qint.LeadingZerosOp, x: Array) -> Array:
+    return np.where(x < 0, 0, 32 - np.frexp(x.astype(np.float64))[1]).astype(np.int32)
+
+
+@kernel(qint.ShiftLeftOp, qint.ShiftRightOp)
+def shift(op: qint.Word, x: Array, places: Array) -> Array:
+    x, places = x.astype(np.int64), np.clip(places.astype(np.int64), 0, 32)
+    is_left = isinstance(op, qint.ShiftLeftOp)
+    return np.asarray(x << places if is_left else shift_right(x, places, "half_up"), np.int32)
 
 
 def _weighted_sum(

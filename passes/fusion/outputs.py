@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from ...dialects import torch
 from ...dialects.base import Op, ops_with
-from ...dialects.onnx import elementwise
+from ...dialects.onnx import activations, elementwise, functions
 from ...dialects.onnx.moves import data_of, is_move
 from ...dialects.tensors import CODES, FLOATS, dtype_of, retyped
 from ...dialects.traits import Clamps
@@ -21,6 +21,14 @@ from ..rewriting import Builder, Decline, Pattern, optional_constant
 from .inputs import codes_of, is_dequantized, move_codes, pad_fill
 from .tables import tabulate
 
+_KERNEL_OPS = (
+    activations.SigmoidOp,
+    functions.TanhOp,
+    activations.HardSwishOp,
+    activations.LeakyReluOp,
+    activations.PReluOp,
+    elementwise.SubOp,
+)
 _MOST_HOISTS = 32
 """How many ops a quantize may climb through. It bounds the recursion."""
 
@@ -43,7 +51,7 @@ def extend(
     return builder.like(op).emit(type(op), operands or op.inputs, result, **settings)
 
 
-def _bounds(op: Op) -> tuple[float, float]:
+def clamp_bounds(op: Op) -> tuple[float, float]:
     if not isinstance(op, elementwise.ClipOp):
         return 0.0, math.inf
     given = optional_constant(op.min, "a bound"), optional_constant(op.max, "a bound")
@@ -57,7 +65,7 @@ def _bounds(op: Op) -> tuple[float, float]:
 def _clamp(op: elementwise.ReluOp | elementwise.ClipOp, builder: Builder) -> SSAValue | None:
     if not FLOATS.accepts(dtype_of(op.x)):
         return None
-    low, high = _bounds(op)
+    low, high = clamp_bounds(op)
     if fused := open_producer(op.x):
         low, high = np.clip([fused.min, fused.max], low, high)
         return extend(builder, fused, op.result.type, min=low, max=high)
@@ -89,7 +97,7 @@ def _absorbed(
         return tabulate(value, quant, builder)
     if isinstance(op, Op) and hoists and value.has_one_use() and len(op.results) == 1:
         if op.has_trait(Clamps):
-            low, high = quant.clamp_codes(*_bounds(op))
+            low, high = quant.clamp_codes(*clamp_bounds(op))
             narrowed = replace(quant, limits=(int(low), int(high)))
             return _absorbed(op.operands[0], narrowed, builder.like(op), hoists - 1)
         if is_move(op):
@@ -99,7 +107,7 @@ def _absorbed(
     raise Decline
 
 
-def _quantize(op: torch.QuantizeOp, builder: Builder) -> SSAValue | None:
+def absorb_quantize(op: torch.QuantizeOp, builder: Builder) -> SSAValue | None:
     if not CODES.accepts(op.quant.dtype) or not (op.quant.scale > 0).all():
         return None
     try:
@@ -108,7 +116,17 @@ def _quantize(op: torch.QuantizeOp, builder: Builder) -> SSAValue | None:
         return None  # The quantize is an edge of the integer part. What precedes it says why.
 
 
+def absorb_unless_kernel(op: torch.QuantizeOp, builder: Builder) -> SSAValue | None:
+    """Leaves one op on dequantized operands, for which a target may have a kernel."""
+    source = op.x.owner
+    if isinstance(source, Op) and source.has_trait(Clamps):
+        source = source.operands[0].owner
+    if isinstance(source, _KERNEL_OPS) and all(map(is_dequantized, source.operands)):
+        return None
+    return absorb_quantize(op, builder)
+
+
 PATTERNS: dict[type[Op], Pattern] = {
     **dict.fromkeys(ops_with(Clamps), _clamp),
-    torch.QuantizeOp: _quantize,
+    torch.QuantizeOp: absorb_quantize,
 }

@@ -18,7 +18,7 @@ _FRACTION_BITS = 32
 """Between axes, values are kept on a grid this much finer than the input's."""
 
 
-def _taps(op: ResizeOp) -> dict[int, Taps]:
+def neighbours_of(op: ResizeOp) -> dict[int, Taps]:
     """The two neighbours and their weights, for each axis that changes."""
     shape = shape_of(op.x)
     operands = [optional_constant(value, "the new size") for value in op.inputs[1:]]
@@ -40,7 +40,7 @@ def interpolate(op: ResizeOp, quantize: torch.QuantizeOp, builder: Builder) -> S
     ratio = source.scale.astype(np.float64).reshape(()) / y.real_scale.reshape(())
     if not (CODES.accepts(y.dtype) and abs(ratio) <= 256):
         raise Decline("its result's codes are too wide, or their scale too fine")
-    if not (axes := _taps(op)):
+    if not (axes := neighbours_of(op)):
         raise Decline("it changes no size")
     builder.like(op)
     x, zero_point, shape, fraction = source.x, nonzero(source.zero_point), [*shape_of(op.x)], 0

@@ -10,7 +10,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ....dialects import qint, torch
+from ....dialects import torch
 from ....dialects.base import Op
 from ....dialects.onnx import microsoft
 from ....dialects.onnx import quantized as onnx
@@ -67,10 +67,6 @@ def _run_time_scales(target: Target, lower: Pattern, op: Op, builder: Builder) -
     return mark(result, target, reason) if isinstance(result, SSAValue) else result
 
 
-def _lookup(target: Target, op: qint.LookupOp, builder: Builder) -> None:
-    mark(op.result, target, "the table holds the function as written, not the back end's version")
-
-
 def patterns(target: Target) -> dict[type[Op], Pattern]:
     formulas: dict[type[Op], tuple[str, Callable[..., SSAValue]]] = {
         torch.QuantizeOp: (target.quantize, lower_quantize),
@@ -96,5 +92,4 @@ def patterns(target: Target) -> dict[type[Op], Pattern]:
     if target.conv != "exact":
         scaled = unconverted.PATTERNS.keys() - {onnx.ConvIntegerOp, *plain}
         found |= {kind: partial(_run_time_scales, target, found[kind]) for kind in scaled}
-        found[qint.LookupOp] = partial(_lookup, target)
     return found

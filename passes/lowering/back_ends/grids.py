@@ -12,6 +12,7 @@ from ....dialects.onnx.resize import ResizeOp
 from ....interpreter.registry import prepare
 from ....numerics.arrays import all_codes, collapse
 from ....numerics.quantization import Quantization
+from ....numerics.rounding import round_float
 from ....numerics.targets import Target
 from ...rewriting import DECLINED, Builder, Decline
 from .. import fused
@@ -27,6 +28,17 @@ def _quantize_settings(target: Target, quant: Quantization) -> dict[str, Any]:
         "formula": formula,
         "rounding": "half_away" if target.quantize == "divide-away" else None,
     }
+
+
+def activation_range(
+    target: Target, quant: Quantization, low: float, high: float
+) -> tuple[float, float]:
+    """A clamp's bounds, moved to the codes that the back end rounds them to."""
+    if target.activation_range == "exact" or not quant.is_per_tensor:
+        return low, high
+    steps = round_float(f32(np.array([low, high])) / f32(quant.scale).ravel(), "half_away")
+    low, high = (steps * quant.real_scale.ravel()).tolist()
+    return low, high
 
 
 def lower_quantize(

@@ -19,7 +19,7 @@ def lower_add(target: Target, formula: str, op: torch.AddOp, builder: Builder) -
     a, b, y = op.a_quant, op.b_quant, result_grid(op)
     settings = output_settings(y, op.min, op.max)
     if formula.startswith("fixed"):
-        return _add_by_rescales(target, formula, op, builder)
+        return add_by_rescales(target, formula, op, builder)
     settings |= {"a_zero_point": nonzero(a.zero_point), "b_zero_point": nonzero(b.zero_point)}
     if formula == "qnnpack":
         shapes = shape_of(op.a), shape_of(op.b)
@@ -50,7 +50,9 @@ def lower_add(target: Target, formula: str, op: torch.AddOp, builder: Builder) -
     return builder.emit(qint.AddOp, op.operands, op.result.type, rounding=rounding, **settings)
 
 
-def _add_by_rescales(target: Target, formula: str, op: torch.AddOp, builder: Builder) -> SSAValue:
+def add_by_rescales(
+    target: Target, formula: str, op: torch.AddOp, builder: Builder, sign: int = 1
+) -> SSAValue:
     """TFLite's recipe: both operands go to a common fine grid, and their sum to the result's."""
     quant = result_grid(op)
     scales = [f32(q.scale).astype(np.float64) for q in (op.a_quant, op.b_quant, quant)]
@@ -62,7 +64,12 @@ def _add_by_rescales(target: Target, formula: str, op: torch.AddOp, builder: Bui
         settings["multiplier"] = np.asarray(settings["multiplier"].astype(np.int64) << headroom)
         settings["x_zero_point"] = nonzero(grid.zero_point)
         terms.append(builder.emit(qint.RescaleOp, [value], retyped(value, np.int32), **settings))
-    total = builder.emit(qint.AddOp, terms, retyped(op.result, np.int32))
+    total = builder.emit(
+        qint.AddOp,
+        terms,
+        retyped(op.result, np.int32),
+        b_multiplier=None if sign > 0 else np.array(sign, np.int32),
+    )
     settings = fixed_settings(target, formula, np.asarray(common / (2**headroom * scales[2])))
     settings |= output_settings(quant, op.min, op.max)
     return builder.emit(qint.RescaleOp, [total], op.result.type, **settings)

@@ -28,6 +28,8 @@ def fixed_point_grid(fraction_bits: int) -> Quantization:
 GATE_SUM, GATE = fixed_point_grid(12), fixed_point_grid(15)
 """The grids of a gate before and after its activation."""
 CELL_FRACTION_BITS = range(9, 16)
+STATE = "qopt.state"
+"""Marks a Scan whose carried values a runtime keeps from one run to the next."""
 
 
 def fraction_bits(quant: Quantization) -> int:

@@ -1,10 +1,12 @@
 """Exp, logistic and tanh as gemmlowp computes them, and LiteRT's interpolated tables.
 
 Values are int32 numbers held in int64. `Qn` has `n` integer bits and `31 - n` fractional ones.
+With `bits` = 15 they are int16 numbers.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -17,10 +19,6 @@ NEWTON_START = round(48 / 17 * 2**29), round(-32 / 17 * 2**29)
 NEWTON_STEPS = 3
 
 
-def _q0(value: float) -> int:
-    return round(value * 2**31)
-
-
 def mul_high(a: Array | int, b: Array | int, shift: int = 31) -> Array:
     return shift_right(np.asarray(a, np.int64) * b, np.array(shift), "half_up")
 
@@ -29,40 +27,44 @@ def halved(values: Array, times: int) -> Array:
     return shift_right(values, np.array(times), "half_away")
 
 
-def exp_of_negative(x: Array, integer_bits: int) -> Array:
+def exp_of_negative(x: Array, integer_bits: int, bits: int = 31) -> Array:
     """In Q0. A series about -1/8 covers the last quarter, and each higher bit is a factor."""
-    quarter = 1 << 29 - integer_bits
+    times, one = partial(mul_high, shift=bits), 2**bits
+    quarter = 1 << bits - 2 - integer_bits
     part = (x & quarter - 1) - quarter
-    t = (part << integer_bits) + _q0(1 / 8)
-    square = mul_high(t, t)
-    higher = halved(mul_high(square, square), 2) + mul_high(square, t)
-    series = t + halved(mul_high(higher, _q0(1 / 3)) + square, 1)
-    result = _q0(math.exp(-1 / 8)) + mul_high(_q0(math.exp(-1 / 8)), series)
+    t = (part << integer_bits) + one // 8
+    square = times(t, t)
+    higher = halved(times(square, square), 2) + times(square, t)
+    series = t + halved(times(higher, round(one / 3)) + square, 1)
+    centre = round(one * math.exp(-1 / 8))
+    result = np.minimum(centre + times(centre, series), one - 1)
     for bit in range(integer_bits + 2):
-        factor = _q0(math.exp(-(2.0**bit) / 4))
-        result = np.where((part - x) & quarter << bit, mul_high(result, factor), result)
-    return np.where(x == 0, ONE, result)
+        factor = round(one * math.exp(-(2.0**bit) / 4))
+        result = np.where((part - x) & quarter << bit, times(result, factor), result)
+    return np.where(x == 0, one - 1, result)
 
 
-def _two_over_one_plus(x: Array) -> Array:
+def _two_over_one_plus(x: Array, bits: int) -> Array:
     """From Q0 to Q2."""
-    half = (x + 2**31) >> 1
-    estimate = NEWTON_START[0] + mul_high(half, NEWTON_START[1])
+    times, half = partial(mul_high, shift=bits), (x + 2**bits) >> 1
+    start = halved(np.array(NEWTON_START), 31 - bits)
+    estimate = start[0] + times(half, start[1])
     for _ in range(NEWTON_STEPS):
-        estimate = estimate + 4 * mul_high(estimate, 2**29 - mul_high(half, estimate))
+        estimate = estimate + 4 * times(estimate, 2 ** (bits - 2) - times(half, estimate))
     return estimate
 
 
-def logistic(x: Array) -> Array:
-    """From Q4 to Q0."""
-    upper = np.minimum(2 * _two_over_one_plus(exp_of_negative(-np.abs(x), 4)), ONE)
-    return np.where(x == 0, 2**30, np.where(x > 0, upper, ONE - upper))
+def logistic(x: Array, integer_bits: int = 4, bits: int = 31) -> Array:
+    """To Q0."""
+    estimate = _two_over_one_plus(exp_of_negative(-np.abs(x), integer_bits, bits), bits)
+    upper = np.minimum(2 * estimate, 2**bits - 1)
+    return np.where(x == 0, 2 ** (bits - 1), np.where(x > 0, upper, 2**bits - 1 - upper))
 
 
-def tanh(x: Array) -> Array:
-    """From Q4 to Q0."""
-    estimate = _two_over_one_plus(exp_of_negative(-np.abs(x), 5))
-    return np.sign(x) * np.minimum(4 * (estimate - 2**29), ONE)
+def tanh(x: Array, integer_bits: int = 4, bits: int = 31) -> Array:
+    """To Q0."""
+    estimate = _two_over_one_plus(exp_of_negative(-np.abs(x), integer_bits + 1, bits), bits)
+    return np.sign(x) * np.minimum(4 * estimate - 2**bits, 2**bits - 1)
 
 
 def knots(function: Callable[[Array], Array], low: Array, high: Array) -> Array:

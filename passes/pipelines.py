@@ -21,6 +21,7 @@ from .convert_onnx_to_torch import ConvertOnnxToTorch
 from .convert_torch_to_qint import ConvertTorchToQint
 from .cse import CSE
 from .dce import DCE
+from .expose_state import ExposeState
 from .fold_constants import FoldConstants
 from .fuse_quantized_ops import FuseQuantizedOps
 from .list_float_ops import ListFloatOps
@@ -63,7 +64,8 @@ class LowerToInteger(ModulePass):
 
 
 PASSES: dict[str, type[ModulePass]] = {
-    step.name: type(step) for step in (*lowering_passes(), LowerToInteger(), CSE(), DCE())
+    step.name: type(step)
+    for step in (*lowering_passes(), LowerToInteger(), CSE(), DCE(), ExposeState())
 }
 
 

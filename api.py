@@ -98,11 +98,10 @@ def check(
 
     if inputs is not None and data is not None:
         raise Error("give either inputs or a data set, not both")
-    if (against is not None) + (against_command is not None) + (target != "integer") > 1:
+    has_target = str(target).lower() != "integer"
+    if (against is not None) + (against_command is not None) + has_target > 1:
         raise Error("give only one of a target, a peer or file, and a command")
-    if passes is not None and (
-        target != "integer" or isolate or (against, against_command) != (None, None)
-    ):
+    if passes is not None and (has_target or isolate or (against, against_command) != (None, None)):
         raise Error("passes take no peer, and a target only as in lower-to-integer{target=tflite}")
     samples = Samples(entry(_verified(module)), inputs, data, quiet)
     if against is not None or against_command is not None or isolate:

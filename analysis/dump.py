@@ -22,14 +22,25 @@ from ..formats.data.tensors import numpy_dtype
 from ..interpreter import Inputs, bind_inputs
 from ..interpreter.registry import Kernel
 from ..interpreter.routine import Routine, Step
+from ..numerics.accumulators import signed_range
 from ..numerics.arrays import Array, bit_width, integer_range, is_float
+from ..numerics.targets import Target, find_target
 from ..passes.rewriting import UNVERIFIED
 from ..text import printable
+from .dump_header import write_header
 
 _FORMAT, _VERSION, _MANIFEST = "qopt-dump", 1, "manifest.json"
+_HEADER = "qopt_dump.h"
 
 
-def dump(lowered: ModuleOp, inputs: Inputs, target: str, folder: str) -> dict[str, Array]:
+def dump(
+    lowered: ModuleOp,
+    inputs: Inputs,
+    target: str,
+    folder: str,
+    declared_widths: bool = False,
+    c_header: bool = False,
+) -> dict[str, Array]:
     """Run the module and give its outputs. The files appear in `folder` once all are complete."""
     function, root = entry(lowered), Path(folder)
     given, ports = bind_inputs(function, inputs), output_ports(function)
@@ -37,14 +48,21 @@ def dump(lowered: ModuleOp, inputs: Inputs, target: str, folder: str) -> dict[st
         _check_is_ours(root / _MANIFEST)
         root.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".qopt-", dir=root) as draft:
-            recorder = _Recorder(Path(draft))
+            recorder = _Recorder(Path(draft), find_target(target) if declared_widths else None)
             results = Routine(body_ops(function), [x.value for x in ports], recorder.engine)(given)
             header = {"format": _FORMAT, "version": _VERSION, "target": target}
+            if c_header:
+                header["header"] = _HEADER
+                write_header(Path(draft, _HEADER), recorder.layers)
             text = json.dumps(header | {"layers": recorder.layers}, indent=1)
             Path(draft, _MANIFEST).write_bytes(f"{text}\n".encode())
             # An old manifest must never describe new files.
             (root / _MANIFEST).unlink(missing_ok=True)
-            for file in [*Path(draft).glob("*/*"), Path(draft, _MANIFEST)]:
+            for file in [
+                *Path(draft).glob("*/*"),
+                *Path(draft).glob(_HEADER),
+                Path(draft, _MANIFEST),
+            ]:
                 destination = root / file.relative_to(draft)
                 destination.parent.mkdir(exist_ok=True)
                 file.replace(destination)
@@ -67,10 +85,29 @@ def _bits(values: Array) -> int:
 def _hex_lines(values: Array, bits: int) -> str:
     """One word a line in row-major order: two's complement, or a float's IEEE bits."""
     words = np.ascontiguousarray(values).view(f"u{values.itemsize}")
-    if bits < 8:
-        return "".join(f"{word & 2**bits - 1:x}\n" for word in words.ravel().tolist())
+    if bits != 8 * values.itemsize:
+        whole = (values if values.dtype.kind == "i" else words).ravel().tolist()
+        return "".join(f"{word & 2**bits - 1:0{-(-bits // 4)}x}\n" for word in whole)
     digits = words.astype(f">u{values.itemsize}").tobytes().hex("\n", values.itemsize)
     return digits + "\n" * bool(digits)
+
+
+def _declared_word(target: Target, op: Op, role: str, values: Array) -> tuple[int, bool] | None:
+    """The target's width for this tensor and whether it has a sign, if the values fit that."""
+    if op.dialect_name() != "qint" or values.dtype.kind not in "iu":
+        return None
+    low, high = int(values.min(initial=0)), int(values.max(initial=0))
+    is_sum = role in ("accumulator", "output") and not CODES.accepts(values.dtype)
+    if role.endswith("multiplier"):
+        bits, signed = target.multiplier_bits + (low < 0), low < 0
+    elif role == "shift" and target.max_shift is not None:
+        bits, signed = max(target.max_shift.bit_length(), 1), False
+    elif role == "bias" or is_sum:
+        bits, signed = (role == "bias" and target.bias_bits) or target.accumulator_bits, True
+    else:
+        return None
+    least, most = signed_range(bits) if signed else (0, 2**bits - 1)
+    return (bits, signed) if least <= low and high <= most else None
 
 
 def _settings(op: Op) -> dict[str, Any]:
@@ -85,6 +122,8 @@ def _settings(op: Op) -> dict[str, Any]:
         defaults = {"bits": bit_width(dtype_of(op.result))}
         like = {"x_zero_point": op.x, "w_zero_point": op.w, "bias": op.result}
         settings |= {k: np.zeros((), dtype_of(v)) for k, v in like.items() if not getattr(op, k)}
+    for flag in ("saturates", "fused"):  # Readers of version 1 need not know these unless set.
+        settings[flag] = settings.get(flag) or None
     if isinstance(op, qint.ConvOp):
         rank = len(op.operand_shapes()[0]) - 2
         settings |= {name: settings[name] or [1] * rank for name in ("strides", "dilations")}
@@ -103,7 +142,8 @@ def _roles(op: Op) -> list[str]:
 class _Recorder:
     """Writes each op's tensors as it runs. Neighbouring ops from one source node form a layer."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, widths: Target | None) -> None:
+        self._widths = widths
         self.layers: list[dict[str, Any]] = []
         self._root, self._folder = root, ""
         self._previous: Op | None = None
@@ -141,21 +181,25 @@ class _Recorder:
         for role, value, array in zip(_roles(op), [*op.inputs, *op.results], arrays, strict=True):
             if value is not None and array is not None:
                 if value not in self._written:
-                    self._written[value] = self._write(prefix + role, array)
+                    self._written[value] = self._write(op, prefix, role, array)
                 tensors[role] = self._written[value]
         settings: dict[str, Any] = {}
         for name, setting in _settings(op).items():
             if hasattr(setting, "shape"):
-                tensors[name] = self._write(prefix + name, setting)
+                tensors[name] = self._write(op, prefix, name, setting)
             elif setting is not None:
                 settings[name] = setting
         is_known = UNVERIFIED not in op.attributes
         ops.append({"op": op.name, "verified": is_known, "settings": settings, "tensors": tensors})
 
-    def _write(self, stem: str, values: Array) -> dict[str, Any]:
+    def _write(self, op: Op, prefix: str, role: str, values: Array) -> dict[str, Any]:
         plain = values.astype(numpy_dtype(values.dtype), order="C")
         bits = _bits(plain if is_float(values.dtype) else values)
-        files = {"npy": f"{stem}.npy", "hex": f"{stem}.hex"}
+        sign: dict[str, bool] = {}
+        if self._widths:
+            word = _declared_word(self._widths, op, role, plain)
+            bits, sign["signed"] = word or (bits, plain.dtype.kind in "if")
+        files = {"npy": f"{prefix}{role}.npy", "hex": f"{prefix}{role}.hex"}
         np.save(self._root / files["npy"], plain)
         (self._root / files["hex"]).write_bytes(_hex_lines(plain, bits).encode())
-        return {"dtype": plain.dtype.name, "bits": bits, "shape": plain.shape, **files}
+        return {"dtype": plain.dtype.name, "bits": bits, **sign, "shape": plain.shape, **files}

@@ -60,7 +60,8 @@ def add_target(
     parser: argparse.ArgumentParser, purpose: str, default: str | None = "integer"
 ) -> None:
     names = (
-        "integer, onnxruntime[-avx2], fbgemm[-avx2], qnnpack, xnnpack, tflite, tosa or FILE.toml"
+        "integer, onnxruntime[-avx2|-arm], fbgemm[-avx2], qnnpack, xnnpack[-arm], "
+        "tflite, tosa or FILE.toml"
     )
     description = f"{purpose}: {names} (default: {default or 'none'})"
     parser.add_argument("--target", default=default, help=description)

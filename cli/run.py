@@ -15,6 +15,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--dump", metavar="DIR", help="lower, and save each layer's integers as .npy and hex"
     )
     parser.add_argument(
+        "--dump-declared-widths",
+        action="store_true",
+        help="write hex words at the target's widths, not at those of their types",
+    )
+    parser.add_argument("--dump-header", action="store_true", help="also write a C header")
+    parser.add_argument(
         "--expect",
         action=Tensors,
         nargs="+",
@@ -29,6 +35,7 @@ def main(arguments: Namespace) -> int:
     from ..analysis.dump import dump
     from ..analysis.inputs import sample_inputs
     from ..dialects.program import entry, output_ports
+    from ..errors import Error
     from ..formats import load_file
     from ..formats.data.tensors import write_npz
     from ..passes.plugins import load_plugin
@@ -37,6 +44,9 @@ def main(arguments: Namespace) -> int:
     from .printing import format_tensor, note_borrowed_ops, note_float_ops
     from .tensor_arguments import example_inputs, read_inputs, read_tensors
 
+    extras = arguments.dump_declared_widths, arguments.dump_header
+    if any(extras) and arguments.dump is None:
+        raise Error("--dump-declared-widths and --dump-header need --dump DIR")
     for path in arguments.load_pass_plugin:
         load_plugin(path)
     module = load_file(arguments.model, example_inputs(arguments.input))
@@ -51,7 +61,7 @@ def main(arguments: Namespace) -> int:
     if arguments.dump is None:
         outputs = run(module, inputs)
     else:
-        outputs = dump(module, inputs, target, arguments.dump)
+        outputs = dump(module, inputs, target, arguments.dump, *extras)
     note_borrowed_ops(module)
 
     if arguments.output is not None:

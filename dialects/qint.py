@@ -1,8 +1,9 @@
 """Integer arithmetic, with every choice spelled out, so that lowered text runs with no flag.
 
 Parameters broadcast against the tensor they apply to. `rounding` says where ties go: `half_even`,
-`half_away` (from zero) or `half_up` (toward +infinity). Results saturate to `min..max`, by default
-the range of their type. Intermediate values are exact: they are as wide as they need to be.
+`half_away` (from zero) or `half_up` (toward +infinity). An op with a `shift` can also `floor`, or
+`truncate` toward zero. Results saturate to `min..max`, by default the range of their type.
+Intermediate values are exact: they are as wide as they need to be.
 """
 
 from typing import Any
@@ -14,7 +15,7 @@ from xdsl.irdl import operand_def, opt_operand_def, traits_def
 from ..errors import Error
 from ..numerics.arrays import DType, Shape, bit_width, broadcast_shapes, integer_range, matmul_shape
 from ..numerics.quantization import check_divisor
-from ..numerics.rounding import ROUNDINGS, Rounding
+from ..numerics.rounding import DIRECTED, ROUNDINGS, Rounding
 from .base import Op, check_same_dtype, define, ops_of
 from .properties import array_prop, choice_prop, flag_prop, opt_array_prop, opt_int_prop
 from .shared import Averaging, Elementwise, Transposable, check_channels, check_fits
@@ -54,6 +55,8 @@ class Rounded(Parametrized):
 
     def check(self) -> None:
         _check_result(self, INTEGERS)
+        if self.rounding in DIRECTED and not isinstance(self, FixedPoint):
+            raise Error(f"only an op with a shift can {self.rounding}")
         low, high = integer_range(dtype_of(self.result))
         for name in ("zero_point", "min", "max"):
             values = getattr(self, name)
@@ -113,6 +116,7 @@ class Accumulating(Op):
     """Sums of products of codes less their zero points, plus a bias that broadcasts.
 
     The result is the accumulator, `si32` or `si64`. A sum wraps at that width, or at `bits`.
+    With `saturates`, the finished sum is clamped to `bits` instead of wrapping there.
     With `pair_saturation`, neighbouring products of the raw uint8 and int8 codes are
     first added in saturating int16; int8 activations count as uint8 ones, 128 higher.
     """
@@ -125,9 +129,12 @@ class Accumulating(Op):
     w_zero_point = opt_operand_def(CODES)
     bias = opt_operand_def(INDICES)
     bits = opt_int_prop()
+    saturates = flag_prop()
     pair_saturation = flag_prop()
 
     def check(self) -> None:
+        if self.saturates and self.bits is None:
+            raise Error("an accumulator that saturates needs bits")
         if self.bits is not None and not 2 <= self.bits <= 8 * dtype_of(self.result).itemsize:
             raise Error(f"an accumulator of {self.bits} bits does not fit {self.result.type}")
         factors = dtype_of(self.x), dtype_of(self.w)
@@ -262,7 +269,8 @@ class RescaleFloatOp(Rounded):
     """`saturate(round((x - x_zero_point + offset) * multiplier) + zero_point)`.
 
     Every step rounds to the multiplier's float type. With `zero_point_inside`, the zero point is
-    added before the last rounding. With `overflows`, a value beyond int32 gives the lowest code.
+    added before the last rounding, and with `fused` in one step with the product. With `overflows`,
+    a value beyond int32 gives the lowest code.
     """
 
     x = operand_def(INTEGERS)
@@ -270,7 +278,13 @@ class RescaleFloatOp(Rounded):
     offset = opt_array_prop(FLOATS)
     multiplier = array_prop(FLOATS)
     zero_point_inside = flag_prop()
+    fused = flag_prop()
     overflows = flag_prop()
+
+    def check(self) -> None:
+        super().check()
+        if self.fused and not (self.zero_point_inside and self.multiplier.dtype == np.float32):
+            raise Error("fused needs zero_point_inside and a float32 multiplier")
 
 
 @define("qint.add")

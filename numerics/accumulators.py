@@ -5,6 +5,10 @@ import numpy as np
 from .arrays import Array, DType, integer_range
 
 
+def signed_range(bits: int) -> tuple[int, int]:
+    return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+
+
 def centred_range(dtype: DType, zero_point: Array | None) -> tuple[int, int]:
     """The range of `code - zero_point`. `None` is a zero point known only at run time."""
     low, high = integer_range(dtype)

@@ -7,14 +7,19 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .arrays import Array, float_info, integer_range
 
-Rounding: TypeAlias = Literal["half_even", "half_away", "half_up"]
-"""Where ties go: to the even neighbour, away from zero, or toward +infinity."""
+Rounding: TypeAlias = Literal["half_even", "half_away", "half_up", "floor", "truncate"]
+"""To the nearest integer, with ties to the even neighbour, away from zero or toward +infinity.
+
+Only a shift or an integer division can also go toward -infinity (`floor`) or zero (`truncate`).
+"""
 
 ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
+DIRECTED: tuple[Rounding, ...] = ("floor", "truncate")
 
 
 def round_float(values: Array, rounding: Rounding = "half_even") -> Array:
     """The nearest integers, in the type of `values`."""
+    assert rounding not in DIRECTED
     nearest = np.rint(values)
     if rounding == "half_even":
         return nearest
@@ -24,7 +29,11 @@ def round_float(values: Array, rounding: Rounding = "half_even") -> Array:
 
 
 def shift_right(values: Array, shift: Array, rounding: Rounding) -> Array:
-    """`values / 2**shift`, rounded to the nearest integer. `values` must have a bit to spare."""
+    """`values / 2**shift`, rounded. `values` must have a bit to spare."""
+    if rounding == "floor":
+        return values >> shift
+    if rounding == "truncate":
+        return np.sign(values) * (np.abs(values) >> shift)
     rounds = np.minimum(shift, 1)
     half = rounds << (shift - rounds)
     if rounding == "half_up":
@@ -39,7 +48,7 @@ def shift_right(values: Array, shift: Array, rounding: Rounding) -> Array:
 
 
 def divide(numerator: Array, denominator: Array, rounding: Rounding) -> Array:
-    """`numerator / denominator` for a positive denominator, rounded to the nearest integer."""
+    """`numerator / denominator` for a positive denominator, rounded."""
     # The quotient in quarters, with the last bit set if it is inexact, rounds as the quotient does.
     quarters = numerator * 4
     inexact = quarters % denominator != 0

@@ -9,15 +9,17 @@ from typing import Any, Literal, TypeAlias, get_args, get_origin, get_type_hints
 
 from ..errors import Error
 from ..text import decode
-from .rounding import Rounding
+from .rounding import DIRECTED, Rounding
 
 RescaleFormula: TypeAlias = Literal[
     "exact",
     "fixed",
     "fixed-twice",
+    "fixed-float32",
     "float64",
     "float32",
     "float32-inside",
+    "float32-fma",
     "float32-reciprocal",
     "float32-bias",
     "unknown",
@@ -35,7 +37,16 @@ class Target:
     matmul: RescaleFormula | Literal["conv"] = "conv"
     mul: RescaleFormula = "exact"
     add: Literal[
-        "exact", "fixed", "fixed-twice", "onnxruntime", "fbgemm", "qnnpack", "xnnpack", "unknown"
+        "exact",
+        "fixed",
+        "fixed-twice",
+        "fixed-sum",
+        "onnxruntime",
+        "onnxruntime-arm",
+        "fbgemm",
+        "qnnpack",
+        "xnnpack",
+        "unknown",
     ] = "exact"
     pool: Literal[
         "exact", "tflite", "tosa", "onnxruntime", "fbgemm", "fbgemm-avx2", "qnnpack", "unknown"
@@ -54,7 +65,16 @@ class Target:
     rounding: Rounding = "half_up"
     """Of the `fixed` formulas."""
     multiplier_bits: int = 31
+    """Without a sign."""
+    multipliers: Literal["any", "power-of-two"] = "any"
+    max_shift: int | None = None
+    """A multiplier that needs a longer right shift loses its low bits."""
     accumulator_bits: int = 32
+    """With the sign."""
+    accumulator: Literal["wraps", "saturates"] = "wraps"
+    """What becomes of a finished sum, bias included, that does not fit."""
+    bias_bits: int | None = None
+    """With the sign. A layer with a larger bias is refused."""
     pair_saturation: Literal["none", "depthwise", "dense", "all"] = "none"
     max_multiplier: float = math.inf
     """From this multiplier on, the back end refuses a convolution or matrix product."""
@@ -77,10 +97,12 @@ class Target:
             if choices := _choices(kind):
                 if value not in choices:
                     raise Error(f"{field} must be one of {', '.join(choices)}, not {value!r}")
-            elif type(value) not in ((int, float) if kind is float else (kind,)):
-                raise Error(f"{field} must be of type {kind.__name__}, not {value!r}")
+            elif type(value) not in (kinds := get_args(kind) or (kind, *[int] * (kind is float))):
+                raise Error(f"{field} must be of type {kinds[0].__name__}, not {value!r}")
         if not (2 <= self.multiplier_bits <= 31 and 8 <= self.accumulator_bits <= 64):
             raise Error("multiplier_bits must lie in 2..31, and accumulator_bits in 8..64")
+        if self.max_shift not in (None, *range(64)) or self.bias_bits not in (None, *range(2, 65)):
+            raise Error("max_shift must lie in 0..63, and bias_bits in 2..64")
         if not (self.max_multiplier > 0 and self.max_mul_multiplier > 0):
             raise Error("max_mul_multiplier and max_multiplier must be positive")
         # A choice that no formula reads would otherwise be ignored in silence.
@@ -88,12 +110,19 @@ class Target:
         is_fixed = any(formula.startswith("fixed") for formula in formulas)
         if not is_fixed and (self.rounding, self.multiplier_bits) != ("half_up", 31):
             raise Error('rounding and multiplier_bits need a formula such as conv = "fixed"')
-        if {self.conv, self.matmul} <= {"exact", "conv", "unknown"} and (
-            (self.accumulator_bits, self.pair_saturation) != (32, "none")
-        ):
-            raise Error(
-                'accumulator_bits and pair_saturation need a formula such as conv = "fixed"'
-            )
+        if not is_fixed and (self.multipliers, self.max_shift) != ("any", None):
+            raise Error('multipliers and max_shift need a formula such as conv = "fixed"')
+        if self.rounding in DIRECTED and "fixed-twice" in formulas:
+            raise Error(f'"fixed-twice" cannot {self.rounding}; choose "fixed" in its place')
+        if {self.conv, self.matmul} <= {"exact", "conv", "unknown"}:
+            if (self.accumulator_bits, self.pair_saturation) != (32, "none"):
+                raise Error(
+                    'accumulator_bits and pair_saturation need a formula such as conv = "fixed"'
+                )
+            if (self.accumulator, self.bias_bits) != ("wraps", None):
+                raise Error('accumulator and bias_bits need a formula such as conv = "fixed"')
+        if self.bias_bits and "float32-bias" in (self.conv, self.matmul):
+            raise Error('bias_bits needs an integer bias, which "float32-bias" does not have')
 
     @property
     def is_default(self) -> bool:
@@ -103,13 +132,13 @@ class Target:
     @classmethod
     def like(cls, base: str, **choices: Any) -> "Target":
         """The built-in target `base`, with some choices changed."""
-        if base not in list(TARGETS):
+        if (found := TARGETS.get(str(base).lower())) is None:
             raise Error(f"unknown base target {base!r}; choose from {', '.join(TARGETS)}")
         if unknown := choices.keys() - get_type_hints(cls).keys():
             raise Error(
                 f"unknown choice '{min(unknown)}'; there are {', '.join(get_type_hints(cls))}"
             )
-        return replace(TARGETS[base], **{"name": "custom"} | choices)
+        return replace(found, **{"name": "custom"} | choices)
 
 
 def _choices(kind: Any) -> list[str]:
@@ -206,14 +235,21 @@ TARGETS = {
         ),
     )
 }
+TARGETS |= {
+    f"{base}-arm": Target.like(base, name=f"{base}-arm", **choices)
+    for base, choices in (
+        ("onnxruntime", {"add": "onnxruntime-arm", "mul": "float32-fma"}),
+        ("xnnpack", {"mul": "fixed-float32"}),
+    )
+}
 
 
 def find_target(target: "str | os.PathLike[str] | Target") -> Target:
     """A target by its name, or from a TOML file."""
     if isinstance(target, Target):
         return target
-    if (name := str(target)) in TARGETS:
-        return TARGETS[name]
+    if (name := str(target)).lower() in TARGETS:
+        return TARGETS[name.lower()]
     if not name.lower().endswith(".toml"):
         raise Error(f"unknown target '{name}'; choose a .toml file or one of {', '.join(TARGETS)}")
     try:
@@ -232,7 +268,7 @@ def find_target(target: "str | os.PathLike[str] | Target") -> Target:
 def _implied_in_version_1(target: Target) -> dict[str, Any]:
     """In a file of version 1, `add` and `pool` also make these choices."""
     return {
-        "float_matmul": "float32" if target.add == "onnxruntime" else "matmul",
+        "float_matmul": "float32" if target.add.startswith("onnxruntime") else "matmul",
         "max_mul_multiplier": 256 if target.add == "xnnpack" else math.inf,
         "max_pool": "qnnpack" if target.pool == "qnnpack" else "exact",
     }

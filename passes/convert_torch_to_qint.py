@@ -6,6 +6,7 @@ from xdsl.passes import ModulePass
 
 from ..numerics.targets import Target, find_target
 from .lowering import back_ends, kernels
+from .lowering.back_ends.widths import mark_misfits
 from .rewriting import sweep
 
 
@@ -34,3 +35,4 @@ class ConvertTorchToQint(ModulePass):
         target = find_target(self.target)
         sweep(op, kernels.patterns(target))
         sweep(op, back_ends.patterns(target))
+        mark_misfits(op, target)

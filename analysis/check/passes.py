@@ -87,7 +87,7 @@ def _flags(passes: Sequence[ModulePass]) -> list[str]:
 def _target_flag(target: str | Target) -> str:
     if isinstance(target, Target):
         return target.name
-    return target if target in TARGETS else os.path.abspath(target)
+    return target if target.lower() in TARGETS else os.path.abspath(target)
 
 
 def _spelled(step: ModulePass) -> str:

@@ -135,6 +135,12 @@ def _slack(op: Op, target: Target) -> float:
         return slack + 8 * FLOAT32 * codes * largest((op.a_scale + op.b_scale) / op.scale)
     if isinstance(op, qint.AveragePoolFloatOp):  # The window may be summed in float32.
         return slack * (math.prod(op.kernel_shape) + 4) * max(largest(op.x_scale / op.scale), 1)
+    if isinstance(op, qint.AddOp) and target.add == "fixed-sum":
+        # Only the declared width excuses a multiplier's error, not a short shift or a power of two.
+        gain = max(largest(m * 0.5**op.shift) for m in (op.a_multiplier, op.b_multiplier))
+        return slack + codes * min(
+            largest(0.5**op.shift), gain * 2.0 ** (1 - target.multiplier_bits)
+        )
     if isinstance(op, qint.AddOp) and target.add != "exact":  # Each multiplier is off by a half.
         return slack + codes * largest(0.5**op.shift)
     if isinstance(op, qint.RescaleOp):

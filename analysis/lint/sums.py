@@ -93,7 +93,8 @@ def accumulator_overflow(op: qint.Accumulating) -> Finding | None:
     claim = "some input codes give a sum of" if reached else "nothing rules out a sum of"
     detail = f"{place}{claim} {extreme}, which needs {needed} bits"
     wraps = needed > used
-    detail += f" and wraps at {used}" if wraps else f"; qopt uses {used}, but {bits} would wrap"
+    fate = "saturates" if op.saturates else "wraps"
+    detail += f" and {fate} at {used}" if wraps else f"; qopt uses {used}, but {bits} would wrap"
     if products.max() < 2 ** (bits - 1):
         # Quantizers do this to the dead channels of models that are otherwise sound.
         advice = "The bias leaves the sums too little room. Give these weights a larger scale."

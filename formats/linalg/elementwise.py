@@ -18,7 +18,11 @@ from .tensors import Generic, TensorLike
 
 
 def shift_right(value: Int, shift: Int, rounding: Rounding) -> Int:
-    shift = shift.at_most(value.bits + 1)  # Any longer shift gives 0 as well.
+    shift = shift.at_most(value.bits + 1)  # Any longer shift gives the same.
+    if rounding == "floor":
+        return value >> shift
+    if rounding == "truncate":
+        return (value + (value.lift(1) - (value.lift(1) << shift)) * value.clamp(-1, 0)) >> shift
     total = value + ((value.lift(1) << shift) >> 1)
     if rounding != "half_up":
         rounds = shift.at_most(1)
@@ -101,9 +105,13 @@ def rescale_float(op: qint.RescaleFloatOp, result: Destination, x: TensorLike) -
         value = value.add_once(body.real(op.offset, np.float64))
     elif op.offset is not None:
         value = value + body.real(op.offset, dtype)
-    value = value * body.real(op.multiplier, dtype)
-    if op.zero_point_inside:
-        value = value + body.real(op.zero_point, dtype)
+    multiplier = body.real(op.multiplier, dtype)
+    if op.fused:
+        value = value.fma(multiplier, body.real(op.zero_point, dtype))
+    elif op.zero_point_inside:
+        value = value * multiplier + body.real(op.zero_point, dtype)
+    else:
+        value = value * multiplier
     return finish(op, body, round_float(op, value, op.overflows), op.zero_point_inside)
 
 

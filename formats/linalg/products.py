@@ -8,7 +8,7 @@ import numpy as np
 
 from ...dialects import qint
 from ...interpreter.sliding import forward_axes
-from ...numerics.accumulators import PAIR_RANGE
+from ...numerics.accumulators import PAIR_RANGE, signed_range
 from ...numerics.arrays import Array, integer_range
 from ...numerics.windows import Axis
 from .movement import pick
@@ -73,7 +73,7 @@ def _finish(
     bound: int,
     bias: TensorLike | None,
 ) -> TensorLike:
-    """Add the bias and wrap. Knowing a `bound` on the sums keeps the rescale narrow."""
+    """Add the bias, and wrap or clamp. Knowing a `bound` on the sums keeps the rescale narrow."""
     sums = result.function.reshape(sums, result.shape)
     if (
         isinstance(sums, Tensor)
@@ -85,6 +85,8 @@ def _finish(
         return sums
     body = result.generic()
     total = body.whole(sums) + body.whole(_or_zero(bias))
+    if op.saturates and op.bits:
+        total = total.wrapped(8 * result.dtype.itemsize).clamp(*signed_range(op.bits))
     return body.store(total.wrapped(op.bits) if op.bits else total, result.dtype)
 
 

@@ -10,7 +10,7 @@ from ...dialects import qint
 from ...dialects.onnx.constant import constant_value
 from ...dialects.tensors import dtype_of, rank_of
 from ...numerics import fixed_functions
-from ...numerics.accumulators import centred, centred_range
+from ...numerics.accumulators import centred, centred_range, signed_range
 from ...numerics.arrays import Array, broadcasts_to, integer_range, largest_magnitude
 from ...numerics.rounding import divide, saturate, shift_right
 from .. import saturation, sliding
@@ -44,6 +44,8 @@ def accumulate(op: qint.Accumulating) -> Kernel:
         elif op.pair_saturation:
             sums = sums + saturation.matmul_loss(x, w).reshape(sums.shape)
         sums = sums if bias is None else sums + bias.astype(dtype)
+        if op.saturates and op.bits:
+            return np.clip(sums, *signed_range(op.bits))
         spare = 0 if op.bits is None else 8 * dtype.itemsize - op.bits
         return (sums << spare) >> spare if spare else sums
 

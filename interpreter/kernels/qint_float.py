@@ -57,9 +57,12 @@ def rescale(op: qint.RescaleFloatOp, x: Array) -> Array:
     if op.offset is not None:
         mixed = op.offset.itemsize > values.itemsize
         values = add_once(values, op.offset) if mixed else values + op.offset
-    values = values * op.multiplier
-    if op.zero_point_inside:
-        values = values + op.zero_point.astype(dtype)
+    if op.fused:
+        values = fma(values, op.multiplier, _f32(op.zero_point))
+    elif op.zero_point_inside:
+        values = values * op.multiplier + op.zero_point.astype(dtype)
+    else:
+        values = values * op.multiplier
     return _convert(op, values, op.zero_point_inside, op.overflows)
 
 

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from ...dialects import qint
 from ...dialects.tensors import dtype_of
 from ...numerics.arrays import Array, integer_range, largest_magnitude
+from ...numerics.rounding import DIRECTED
 from .ir import Value
 
 Load: TypeAlias = Callable[[str, DTypeLike], Value]
@@ -24,6 +25,11 @@ _ROUNDER = 1.5 * 2**23
 
 
 def shift_right(total: Value, shift: Value, rounding: str) -> Value:
+    if rounding == "floor":
+        return total >> shift
+    if rounding == "truncate":
+        sign = total >> 63
+        return (total + (sign - (sign << shift))) >> shift
     rounds = shift.at_most(1)
     half = rounds << shift - rounds
     if rounding == "half_even":
@@ -79,7 +85,9 @@ def _estimate(op: qint.RescaleOp, reach: Array) -> dict[str, Array]:
     error = 2.0**-21 * (reach + np.abs(addend))
     if op.double_rounding:
         error = error + 2 ** (30 - shift)
-    estimate = {"factor": factor, "addend": addend, "clear": 0.5 - error}
+    # The estimate is rounded to the nearest integer, so it decides nothing for a floor.
+    clear = 0 if op.rounding in DIRECTED else 0.5 - error
+    estimate = {"factor": factor, "addend": addend, "clear": clear}
     return {name: np.asarray(values, np.float32) for name, values in estimate.items()}
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import subprocess
 from fractions import Fraction
 from pathlib import Path
 
@@ -17,7 +18,8 @@ def read(tensor):
     lines, bits = Path("out", tensor["hex"]).read_text().splitlines(), tensor["bits"]
     assert {len(line) for line in lines} == {math.ceil(bits / 4)}
     words, saved = [int(line, 16) for line in lines], np.load(Path("out", tensor["npy"]))
-    if tensor["dtype"].startswith("int"):
+    assert max(words) < 2**bits
+    if tensor["dtype"].startswith("int") and tensor.get("signed", True):
         words = [word - (word >> bits - 1 << bits) for word in words]
     is_float = tensor["dtype"].startswith("float")
     values = np.array(words, f"u{bits // 8}" if is_float else tensor["dtype"])
@@ -122,3 +124,71 @@ def test_a_run_that_fails_leaves_the_old_dump(qopt_main):
     onnx.save(model_of(nodes, inputs, s=np.float32(1)), "m.onnx")
     assert qopt_main("run", "m.onnx", "--input", "2xf32=1", "1xi64=9", "--dump", "out").status == 2
     assert before == {p: p.is_file() and p.read_bytes() for p in Path("out").rglob("*")}
+
+
+NPU = """base = "tosa"
+add = "fixed-sum"
+multiplier_bits = 13
+max_shift = 31
+accumulator_bits = 22
+bias_bits = 18
+"""
+
+
+def test_words_at_the_declared_widths(qopt_main, examples):
+    Path("npu.toml").write_text(NPU)
+    arguments = examples / "residual-cnn.mlir", "--target", "npu.toml"
+    plain = [op for layer in dumped(qopt_main, *arguments)["layers"] for op in layer["ops"]]
+    before = [tensors(op) for op in plain]
+    manifest = dumped(qopt_main, *arguments, "--dump-declared-widths")
+    ops = [op for layer in manifest["layers"] for op in layer["ops"]]
+    np.testing.assert_equal([tensors(op) for op in ops], before)
+    declared = {"multiplier": (13, False), "a_multiplier": (13, False), "shift": (5, False)}
+    declared |= {"accumulator": (22, True), "bias": (18, True), "w": (8, True)}
+    for role, word in declared.items():
+        found = [op["tensors"][role] for op in ops if op["verified"] and role in op["tensors"]]
+        assert {(tensor["bits"], tensor["signed"]) for tensor in found} == {word}
+    keys = {key for op in plain for tensor in op["tensors"].values() for key in tensor}
+    assert keys == {"dtype", "bits", "shape", "npy", "hex"}
+
+
+def test_an_op_beyond_the_widths_is_not_verified_and_loses_no_bit(qopt_main, examples):
+    Path("npu.toml").write_text(NPU.replace("fixed-sum", "exact"))
+    arguments = examples / "residual-cnn.mlir", "--target", "npu.toml", "--dump-declared-widths"
+    ops = [op for layer in dumped(qopt_main, *arguments)["layers"] for op in layer["ops"]]
+    (add,) = (op for op in ops if op["op"] == "qint.add")
+    assert not add["verified"] and tensors(add)["a_multiplier"].max() >= 2**13
+
+
+PRINTER = r"""#include <stdio.h>
+#include "out/qopt_dump.h"
+#define SHOW(x) for (int i = 0; i < x##_count; i++) printf("%.17g ", (double)x[i]); puts("");
+int main(void) { CALLS return 0; }
+"""
+
+
+@pytest.mark.parametrize("is_float", [False, True])
+def test_the_c_header_compiles_and_holds_every_tensor(qopt_main, peer_command, is_float):
+    arguments = [conv('*/ #error "\\\n??/ é')]
+    if is_float:
+        model = model_of(
+            "y = QuantizeLinear(x, s)", {"x": np.zeros(6, np.float32)}, s=np.float32(0.1)
+        )
+        onnx.save(model, "m.onnx")
+        np.save("x.npy", np.float32([np.nan, np.inf, -np.inf, 0, -16, 1e-42]))
+        arguments = ["m.onnx", "--input", "x.npy"]
+    manifest = dumped(qopt_main, *arguments, "--dump-header")
+    assert "error" not in Path("out", manifest["header"]).read_text().replace("_error_", "")
+    found = [x for op in manifest["layers"][0]["ops"] for x in op["tensors"].values()]
+    calls = " ".join(f"SHOW({tensor['symbol']})" for tensor in found)
+    Path("main.c").write_text(PRINTER.replace("CALLS", calls))
+    flags = "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"
+    subprocess.run([peer_command("cc"), *flags, "main.c", "-o", "main"], check=True)
+    lines = subprocess.check_output(["./main"], text=True).splitlines()
+    for tensor, line in zip(found, lines, strict=True):
+        expected = np.load(Path("out", tensor["npy"])).ravel().astype(float)
+        np.testing.assert_array_equal([float(word) for word in line.split()], expected)
+
+
+def test_dump_options_need_a_dump(qopt_main):
+    assert qopt_main("run", conv(), "--dump-header").is_refusal("need --dump")

@@ -87,7 +87,7 @@ def test_fixed_point(assert_same_bits):
     random, cases = np.random.default_rng(1), {}
     small, large = codes(random, (200, 3), i8), codes(random, (200, 3), i32)
     rescale, shifts = qint.RescaleOp, np.array([0, 1, 3])
-    for rounding in ("half_even", "half_away", "half_up"):
+    for rounding in ("half_even", "half_away", "half_up", "floor", "truncate"):
         cases[rounding] = op_case(
             rescale, [small], i8, multiplier=np.array(1), shift=shifts, rounding=rounding
         )

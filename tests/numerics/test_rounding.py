@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qopt.numerics.rounding import ROUNDINGS, divide, round_float, saturate, shift_right
-from support.rationals import NEAREST
+from support.rationals import NEAREST, ROUNDED
 
 each_rounding = pytest.mark.parametrize("rounding", ROUNDINGS)
 nudges = st.integers(-1, 1)
@@ -27,7 +27,7 @@ def test_ties(rounding, expected):
     assert divide(halves * 3, np.array(6), rounding).tolist() == expected
 
 
-@each_rounding
+@pytest.mark.parametrize("rounding", NEAREST)
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_round_float_at_and_beside_ties(rounding, dtype):
     # Just below 0.5, and where floats are a whole step apart, `floor(x + 0.5)` goes wrong.
@@ -48,7 +48,7 @@ def test_shift_right(rounding, dtype, bits, data, nudge):
     value = data.draw(st.integers(-(2**bits) + 2, 2**bits - 2))
     values = [value, (value >> shift << shift) + (1 << shift) // 2 + nudge]
     got = shift_right(np.array(values, dtype), np.array([shift], dtype), rounding)
-    assert got.tolist() == [NEAREST[rounding](Fraction(v, 2**shift)) for v in values]
+    assert got.tolist() == [ROUNDED[rounding](Fraction(v, 2**shift)) for v in values]
 
 
 @each_rounding
@@ -56,7 +56,7 @@ def test_shift_right(rounding, dtype, bits, data, nudge):
 def test_divide(rounding, quotient, denominator, nudge):
     values = [quotient, quotient * denominator + denominator // 2 + nudge]
     got = divide(np.array(values), np.array(denominator), rounding)
-    assert got.tolist() == [NEAREST[rounding](Fraction(v, denominator)) for v in values]
+    assert got.tolist() == [ROUNDED[rounding](Fraction(v, denominator)) for v in values]
 
 
 @pytest.mark.parametrize("source", [np.float16, np.float32, np.float64, np.int64, object])

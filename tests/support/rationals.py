@@ -11,7 +11,8 @@ NEAREST = {
     "half_up": lambda value: math.floor(value + HALF),
     "half_away": lambda value: math.floor(abs(value) + HALF) * (-1 if value < 0 else 1),
 }
+ROUNDED = NEAREST | {"floor": math.floor, "truncate": math.trunc}
 
 
 def nearest(values, rounding):
-    return np.asarray(np.frompyfunc(NEAREST[rounding], 1, 1)(values), object)
+    return np.asarray(np.frompyfunc(ROUNDED[rounding], 1, 1)(values), object)

@@ -1,5 +1,6 @@
 """Every target against its real back end, with no differing output."""
 
+import platform
 from functools import cache
 from itertools import combinations
 
@@ -10,6 +11,9 @@ from backends.cases import Case, Maker, Tensor, assert_reproduced, run_lowered
 from backends.layers import COMMON, EDGES, LAYERS, LOUD, cases_of
 
 import qopt
+from qopt.numerics.targets import TARGETS
+
+ON_ARM = platform.machine().lower() in ("aarch64", "arm64")
 
 
 def saturates(back_end):
@@ -25,6 +29,8 @@ def saturates(back_end):
 @cache
 def host_target(name):
     """The target that describes what the back end does on this processor."""
+    if ON_ARM and (arm := name.removesuffix("-default") + "-arm") in TARGETS:
+        return arm
     if name == "onnxruntime-default":
         return "onnxruntime-avx2" if saturates(BACK_ENDS[name]) else "onnxruntime"
     if name != "fbgemm":
@@ -60,6 +66,8 @@ def from_onnx(case):
     [(name, layer) for name in (*LAYERS, "fbgemm-avx2") for layer in LAYERS[name.split("-")[0]]],
 )
 def test_target_equals_back_end(back_end, name, layer):
+    if ON_ARM and name.startswith(("fbgemm", "qnnpack")):
+        pytest.skip("no target describes PyTorch on Arm")
     back_end(name.removesuffix("-avx2"))
     assert_reproduced(*compared(name)[layer], host_target(name))
 

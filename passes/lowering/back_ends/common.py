@@ -12,6 +12,7 @@ from ....errors import Error
 from ....numerics import fixed_point
 from ....numerics.arrays import Array, collapse
 from ....numerics.quantization import Quantization
+from ....numerics.rounding import round_float
 from ....numerics.targets import Target
 from ...rewriting import UNVERIFIED, Builder
 from ..fused import output_settings
@@ -39,12 +40,40 @@ def result_grid(op: torch.Fused) -> Quantization:
     return op.y_quant
 
 
-def fixed_settings(target: Target, formula: str, multiplier: Array) -> dict[str, Any]:
-    whole, shift = fixed_point.split_multiplier(multiplier, target.multiplier_bits)
-    twice = formula == "fixed-twice"
-    if twice:  # The first rounding is always at bit 31.
-        whole, shift = whole << 31 - target.multiplier_bits, shift + 31 - target.multiplier_bits
-    if (shift < 2).any():
+def fixed_multipliers(
+    target: Target, real: Array, bits: int, max_shift: int | None
+) -> tuple[Array, Array]:
+    """`(whole, shift)` of at most `bits` bits, or the nearest powers of two."""
+    if target.multipliers == "power-of-two":
+        bits = 1
+    whole, shift = fixed_point.split_multiplier(real, bits)
+    if max_shift is not None and (shift > max_shift).any():
+        shorter = round_float(np.asarray(np.ldexp(real, max_shift)), "half_away")
+        if (lost := (shift > max_shift) & (shorter == 0) & (whole != 0)).any():
+            raise Error(
+                f"{target.name} refuses a multiplier of {np.abs(real[lost]).min():.6g}, "
+                f"which is 0 with max_shift = {target.max_shift}"
+            )
+        whole, shift = np.where(shift > max_shift, shorter, whole), np.minimum(shift, max_shift)
+    return np.asarray(whole, np.int32), np.asarray(shift, np.int32)
+
+
+def fixed_settings(
+    target: Target, formula: str, multiplier: Array, spare_shift: int = 0
+) -> dict[str, Any]:
+    """The caller takes `spare_shift` off the shift, so that much may exceed its limit."""
+    twice, bits = formula == "fixed-twice", target.multiplier_bits
+    is_shift = target.multipliers == "power-of-two"
+    padding = 31 - (1 if is_shift else bits) if twice else 0  # The first rounding is at bit 31.
+    limit = None if target.max_shift is None else target.max_shift + spare_shift - padding
+    whole, shift = fixed_multipliers(target, multiplier, bits, limit)
+    whole, shift = whole << padding, shift + padding
+    if is_shift and not twice:  # The multiplier is all that can shift left.
+        is_too_large = (shift <= -bits).any()
+        whole, shift = whole << np.clip(-shift, 0, bits - 1), np.maximum(shift, 0)
+    else:
+        is_too_large = (shift < (2 if limit is None else min(2, max(limit, 0)))).any()
+    if is_too_large:
         raise Error(f"{target.name} refuses a multiplier of {np.abs(multiplier).max():.6g}")
     rounding = "half_away" if twice else target.rounding
     settings = {"multiplier": collapse(whole), "shift": collapse(shift), "rounding": rounding}
@@ -65,6 +94,8 @@ def rescale(
     settings |= output_settings(quant, op.min, op.max)
     first, second, out = f32(scales[0]), f32(scales[1]), f32(quant.scale)
     real = first.astype(np.float64) * second / out
+    if formula == "fixed-float32":
+        real = (first * second / out).astype(np.float64)
     if not np.isfinite(real).all():
         raise Error(f"{target.name} refuses a multiplier that is not finite")
     if formula.startswith("fixed"):
@@ -77,7 +108,8 @@ def rescale(
         op.result.type,
         multiplier=collapse(np.asarray(multiplier.get(formula, first * second / out))),
         rounding="half_away" if formula == "float64" else "half_even",
-        zero_point_inside=formula == "float32-inside",
+        zero_point_inside=formula in ("float32-inside", "float32-fma"),
+        fused=formula == "float32-fma",
         overflows=target.overflow == "lowest" or formula == "float32-inside",
         **settings,
     )

@@ -10,13 +10,14 @@ from ....dialects.onnx import quantized as onnx
 from ....dialects.onnx.constant import constant_value
 from ....dialects.tensors import dtype_of, shape_of
 from ....errors import Error
-from ....numerics.arrays import Array, collapse
+from ....numerics.accumulators import signed_range
+from ....numerics.arrays import Array, collapse, largest_magnitude
 from ....numerics.quantization import Quantization
 from ....numerics.targets import Target
 from ...rewriting import Builder
 from .. import fused, unconverted
 from ..fused import nonzero
-from ..sums import unless_zero
+from ..sums import accumulator_type, unless_zero
 from .common import NOT_DELEGATED, Unknown, f32, mark, rescale, result_grid
 
 
@@ -27,12 +28,26 @@ def _is_on_grid(bias: Quantization, grid: Array) -> bool:
 
 
 def _bias_steps(op: torch.Weighted, formula: str, grid: Array) -> Array:
-    """The int32 bias that the back end adds to its accumulator."""
+    """The bias that the back end adds to its accumulator."""
     values, quant = fused.constant_bias(op), op.bias_quant
     if quant and _is_on_grid(quant, grid):
         return np.asarray(constant_value(op.bias))
     steps = f32(values) * (1 / f32(grid)) if formula == "float32-reciprocal" else values / grid
-    return np.clip(np.nan_to_num(np.rint(steps).astype(np.float64)), -(2**31), 2**31 - 1)
+    return np.nan_to_num(np.rint(steps).astype(np.float64))
+
+
+def _held_bias(target: Target, steps: Array) -> Array:
+    """A back end clamps a bias to int32. A declared width is a promise, so it refuses instead."""
+    if target.bias_bits is None:
+        return np.asarray(np.clip(steps, *signed_range(32)), np.int32)
+    low, high = signed_range(target.bias_bits)
+    for value in (int(steps.min(initial=0)), int(steps.max(initial=0))):
+        if not low <= value <= high:
+            raise Error(
+                f"{target.name} refuses a bias of {value:.10g} steps; "
+                f"bias_bits = {target.bias_bits} holds {low}..{high}"
+            )
+    return steps.astype(accumulator_type(largest_magnitude(steps)))
 
 
 def _takes_depthwise_kernel(op: torch.ConvOp) -> bool:
@@ -78,13 +93,20 @@ def lower_weighted(target: Target, formula: str, op: torch.Weighted, builder: Bu
         )
         offset = nonzero(np.asarray(offset))
     elif op.bias:
-        bias = unless_zero(builder, collapse(_bias_steps(op, formula, grid).astype(np.int32)))
-    bits = target.accumulator_bits
+        bias = unless_zero(builder, collapse(_held_bias(target, _bias_steps(op, formula, grid))))
+    bits, clamps = target.accumulator_bits, target.accumulator == "saturates"
+    dtype = np.int32 if bits <= 32 else np.int64
+    if clamps and bits <= 32:  # The sum must not wrap before it is clamped.
+        held = constant_value(bias) if bias else np.array(0)
+        dtype = accumulator_type(
+            sums.bound() + (2**31 if held is None else largest_magnitude(held))
+        )
     total = sums.emit(
         builder,
-        np.int32 if bits <= 32 else np.int64,
+        dtype,
         bias,
-        bits=None if bits in (32, 64) else bits,
+        bits=None if bits in (32, 64) and not clamps else bits,
+        saturates=clamps,
         pair_saturation=_saturates(target, op),
     )
     if op.y_quant is None and target.float_matmul == "float32" and isinstance(op, torch.MatMulOp):

@@ -1,5 +1,7 @@
 """Add and the pools."""
 
+from typing import Any
+
 import numpy as np
 from xdsl.ir import SSAValue
 
@@ -9,18 +11,30 @@ from ....dialects.onnx.movement import PadOp
 from ....dialects.tensors import dtype_of, rank_of, retyped, shape_of, tensor_type
 from ....errors import Error
 from ....numerics.arrays import collapse, compatible
+from ....numerics.rounding import round_float
 from ....numerics.targets import Target
 from ...rewriting import Builder
 from ..fused import nonzero, output_settings
-from .common import NOT_DELEGATED, Unknown, f32, fixed_settings, mark, result_grid
+from .common import (
+    NOT_DELEGATED,
+    Unknown,
+    f32,
+    fixed_multipliers,
+    fixed_settings,
+    mark,
+    result_grid,
+)
 
 
 def lower_add(target: Target, formula: str, op: torch.AddOp, builder: Builder) -> SSAValue:
     a, b, y = op.a_quant, op.b_quant, result_grid(op)
     settings = output_settings(y, op.min, op.max)
-    if formula.startswith("fixed"):
+    if formula in ("fixed", "fixed-twice"):
         return add_by_rescales(target, formula, op, builder)
     settings |= {"a_zero_point": nonzero(a.zero_point), "b_zero_point": nonzero(b.zero_point)}
+    if formula == "fixed-sum":
+        settings |= _shared_shift(target, op)
+        return builder.emit(qint.AddOp, op.operands, op.result.type, **settings)
     if formula == "qnnpack":
         shapes = shape_of(op.a), shape_of(op.b)
         if shapes[0] != shapes[1] and compatible(*shapes):
@@ -36,18 +50,42 @@ def lower_add(target: Target, formula: str, op: torch.AddOp, builder: Builder) -
             mark(result, target, "its rounding in an add of mixed memory layouts is not known")
         return result
     ratios = np.stack(np.broadcast_arrays(f32(a.scale) / f32(y.scale), f32(b.scale) / f32(y.scale)))
-    least, bits, rounding = (-14, 21, "half_away") if formula == "qnnpack" else (-10, 20, "half_up")
-    if not ((ratios >= 2.0**least) & (ratios < 256)).all():
+    least, bits, rounding = (-10, 20, "half_up") if formula == "xnnpack" else (-14, 21, "half_away")
+    is_in_range = ((ratios >= 2.0**least) & (ratios < 256)).all()
+    shift = np.asarray(bits + 1 - np.frexp(ratios.max(axis=0))[1], np.int32)
+    whole = np.rint(np.ldexp(ratios, shift)).astype(np.int32)
+    if formula == "onnxruntime-arm" and not (
+        is_in_range and shift.max() <= 31 and whole.max() < 2 << bits
+    ):
+        raise Unknown("with these scales onnxruntime leaves its vector kernel")
+    if not is_in_range:
         if formula == "xnnpack":
             raise Unknown(NOT_DELEGATED)
         raise Error(
             f"{target.name} refuses an add whose input scales are {ratios[0].max():.6g} and "
             f"{ratios[1].max():.6g} times the output's; each must lie in [2^{least}, 256)"
         )
-    shift = np.asarray(bits + 1 - np.frexp(ratios.max(axis=0))[1], np.int32)
-    whole = np.rint(np.ldexp(ratios, shift)).astype(np.int32)
     settings |= {"a_multiplier": whole[0], "b_multiplier": whole[1], "shift": shift}
     return builder.emit(qint.AddOp, op.operands, op.result.type, rounding=rounding, **settings)
+
+
+def _shared_shift(target: Target, op: torch.AddOp) -> dict[str, Any]:
+    """Two multipliers with the shift of the larger, or with powers of two, of the smaller."""
+    a, b, y = (f32(q.scale).astype(np.float64) for q in (op.a_quant, op.b_quant, result_grid(op)))
+    ratios = np.stack(np.broadcast_arrays(a / y, b / y))
+    shift = fixed_settings(target, "fixed", np.asarray(np.abs(ratios).max(axis=0)))["shift"]
+    if target.multipliers == "power-of-two":
+        whole, shifts = fixed_multipliers(target, ratios, 1, target.max_shift)
+        ratios, shift = np.ldexp(whole, -shifts), np.maximum(shifts.max(axis=0), 0)
+    whole = round_float(np.ldexp(ratios, shift), "half_away")
+    if not ((whole != 0) & (np.abs(whole) < 2**target.multiplier_bits)).all():
+        raise Error(
+            f"{target.name} refuses an add whose input scales are too far apart for "
+            f"multipliers of {target.multiplier_bits} bits"
+        )
+    a, b = (collapse(np.asarray(part, np.int32)) for part in whole)
+    shift = collapse(np.asarray(shift, np.int32))
+    return {"a_multiplier": a, "b_multiplier": b, "shift": shift, "rounding": target.rounding}
 
 
 def add_by_rescales(
@@ -60,10 +98,19 @@ def add_by_rescales(
     headroom = 20 if dtype_of(op.a).itemsize == 1 else 15
     terms: list[SSAValue] = []
     for value, scale, grid in zip(op.operands, scales, (op.a_quant, op.b_quant), strict=False):
-        settings = fixed_settings(target, formula, np.asarray(scale / common))
-        settings["multiplier"] = np.asarray(settings["multiplier"].astype(np.int64) << headroom)
-        settings["x_zero_point"] = nonzero(grid.zero_point)
-        terms.append(builder.emit(qint.RescaleOp, [value], retyped(value, np.int32), **settings))
+        spare = 0 if formula == "fixed-twice" else headroom
+        settings = fixed_settings(target, formula, np.asarray(scale / common), spare)
+        # The headroom comes off the shift. What that cannot give is a step of its own.
+        left = headroom - min(spare, int(settings["shift"].min()))
+        settings["shift"] = np.asarray(settings["shift"] - (headroom - left))
+        wide, zero_point = retyped(value, np.int32), nonzero(grid.zero_point)
+        if left:
+            gain = np.array(2**left, np.int32)
+            value = builder.emit(
+                qint.RescaleOp, [value], wide, multiplier=gain, x_zero_point=zero_point
+            )
+        settings["x_zero_point"] = None if left else zero_point
+        terms.append(builder.emit(qint.RescaleOp, [value], wide, **settings))
     total = builder.emit(
         qint.AddOp,
         terms,

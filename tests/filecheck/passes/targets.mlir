@@ -55,8 +55,11 @@ func.func @matmul(%x: !image, %w: tensor<4x4xsi8>) -> !image {
 // FBGEMM-NEXT: qint.add_float(%a, %b) {{.*}} formula = "fbgemm"}
 // QNNPACK-NEXT: qint.add(%a, %b) {rounding = "half_away", {{.*}} shift = 20 : si32, {{.*}} a_multiplier = 2097152
 // XNNPACK-NEXT: qint.add(%a, %b) {rounding = "half_up", {{.*}} shift = 19 : si32, {{.*}} a_multiplier = 1048576
-// TFLITE-NEXT: qint.rescale(%a) {{.*}} double_rounding = true}
-// TFLITE-NEXT: qint.rescale(%b) {{.*}} double_rounding = true}
+// TFLITE-NEXT: qint.rescale(%a) {x_zero_point = 3 : ui8, multiplier = 1048576 : si32}
+// TFLITE-NEXT: qint.rescale({{.*}} multiplier = 1073741824 : si32, double_rounding = true}
+// TFLITE-NEXT: qint.rescale(%b) {x_zero_point = 5 : ui8, multiplier = 1048576 : si32}
+// TFLITE-NEXT: qint.rescale({{.*}} multiplier = 1073741824 : si32, double_rounding = true}
+// TOSA-NEXT: qint.rescale(%a) {{.*}} shift = 11 : si32, {{.*}} multiplier = 1073741824 : si32}
 // TFLITE-NEXT: qint.add(
 // TFLITE-NEXT: qint.rescale({{.*}} shift = 48 : si32
 func.func @add(%a: !image, %b: !image) -> !image {

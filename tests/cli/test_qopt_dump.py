@@ -127,6 +127,7 @@ def test_a_run_that_fails_leaves_the_old_dump(qopt_main):
 
 
 NPU = """base = "tosa"
+activations = "any"
 add = "fixed-sum"
 multiplier_bits = 13
 max_shift = 31

@@ -67,7 +67,7 @@ def _bits(value: int) -> int:
 def _accumulated(op: Op, target: Target) -> float:
     """The largest magnitude that the op can leave in an accumulator."""
     if isinstance(op, qint.Accumulating):
-        if op.bits == target.accumulator_bits:
+        if (op.bits, op.saturates) == (target.accumulator_bits, target.accumulator == "saturates"):
             return 0
         bias = constant_value(op.bias) if op.bias else np.array(0)
         sums = Sums(op, op.x, op.w, op.x_zero_point, op.w_zero_point)

@@ -20,6 +20,7 @@ from ....dialects.onnx.normalization import SoftmaxOp
 from ....dialects.onnx.reductions import ReduceMeanOp, ReduceSumOp
 from ....dialects.onnx.resize import ResizeOp
 from ....dialects.traits import Clamps
+from ....numerics.rounding import DIRECTED
 from ....numerics.targets import Target
 from ...fusion.outputs import absorb_quantize, clamp_bounds
 from ...rewriting import DECLINED, Builder, Decline, Pattern
@@ -61,6 +62,12 @@ def _by_kernel(target: Target, op: torch.QuantizeOp, builder: Builder) -> SSAVal
         try:
             if (target.multiplier_bits, target.accumulator_bits) != (31, 32):
                 raise Decline("the target's kernel is known only at its usual widths")
+            if (
+                target.multipliers != "any"
+                or target.max_shift is not None
+                or target.rounding in DIRECTED
+            ):
+                raise Decline("the target's kernel needs any multiplier and shift, and must round")
             y = per_tensor(op.quant)
             if clamp:
                 low, high = y.clamp_codes(*activation_range(target, y, *clamp_bounds(clamp)))

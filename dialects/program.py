@@ -21,6 +21,8 @@ from .terminator import YieldOp
 Body: TypeAlias = FuncOp | Block
 """A function, or a branch or loop inside one."""
 _NAME, _DIMS = "qopt.name", "qopt.dims"
+FILE_FLAWS = "qopt.flaws"
+"""On a module: pairs of a tensor's name and what its reader had to mend."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TextIO, TypeAlias, cast
 
 from ..errors import Error
 from ..text import printable
-from .detect import MLIR_BYTECODE, decode_text, onnx_syntax, refuse_other_files
+from .detect import MLIR_BYTECODE, decode_text, is_tflite, onnx_syntax, refuse_other_files
 from .files import DATA_SUFFIX, Draft, read_bytes, write_bytes
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ class Source:
     examples: Examples | None = None
     shapes: Sequence[tuple[int, ...]] = ()
     """The inputs' shapes, for another compiler's IR with dynamic sizes."""
+    signature: str | None = None
+    """Which of a .tflite file's signatures to read."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,13 @@ def _read_pytorch(source: Source) -> ModuleOp:
     return pytorch.read(source.data, source.name, source.examples)
 
 
+def _read_tflite(source: Source) -> ModuleOp:
+    refuse_other_files(source.data, source.name)
+    from .tflite.reader import read_tflite
+
+    return read_tflite(source.data, source.name, source.signature)
+
+
 def _write_linalg(module: ModuleOp, stream: BinaryIO, sizes: Mapping[str, int]) -> None:
     from .linalg import export_linalg
 
@@ -121,6 +130,7 @@ def _write_linalg(module: ModuleOp, stream: BinaryIO, sizes: Mapping[str, int]) 
 FORMATS = {
     format.name: format
     for format in (
+        Format("tflite", (".tflite",), _read_tflite, has_content=is_tflite),
         Format("onnx", (".onnx",), _read_onnx, _write_onnx, _is_onnx),
         Format("mlir", (".mlir",), _read_mlir, _write_mlir, _is_mlir, is_binary=False),
         Format(

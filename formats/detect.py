@@ -13,7 +13,7 @@ _OTHER_FILES = {
     rb"PK\x03\x04": "this is a zip archive, such as a PyTorch checkpoint, not a model",
     rb"\x1f\x8b": "this is a gzip archive, not a model",
     rb"\x93NUMPY": "this is a NumPy array, not a model",
-    rb"(?s).{4}(TFL3|ORTM)": "TFLite and ORT files are not supported; use the ONNX model",
+    rb"(?s).{4}ORTM": "ORT files are not supported; use the ONNX model",
 }
 # How each textual form of an ONNX model starts. No MLIR text starts in one of these ways.
 _ONNX_SYNTAXES = {
@@ -29,6 +29,10 @@ def refuse_other_files(data: bytes, name: str) -> None:
     for start, cause in _OTHER_FILES.items():
         if re.match(start, data):
             raise Error(f"{name}: {cause}")
+
+
+def is_tflite(data: bytes) -> bool:
+    return data[4:8] == b"TFL3"
 
 
 def decode_text(data: bytes, name: str) -> str:

@@ -69,6 +69,11 @@ _STORED = TensorOf(
     "integers of up to 32 bits, or floats of up to 8",
     lambda dtype: dtype.itemsize <= (4 if is_integer(dtype) else int(is_float(dtype))),
 )
+# Beyond ONNX, for the biases of 16-bit layers in a .tflite file.
+_DEQUANTIZED = TensorOf(
+    "integers of up to 32 bits, int64, or floats of up to 8 bits",
+    lambda dtype: _STORED.accepts(dtype) or dtype == np.int64,
+)
 
 
 class LinearMap(Op):
@@ -143,9 +148,9 @@ class DequantizeLinearOp(LinearMap):
 
     traits = traits_def(Dequantizes())
 
-    x = operand_def(_STORED)
+    x = operand_def(_DEQUANTIZED)
     scale = operand_def(FLOATS)
-    zero_point = opt_operand_def(_STORED)
+    zero_point = opt_operand_def(_DEQUANTIZED)
 
     def check(self) -> None:
         check_same_dtype(self.x, self.zero_point)

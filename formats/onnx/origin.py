@@ -53,7 +53,7 @@ def remember(
     external = [read_tensor(tensor, path) for tensor in _external_tensors(skeleton.graph)]
     results = (name for node in model.graph.node for name in node.output)
     names = {positions[values[name]]: name for name in results if values.get(name) in positions}
-    _ORIGINS[module] = _Origin(skeleton, weights, external, names, _structure(module))
+    _ORIGINS[module] = _Origin(skeleton, weights, external, names, structure(module))
 
 
 def original(
@@ -61,7 +61,7 @@ def original(
 ) -> tuple[ModelProto, dict[SSAValue, str]] | None:
     """The model, and its names for the module's values, unless the module has been changed."""
     origin = _ORIGINS.get(module)
-    if origin is None or origin.structure != _structure(module):
+    if origin is None or origin.structure != structure(module):
         return None
     values, model = values_of(entry(module)), ModelProto()
     model.CopyFrom(origin.skeleton)
@@ -91,7 +91,7 @@ def _copy(source: Any, target: Any, left_out: str) -> None:
     target.MergeFrom(type(source)(**fields))
 
 
-def _structure(module: ModuleOp) -> list[object]:
+def structure(module: ModuleOp) -> list[object]:
     values = (value for body in bodies(module) for value in values_of(body))
     positions = {value: index for index, value in enumerate(values)}
     return [

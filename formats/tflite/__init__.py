@@ -1,0 +1,1 @@
+"""Reading `.tflite` files into `onnx` ops in QDQ form."""

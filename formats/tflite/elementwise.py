@@ -1,0 +1,230 @@
+"""Ops that work element by element, and those that reduce or normalize along axes."""
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects.tensors import dtype_of
+from ...errors import Error
+from .layer import Layer, Order, activation_grid, int64s, reads
+
+_UNARY = {
+    "ABS": "Abs", "CEIL": "Ceil", "COS": "Cos", "ELU": "Elu", "EXP": "Exp", "FLOOR": "Floor",
+    "HARD_SWISH": "HardSwish", "LOG": "Log", "LOGICAL_NOT": "Not", "LOGISTIC": "Sigmoid",
+    "NEG": "Neg", "SIGN": "Sign", "SIN": "Sin", "SQRT": "Sqrt", "TANH": "Tanh", "ROUND": "Round",
+}  # fmt: skip
+_ARITHMETIC = {"ADD": "Add", "SUB": "Sub", "MUL": "Mul", "DIV": "Div"}
+_BINARY = {
+    "POW": "Pow", "PRELU": "PRelu", "LOGICAL_AND": "And", "LOGICAL_OR": "Or",
+    "BITWISE_XOR": "BitwiseXor",
+}  # fmt: skip
+_COMPARISONS = {
+    "EQUAL": "Equal", "NOT_EQUAL": "Equal", "LESS": "Less", "LESS_EQUAL": "LessOrEqual",
+    "GREATER": "Greater", "GREATER_EQUAL": "GreaterOrEqual",
+}  # fmt: skip
+_REDUCTIONS = {"MEAN": "ReduceMean", "SUM": "ReduceSum", "REDUCE_PROD": "ReduceProd"}
+_EXTREMES = {
+    "REDUCE_MAX": "ReduceMax", "REDUCE_MIN": "ReduceMin",
+    "REDUCE_ANY": "ReduceMax", "REDUCE_ALL": "ReduceMin",
+}  # fmt: skip
+_SMALLEST_NORM = 1e-6
+
+
+def _operand(layer: Layer) -> tuple[SSAValue, Order]:
+    order = layer.order(0)
+    return layer.real(0, order), order
+
+
+def _operands(layer: Layer) -> tuple[SSAValue, SSAValue, Order]:
+    order = layer.order(0, 1)
+    return layer.real(0, order), layer.real(1, order), order
+
+
+@reads(*_UNARY)
+def _unary(layer: Layer) -> None:
+    x, order = _operand(layer)
+    layer.give_real(layer.emit(_UNARY[layer.kind], x), order)
+
+
+@reads("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1")
+def _clamp(layer: Layer) -> None:
+    layer.give_real(*_operand(layer), layer.kind)
+
+
+@reads("QUANTIZE")
+def _quantize(layer: Layer) -> None:
+    layer.give_real(*_operand(layer))
+
+
+@reads("DEQUANTIZE")
+def _dequantize(layer: Layer) -> None:
+    source, result = layer.input(0), layer.output
+    if source.data is not None and source.dtype == np.float16 and result.dtype == np.float32:
+        result.data = source.data.astype(np.float32)  # So it is a weight like any other.
+        return
+    x, order = _operand(layer)
+    if dtype_of(x).kind != "f":
+        raise Error("its operand has no scale")
+    layer.give(layer.cast(x, np.float32), order)
+
+
+@reads("CAST")
+def _cast(layer: Layer) -> None:
+    order = layer.order(0)
+    layer.give(layer.cast(layer.codes(0, order), layer.output.dtype), order)
+
+
+@reads("LEAKY_RELU")
+def _leaky_relu(layer: Layer) -> None:
+    x, order = _operand(layer)
+    layer.give_real(layer.emit("LeakyRelu", x, alpha=layer.options("LeakyRelu").alpha), order)
+
+
+@reads("GELU")
+def _gelu(layer: Layer) -> None:
+    x, order = _operand(layer)
+    form = "tanh" if layer.options("Gelu").approximate else "none"
+    layer.give_real(layer.emit("Gelu", x, approximate=form), order)
+
+
+@reads("RSQRT")
+def _rsqrt(layer: Layer) -> None:
+    x, order = _operand(layer)
+    layer.give_real(layer.emit("Reciprocal", layer.emit("Sqrt", x)), order)
+
+
+@reads("SQUARE")
+def _square(layer: Layer) -> None:
+    x, order = _operand(layer)
+    layer.give_real(layer.emit("Mul", x, x), order)
+
+
+@reads(*_ARITHMETIC)
+def _arithmetic(layer: Layer) -> None:
+    a, b, order = _operands(layer)
+    name = _ARITHMETIC[layer.kind]
+    layer.give_real(layer.emit(name, a, b), order, layer.options(name).fusedActivationFunction)
+
+
+@reads(*_BINARY)
+def _binary(layer: Layer) -> None:
+    a, b, order = _operands(layer)
+    layer.give_real(layer.emit(_BINARY[layer.kind], a, b), order)
+
+
+@reads("ADD_N")
+def _add_n(layer: Layer) -> None:
+    order = layer.order(0)
+    total = layer.real(0, order)
+    for index in range(1, len(layer.op.inputs)):
+        total = layer.emit("Add", total, layer.real(index, order))
+    layer.give_real(total, order)
+
+
+@reads("SQUARED_DIFFERENCE")
+def _squared_difference(layer: Layer) -> None:
+    a, b, order = _operands(layer)
+    difference = layer.emit("Sub", a, b)
+    layer.give_real(layer.emit("Mul", difference, difference), order)
+
+
+@reads("FLOOR_DIV", "FLOOR_MOD")
+def _floored(layer: Layer) -> None:
+    emit, order = layer.emit, layer.order(0, 1)
+    a, b = layer.codes(0, order), layer.codes(1, order)
+    if dtype_of(a).kind != "f":
+        rest = emit("Mod", a, b)
+        y = rest if layer.kind == "FLOOR_MOD" else emit("Div", emit("Sub", a, rest), b)
+    elif layer.kind == "FLOOR_DIV":
+        y = emit("Floor", emit("Div", a, b))
+    else:
+        rest, zero = emit("Mod", a, b, fmod=1), np.zeros((), dtype_of(a))
+        opposed = emit("Less", emit("Mul", emit("Sign", rest), emit("Sign", b)), zero)
+        y = emit("Where", opposed, emit("Add", rest, b), rest)
+    layer.give(y, order)
+
+
+@reads("MAXIMUM", "MINIMUM")
+def _extreme(layer: Layer) -> None:
+    """The kernels compare the codes, whatever their scales."""
+    order = layer.order(0, 1)
+    a, b = layer.codes(0, order), layer.codes(1, order)
+    layer.give(layer.emit("Max" if layer.kind == "MAXIMUM" else "Min", a, b), order)
+
+
+@reads(*_COMPARISONS)
+def _compare(layer: Layer) -> None:
+    order, grid = layer.order(0, 1), activation_grid(layer.input(0))
+    take = layer.codes if grid and grid.same(layer.input(1).grid) else layer.real
+    y = layer.emit(_COMPARISONS[layer.kind], take(0, order), take(1, order))
+    layer.give(layer.emit("Not", y) if layer.kind == "NOT_EQUAL" else y, order)
+
+
+@reads("SELECT", "SELECT_V2")
+def _select(layer: Layer) -> None:
+    condition, rank = layer.codes(0), len(layer.shape(1))
+    if layer.kind == "SELECT" and len(layer.shape(0)) == 1 < rank:  # It chooses whole rows.
+        condition = layer.emit("Unsqueeze", condition, int64s(range(1, rank)))
+    layer.give(layer.emit("Where", condition, layer.codes(1), layer.codes(2)))
+
+
+@reads("SOFTMAX", "LOG_SOFTMAX")
+def _softmax(layer: Layer) -> None:
+    x = layer.real(0)
+    if layer.kind == "LOG_SOFTMAX":
+        return layer.give_real(layer.emit("LogSoftmax", x, axis=-1))
+    if (beta := layer.options("Softmax").beta) != 1:
+        x = layer.emit("Mul", x, np.array(beta, np.float32))
+    layer.give_real(layer.emit("Softmax", x, axis=-1))
+
+
+@reads("L2_NORMALIZATION")
+def _l2_normalization(layer: Layer) -> None:
+    emit, x = layer.emit, layer.real(0)
+    if layer.output.grid:
+        y = emit("LpNormalization", x, axis=-1, p=2)
+    else:
+        norm = emit("ReduceL2", x, int64s([-1]))
+        y = emit("Div", x, emit("Max", norm, np.array(_SMALLEST_NORM, np.float32)))
+    layer.give_real(y, (), layer.options("L2Norm").fusedActivationFunction)
+
+
+def _without(order: Order, axes: list[int]) -> Order:
+    """The order that is left when the axes at these places go."""
+    kept = [axis for place, axis in enumerate(order) if place not in axes]
+    return tuple(map(sorted(kept).index, kept))
+
+
+@reads(*_REDUCTIONS, *_EXTREMES)
+def _reduce(layer: Layer) -> None:
+    order, rank, keeps = layer.order(0), len(layer.shape(0)), layer.options("Reducer").keepDims
+    axes = sorted({layer.axis(axis, order, rank) for axis in layer.integers(1)})
+    settings = {"keepdims": int(keeps)} | ({} if axes else {"noop_with_empty_axes": 1})
+    left = order if keeps else _without(order, axes)
+    if layer.kind in _REDUCTIONS:
+        y = layer.emit(_REDUCTIONS[layer.kind], layer.real(0, order), int64s(axes), **settings)
+        return layer.give_real(y, left)
+    y = layer.emit(_EXTREMES[layer.kind], layer.codes(0, order), int64s(axes), **settings)
+    layer.give(y, left)
+
+
+@reads("ARG_MAX", "ARG_MIN")
+def _arg_extreme(layer: Layer) -> None:
+    order = layer.order(0)
+    axis = layer.axis(layer.integers(1, 1)[0], order, len(layer.shape(0)))
+    name = "ArgMax" if layer.kind == "ARG_MAX" else "ArgMin"
+    y = layer.emit(name, layer.codes(0, order), axis=axis, keepdims=0)
+    layer.give(layer.cast(y, layer.output.dtype), _without(order, [axis]))
+
+
+@reads("TOPK_V2")
+def _top_k(layer: Layer) -> None:
+    values, indices = layer.emit.all("TopK", 2, layer.codes(0), int64s(layer.integers(1, 1)))
+    layer.give(values)
+    layer.give(layer.cast(indices, layer.op.outputs[-1].dtype), output=1)
+
+
+@reads("CUMSUM")
+def _cumulative_sum(layer: Layer) -> None:
+    options, axis = layer.options("Cumsum"), int64s(layer.integers(1, 1)[0])
+    settings = {"exclusive": int(options.exclusive), "reverse": int(options.reverse)}
+    layer.give_real(layer.emit("CumSum", layer.real(0), axis, **settings))

@@ -1,0 +1,263 @@
+"""One subgraph of a `.tflite` file as plain, checked data. Only what it uses is unpacked."""
+
+import math
+import struct
+from collections.abc import Generator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import Error
+from ...numerics.arrays import Array, DType, check_size, format_shape, integer_range
+from ...text import first_few, printable
+from ..detect import is_tflite
+
+_TYPES = ("float16", "float32", "float64", "bool", "int8", "int16", "int32", "int64")
+_TYPES += ("uint8", "uint16", "uint32", "uint64")
+_LONGEST_NAME = 2**14
+_DAMAGED = "the file is truncated or damaged"
+
+
+@cache
+def schema() -> Any:
+    try:
+        return import_module("ai_edge_litert.schema_py_generated")
+    except ImportError:
+        raise Error("reading .tflite needs `pip install 'qopt-compiler[tflite]'`") from None
+
+
+@cache
+def _names(enumeration: str) -> dict[int, str]:
+    members = vars(getattr(schema(), enumeration))
+    return {code: name for name, code in members.items() if isinstance(code, int)}
+
+
+def name_of(enumeration: str, code: int) -> str:
+    """The schema's name for a code, such as RELU6."""
+    return _names(enumeration).get(code, f"{enumeration} {code}")
+
+
+class Grid(NamedTuple):
+    """A tensor's scale and zero point: scalars, or vectors along `axis`."""
+
+    scale: Array
+    zero_point: Array
+    axis: int = 0
+
+    def same(self, other: "Grid | None") -> bool:
+        return other is not None and all(map(np.array_equal, self, other))
+
+
+@dataclass(eq=False)
+class Tensor:
+    index: int
+    name: str
+    dtype: DType
+    """4-bit codes are widened to int8."""
+    shape: tuple[int, ...]
+    signature: tuple[int | None, ...]
+    """The shape, with `None` for the sizes that the file allows to change."""
+    grid: Grid | None = None
+    data: Array | None = None
+    is_variable: bool = False
+    flaws: list[str] = field(default_factory=list[str])
+    """What is wrong in the file, but has only one sensible reading."""
+
+
+@dataclass
+class Operator:
+    kind: str
+    """A builtin's name in the schema, or a custom op's own."""
+    inputs: list[Tensor | None]
+    outputs: list[Tensor]
+    intermediates: list[Tensor]
+    options: Any
+    """The schema's object, or a custom op's bytes. `None` if the file has none."""
+
+
+@dataclass
+class Subgraph:
+    index: int
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    operators: list[Operator]
+
+
+@contextmanager
+def _unpacking() -> Generator[None]:
+    """The generated accessors check nothing, and fail in these ways on a bad offset."""
+    try:
+        yield
+    except Error:
+        raise
+    except (struct.error, TypeError, ValueError, IndexError, AttributeError, OverflowError):
+        raise Error(_DAMAGED) from None
+
+
+def read_subgraph(data: bytes, signature: str | None = None) -> Subgraph:
+    if not is_tflite(data):
+        raise Error("this is not a .tflite file, or it is truncated")
+    with _unpacking():
+        model = schema().Model.GetRootAs(data, 0)
+        if model.Version() != 3:
+            raise Error(f"schema version {model.Version()} is not supported")
+        return _Unpacker(data, model, _chosen(model, signature)).subgraph()
+
+
+def _text(name: bytes | None) -> str:
+    return (name or b"")[:_LONGEST_NAME].decode(errors="replace")
+
+
+def _chosen(model: Any, signature: str | None) -> int:
+    entries = map(model.SignatureDefs, range(model.SignatureDefsLength()))
+    indices = {_text(entry.SignatureKey()): entry.SubgraphIndex() for entry in entries}
+    if signature is None and len(indices) < 2:
+        return next(iter(indices.values()), 0)
+    if signature in indices:
+        return indices[signature]
+    names = first_few([f"'{printable(name)}'" for name in indices], 8)
+    if signature is None:
+        raise Error(f"it has the signatures {names}; choose one with --signature or `signature=`")
+    raise Error(f"it has no signature '{printable(signature)}'; it has {names or 'none'}")
+
+
+def _within(index: int, count: int, what: str) -> int:
+    if not 0 <= index < count:
+        raise Error(f"{_DAMAGED}: it refers to {what} {index} of {count}")
+    return index
+
+
+class _Unpacker:
+    def __init__(self, data: bytes, model: Any, index: int) -> None:
+        self.data, self.model, self.index = data, model, index
+        self.graph = model.Subgraphs(_within(index, model.SubgraphsLength(), "subgraph"))
+        self.tensors: dict[int, Tensor] = {}
+        self.names = set[str]()
+        self.references_left = len(data)
+        """Lists can overlap in a damaged file, and so be far longer in all than the file is."""
+
+    def subgraph(self) -> Subgraph:
+        graph = self.graph
+        inputs = [*map(self._tensor, self._list(graph.InputsAsNumpy()))]
+        outputs = [*map(self._tensor, self._list(graph.OutputsAsNumpy()))]
+        if not outputs:
+            raise Error("the model has no outputs")
+        operators = [self._operator(graph.Operators(i)) for i in range(graph.OperatorsLength())]
+        return Subgraph(self.index, inputs, outputs, operators)
+
+    def _list(self, vector: Any) -> list[int]:
+        if not isinstance(vector, np.ndarray):
+            return []
+        self.references_left -= vector.size
+        if self.references_left < 0:
+            raise Error(_DAMAGED)
+        return vector.tolist()
+
+    def _operator(self, packed: Any) -> Operator:
+        op = schema().OperatorT.InitFromObj(packed)
+        count = self.model.OperatorCodesLength()
+        code = self.model.OperatorCodes(_within(op.opcodeIndex, count, "op code"))
+        code = schema().OperatorCodeT.InitFromObj(code)
+        # Old files fill only the deprecated field, which stops at 127.
+        kind = name_of("BuiltinOperator", max(code.builtinCode, code.deprecatedBuiltinCode))
+        options = op.builtinOptions or op.builtinOptions2
+        if kind == "CUSTOM":
+            kind = _text(code.customCode) or kind
+            options = None if op.customOptions is None else bytes(op.customOptions)
+        return Operator(
+            kind,
+            [None if index == -1 else self._tensor(index) for index in self._list(op.inputs)],
+            [*map(self._tensor, self._list(op.outputs))],
+            [*map(self._tensor, self._list(op.intermediates))],
+            options,
+        )
+
+    def _tensor(self, index: int) -> Tensor:
+        if index not in self.tensors:
+            packed = self.graph.Tensors(_within(index, self.graph.TensorsLength(), "tensor"))
+            name = _text(packed.Name()) or f"tensor_{index}"
+            while name in self.names:
+                name += f"#{index}"
+            self.names.add(name)
+            try:
+                self.tensors[index] = self._unpack(packed, index, name)
+            except Error as error:
+                raise Error(f"tensor '{printable(name)}': {error}") from None
+        return self.tensors[index]
+
+    def _unpack(self, packed: Any, index: int, name: str) -> Tensor:
+        type = name_of("TensorType", packed.Type()).lower()
+        if type not in (*_TYPES, "int4", "resource"):
+            raise Error(f"unsupported element type {type}")
+        if packed.Sparsity():
+            raise Error("sparse tensors are not supported")
+        dtype = np.dtype({"int4": "int8", "resource": "int32"}.get(type, type))
+        shape = tuple(self._list(packed.ShapeAsNumpy()))
+        check_size(shape, dtype)
+        marks = self._list(packed.ShapeSignatureAsNumpy())
+        marks = marks if len(marks) == len(shape) else shape
+        signature = tuple(None if m == -1 else size for m, size in zip(marks, shape, strict=True))
+        tensor = Tensor(index, name, dtype, shape, signature, is_variable=packed.IsVariable())
+        if dtype.kind in "iu" and (parameters := packed.Quantization()):
+            tensor.grid = _grid(parameters, tensor)
+        if (raw := self._buffer(packed.Buffer())).size:
+            tensor.data = _elements(raw, tensor, type == "int4")
+        elif type == "int4":
+            raise Error("4-bit activations are not supported")
+        return tensor
+
+    def _buffer(self, index: int) -> Array:
+        if index:
+            buffer = self.model.Buffers(_within(index, self.model.BuffersLength(), "buffer"))
+            if buffer.Offset() > 1:  # Large models keep their data behind the flatbuffer.
+                return np.frombuffer(self.data, np.uint8, buffer.Size(), buffer.Offset())
+            if buffer.DataLength():
+                return buffer.DataAsNumpy()
+        return np.zeros(0, np.uint8)
+
+
+def _elements(raw: Array, tensor: Tensor, is_packed: bool) -> Array:
+    count = math.prod(tensor.shape)
+    needed = (count + 1) // 2 if is_packed else count * tensor.dtype.itemsize
+    if raw.size != needed:
+        raise Error(
+            f"it has {raw.size} bytes, but shape {format_shape(tensor.shape)} takes {needed}"
+        )
+    if is_packed:  # The low half of a byte comes first.
+        raw = np.stack([raw << 4, raw], -1).view(np.int8).ravel()[:count] >> 4
+    values = raw != 0 if tensor.dtype == np.bool_ else raw.view(tensor.dtype)
+    return np.require(values.reshape(tensor.shape), requirements="A")
+
+
+def _grid(packed: Any, tensor: Tensor) -> Grid | None:
+    if packed.DetailsType():
+        raise Error("blockwise and custom quantization are not supported")
+    if not packed.ScaleLength():
+        return None
+    scale, axis = packed.ScaleAsNumpy().copy(), packed.QuantizedDimension()
+    zero_point = packed.ZeroPointAsNumpy() if packed.ZeroPointLength() else np.zeros(1, np.int64)
+    if scale.size == 1 and scale[0] == 0:  # Old converters write this for plain integers.
+        return None
+    if not (np.isfinite(scale) & (scale >= 0)).all():
+        raise Error("a scale is negative or not finite")
+    if zero_point.size not in (1, scale.size):
+        raise Error(f"it has {scale.size} scales, but {zero_point.size} zero points")
+    low, high = integer_range(tensor.dtype)
+    if int(zero_point.min()) < low or int(zero_point.max()) > high:
+        raise Error(f"a zero point is outside {tensor.dtype}")
+    zero_point = np.broadcast_to(zero_point, scale.shape).astype(tensor.dtype)
+    if scale.size == 1:
+        return Grid(scale.reshape(()), zero_point.reshape(()))
+    if len(tensor.shape) == 1 and axis:
+        tensor.flaws.append(
+            f"quantized_dimension is {axis} in a tensor of rank 1, and is read as 0"
+        )
+        axis = 0
+    if not 0 <= axis < len(tensor.shape) or tensor.shape[axis] != scale.size:
+        shape = format_shape(tensor.shape)
+        raise Error(f"{scale.size} scales do not fit axis {axis} of shape {shape}")
+    return Grid(scale, zero_point, axis)

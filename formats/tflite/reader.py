@@ -1,0 +1,89 @@
+"""From a subgraph to a module, one op at a time."""
+
+from contextlib import suppress
+
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
+
+from ...dialects.locations import location
+from ...dialects.program import FILE_FLAWS, Port, verify
+from ...dialects.tensors import tensor_type
+from ...errors import Error
+from ...text import printable
+from ..onnx.importer import Importer, Problems, suggest_name
+from . import elementwise, indexing, moves, weighted, windows
+from .file import Operator, Subgraph, Tensor, read_subgraph
+from .layer import READERS, Held, Layer
+from .origin import remember
+
+_FAMILIES = (elementwise, indexing, moves, weighted, windows)
+"""Importing them fills `READERS`."""
+
+
+def read_tflite(data: bytes, name: str, signature: str | None = None) -> ModuleOp:
+    try:
+        graph = read_subgraph(data, signature)
+    except Error as error:
+        raise Error(f"{name}: {printable(str(error), 400)}") from None
+    has_state = any(tensor.is_variable for tensor in _operands(graph))
+    if not has_state and any(None in tensor.signature for tensor in graph.inputs):
+        with suppress(Error):  # An op may hold only for the sizes that the file was made with.
+            return _Reader(graph, name, is_dynamic=True).read(data)
+    return _Reader(graph, name, is_dynamic=False).read(data)
+
+
+def _operands(graph: Subgraph) -> list[Tensor]:
+    return [*dict.fromkeys(tensor for op in graph.operators for tensor in op.inputs if tensor)]
+
+
+class _Reader:
+    def __init__(self, graph: Subgraph, file: str, is_dynamic: bool) -> None:
+        self.graph, self.file, self.is_dynamic = graph, file, is_dynamic
+        self.problems = Problems()
+        self.importer = Importer(self.problems)
+        self.held: Held = {}
+        self.lost = set[Tensor]()
+        """The results of the ops that could not be read."""
+
+    def read(self, data: bytes) -> ModuleOp:
+        inputs = [self._input(tensor) for tensor in self.graph.inputs]
+        for op in self.graph.operators:
+            self._operator(op)
+        self.problems.refuse()
+        outputs = [self._output(tensor) for tensor in self.graph.outputs]
+        self.problems.refuse()
+        module = ModuleOp([self.importer.finish("main", inputs, outputs, location(file=self.file))])
+        if flaws := [(x.name, flaw) for x in _operands(self.graph) for flaw in x.flaws]:
+            pairs = (ArrayAttr(map(StringAttr, pair)) for pair in dict.fromkeys(flaws))
+            module.attributes[FILE_FLAWS] = ArrayAttr(pairs)
+        verify(module)
+        remember(module, data, self.graph.index, self.held)
+        return module
+
+    def _input(self, tensor: Tensor) -> Port:
+        if tensor in self.held or tensor.data is not None:
+            self.problems.add("input", location(tensor.name, self.file), "it is defined twice")
+        shape = tensor.signature if self.is_dynamic else tensor.shape
+        value = self.importer.add_argument(tensor_type(shape, tensor.dtype))
+        suggest_name(value, tensor.name)
+        self.held[tensor] = {(): value}
+        dims = ("batch" if size is None and not axis else "" for axis, size in enumerate(shape))
+        return Port(tensor.name, value, tuple(dims))
+
+    def _output(self, tensor: Tensor) -> Port:
+        where, value = location(tensor.name, self.file), self.importer.unknown
+        with self.problems.collect("output", where):
+            layer = Layer(Operator("", [], [], [], None), self.importer, self.held, where)
+            value = layer.stored(tensor)
+        return Port(tensor.name, value)
+
+    def _operator(self, op: Operator) -> None:
+        where = location(op.outputs[0].name if op.outputs else "", self.file)
+        if op.kind not in READERS:
+            self.problems.add(op.kind, where)
+        elif self.lost.isdisjoint(op.inputs):
+            with self.problems.collect(op.kind, where):
+                if not op.outputs:
+                    raise Error("it has no result")
+                READERS[op.kind](Layer(op, self.importer, self.held, where))
+                return
+        self.lost.update(op.outputs)

@@ -23,7 +23,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--against",
         metavar="PEER",
-        help="judge onnxruntime, iree, a plugin's peer, or another compiler's FILE, LOG or FOLDER",
+        help="judge onnxruntime, iree, openvino, litert, litert-reference, tflite-micro, "
+        "a plugin's peer, or another compiler's FILE, LOG or FOLDER",
     )
     add("--against-command", metavar="CMD", help="judge `CMD MODEL.onnx INPUTS.npz OUTPUTS.npz`")
     add("--time-limit", metavar="SECONDS", type=float, help="for each run of a peer (default: 300)")

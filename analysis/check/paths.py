@@ -3,17 +3,18 @@
 from functools import cached_property
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from ...dialects.onnx.control import IfOp
 from ...dialects.program import body_ops, entry
 from ...dialects.traits import Product, Quantizes
 from ...errors import Error
 from ...interpreter import Routine
-from ..layers.cuts import layer_ends
+from ..layers.cuts import layer_ends, varying_values
 from ..layers.split import Values
 from ..peers.models import Handover
 from ..peers.process import Peer
+from ..peers.tflite_models import TfliteHandover
 from .watching import Watcher
 
 
@@ -24,18 +25,26 @@ def _is_layer(op: Operation) -> bool:
 class Path:
     """The watched run need only give the same outputs as the user's model, so it may differ so."""
 
-    def __init__(self, module: ModuleOp, handover: Handover, peer: Peer) -> None:
+    def __init__(self, module: ModuleOp, handover: Handover | TfliteHandover, peer: Peer) -> None:
         self.module, self.function = module, entry(module)
         self._handover, self._peer = handover, peer
-        self.ends = dict.fromkeys(layer_ends(self.function))
         self._branching = [
             op
             for op in body_ops(self.function)
             if isinstance(op, IfOp)
+            and isinstance(handover, Handover)
             and op.result in handover.names
             and any(map(_is_layer, op.walk()))
         ]
         self._inner: dict[tuple[str, ...], Path | None] = {}
+
+    @cached_property
+    def ends(self) -> dict[SSAValue, None]:
+        """In a .tflite file each operator is a layer, whatever ops qopt has read it as."""
+        if isinstance(self._handover, Handover):
+            return dict.fromkeys(layer_ends(self.function))
+        computed = varying_values(self.function)[len(self.function.args) :]
+        return dict.fromkeys(value for value in computed if value in self._handover.names)
 
     @cached_property
     def watcher(self) -> Watcher:
@@ -60,6 +69,7 @@ class Path:
         from ...formats import load
         from ...formats.onnx.branches import with_branches
 
+        assert isinstance(self._handover, Handover)
         names = (self._handover.names[op.result] for op in self._branching)
         try:
             module = load(

@@ -25,6 +25,7 @@ from ..layers.lowered import lowered_ops
 from ..layers.split import Layer, Values, walk
 from ..peers.models import Handover, PeerModel, trivial_model
 from ..peers.process import CannotAsk, Peer
+from ..peers.tflite_models import TfliteHandover, hand_over
 from ..report.borrowed import borrowed_ops
 from ..report.results import Culprit, Tally
 from ..report.text import Report
@@ -43,12 +44,13 @@ def check_peer(
 ) -> Report:
     def rerun(module: ModuleOp, inputs: Mapping[str, Array], is_cut_out: bool = False) -> Array:
         with peer:
-            return next(iter(_run(peer, Handover(module, is_cut_out), inputs).values()))
+            return next(iter(_run(peer, hand_over(module, peer, is_cut_out), inputs).values()))
 
     def whole_model() -> tuple[PeerModel, dict[str, Array]]:
         values = tally.witness[1] if tally.witness else whole.wrong_on or {}
-        return Handover(module).plain, _named(entry(module), values)
+        return hand_over(module, peer).plain, _named(entry(module), values)
 
+    peer.expect(module)
     whole = WholeModel(is_judged=not isolate)
     tally = Tally(whole, lowered_ops(module))
     with peer:
@@ -74,12 +76,17 @@ def _named(function: FuncOp, values: Values) -> dict[str, Array]:
 
 
 def _run(
-    peer: Peer, handover: Handover, inputs: Mapping[str, Array], disabled: Sequence[str] = ()
+    peer: Peer,
+    handover: Handover | TfliteHandover,
+    inputs: Mapping[str, Array],
+    disabled: Sequence[str] = (),
 ) -> dict[str, Array]:
     """A failure is the peer's fault only on the user's own model, or on a sound export."""
     try:
         return peer.run(handover.plain, inputs, disabled)
     except Failed:
+        if isinstance(handover, TfliteHandover):
+            raise
         if handover.is_export and (flaw := handover.flaw()):
             raise CannotAsk(f"qopt's export of it is not valid ONNX: {flaw}") from None
         opset = handover.opset
@@ -100,7 +107,9 @@ def _lacks_opset(peer: Peer, opset: int) -> bool:
 def _run_cut_out(
     peer: Peer, module: ModuleOp, inputs: Mapping[str, Array], disabled: Sequence[str] = ()
 ) -> Array:
-    return next(iter(_run(peer, Handover(module, is_cut_out=True), inputs, disabled).values()))
+    return next(
+        iter(_run(peer, hand_over(module, peer, is_cut_out=True), inputs, disabled).values())
+    )
 
 
 def _is_right(judgement: Judgement) -> bool:
@@ -120,9 +129,9 @@ class Isolated(Subject):
 
     def __init__(self, module: ModuleOp, peer: Peer) -> None:
         super().__init__(entry(module))
-        layers = layers_between(self.function, layer_ends(self.function))
+        layers = layers_between(self.function, layer_ends(self.function), peer.litert)
         self._peer, self._layers = peer, [layer for layer in layers if layer.source.ops]
-        self.handover = Handover(module)
+        self.handover = hand_over(module, peer)
 
     def run_whole(self, values: Values) -> list[Array]:
         outputs = _run(self._peer, self.handover, _named(self.function, values))
@@ -139,12 +148,14 @@ class Isolated(Subject):
         yield _impartial(attempt, self._peer, layer, written)
 
     def culprit(self, tally: Tally) -> Culprit | None:
-        if (evidence := tally.evidence) is None:
+        if (evidence := tally.evidence) is None or self._peer.switch is None:
             return None
 
         def is_right(disabled: Sequence[str]) -> bool:
             got = _run_cut_out(self._peer, evidence.module, evidence.inputs, disabled)
-            return _is_right(judge_module(evidence.module, evidence.inputs, got)[0])
+            return _is_right(
+                judge_module(evidence.module, evidence.inputs, got, evidence.litert)[0]
+            )
 
         return find_culprit(self._peer, Handover(evidence.module, is_cut_out=True).plain, is_right)
 
@@ -200,7 +211,7 @@ class Runtime(InPlace):
                 layer, merged=sum(any(x in self._path.ends for x in op.results) for op in ops)
             )
 
-        return list(map(counted, layers_between(self._path.function, cuts)))
+        return list(map(counted, layers_between(self._path.function, cuts, self._peer.litert)))
 
     def _look_into_windows(self, values: Values, seen: Values) -> Values:
         """Where a window is not right, watch more of it, so that the blame falls on fewer ops."""
@@ -217,7 +228,7 @@ class Runtime(InPlace):
     def _judge_as_one_window(self, values: Values, outputs: dict[str, Array], why: str) -> None:
         seen = {port.value: outputs[port.name] for port in output_ports(self.function)} | values
         self._whole.unwatched = why
-        for layer in layers_between(self.function, ()):
+        for layer in layers_between(self.function, (), self._peer.litert):
             with suppress(Error):  # It reads another output, which is wrong.
                 judgement = unless_lent_by(self._peer.name, layer.source, seen, _judge(layer, seen))
                 self._whole.add_judgement(judgement, values)

@@ -18,6 +18,7 @@ from ..layers.cuts import joints
 from ..layers.split import Values
 from ..peers.models import Handover, PeerModel
 from ..peers.process import CannotAsk, Peer
+from ..peers.tflite_models import TfliteHandover
 
 _MOST_RUNS = 48
 """For each search. What it has not tried by then stays unwatched."""
@@ -31,7 +32,11 @@ class Watcher:
     """Keeps what it has learnt from one sample for the next."""
 
     def __init__(
-        self, function: FuncOp, ends: Sequence[SSAValue], handover: Handover, peer: Peer
+        self,
+        function: FuncOp,
+        ends: Sequence[SSAValue],
+        handover: Handover | TfliteHandover,
+        peer: Peer,
     ) -> None:
         self._handover, self._peer = handover, peer
         returned = {port.value for port in output_ports(function)}

@@ -50,8 +50,14 @@ class _Search:
             module, inputs = self._cropper.crop(box)
             cause = self._cause
             if cause and not cause.is_local and (faulty := with_cause(cause, module, inputs)):
-                return _if_wrong(module, inputs, result_of(faulty, inputs))
+                return self._if_wrong(module, inputs, result_of(faulty, inputs))
         return None
+
+    def _if_wrong(self, module: ModuleOp, inputs: dict[str, Array], got: Array) -> Evidence | None:
+        litert = self._evidence.litert
+        judgement, expected = judge_module(module, inputs, got, litert)
+        is_wrong = judgement.verdict == "wrong"
+        return Evidence(module, inputs, got, expected, litert) if is_wrong else None
 
     def _accepts(self, box: Box) -> bool:
         if box in self._tried or self._reruns == _MOST_RERUNS:
@@ -66,7 +72,7 @@ class _Search:
             try:
                 module, inputs = self._cropper.crop(box)
                 self._reruns += 1
-                small = _if_wrong(module, inputs, self._rerun(module, inputs))
+                small = self._if_wrong(module, inputs, self._rerun(module, inputs))
             except (Error, Failed):
                 return False
         if not small or (self._cause and _ids(find_cause(small)) != _ids(self._cause)):
@@ -88,11 +94,6 @@ def _descend(box: Box, axes: range, fails: Callable[[Box], object]) -> Box:
             while smaller := next(filter(fails, _cuts(box, axis)), None):
                 box = smaller
     return box
-
-
-def _if_wrong(module: ModuleOp, inputs: dict[str, Array], got: Array) -> Evidence | None:
-    judgement, expected = judge_module(module, inputs, got)
-    return Evidence(module, inputs, got, expected) if judgement.verdict == "wrong" else None
 
 
 def _cuts(box: Box, axis: int) -> Iterator[Box]:

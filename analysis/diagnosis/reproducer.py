@@ -25,6 +25,8 @@ from ..judging.verdicts import Failed
 from ..layers.extract import Evidence
 from ..peers.data_file import DATA_NAME
 from ..peers.models import Handover, PeerModel
+from ..peers.process import CannotAsk
+from ..peers.tflite_models import TfliteHandover
 from .causes import Cause, find_cause, with_cause
 from .reduce import shrink
 from .reproduction import Reproduction, Rerun
@@ -52,9 +54,12 @@ def write_reproduction(found: Reproduction, folder: str | os.PathLike[str]) -> s
             reason = str(error)
     if found.whole is None:
         return f"nothing to reduce: {reason}"
-    model, inputs = found.whole()
-    arguments = [Path("model.onnx"), "--input", Path("inputs.npz"), *found.ways[0].flags]
-    command = _write(Path(folder), _onnx_files(model), {"inputs.npz": inputs}, arguments)
+    try:
+        model, inputs = found.whole()
+    except CannotAsk as error:
+        return f"nothing to reduce: {reason}, and {error}"
+    arguments = [Path(model.file), "--input", Path("inputs.npz"), *found.ways[0].flags]
+    command = _write(Path(folder), _model_files(model), {"inputs.npz": inputs}, arguments)
     return f"{reason}, so the model is kept whole\nreproduce it with: {command}"
 
 
@@ -70,7 +75,9 @@ def write_reproducer(
     small = shrink(_seen_again(evidence, rerun) if rerun else evidence, rerun)
     cause = find_cause(small)
     try:
-        model, modules = "model.onnx", _onnx_files(Handover(small.module).plain)
+        is_tflite = rerun and evidence.litert
+        plain = (TfliteHandover(small.module, False) if is_tflite else Handover(small.module)).plain
+        model, modules = plain.file, _model_files(plain)
     except Error:  # PyTorch's fused ops have no spelling in ONNX.
         model, modules = "model.mlir", {"model.mlir": _mlir_file(small.module)}
     arguments: list[str | Path] = [Path(model), "--input", Path("inputs.npz")]
@@ -114,17 +121,17 @@ def _seen_again(evidence: Evidence, rerun: Rerun) -> Evidence:
     """What the judged side makes of the layer alone, which must still be wrong."""
     try:
         got = rerun(evidence.module, evidence.inputs)
-    except Failed as reason:
+    except (Failed, CannotAsk) as reason:
         raise DoesNotReproduce(f"the layer does not run outside its model: {reason}") from None
     if got.shape == evidence.got.shape and not differs(got, evidence.got).any():
         return evidence
-    if judge_module(evidence.module, evidence.inputs, got)[0].verdict != "wrong":
+    if judge_module(evidence.module, evidence.inputs, got, evidence.litert)[0].verdict != "wrong":
         raise DoesNotReproduce("the layer is wrong only inside its model")
     return replace(evidence, got=got)
 
 
-def _onnx_files(model: PeerModel) -> dict[str, _Content]:
-    files: dict[str, _Content] = {"model.onnx": lambda stream: stream.write(model.data)}
+def _model_files(model: PeerModel) -> dict[str, _Content]:
+    files: dict[str, _Content] = {model.file: lambda stream: stream.write(model.data)}
     return files | {DATA_NAME: model.external.write} if model.external else files
 
 

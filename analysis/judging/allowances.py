@@ -87,7 +87,9 @@ def rounded_biases(piece: Slice, written: Values, grids: Grids) -> dict[Op, Bias
             continue
         (index, unit), step = site, _next_step(op, ops, grids)
         value = op.inputs[index]
-        if value is None or _scales(value, written) is not None:  # A quantized bias has no excuse.
+        if (
+            value is None or scales_of(value, written) is not None
+        ):  # A quantized bias has no excuse.
             continue
         bias = written[value].astype(np.float64)
         weight = abs(op.beta) if isinstance(op, layers.GemmOp) else 1
@@ -130,7 +132,7 @@ def _accumulator_step(op: Op, written: Values) -> Array | None:
     """For each output channel of a float product of dequantized operands."""
     if not isinstance(op, layers.FloatConvolution | layers.GemmOp | layers.MatMulOp):
         return None
-    x, w = (_scales(value, written) for value in op.operands[:2])
+    x, w = (scales_of(value, written) for value in op.operands[:2])
     if x is None or w is None or not w.size:
         return None
     if isinstance(op, layers.FloatConvolution):
@@ -143,7 +145,7 @@ def _accumulator_step(op: Op, written: Values) -> Array | None:
     return alpha * largest(x) * w.max(tuple(range(1, w.ndim)))
 
 
-def _scales(value: SSAValue, written: Values) -> Array | None:
+def scales_of(value: SSAValue, written: Values) -> Array | None:
     """Each element's scale, if the value is dequantized inside the slice."""
     op = value.owner
     if not isinstance(op, Op) or not all(v in written for v in (value, *op.operands)):
@@ -152,7 +154,7 @@ def _scales(value: SSAValue, written: Values) -> Array | None:
         return np.broadcast_to(np.abs(_grid_of(op, written).real_scale), written[value].shape)
     if not (op.has_trait(Clamps) or (is_move(op) and len(data_of(op)) == len(op.results) == 1)):
         return None
-    scales = _scales(op.operands[0], written)
+    scales = scales_of(op.operands[0], written)
     if scales is None or op.has_trait(Clamps):
         return scales
     return arrays_of(prepare(op)(scales, *(v and written[v] for v in op.inputs[1:])))[0]

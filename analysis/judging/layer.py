@@ -1,6 +1,7 @@
 """Judging what another stack made of one layer."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import combinations, islice
 from types import MappingProxyType
 
@@ -12,7 +13,7 @@ from ...dialects.program import entry, output_ports
 from ...interpreter import bind_inputs
 from ...numerics.arrays import Array
 from ...numerics.distance import differs
-from ..layers.split import Layer, Slicer, Values
+from ..layers.split import Layer, LiteRTKernels, Slicer, Values
 from ..layers.unroll import TooLong, needs_unrolling, unrolled
 from .allowances import Biases, rounded_biases
 from .borrowed import judge_draws
@@ -24,12 +25,13 @@ _MOST_BIAS_CHOICES = 7
 
 
 def judge_module(
-    module: ModuleOp, inputs: Mapping[str, Array], got: Array
+    module: ModuleOp, inputs: Mapping[str, Array], got: Array, litert: LiteRTKernels | None = None
 ) -> tuple[Judgement, Array]:
     """Judge what a peer gave for a one-result module, as one layer. Also gives what is expected."""
     function = entry(module)
     cuts: dict[SSAValue, SSAValue] = {value: value for value in function.args}
     piece = Slicer(function, cuts).slice(output_ports(function)[0].value, cuts)
+    piece = replace(piece, litert=litert)
     with np.errstate(all="ignore"):
         return judge_layer(Layer(piece, []), piece.trace(bind_inputs(function, inputs)), got)
 

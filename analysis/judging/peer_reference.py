@@ -18,9 +18,10 @@ from ...dialects.tensors import FLOATS, dtype_of
 from ...errors import Error
 from ...numerics.arrays import Array
 from ...numerics.quantization import Quantization, dynamic_grid, grid
-from ..layers.split import Slice, Values
+from ..layers.split import LiteRTKernels, Slice, Values
 from .allowances import Biases, raw_code_slack
 from .arithmetic import Arithmetic, peer_arithmetic
+from .litert import kernel_slack
 from .reference import real_results
 from .rules import Evaluation, arrays_of, rule_of
 
@@ -58,6 +59,7 @@ class PeerReference:
     ) -> None:
         self._written, self._output, self._biases = written, piece.output, biases
         self._given_grid = peer_grid
+        self._litert: LiteRTKernels | None = piece.litert
         self._exact = _Run({})
         self.ops: list[Op] = []
         """Those that may be inexact."""
@@ -163,7 +165,10 @@ class PeerReference:
         return found
 
     def _arithmetics(self) -> dict[Op, Arithmetic]:
-        slack = raw_code_slack(self.ops, self._written, self.grids)
+        slack: dict[Op, Any] = raw_code_slack(self.ops, self._written, self.grids)
+        if self._litert:
+            for op, more in kernel_slack(self.ops, self._written, self.grids, self._litert).items():
+                slack[op] = slack.get(op, 0) + more
         usual = {op: peer_arithmetic(op) for op in self.ops}
         return {op: replace(own, slack=own.slack + slack.get(op, 0)) for op, own in usual.items()}
 

@@ -10,7 +10,7 @@ from ...dialects.containers import is_container
 from ...dialects.program import Port, build_function
 from ...dialects.tensors import shape_of, tensor_type
 from ...numerics.arrays import Array
-from .split import Slice, Values
+from .split import LiteRTKernels, Slice, Values
 from .unroll import TooLong, needs_unrolling, unrolled
 
 
@@ -23,6 +23,7 @@ class Evidence:
     inputs: dict[str, Array]
     got: Array
     expected: Array
+    litert: LiteRTKernels | None = None
 
 
 def evidence_of(piece: Slice, values: Values, got: Array, expected: Array) -> Evidence | None:
@@ -34,7 +35,7 @@ def evidence_of(piece: Slice, values: Values, got: Array, expected: Array) -> Ev
             piece, values = unrolled(piece, values)
     except TooLong:
         return None
-    return Evidence(*cut_out(piece, values), got, expected)
+    return Evidence(*cut_out(piece, values), got, expected, piece.litert)
 
 
 def cut_out(piece: Slice, values: dict[SSAValue, Array]) -> tuple[ModuleOp, dict[str, Array]]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from threading import get_ident
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from xdsl.ir import SSAValue
 
@@ -30,6 +30,7 @@ from .bodies import ControlKernels
 from .stages import Stage
 
 Values: TypeAlias = dict[SSAValue, Array]
+LiteRTKernels: TypeAlias = Literal["reference", "optimized"]
 
 
 @lru_cache(maxsize=8)
@@ -47,6 +48,8 @@ class Slice:
     """For each value that the ops read, the source's value that it stands for."""
     output: SSAValue
     kernels: ControlKernels = field(default_factory=ControlKernels, compare=False, repr=False)
+    litert: LiteRTKernels | None = None
+    """The kernels whose arithmetic is allowed for, if a peer gets the slice in a .tflite file."""
 
     @cached_property
     def structure(self) -> list[object]:

@@ -1,6 +1,6 @@
 """A module as a peer gets it: the user's own ONNX model if there is one, and else qopt's export."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects.program import entry, input_ports, output_ports
+from ...formats.tflite.places import Place
 from ...text import printable
 from .data_file import DATA_NAME, DataFile
 from .worker import FILES
@@ -27,6 +28,20 @@ class PeerModel:
     is_cut_out: bool = False
     external: DataFile | None = None
     """The weights, if `data` cannot hold them."""
+    places: Mapping[SSAValue, Place] | None = None
+    """Where the inputs and outputs are, if it is a .tflite file."""
+
+    @property
+    def file(self) -> str:
+        return FILES[0] if self.places is None else "model.tflite"
+
+    def key(self, name: str, value: SSAValue) -> str:
+        """What the peer calls an input or output. Names in a .tflite file may repeat or lack."""
+        return name if self.places is None else str(self.places[value].tensor)
+
+    def order(self, value: SSAValue) -> tuple[int, ...]:
+        """How to transpose the peer's array to give the value, if at all."""
+        return () if self.places is None else self.places[value].order
 
     @property
     def size(self) -> int:
@@ -35,7 +50,7 @@ class PeerModel:
     @contextmanager
     def placed_in(self, folder: Path) -> Generator[Path]:
         """The model's file, with any external data beside it while the block lasts."""
-        (path := folder / FILES[0]).write_bytes(self.data)
+        (path := folder / self.file).write_bytes(self.data)
         with self.external.lent_to(folder) if self.external else nullcontext():
             yield path
 

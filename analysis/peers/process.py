@@ -19,6 +19,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple, Self, cast
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects.outside import OUTSIDE_PEERS, PLUGIN_PREFIX, file_of, universes
@@ -29,6 +30,7 @@ from ...numerics.arrays import MAX_TENSOR_BYTES, Array, DType, compatible
 from ...passes.plugins import plugin_flags
 from ...text import printable
 from ..judging.verdicts import Failed
+from ..layers.split import LiteRTKernels
 from . import TIME_LIMIT
 from .child import Child
 from .data_file import DataFile
@@ -53,6 +55,11 @@ class BuiltIn(NamedTuple):
     takes_external_data: bool = False
     switch: str | None = None
     """The line of Python that switches a list of its optimizers off, if it has one."""
+    litert: LiteRTKernels | None = None
+    """Its kernels, if it reads .tflite files."""
+
+
+_LITERT = {"ai_edge_litert": "ai-edge-litert"}
 
 
 BUILT_IN = {
@@ -64,14 +71,21 @@ BUILT_IN = {
     ),
     "iree": BuiltIn({"iree.compiler": "iree-base-compiler", "iree.runtime": "iree-base-runtime"}),
     "openvino": BuiltIn({"openvino": "openvino"}, takes_external_data=True),
+    "litert": BuiltIn(_LITERT, litert="optimized"),
+    "litert-reference": BuiltIn(_LITERT, litert="reference"),
+    "tflite-micro": BuiltIn({"tflite_micro": "tflite-micro", **_LITERT}, litert="reference"),
 }
-"""Each has a script `run_NAME.py` beside this file."""
+"""Each has a script `run_NAME.py` beside this file. Those for .tflite files share LiteRT's."""
 
 
 class Peer:
     """Close it when done, or use it in a `with`. It starts again if it is run once more."""
 
     switch: str | None = None
+    litert: LiteRTKernels | None = None
+    """If set, it gets .tflite files, and is allowed the arithmetic of these kernels."""
+    keeps_tensors = False
+    """Whether it can show any tensor of an unchanged file."""
 
     def __init__(self, name: str, flags: Sequence[str], time_limit: float) -> None:
         self.name, self.time_limit, self._time_outs = name, time_limit, 0
@@ -79,6 +93,9 @@ class Peer:
         """The arguments of `qopt check` that select it."""
         if time_limit != TIME_LIMIT:
             self.flags += ["--time-limit", f"{time_limit:g}"]
+
+    def expect(self, module: ModuleOp) -> None:
+        """Called with the model that is about to be checked."""
 
     def carries(self, dtype: DType) -> bool:
         """An .npz file knows neither bfloat16 nor 4-bit integers."""
@@ -95,14 +112,18 @@ class Peer:
                 raise CannotAsk(f"an .npz file cannot carry {dtype} to or from this peer")
         with TemporaryDirectory(prefix="qopt-") as folder:
             _, given, results = (Path(folder, name) for name in FILES)
-            save_arrays(given, {k: v.astype(numpy_dtype(v.dtype)) for k, v in inputs.items()})
+            feeds = {model.key(k, value): inputs[k] for k, value in model.inputs.items()}
+            save_arrays(given, {k: v.astype(numpy_dtype(v.dtype)) for k, v in feeds.items()})
             self._execute(Path(folder), model, disabled)
             try:
                 if results.exists() and not results.is_file():
                     raise Error(f"{results.name} is not a file")
-                limits = {name: _most_bytes([value]) for name, value in model.outputs.items()}
+                limits = {model.key(k, v): _most_bytes([v]) for k, v in model.outputs.items()}
                 outputs = read_npz(str(results), limits)
-                return {k: _as_declared(k, outputs, v) for k, v in model.outputs.items()}
+                return {
+                    k: _as_declared(model.key(k, v), outputs, v, model.order(v))
+                    for k, v in model.outputs.items()
+                }
             except Error as error:
                 raise Failed(str(error).replace(folder + os.sep, "")) from None
 
@@ -133,9 +154,13 @@ def _most_bytes(values: Iterable[SSAValue]) -> int:
     return sum(MAX_TENSOR_BYTES if None in s else 16 * math.prod(s) + 2**20 for s in shapes)
 
 
-def _as_declared(name: str, outputs: Mapping[str, Array], value: SSAValue) -> Array:
+def _as_declared(
+    name: str, outputs: Mapping[str, Array], value: SSAValue, order: tuple[int, ...]
+) -> Array:
     if (got := outputs.get(name)) is None:
         raise Error(f"it gave no output '{printable(name)}'")
+    if order and len(order) == got.ndim:
+        got = got.transpose(order).copy()
     if got.dtype != numpy_dtype(dtype_of(value)) or not compatible(got.shape, shape_of(value)):
         raise Error(f"it gave {got.dtype} of {list(got.shape)} for {value.type}")
     return exactly_as(got, dtype_of(value))
@@ -151,9 +176,14 @@ class _Command(Peer):
         if not self._words or not shutil.which(self._words[0]):
             raise Error(f"the command '{printable(command)}' names no program that can be run")
 
+    def expect(self, module: ModuleOp) -> None:
+        from ...formats.tflite.origin import original
+
+        self.litert = "optimized" if original(module) else None
+
     def _execute(self, folder: Path, model: PeerModel, disabled: Sequence[str]) -> None:
         with model.placed_in(folder):
-            self._call([folder / name for name in FILES], model)
+            self._call([folder / name for name in (model.file, *FILES[1:])], model)
 
     def _call(self, paths: list[Path], model: PeerModel) -> None:
         # A command may write arrays that were not asked for.
@@ -187,6 +217,7 @@ class _Worker(Peer):
     def __init__(self, name: str, time_limit: float, kind: BuiltIn, script: str) -> None:
         super().__init__(name, ["--against", name], time_limit)
         self._kind, self.switch, self._script = kind, kind.switch, script
+        self.litert, self.keeps_tensors = kind.litert, bool(kind.litert)
         self._child: Child | None = None
         self._kept: dict[tuple[bytes, DataFile | None, *tuple[str, ...]], _Prepared] = {}
         """Each model with its disabled optimizers, oldest first."""
@@ -205,7 +236,7 @@ class _Worker(Peer):
     def _execute(self, folder: Path, model: PeerModel, disabled: Sequence[str]) -> None:
         if model.external and not self._kind.takes_external_data:
             raise CannotAsk("this peer reads no external data, which weights beyond 2 GiB need")
-        key = (model.data, model.external, *disabled)
+        key = (model.data, model.external, *model.watched, *disabled)
         known = self._kept.pop(key, None)
         number = known.number if known else next(self._numbers)
         size = sum(prepared.size for prepared in self._kept.values())
@@ -219,6 +250,9 @@ class _Worker(Peer):
         self._kept[key] = _Prepared(number, model.size)
 
     def _ask(self, folder: Path, model: PeerModel, **request: Any) -> Any:
+        if model.places is not None:
+            wanted = [model.key(name, value) for name, value in model.outputs.items()]
+            request |= {"peer": self.name, "model": model.file, "wanted": wanted}
         return self._send(folder, watched=model.watched, is_cut_out=model.is_cut_out, **request)
 
     def _send(self, folder: Path, **request: Any) -> Any:
@@ -321,7 +355,9 @@ def find_peer(
     if name is None or not is_peer(name):
         raise Error(f"unknown peer '{name}'; there are {peer_names()}")
     if name in BUILT_IN:
-        return _Worker(name, time_limit, BUILT_IN[name], name)
+        return _Worker(
+            name, time_limit, BUILT_IN[name], "litert" if BUILT_IN[name].litert else name
+        )
     if LOADING in os.environ:
         raise Error(
             "its file starts a check when loaded; put that under `if __name__ == '__main__'`"

@@ -37,6 +37,7 @@ def _serve(name: str) -> None:
 
     def answer(request: dict[str, Any]) -> object:
         model, inputs, outputs = (Path(request["folder"], file) for file in FILES)
+        model = model.with_name(request.get("model", model.name))
         if request["action"] != "run":
             return peer[request["action"]](model, request)
         number = request["number"]

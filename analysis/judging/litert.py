@@ -1,0 +1,210 @@
+"""How far the integer kernels for .tflite files stray before their last rounding.
+
+docs/correctness.md lists the figures. All are in steps of the layer's result.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects.base import Op
+from ...dialects.onnx import activations, elementwise, functions, layers, reductions
+from ...dialects.onnx.moves import is_move
+from ...dialects.onnx.normalization import SoftmaxOp
+from ...dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp
+from ...dialects.onnx.resize import ResizeOp
+from ...dialects.traits import Clamps, Product
+from ...numerics.arrays import Array, bit_width
+from ...numerics.quantization import Quantization
+from ..layers.split import LiteRTKernels, Values
+from .allowances import Grids, scales_of
+from .arithmetic import largest
+
+
+@dataclass(frozen=True)
+class _Site:
+    """The op behind a quantize."""
+
+    op: Any
+    written: Values
+    quant: Quantization
+    is_optimized: bool
+
+    @cached_property
+    def step(self) -> float:
+        return largest(self.quant.scale)
+
+    @property
+    def is_wide(self) -> bool:
+        return bit_width(self.quant.dtype) > 8
+
+    def scales(self, index: int = 0) -> Array:
+        """The distinct scales of an operand. A float has the scale 0, and so gets no slack."""
+        value = self.op.result if isinstance(self.op, DequantizeLinearOp) else None
+        found = scales_of(value or self.op.operands[index], self.written)
+        if found is None:
+            return np.zeros(1)
+        return np.unique(found[tuple(slice(None if s else 1) for s in found.strides)])
+
+    def gain(self, index: int = 0) -> float:
+        """An operand's step, in the result's."""
+        return largest(self.scales(index)) / self.step
+
+    def steps(self, value: SSAValue) -> Array:
+        return np.abs(self.written[value].astype(np.float64)) / self.step
+
+
+def _first_rounding(multipliers: Array | float) -> float:
+    """A product is rounded to whole numbers, and again after the multiplier's right shift."""
+    exponents = np.frexp(multipliers)[1]
+    return largest(np.where(exponents < 0, 2.0 ** (exponents - 1.0), 0))
+
+
+def _product(at: _Site) -> Array | float:
+    slack = _first_rounding(at.gain() * at.scales(1))
+    # A 64-bit sum is scaled by the multiplier's first 16 bits.
+    return slack + 2.0**-15 * at.steps(at.op.result) if at.is_wide else slack
+
+
+def _add(at: _Site) -> float:
+    gain = max(at.gain(0), at.gain(1))
+    unit = 2 * gain * 2.0 ** (-15 if at.is_wide else -20)
+    # Each term is rounded twice to that unit, and their sum once more.
+    slack = 2 * 0.75 * unit + _first_rounding(unit)
+    # XNNPACK's two multipliers have 21 bits.
+    return slack + 2 * 255 * 2.0**-21 * gain * at.is_optimized
+
+
+def _mul(at: _Site) -> float:
+    return _first_rounding(at.gain() * at.scales(1))
+
+
+def _rescale(at: _Site) -> Array | float:
+    """A change of grid, with another slope for negative values in a leaky relu."""
+    slopes = [1, abs(at.op.alpha)] if isinstance(at.op, activations.LeakyReluOp) else [1]
+    multipliers = at.gain() * np.array(slopes)
+    slack = _first_rounding(multipliers)
+    if not at.is_optimized or at.is_wide or not at.gain():
+        return slack
+    # XNNPACK's multipliers are whole 256ths.
+    source = at.op.result if isinstance(at.op, DequantizeLinearOp) else at.op.operands[0]
+    drift = largest(multipliers - np.rint(256 * multipliers) / 256)
+    return np.maximum(slack, drift * at.steps(source) / at.gain())
+
+
+def _prelu(at: _Site) -> float:
+    return max(_first_rounding(at.gain()), _mul(at))
+
+
+def _sum(at: _Site) -> float:
+    """A mean's divisor is folded into the multiplier, which may lose its leading bit."""
+    count = at.written[at.op.x].size // max(at.written[at.op.result].size, 1)
+    is_mean = isinstance(at.op, reductions.ReduceMeanOp)
+    return min(2 * _first_rounding(at.gain() / (count if is_mean else 1)), 0.25)
+
+
+def _softmax(at: _Site) -> Array | float:
+    count = at.written[at.op.x].shape[at.op.axis]
+    if at.is_wide:  # Each exponential is read from a table of 512 chords, which ends at -10.
+        entry = (10 / 512) ** 2 / 8 + math.exp(-10) + 2.0**-14
+        return entry / at.step + (count * entry + 2.0**-13) * at.steps(at.op.result)
+    # The exponentials are good to 20 bits, and each is rounded to 19 as it is summed.
+    return (count + 4) * 2.0**-20 / at.step
+
+
+def _sigmoid(at: _Site) -> float:
+    """With 16 bits, a table of chords 1/24 long, read at a position that is good to 14 bits."""
+    if not at.is_wide:
+        return 2.0**-18 / at.step
+    curvature, slope, x_times_slope = 0.0963, 0.25, 0.224  # The function's largest.
+    error = curvature / (8 * 24**2) + 2.0**-16 + slope / (6 * 4096) + x_times_slope * 2.0**-14
+    return error / at.step
+
+
+def _tanh(at: _Site) -> float:
+    return 2 * _sigmoid(at)
+
+
+def _hard_swish(at: _Site) -> Array:
+    """Both factors and their product are 16-bit numbers, with 7 bits below the input's step."""
+    unit = 2 * at.gain() / 128
+    return 2 * unit + (2.0**-13 + largest(at.scales()) / 128) * at.steps(at.op.x)
+
+
+def _resize(at: _Site) -> float:
+    """Positions are multiples of a stride that has 10 fractional bits."""
+    x, y = at.written[at.op.x].astype(np.float64), at.written[at.op.result]
+    slack = 0.0
+    for axis, (old, new) in enumerate(zip(x.shape, y.shape, strict=True)):
+        if old != new and old > 1:
+            aligned = at.op.coordinate_transformation_mode == "align_corners" and new > 1
+            stride = 1024 * ((old - 1) / (new - 1) if aligned else old / new)
+            drift = abs(stride - round(stride)) * new + (stride % 2 != 0) / 2
+            slack += drift / 1024 * largest(np.diff(x, axis=axis)) / at.step
+    return slack
+
+
+_RULES: dict[type, Callable[[_Site], Array | float]] = {
+    layers.ConvOp: _product,
+    layers.ConvTransposeOp: _product,
+    layers.MatMulOp: _product,
+    layers.GemmOp: _product,
+    elementwise.AddOp: _add,
+    elementwise.SubOp: _add,
+    elementwise.MulOp: _mul,
+    DequantizeLinearOp: _rescale,
+    activations.LeakyReluOp: _rescale,
+    activations.PReluOp: _prelu,
+    reductions.ReduceMeanOp: _sum,
+    reductions.ReduceSumOp: _sum,
+    SoftmaxOp: _softmax,
+    activations.SigmoidOp: _sigmoid,
+    functions.TanhOp: _tanh,
+    activations.HardSwishOp: _hard_swish,
+    ResizeOp: _resize,
+}
+
+
+def kernel_slack(
+    ops: Sequence[Op], written: Values, grids: Grids, kernels: LiteRTKernels
+) -> dict[Op, Array | float]:
+    """For each quantize among `ops`, what its kernel may add to the real value."""
+    slack: dict[Op, Array | float] = {}
+    for quantize in ops:
+        if not isinstance(quantize, QuantizeLinearOp) or quantize.result not in grids:
+            continue
+        op = _main_op(quantize, written)
+        if rule := _RULES.get(type(op)):
+            found = rule(_Site(op, written, grids[quantize.result], kernels == "optimized"))
+            is_aligned = np.shape(found) == written[quantize.result].shape and not any(
+                map(is_move, _chain(quantize, written))
+            )
+            slack[quantize] = found if is_aligned else largest(np.asarray(found))
+    return slack
+
+
+def _chain(quantize: Op, written: Values) -> list[Op]:
+    """From a quantize back through clamps, moves and a bias, to the op that computes."""
+    chain = [quantize]
+    while isinstance(op := chain[-1].operands[0].owner, Op):
+        if not all(value in written for value in op.operands):
+            break
+        chain.append(op)
+        if not (op.has_trait(Clamps) or is_move(op) or _adds_bias(op)):
+            break
+    return chain
+
+
+def _main_op(quantize: Op, written: Values) -> Op:
+    return _chain(quantize, written)[-1]
+
+
+def _adds_bias(op: Op) -> bool:
+    if not isinstance(op, elementwise.AddOp):
+        return False
+    return isinstance(product := op.operands[0].owner, Op) and product.has_trait(Product)

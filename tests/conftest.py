@@ -1,6 +1,6 @@
 """Settings and fixtures that every test shares."""
 
-import importlib
+import importlib.util
 import os
 import shutil
 import sysconfig
@@ -38,6 +38,12 @@ def peer_module():
             _missing(name)
 
     return find
+
+
+@pytest.fixture(scope="session")
+def peer_package():
+    """As `peer_module`, for a peer that must not be imported here."""
+    return lambda name: importlib.util.find_spec(name) or _missing(name)
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,19 @@
+"""OpenVINO runs in float32, and reports to nobody."""
+
+import numpy as np
+
+import qopt
+from support.models import model_of
+
+
+def test_it_is_judged_in_place_without_loading_its_telemetry(peer_package, monkeypatch, tmp_path):
+    peer_package("openvino")
+    (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was loaded')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    random = np.random.default_rng(0)
+    x = {"x": random.normal(size=(8, 64)).astype(np.float32), "unread": np.float32([1])}
+    w = random.normal(size=(64, 64)).astype(np.float32)
+    model = model_of("p = MatMul(x, w) y = Softmax(p)", x, w=w)
+    report = qopt.check(qopt.load(model), x, against="openvino").to_json()
+    assert report["whole_model"]["verdict"] in ("exact", "rounding")
+    assert report["coverage"]["judged"] == 2

@@ -42,14 +42,15 @@ WEIGHT = BIAS + "w = DequantizeLinear<axis={}>({}, ws) "
 LAYERS = {
     "conv": WEIGHT.format(0, "k") + "c = Conv<pads=[1,1,1,1], strides=[2,2]>(a, w, b) r = Relu(c)",
     "depthwise": WEIGHT.format(0, "dk") + "r = Conv<pads=[1,1,1,1], group=4>(a, w, b)",
-    "transposed": WEIGHT.format(1, "k") + "r = ConvTranspose<pads=[1,0,0,1], strides=[2,2]>(a, w, b)",
+    "upward": WEIGHT.format(1, "k") + "r = ConvTranspose<pads=[1,0,0,1],strides=[2,2]>(a, w, b)",
     "product": WEIGHT.format(1, "mk") + "m = MatMul(a, w) r = Add(m, b)",
     "add": "f = Transpose<perm=[0,1,2,3]>(a) r = Add(a, f)",
     "mul": "r = Mul(a, a)",
     "max": "r = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2]>(a)",
     "average": "r = AveragePool<kernel_shape=[3,2], pads=[1,0,1,1]>(a)",
     "mean": "r = GlobalAveragePool(a)",
-    "moves": "p = Pad(a, pads) f = Transpose<perm=[0,3,1,2]>(p) j = Concat<axis=1>(f, f) r = Flatten(j)",
+    "moves": "p = Pad(a, pads) f = Transpose<perm=[0,3,1,2]>(p) "
+    "j = Concat<axis=1>(f, f) r = Flatten(j)",
     "leaky": "r = LeakyRelu<alpha=0.3>(a)",
     "swish": "r = HardSwish(a)",
     "sigmoid": "r = Sigmoid(a)",
@@ -102,10 +103,10 @@ def test_each_written_layer_is_right_in_each_peer_and_two_steps_off_is_not(name)
 
 def test_a_second_rounding_is_allowed_only_in_a_tflite_file():
     text = "a = DequantizeLinear(x, s) y = QuantizeLinear(a, t, z)"
-    x = {"x": np.int8([1, 2, 3])}
+    x = {"x": np.int8([1, 3, 100])}
     module = qopt.load(model_of(text, x, s=np.float32(0.3), t=np.float32(1), z=np.int8(0)))
     # 0.3 is 0.6 / 2, so 1 becomes round(round(0.6) / 2) = 1. Nothing takes 0.9 to 0.
-    twice, truncated = np.int8([1, 1, 1]), np.int8([0, 0, 0])
+    twice, truncated = np.int8([1, 1, 30]), np.int8([0, 0, 30])
     assert judge_module(module, x, twice, "reference")[0].verdict == "rounding"
     assert judge_module(module, x, twice)[0].verdict == "wrong"
     assert judge_module(module, x, truncated, "reference")[0].verdict == "wrong"

@@ -67,10 +67,10 @@ def tanh(x: Array, integer_bits: int = 4, bits: int = 31) -> Array:
     return np.sign(x) * np.minimum(4 * estimate - 2**bits, 2**bits - 1)
 
 
-def knots(function: Callable[[Array], Array], low: Array, high: Array) -> Array:
+def knots(function: Callable[[Array], Array], low: float, high: float) -> Array:
     """513 int16 samples in steps of 2^-15, each moved to halve the error at the next midpoint."""
     step = (high - low) / 512
-    points = low + np.arange(513).astype(step.dtype) * step
+    points = low + np.arange(513) * step
 
     def away(values: Array) -> Array:
         return round_float(values, "half_away")

@@ -90,6 +90,13 @@ def split_multiplier(multiplier: Array, bits: int) -> tuple[Array, Array]:
     return np.asarray(whole * kept, np.int32), np.asarray(bits - exponent * kept, np.int32)
 
 
+def short_multiplier(multiplier: Array) -> tuple[Array, Array]:
+    """`(whole, shift)` with 15 bits, which TFLite rounds from the 31."""
+    whole, shift = split_multiplier(multiplier.astype(np.float64), 31)
+    short = np.minimum(whole.astype(np.int64) + 2**15 >> 16, 2**15 - 1)
+    return np.asarray(short, np.int32), np.asarray(shift - 16)
+
+
 def common_shift(multipliers: Array) -> tuple[Array, int]:
     """Multipliers of at most 256 as integers, with the least shift that loses nothing more."""
     whole = np.rint(np.ldexp(multipliers, _SUM_SHIFT + 8)).astype(np.int64)

@@ -32,7 +32,11 @@ def _knots() -> Array:
 
 
 def _by_knots(x: Array, function: str, fraction_bits: int) -> Array:
-    x = _down(3 * x << 12, fraction_bits)
+    return interpolated(_down(3 * x << 12, fraction_bits), function)
+
+
+def interpolated(x: Array, function: str) -> Array:
+    """`x` counts in steps of 1 / (3 * 4096)."""
     bits = 8 if function == "tanh" else 9  # tanh(x) = 2 * sigmoid(2 * x) - 1
     knots, index = _knots(), np.minimum(abs(x) >> bits, 254)
     line = (knots[index] << bits) + abs(x) % 2**bits * np.diff(knots)[index]

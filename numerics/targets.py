@@ -51,15 +51,19 @@ class Target:
     pool: Literal[
         "exact", "tflite", "tosa", "onnxruntime", "fbgemm", "fbgemm-avx2", "qnnpack", "unknown"
     ] = "exact"
-    sub: Literal["as-written", "fixed", "fixed-twice"] = "as-written"
-    softmax: Literal["as-written", "gemmlowp"] = "as-written"
+    sub: Literal["as-written", "fixed", "fixed-twice", "unknown"] = "as-written"
+    softmax: Literal["as-written", "gemmlowp", "unknown"] = "as-written"
     logistic: Literal["as-written", "float32", "gemmlowp"] = "as-written"
     """Also of tanh."""
     rectifiers: Literal["as-written", "tflite"] = "as-written"
     """Leaky relu, prelu and hard swish."""
-    mean: Literal["as-written", "tflite"] = "as-written"
+    mean: Literal["as-written", "tflite", "unknown"] = "as-written"
     """Also of a sum along axes."""
     resize: Literal["as-written", "tflite"] = "as-written"
+    concat: Literal["as-written", "tflite"] = "as-written"
+    transposed_conv: Literal["unknown", "conv"] = "unknown"
+    batch_matmul: Literal["matmul", "conv"] = "matmul"
+    """A product with no bias, whose second factor is an activation or a stack of matrices."""
     activation_range: Literal["exact", "divide-away"] = "exact"
     """How the bounds of a Relu or Clip become codes."""
     rounding: Rounding = "half_up"
@@ -80,7 +84,7 @@ class Target:
     """From this multiplier on, the back end refuses a convolution or matrix product."""
     overflow: Literal["saturates", "lowest"] = "saturates"
     """What a float convolution or product beyond int32 becomes."""
-    activations: Literal["any", "8-bit", "uint8", "int8"] = "any"
+    activations: Literal["any", "8-bit", "uint8", "int8", "16x8"] = "any"
     float_matmul: Literal["matmul", "float32"] = "matmul"
     """A matrix product with a float result: like any other, or its sums times a float32 scale."""
     max_pool: Literal["exact", "qnnpack"] = "exact"
@@ -128,6 +132,12 @@ class Target:
     def is_default(self) -> bool:
         """Whether it makes the choices of `integer`, whatever it is called."""
         return self == Target(name=self.name)
+
+    @property
+    def has_own_widths(self) -> bool:
+        """Whether it departs from 32-bit sums, and 31-bit multipliers with any rounded shift."""
+        widths = (self.multiplier_bits, self.accumulator_bits, self.multipliers, self.max_shift)
+        return widths != (31, 32, "any", None) or self.rounding in DIRECTED
 
     @classmethod
     def like(cls, base: str, **choices: Any) -> "Target":
@@ -194,6 +204,9 @@ TARGETS = {
             conv="float32",
             mul="float32",
             add="xnnpack",
+            sub="unknown",
+            softmax="unknown",
+            mean="unknown",
             lstm="tflite",
             pool="tflite",
             max_multiplier=256,
@@ -217,8 +230,11 @@ TARGETS = {
             rectifiers="tflite",
             mean="tflite",
             resize="tflite",
+            concat="tflite",
+            transposed_conv="conv",
+            batch_matmul="conv",
             activation_range="divide-away",
-            activations="int8",
+            activations="16x8",
             lint_large_multiplier=False,
         ),
         Target(
@@ -242,6 +258,9 @@ TARGETS |= {
         ("xnnpack", {"mul": "fixed-float32"}),
     )
 }
+TARGETS["tflite-micro"] = Target.like(
+    "tflite", name="tflite-micro", matmul="conv", logistic="gemmlowp", lstm="tflite-micro"
+)
 
 
 def find_target(target: "str | os.PathLike[str] | Target") -> Target:

@@ -5,6 +5,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..dialects import torch
+from ..dialects.onnx.movement import ConcatOp
 from .fusion import inputs, layers, outputs
 from .rewriting import sweep
 
@@ -22,8 +23,8 @@ class FuseQuantizedOps(ModulePass):
     The real value is unchanged, but it is no longer rounded to float between the ops. The pass
     declines where an operand is not quantized, or a scale varies along an axis that is summed.
 
-    With `keep_kernels`, a lone Sigmoid, Tanh, HardSwish, LeakyRelu, PRelu or Sub is left for the
-    target to lower. `lower-to-integer` sets it for the targets that have such kernels.
+    With `keep_kernels`, a lone Sigmoid, Tanh, HardSwish, LeakyRelu, PRelu, Sub or Concat is left
+    for the target to lower. `lower-to-integer` sets it for the targets that have such kernels.
     """
 
     name = "fuse-quantized-ops"
@@ -34,4 +35,5 @@ class FuseQuantizedOps(ModulePass):
         patterns = inputs.PATTERNS | layers.PATTERNS | outputs.PATTERNS
         if self.keep_kernels:
             patterns[torch.QuantizeOp] = outputs.absorb_unless_kernel
+            patterns[ConcatOp] = inputs.sink_unless_requantized
         sweep(op, patterns)

@@ -39,10 +39,11 @@ class UnknownPass(Error):
 
 def lowering_passes(target: str | Target = "integer") -> list[ModulePass]:
     chosen = find_target(target)
+    kernels = {chosen.logistic, chosen.rectifiers, chosen.sub, chosen.concat}
     return [
         FoldConstants(),
         ConvertOnnxToTorch(),
-        FuseQuantizedOps({chosen.logistic, chosen.rectifiers, chosen.sub} != {"as-written"}),
+        FuseQuantizedOps(keep_kernels=not kernels <= {"as-written", "unknown"}),
         BroadcastGroupScales(),
         ConvertTorchToQint(target),
         CleanUp(),

@@ -16,6 +16,7 @@ from ...numerics.arrays import Array, bit_width, float_info
 from ...numerics.quantization import Quantization
 from ...numerics.targets import Target
 from ..layers.split import Slice
+from .kernel_slack import kernel_slack, short_multiplier_error
 
 FLOAT32 = 2.0**-24
 _FLOAT_SUMS = (
@@ -41,6 +42,8 @@ class Arithmetic:
     ties_to_even: bool = True
     most_steps: int = 1
     """How far a code may lie from the nearest one, whatever the bound allows."""
+    multiplier_error: float = 0.0
+    """A further relative error of the result."""
 
     def roundings_in_sum(self, terms: int) -> float:
         return terms if self.float_sums else 0
@@ -59,7 +62,8 @@ class Arithmetic:
 
     def in_steps(self, error: Array, steps: Array, quant: Quantization) -> Array:
         """A real value's error, once it is divided by the scale."""
-        return error / np.abs(quant.real_scale) + 2 * self.roundoff * np.abs(steps) + self.slack
+        relative = 2 * self.roundoff + self.multiplier_error
+        return error / np.abs(quant.real_scale) + relative * np.abs(steps) + self.slack
 
 
 class PeerArithmetic(Arithmetic):
@@ -97,6 +101,8 @@ def arithmetic_of(piece: Slice, target: Target, unlowered: Slice) -> Arithmetic:
     slack = sum(_slack(op, target) for op in piece.ops)
     slack += 0 if target.conv in ("exact", "float32-bias") else _bias_slack(unlowered)
     roundoff = max(own.roundoff, FLOAT32, 2.0**-target.multiplier_bits)
+    slack += kernel_slack(piece, target, unlowered)
+    own = replace(own, multiplier_error=short_multiplier_error(piece, target))
     if target.lstm != "exact":
         if any(isinstance(op, tflite.LstmActivationOp) for op in unlowered.ops):
             slack += gates.LARGEST_ERROR[target.lstm]

@@ -136,4 +136,16 @@ def sink_dequantize(op: Op, builder: Builder) -> list[SSAValue] | None:
     ]
 
 
+def sink_unless_requantized(op: movement.ConcatOp, builder: Builder) -> list[SSAValue] | None:
+    """A concatenation that changes the grid may have a kernel of its own."""
+    first, user = op.operands[0].owner, op.result.get_user_of_unique_use()
+    if (
+        isinstance(first, torch.DequantizeOp)
+        and isinstance(user, torch.QuantizeOp)
+        and not first.quant.same_grid(user.quant)
+    ):
+        return None
+    return sink_dequantize(op, builder)
+
+
 PATTERNS: dict[type[Op], Pattern] = {Op: sink_dequantize}

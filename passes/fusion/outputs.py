@@ -12,6 +12,7 @@ from xdsl.ir import Attribute, SSAValue
 from ...dialects import torch
 from ...dialects.base import Op, ops_with
 from ...dialects.onnx import activations, elementwise, functions
+from ...dialects.onnx.movement import ConcatOp
 from ...dialects.onnx.moves import data_of, is_move
 from ...dialects.tensors import CODES, FLOATS, dtype_of, retyped
 from ...dialects.traits import Clamps
@@ -28,6 +29,7 @@ _KERNEL_OPS = (
     activations.LeakyReluOp,
     activations.PReluOp,
     elementwise.SubOp,
+    ConcatOp,
 )
 _MOST_HOISTS = 32
 """How many ops a quantize may climb through. It bounds the recursion."""

@@ -20,15 +20,15 @@ from ....numerics.targets import Target
 from ...rewriting import Builder, Pattern
 from .. import fused, unconverted
 from .common import Unknown, mark
-from .grids import lower_quantize, lower_requantize
+from .grids import activation_range, lower_quantize, lower_requantize
 from .lstm import lstm_patterns
 from .products import (
     lower_conv_integer,
     lower_matmul_integer,
     lower_mul,
-    lower_weighted,
     refuse_multiplier,
 )
+from .sixteen import lower_product
 from .sums import lower_add, lower_pool, lower_qnnpack_max_pool
 
 
@@ -36,10 +36,35 @@ def _unknown(target: Target, formula: str, op: Op, builder: Builder) -> SSAValue
     raise Unknown("its arithmetic for this op is not known")
 
 
+def _check_16x8(op: torch.Fused, activations: list[Quantization]) -> None:
+    dtypes = {quant.dtype.name for quant in activations}
+    if not dtypes <= {"int8", "uint8", "int16"}:
+        raise Unknown("its arithmetic is known for int8, uint8 and int16 codes only")
+    if isinstance(op, torch.RequantizeOp):
+        return
+    if len(dtypes) > 1:
+        raise Unknown("its kernels do not mix types of codes")
+    if dtypes == {"int16"} and any(quant.zero_point.any() for quant in activations):
+        raise Unknown("its 16-bit codes have no zero point")
+    if isinstance(op, torch.Weighted) and op.w_quant.dtype.itemsize > op.x_quant.dtype.itemsize:
+        raise Unknown("it has no kernel for weights that are wider than the activations")
+
+
+def _with_rounded_range(target: Target, op: Op, builder: Builder) -> Op:
+    """A stand-in for the op, which is erased once it is lowered."""
+    if not (isinstance(op, torch.Fused) and op.is_clamped and op.y_quant):
+        return op
+    low, high = activation_range(target, op.y_quant, op.min, op.max)
+    settings = op.settings() | {"min": low, "max": high}
+    return builder.insert(type(op).of(op.inputs, op.result.type, **settings))
+
+
 def _lower(
     target: Target, formula: str, lower: Callable[..., SSAValue], op: Op, builder: Builder
 ) -> SSAValue:
     exact = fused.PATTERNS[type(op)]
+    if target.activation_range != "exact":
+        op = _with_rounded_range(target, op, builder)
     if isinstance(op, torch.Weighted):
         refuse_multiplier(target, op, builder)
     if formula == "exact":
@@ -49,7 +74,9 @@ def _lower(
     activations = [quant for name, quant in grids.items() if name not in ("w_quant", "quant")]
     try:
         if isinstance(op, torch.Fused) and target.activations != "any":
-            if any(not quant.dtype.name.endswith("int8") for quant in grids.values()):
+            if target.activations == "16x8":
+                _check_16x8(op, activations)
+            elif any(not quant.dtype.name.endswith("int8") for quant in grids.values()):
                 raise Unknown("its arithmetic is known for 8-bit codes only")
             if not all(quant.is_per_tensor for quant in activations):
                 raise Unknown("it has no per-channel activations")
@@ -71,8 +98,8 @@ def patterns(target: Target) -> dict[type[Op], Pattern]:
     formulas: dict[type[Op], tuple[str, Callable[..., SSAValue]]] = {
         torch.QuantizeOp: (target.quantize, lower_quantize),
         torch.RequantizeOp: (target.requantize, lower_requantize),
-        torch.ConvOp: (target.conv, lower_weighted),
-        torch.MatMulOp: (target.conv if target.matmul == "conv" else target.matmul, lower_weighted),
+        torch.ConvOp: (target.conv, lower_product),
+        torch.MatMulOp: (target.conv if target.matmul == "conv" else target.matmul, lower_product),
         torch.AddOp: (target.add, lower_add),
         torch.MulOp: (target.mul, lower_mul),
         torch.AveragePoolOp: (target.pool, lower_pool),

@@ -113,7 +113,7 @@ def lower_weighted(target: Target, formula: str, op: torch.Weighted, builder: Bu
         return fused.float_result(op, builder, total, scale=collapse(f32(scales[0] * scales[1])))
     settings = {} if offset is None else {"offset": offset}
     result = rescale(target, formula, op, builder, total, scales, **settings)
-    if isinstance(op, torch.ConvOp) and op.transposed:
+    if isinstance(op, torch.ConvOp) and op.transposed and target.transposed_conv == "unknown":
         mark(result, target, "its transposed convolution has not been compared")
     if op.bias_quant and not _is_on_grid(op.bias_quant, grid):
         mark(result, target, "it takes no quantized bias off the accumulator's grid")

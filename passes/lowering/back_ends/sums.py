@@ -119,7 +119,15 @@ def add_by_rescales(
     )
     settings = fixed_settings(target, formula, np.asarray(common / (2**headroom * scales[2])))
     settings |= output_settings(quant, op.min, op.max)
-    return builder.emit(qint.RescaleOp, [total], op.result.type, **settings)
+    result = builder.emit(qint.RescaleOp, [total], op.result.type, **settings)
+    exponents = np.log2(np.stack(np.broadcast_arrays(*scales)))
+    if (
+        headroom == 15
+        and np.ptp(exponents)
+        and (np.abs(exponents - np.rint(exponents)) < 1e-3).all()
+    ):
+        mark(result, target, "it may only shift 16-bit codes whose scales are powers of two")
+    return result
 
 
 def lower_pool(target: Target, formula: str, op: torch.AveragePoolOp, builder: Builder) -> SSAValue:

@@ -14,19 +14,20 @@ from xdsl.ir import SSAValue
 from ....dialects import qint, torch
 from ....dialects.base import Op
 from ....dialects.onnx import activations as onnx
-from ....dialects.onnx.elementwise import SubOp
+from ....dialects.onnx.elementwise import MulOp, SubOp
 from ....dialects.onnx.functions import TanhOp
+from ....dialects.onnx.movement import ConcatOp
 from ....dialects.onnx.normalization import SoftmaxOp
 from ....dialects.onnx.reductions import ReduceMeanOp, ReduceSumOp
 from ....dialects.onnx.resize import ResizeOp
 from ....dialects.traits import Clamps
-from ....numerics.rounding import DIRECTED
 from ....numerics.targets import Target
+from ...fusion.inputs import is_dequantized
 from ...fusion.outputs import absorb_quantize, clamp_bounds
 from ...rewriting import DECLINED, Builder, Decline, Pattern
 from ..back_ends.common import mark
 from ..back_ends.grids import activation_range
-from . import activations, resize, softmax, sums
+from . import activations, concat, resize, softmax, sums
 from .site import Site, per_tensor
 
 _KERNELS: dict[type[Op], tuple[str, Callable[[Site, Any], SSAValue]]] = {
@@ -39,17 +40,33 @@ _KERNELS: dict[type[Op], tuple[str, Callable[[Site, Any], SSAValue]]] = {
     ReduceMeanOp: ("mean", sums.reduce),
     ReduceSumOp: ("mean", sums.reduce),
     SubOp: ("sub", sums.sub),
+    ConcatOp: ("concat", concat.concat),
     ResizeOp: ("resize", resize.bilinear),
 }
 """For each op, the target's choice that decides it, and the kernel."""
 
 
-def has_kernel(target: Target, op: Op) -> bool:
-    return type(op) in _KERNELS and getattr(target, _KERNELS[type(op)][0]) != "as-written"
-
-
 def _mark_table(target: Target, op: qint.LookupOp, builder: Builder) -> None:
     mark(op.result, target, "the table holds the function as written, not the back end's version")
+
+
+def _run_kernel(site: Site, source: Op, clamp: Op | None) -> SSAValue:
+    target, y = site.target, per_tensor(site.y)
+    choice, kernel = _KERNELS[type(source)]
+    if getattr(target, choice) == "unknown" or (clamp and not isinstance(source, SubOp)):
+        raise Decline("the target's kernel for it is not known")
+    if target.has_own_widths:
+        raise Decline("the target's kernel is known only at its usual widths")
+    if clamp:
+        low, high = y.clamp_codes(*activation_range(target, y, *clamp_bounds(clamp)))
+        y = replace(y, limits=(int(low), int(high)))
+    return kernel(replace(site, y=y), source)
+
+
+def _reads_codes(op: Op) -> bool:
+    """Whether the back end would take it for an integer op. A Mul may be a softmax's beta."""
+    before = op.operands[0].owner
+    return is_dequantized(before.a if isinstance(before, MulOp) else op.operands[0])
 
 
 def _by_kernel(target: Target, op: torch.QuantizeOp, builder: Builder) -> SSAValue | None:
@@ -58,24 +75,17 @@ def _by_kernel(target: Target, op: torch.QuantizeOp, builder: Builder) -> SSAVal
         source, clamp = source.operands[0].owner, source
     if not isinstance(source, Op) or type(source) not in _KERNELS:
         return None
-    if has_kernel(target, source) and (clamp is None or isinstance(source, SubOp)):
+    reason = None
+    if getattr(target, _KERNELS[type(source)][0]) != "as-written":
         try:
-            if (target.multiplier_bits, target.accumulator_bits) != (31, 32):
-                raise Decline("the target's kernel is known only at its usual widths")
-            if (
-                target.multipliers != "any"
-                or target.max_shift is not None
-                or target.rounding in DIRECTED
-            ):
-                raise Decline("the target's kernel needs any multiplier and shift, and must round")
-            y = per_tensor(op.quant)
-            if clamp:
-                low, high = y.clamp_codes(*activation_range(target, y, *clamp_bounds(clamp)))
-                y = replace(y, limits=(int(low), int(high)))
-            return _KERNELS[type(source)][1](Site(target, builder.like(source), op, y), source)
-        except Decline as reason:
-            source.attributes[DECLINED] = StringAttr(str(reason))
+            return _run_kernel(Site(target, builder.like(source), op, op.quant), source, clamp)
+        except Decline as declined:
+            reason = str(declined)
     codes = absorb_quantize(op, builder)  # Fusion may have left it for a kernel.
+    if reason and codes is None and not isinstance(source, ConcatOp):
+        source.attributes[DECLINED] = StringAttr(reason)
+    if reason and (codes or _reads_codes(source)):
+        mark(codes or source.result, target, f"{reason}, so it runs as written")
     if codes and isinstance(codes.owner, qint.LookupOp) and target.conv != "exact":
         _mark_table(target, codes.owner, builder)
     return codes

@@ -5,6 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 
 from ....dialects import qint
@@ -13,7 +14,7 @@ from ....dialects.onnx.indexing import GatherOp
 from ....dialects.onnx.resize import ResizeOp
 from ....dialects.tensors import dtype_of, rank_of, retyped, shape_of, tensor_type
 from ....numerics.arrays import Array, along, collapse
-from ...rewriting import Decline
+from ...rewriting import DECLINED, Decline
 from ..back_ends.common import f32
 from ..resize import neighbours_of
 from .site import Site
@@ -87,4 +88,8 @@ def _in_float32(site: Site, x: SSAValue, axes: list[_Axis]) -> SSAValue:
             term = emit(MulOp, [term, constant(along(axis.weights[side], axis.axis, rank_of(x)))])
         terms.append(term)
     total = reduce(lambda a, b: emit(AddOp, [a, b]), [*terms, constant(f32(0.5))])
-    return site.result(CastOp, total)
+    result = site.result(CastOp, total)
+    for op in site.builder.inserted:
+        if isinstance(op, CastOp | MulOp | AddOp):
+            op.attributes[DECLINED] = StringAttr("the target's kernel computes in float32")
+    return result

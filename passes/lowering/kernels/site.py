@@ -11,6 +11,7 @@ from ....dialects.base import Op
 from ....dialects.tensors import retyped
 from ....numerics.arrays import Array, collapse
 from ....numerics.quantization import Quantization
+from ....numerics.rounding import saturate
 from ....numerics.targets import Target
 from ...fusion.inputs import Codes, codes_of
 from ...rewriting import Builder, Decline
@@ -60,3 +61,9 @@ class Site:
 
     def look_up(self, x: SSAValue, table: Array) -> SSAValue:
         return self.builder.emit(qint.LookupOp, [x, self.builder.constant(table)])
+
+    def tabled(self, x: SSAValue, steps: Array) -> SSAValue:
+        """The result, given its distance from the zero point for every code of `x`."""
+        return self.look_up(
+            x, saturate(steps + self.y.zero_point, self.y.dtype, *self.y.code_range)
+        )

@@ -129,5 +129,63 @@ def bilinear(rng, dtype):
     return Single("RESIZE_BILINEAR", ("ResizeBilinear", fields), [x, _plain(size)], y, nodes)
 
 
+def _layer(rng, dtype, shape, axis, y_shape):
+    """The input, the weights with their output channels along `axis`, the bias and the result."""
+    x, count = codes(rng, dtype), shape[axis]
+    w = codes(rng, np.uint8 if dtype == np.uint8 else np.int8, shape, 1, constant=True)
+    if dtype != np.uint8:
+        w = w._replace(
+            scale=w.scale * rng.uniform(0.5, 1, count).astype("f"), zero_point=0, axis=axis
+        )
+    values = rng.integers(-3000, 3000, count).astype(np.int64 if dtype == np.int16 else np.int32)
+    return [x, w, Codes(values, x.scale * w.scale, 0, True)], codes(rng, dtype, y_shape, 40)
+
+
+def conv(rng, dtype):
+    operands, y = _layer(rng, dtype, (8, 3, 3, 16), 0, (2, 6, 9, 8))
+    # 6 lies halfway between two codes.
+    fields = {"strideH": 1, "strideW": 1, "fusedActivationFunction": 3}
+    y = y._replace(scale=np.float32(6 / (20.5 if rng.integers(2) else 40.5)))
+    return Single("CONV_2D", ("Conv2D", fields), operands, y, None)
+
+
+def depthwise(rng, dtype):
+    operands, y = _layer(rng, dtype, (1, 3, 3, 16), 3, SHAPE)
+    options = "DepthwiseConv2D", {"strideH": 1, "strideW": 1, "depthMultiplier": 1}
+    return Single("DEPTHWISE_CONV_2D", options, operands, y, None)
+
+
+def transposed_conv(rng, dtype):
+    (x, w, bias), y = _layer(rng, dtype, (8, 3, 3, 16), 0, (2, 12, 18, 8))
+    options = "TransposeConv", {"strideH": 2, "strideW": 2}
+    return Single("TRANSPOSE_CONV", options, [_plain(y.values.shape), w, x, bias], y, None)
+
+
+def fully_connected(rng, dtype):
+    operands, y = _layer(rng, dtype, (64, 16), 0, (108, 64))
+    return Single("FULLY_CONNECTED", ("FullyConnected", {}), operands, y, None)
+
+
+def batch_matmul(rng, dtype):
+    operands = [codes(rng, dtype), codes(rng, dtype, (2, 6, 16, 20), 1)]
+    y = codes(rng, dtype, (2, 6, 9, 20), 40)
+    return Single("BATCH_MATMUL", ("BatchMatMul", {}), operands, y, [("MatMul", [0, 1], {})])
+
+
+def average_pool(rng, dtype):
+    x, fields = codes(rng, dtype), {"strideH": 1, "strideW": 1, "filterHeight": 2, "filterWidth": 3}
+    return Single("AVERAGE_POOL_2D", ("Pool2D", fields), [x], x, None)
+
+
+def nearest(rng, dtype):
+    x, size, mode = codes(rng, dtype), rng.integers(2, 40, 2).tolist(), rng.integers(3)
+    options = "ResizeNearestNeighbor", {"alignCorners": mode == 1, "halfPixelCenters": mode == 2}
+    y = x._replace(values=np.zeros((2, *size, 16), dtype))
+    return Single("RESIZE_NEAREST_NEIGHBOR", options, [x, _plain(size)], y, None)
+
+
 FAMILIES = [softmax, logistic, tanh, hard_swish, leaky_relu, prelu, relu6, requantize]
 FAMILIES += [mean, total, add, sub, mul, concat, bilinear]
+
+
+FAMILIES += [conv, depthwise, transposed_conv, fully_connected, batch_matmul, average_pool, nearest]

@@ -1,0 +1,84 @@
+"""How far a target's own kernel for a float op may stray. docs/targets.md lists the bounds.
+
+They cover the roundings inside a kernel, not a coarse table or position: those are `wrong`.
+"""
+
+import math
+
+import numpy as np
+
+from ...dialects import qint, torch
+from ...dialects.base import Op
+from ...dialects.onnx import activations, functions
+from ...dialects.onnx.constant import constant_value
+from ...dialects.onnx.elementwise import SubOp
+from ...dialects.onnx.movement import ConcatOp
+from ...dialects.onnx.normalization import SoftmaxOp
+from ...dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp
+from ...dialects.onnx.reductions import ReduceMeanOp, ReduceSumOp
+from ...dialects.onnx.resize import ResizeOp
+from ...dialects.tensors import dtype_of, shape_of
+from ...numerics.arrays import bit_width
+from ...numerics.targets import Target
+from ..layers.split import Slice
+
+_RECTIFIERS = (activations.LeakyReluOp, activations.PReluOp)
+_CHOICES: dict[type[Op], str] = {
+    SoftmaxOp: "softmax",
+    **dict.fromkeys((activations.SigmoidOp, functions.TanhOp), "logistic"),
+    **dict.fromkeys((activations.HardSwishOp, *_RECTIFIERS), "rectifiers"),
+    **dict.fromkeys((ReduceMeanOp, ReduceSumOp), "mean"),
+    SubOp: "sub",
+    ResizeOp: "resize",
+    ConcatOp: "concat",
+}
+
+
+def _scales(piece: Slice, *kinds: type[Op]) -> list[float]:
+    ops = [op for op in piece.ops if isinstance(op, kinds)]
+    found = (
+        op.quant.scale if isinstance(op, torch.LinearMap) else constant_value(op.operands[1])
+        for op in ops
+    )
+    return [float(np.abs(scale).max(initial=0)) for scale in found if scale is not None]
+
+
+def kernel_slack(piece: Slice, target: Target, source: Slice) -> float:
+    """In steps of the result."""
+    kept = {type(op) for op in piece.ops if dtype_of(op.result).kind == "f"}
+    replaced = (op for op in source.ops if type(op) in _CHOICES.keys() - kept)
+    op = next((op for op in replaced if dtype_of(op.result).kind == "f"), None)
+    steps = _scales(source, QuantizeLinearOp, torch.QuantizeOp)
+    if not (op and steps and min(steps) > 0) or dtype_of(piece.output).itemsize > 2:
+        return 0
+    if getattr(target, _CHOICES[type(op)]) in ("as-written", "unknown"):
+        return 0
+    gain = sum(_scales(source, DequantizeLinearOp, torch.DequantizeOp)) / min(steps)
+    bits, sizes = bit_width(dtype_of(piece.output)), shape_of(op.operands[0])
+    if isinstance(op, SoftmaxOp):  # Each term of the sum is rounded to 19 bits.
+        return ((sizes[op.axis] or 0) + 4) * 2.0**-12 if bits == 8 else 0
+    if isinstance(op, activations.HardSwishOp):  # It computes in 16 bits.
+        return 2.0**-7 + gain / 16
+    if isinstance(op, activations.SigmoidOp | functions.TanhOp):
+        return 2.0**-12
+    if isinstance(op, ReduceSumOp):
+        gain *= math.prod(s or 1 for s in sizes) / math.prod(s or 1 for s in shape_of(op.result))
+    if isinstance(op, ResizeOp) and dtype_of(piece.output) == np.uint8:  # Float32 positions.
+        gain *= max(size or 1 for size in sizes)
+    slack = 2.0 ** (bits - 22) * (1 + gain)  # The source itself rounds in float32.
+    if isinstance(op, _RECTIFIERS):  # The first of two roundings, on the side that is taken.
+        shifts = [int(x.shift.max()) for x in piece.ops if isinstance(x, qint.RescaleOp)]
+        slack += max((0.5 ** (shift - 30) for shift in shifts if shift > 31), default=0)
+    return slack
+
+
+def short_multiplier_error(piece: Slice, target: Target) -> float:
+    """The relative error of the 15-bit multiplier that follows a 64-bit sum."""
+    rescales = (op for op in piece.ops if isinstance(op, qint.RescaleOp))
+    is_short = target.activations == "16x8" and any(
+        isinstance(op.x.owner, qint.Accumulating)
+        and dtype_of(op.x) == np.int64
+        and np.abs(op.multiplier).max() < 2**15
+        for op in rescales
+    )
+    return 2.0**-15 if is_short else 0

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .arrays import Array
 from .rounding import round_float, shift_right
@@ -67,10 +68,10 @@ def tanh(x: Array, integer_bits: int = 4, bits: int = 31) -> Array:
     return np.sign(x) * np.minimum(4 * estimate - 2**bits, 2**bits - 1)
 
 
-def knots(function: Callable[[Array], Array], low: float, high: float) -> Array:
+def knots(function: Callable[[Array], Array], low: float, high: float, dtype: DTypeLike) -> Array:
     """513 int16 samples in steps of 2^-15, each moved to halve the error at the next midpoint."""
     step = (high - low) / 512
-    points = low + np.arange(513) * step
+    points = low + np.arange(513, dtype=dtype) * step
 
     def away(values: Array) -> Array:
         return round_float(values, "half_away")

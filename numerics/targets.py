@@ -52,7 +52,7 @@ class Target:
         "exact", "tflite", "tosa", "onnxruntime", "fbgemm", "fbgemm-avx2", "qnnpack", "unknown"
     ] = "exact"
     sub: Literal["as-written", "fixed", "fixed-twice", "unknown"] = "as-written"
-    softmax: Literal["as-written", "gemmlowp", "unknown"] = "as-written"
+    softmax: Literal["as-written", "tflite", "tflite-micro", "unknown"] = "as-written"
     logistic: Literal["as-written", "float32", "gemmlowp"] = "as-written"
     """Also of tanh."""
     rectifiers: Literal["as-written", "tflite"] = "as-written"
@@ -61,6 +61,8 @@ class Target:
     """Also of a sum along axes."""
     resize: Literal["as-written", "tflite"] = "as-written"
     concat: Literal["as-written", "tflite"] = "as-written"
+    relu6: Literal["requantize", "unknown"] = "requantize"
+    """A clamp with an upper bound that also changes the grid."""
     transposed_conv: Literal["unknown", "conv"] = "unknown"
     batch_matmul: Literal["matmul", "conv"] = "matmul"
     """A product with no bias, whose second factor is an activation or a stack of matrices."""
@@ -225,7 +227,7 @@ TARGETS = {
             lstm="tflite",
             pool="tflite",
             sub="fixed-twice",
-            softmax="gemmlowp",
+            softmax="tflite",
             logistic="float32",
             rectifiers="tflite",
             mean="tflite",
@@ -245,7 +247,7 @@ TARGETS = {
             mul="fixed",
             add="fixed",
             pool="tosa",
-            softmax="gemmlowp",
+            softmax="tflite",
             activations="int8",
             lint_large_multiplier=False,
         ),
@@ -259,7 +261,13 @@ TARGETS |= {
     )
 }
 TARGETS["tflite-micro"] = Target.like(
-    "tflite", name="tflite-micro", matmul="conv", logistic="gemmlowp", lstm="tflite-micro"
+    "tflite",
+    name="tflite-micro",
+    matmul="conv",
+    logistic="gemmlowp",
+    softmax="tflite-micro",
+    relu6="unknown",
+    lstm="tflite-micro",
 )
 
 

@@ -66,6 +66,8 @@ def lower_requantize(
     x, y = op.x_quant, op.y_quant
     if y is None or x.same_grid(y):  # At most a clamp, on which all back ends agree.
         return fused.PATTERNS[torch.RequantizeOp](op, builder)
+    if target.relu6 == "unknown" and np.isfinite(op.max):
+        raise Unknown("its Relu6 cannot change the scale or zero point")
     if formula != "through-float":
         zero_point = nonzero(x.zero_point)
         return rescale(

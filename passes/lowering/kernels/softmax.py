@@ -99,10 +99,11 @@ def _by_tables(
     site: Site, below: SSAValue, differences: Array, beta: float, scale: Array, axis: int
 ) -> SSAValue:
     """The 16-bit kernel interpolates exp over -10..0, and 1 / (1 + x) over 0..1."""
+    real = np.float32 if site.target.softmax == "tflite-micro" else np.float64
     whole, shift = split_multiplier(np.array(float(scale) * beta / (10 / 65535)), 31)
     high = fixed.mul_high(differences << max(31 - int(shift), 0), whole)
     position = np.maximum(fixed.halved(high, max(int(shift) - 31, 0)) + 32767, -32768)
-    exp = fixed.knots(np.exp, -10, 0)
+    exp = fixed.knots(np.exp, -10, 0, real)
     powers = site.look_up(below, fixed.between_knots(exp, position).astype(np.int32))
     total, zeros = _normalized(site, _reduced(site, ReduceSumOp, powers, axis))
     fraction = site.builder.emit(
@@ -114,7 +115,7 @@ def _by_tables(
         shift=np.array(14, np.int32),
         rounding="half_up",
     )
-    inverse = fixed.knots(lambda x: 1 / (1 + x), 0, 1)
+    inverse = fixed.knots(lambda x: 1 / (1 + x), 0, 1, real)
     table = fixed.between_knots(inverse, all_codes(np.int16).astype(np.int64))
     product = site.wide(MulOp, powers, site.look_up(fraction, table.astype(np.int32)))
     return site.wide(qint.ShiftRightOp, product, site.builder.emit(SubOp, [site.int32(31), zeros]))

@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import SSAValue
 
+from ...dialects.base import Op
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...numerics.arrays import Array, DType, Shape, compatible, format_shape, normalize_axis
@@ -123,6 +124,13 @@ class Layer:
 
     def constant(self, values: Array) -> SSAValue:
         return self.importer.add_constant(values, self.where)
+
+    def add(
+        self, kind: type[Op], operands: Sequence[SSAValue | None], *types: Any, **properties: Any
+    ) -> Op:
+        """Append an op that ONNX does not have."""
+        self.importer.append(op := kind.of(operands, *types, **properties), self.where)
+        return op
 
     def cast(self, value: SSAValue, dtype: DType | type[np.generic]) -> SSAValue:
         if dtype_of(value) == dtype:

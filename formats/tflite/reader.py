@@ -10,12 +10,12 @@ from ...dialects.tensors import tensor_type
 from ...errors import Error
 from ...text import printable
 from ..onnx.importer import Importer, Problems, suggest_name
-from . import elementwise, indexing, moves, weighted, windows
+from . import detection, elementwise, indexing, lstm, moves, weighted, windows
 from .file import Operator, Subgraph, Tensor, read_subgraph
 from .layer import READERS, Held, Layer
 from .origin import remember
 
-_FAMILIES = (elementwise, indexing, moves, weighted, windows)
+_FAMILIES = (detection, lstm, elementwise, indexing, moves, weighted, windows)
 """Importing them fills `READERS`."""
 
 

@@ -4,6 +4,8 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...errors import Error
+from . import dynamic_range
+from .dynamic_range import is_dynamic_range
 from .file import Grid
 from .layer import NCHW, Layer, Order, int64s, reads
 from .moves import give_shaped, reshaped
@@ -43,9 +45,12 @@ def _conv(layer: Layer) -> None:
     if not channels or not depth:
         raise Error("the number of channels must be fixed and positive")
     window = geometry(options, image, kernel, [options.dilationHFactor, options.dilationWFactor])
-    x, w = layer.real(0, NCHW), layer.real(1, _LAST_FIRST if is_depthwise else NCHW)
-    group = channels if is_depthwise else max(channels // depth, 1)
-    y = layer.emit("Conv", x, w, bias(layer, 2), group=group, **window)
+    window["group"] = channels if is_depthwise else max(channels // depth, 1)
+    order = _LAST_FIRST if is_depthwise else NCHW
+    if is_dynamic_range(layer):
+        y = dynamic_range.conv(layer, order, **window)
+    else:
+        y = layer.emit("Conv", layer.real(0, NCHW), layer.real(1, order), bias(layer, 2), **window)
     layer.give_real(y, NCHW, options.fusedActivationFunction)
 
 
@@ -81,7 +86,10 @@ def _fully_connected(layer: Layer) -> None:
     units, depth = layer.sizes(1, 2)
     rows = None if shape[1:] == (depth,) else reshaped(layer, 0, [-1, depth])
     x = layer.real(0, codes=rows)
-    y = layer.emit("Gemm", x, layer.real(1), bias(layer, 2), transB=1)
+    if is_dynamic_range(layer):
+        y = dynamic_range.matmul(layer, x, (1, 0), options.asymmetricQuantizeInputs)
+    else:
+        y = layer.emit("Gemm", x, layer.real(1), bias(layer, 2), transB=1)
     y = layer.quantized(layer.activated(y, options.fusedActivationFunction))
     if options.keepNumDims and len(shape) != 2:
         y = layer.emit("Reshape", y, int64s([*(size or -1 for size in shape[:-1]), units]))
@@ -92,9 +100,12 @@ def _fully_connected(layer: Layer) -> None:
 def _batch_matmul(layer: Layer) -> None:
     options = layer.options("BatchMatMul")
 
-    def factor(index: int, is_adjoint: bool) -> SSAValue:
+    def order(index: int, is_adjoint: bool) -> Order:
         if (rank := len(layer.shape(index))) < 2:
             raise Error(f"operand {index} has rank {rank}")
-        return layer.real(index, (*range(rank - 2), rank - 1, rank - 2) if is_adjoint else ())
+        return (*range(rank - 2), rank - 1, rank - 2) if is_adjoint else ()
 
-    layer.give_real(layer.emit("MatMul", factor(0, options.adjX), factor(1, options.adjY)))
+    x, second = layer.real(0, order(0, options.adjX)), order(1, options.adjY)
+    if is_dynamic_range(layer):
+        return layer.give(dynamic_range.matmul(layer, x, second, options.asymmetricQuantizeInputs))
+    layer.give_real(layer.emit("MatMul", x, layer.real(1, second)))

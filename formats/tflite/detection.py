@@ -1,0 +1,62 @@
+"""The custom op that ends an SSD."""
+
+import struct
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ...dialects.tflite import DetectionPostProcessOp
+from ...errors import Error
+from .layer import Layer, reads
+
+_DAMAGED = "its options are missing or damaged"
+
+
+def _options(data: object) -> dict[str, float]:
+    """The numbers in a flexbuffer map. Nothing else is unpacked, since it may nest without end."""
+    flexbuffers: Any = import_module("flatbuffers.flexbuffers")
+    if not isinstance(data, bytes):
+        raise Error(_DAMAGED)
+    try:
+        entries = flexbuffers.GetRoot(data).AsMap
+        if len(entries) > len(data):
+            raise Error(_DAMAGED)
+        pairs = zip(entries.Keys, entries.Values, strict=True)
+        return {key.AsKey: x.Value for key, x in pairs if x.IsNumeric or x.IsBool}
+    except (struct.error, TypeError, ValueError, LookupError, OverflowError, AssertionError):
+        raise Error(_DAMAGED) from None
+
+
+@reads("TFLite_Detection_PostProcess")
+def _detection(layer: Layer) -> None:
+    options = {"detections_per_class": 100, "use_regular_nms": 0} | _options(layer.op.options)
+
+    def number(name: str) -> float:
+        if name not in options:
+            raise Error(f"the option {name} is missing")
+        return float(options[name])
+
+    def count(name: str) -> int:
+        if not 0 <= (value := number(name)) < 2**31:
+            raise Error(f"the option {name} is {value:g}")
+        return int(value)
+
+    most, each = count("max_detections"), count("max_classes_per_detection")
+    results = layer.add(
+        DetectionPostProcessOp,
+        [layer.real(index) for index in range(3)],
+        *DetectionPostProcessOp.types_for(most * each),
+        scales=np.array([number(f"{side}_scale") for side in "yxhw"], np.float32),
+        classes=count("num_classes"),
+        max_detections=most,
+        classes_per_detection=each,
+        detections_per_class=count("detections_per_class"),
+        score_threshold=number("nms_score_threshold"),
+        iou_threshold=number("nms_iou_threshold"),
+        regular=bool(options["use_regular_nms"]),
+    ).results
+    for tensor in layer.op.outputs:
+        tensor.shape = ()  # LiteRT sizes the results itself, whatever the file declares.
+    for index, value in enumerate(results):
+        layer.give(value, output=index)

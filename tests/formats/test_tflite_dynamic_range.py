@@ -1,0 +1,70 @@
+"""Float activations with int8 weights, against LiteRT's reference kernels."""
+
+import numpy as np
+import pytest
+
+pytest.importorskip("ai_edge_litert")
+
+import qopt
+from qopt.dialects.program import all_ops
+from qopt.errors import Error
+from support.tflite import RELU, SAME, File, load, run_litert, run_qopt
+
+WINDOW = {"padding": SAME, "strideH": 2, "strideW": 1, "fusedActivationFunction": RELU}
+ASYMMETRIC = {"asymmetricQuantizeInputs": True}
+CONV = ("CONV_2D", "Conv2D", (-1, 9, 7, 6), (8, 3, 3, 6), (-1, 5, 7, 8))
+GROUPED = (*CONV[:3], (8, 3, 3, 3), CONV[4])
+DEPTHWISE = ("DEPTHWISE_CONV_2D", "DepthwiseConv2D", (-1, 9, 7, 4), (1, 3, 3, 8), (-1, 5, 7, 8))
+DENSE = ("FULLY_CONNECTED", "FullyConnected", (-1, 45), (8, 45), (-1, 8))
+BATCHED = ("BATCH_MATMUL", "BatchMatMul", (-1, 5, 45), (45, 8), (-1, 5, 8))
+CASES = {
+    "conv": (CONV, None, WINDOW),
+    "conv per channel": (CONV, 0, WINDOW),
+    "grouped conv": (GROUPED, 0, WINDOW),
+    "depthwise": (DEPTHWISE, 3, WINDOW | {"depthMultiplier": 2}),
+    "dense": (DENSE, None, {}),
+    "dense per channel": (DENSE, 0, {}),
+    "asymmetric dense": (DENSE, None, ASYMMETRIC),
+    "asymmetric dense per channel": (DENSE, 0, ASYMMETRIC),
+    "batched": (BATCHED, None, {}),
+    "asymmetric batched": (BATCHED, None, ASYMMETRIC),
+}
+
+
+def product(form, axis, options, zero_point=0):
+    """A file, and samples of unlike ranges for it: one all zeros, one positive, one negative."""
+    (kind, table, x_shape, w_shape, y_shape), rng, f = form, np.random.default_rng(0), File()
+    grid = (0.013, zero_point) if axis is None else (rng.uniform(0.01, 0.02, 8), 0, axis)
+    operands = [f.input(x_shape), f.constant(rng.integers(-127, 128, w_shape), "int8", grid)]
+    if kind != "BATCH_MATMUL":
+        operands.append(f.constant(rng.standard_normal(8, np.float32)))
+    y = f.op(kind, operands, f.tensor(y_shape), table, **options)
+    x = rng.standard_normal((12, *x_shape[1:]), np.float32)
+    x[0], x[1], x[2], x[3] = 0, np.abs(x[1]), -np.abs(x[2]), 50 * x[3]
+    ties = x[4].reshape(-1)  # With a scale of 1, on the symmetric grid or else the asymmetric one.
+    ties[:] = rng.integers(-99, 99, ties.size) + 0.5
+    ties[:2] = -100, 127 if axis is None and options != ASYMMETRIC else 155
+    return f.finish(y), x
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_gives_the_floats_of_litert_with_an_integer_product(case):
+    data, x = product(*CASES[case])
+    (expected,) = run_litert(data, [x])
+    for target in (None, "tflite"):
+        np.testing.assert_array_equal(run_qopt(data, [x], target)[0], expected)
+    names = {op.name for op in all_ops(qopt.lower(load(data), "tflite"))}
+    assert names & {"qint.conv", "qint.matmul"}
+
+
+@pytest.mark.parametrize("case", ["conv", "asymmetric dense"])
+def test_it_checks(case):
+    assert qopt.check(load(product(*CASES[case])[0]), target="tflite").verdict in (
+        "exact",
+        "rounding",
+    )
+
+
+def test_weights_with_a_zero_point_are_refused():
+    with pytest.raises(Error, match="must be int8 with no zero point"):
+        load(product(DENSE, None, {}, zero_point=3)[0])

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 import qopt
+from qopt.analysis.inputs import sample_inputs
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests/targets"))
@@ -36,6 +37,18 @@ COMPARED = (
 )
 ENGINE_TARGETS = ("integer", "onnxruntime-arm", "onnxruntime-avx2", "tflite")
 PYTHON = "python3.11"
+
+
+class Network:
+    """A whole model, in the form of a single-op case."""
+
+    op = "network"
+
+    def __init__(self) -> None:
+        self.arguments = sample_inputs(self.module())
+
+    def module(self) -> Any:
+        return qopt.load(ROOT / "examples/residual-cnn.mlir")
 
 
 def set_up(folder: Path) -> None:
@@ -92,7 +105,7 @@ def work(jobs: dict[Any, Any]) -> dict[Any, Any]:
             continue
         lowered = (qopt.lower(case.module(), label) for case in cases)
         results[runner, label] = [
-            qopt.Interpreter(module, runner).run(case.arguments)["y"]
+            next(iter(qopt.Interpreter(module, runner, threads=2).run(case.arguments).values()))
             for module, case in zip(lowered, cases, strict=True)
         ]
     return results
@@ -134,13 +147,10 @@ def main() -> int:
             title = f"{name} on Arm, {dtype.__name__}, against the target {tried}"
             differing += compare(title, cases, ours, real[name, dtype]) * (tried == target)
 
-    engines = {
-        (engine, target): cases_for(
-            "onnxruntime", np.int8 if target == "tflite" else np.uint8, seeds=[1]
-        )
-        for engine in ("numpy", "native")
-        for target in ENGINE_TARGETS
-    }
+    engines: dict[Any, Any] = {}
+    for target in ENGINE_TARGETS:
+        cases = cases_for("onnxruntime", np.int8 if target == "tflite" else np.uint8, seeds=[1])
+        engines |= {(engine, target): [*cases, Network()] for engine in ("numpy", "native")}
     here, there = work(engines), emulated(folder, arguments.cpu, engines)
     for (engine, target), cases in engines.items():
         title = f"the {engine} engine under {target}, Arm against {platform.machine()}"

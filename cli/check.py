@@ -86,8 +86,9 @@ def _load(arguments: Namespace) -> tuple["ModuleOp", dict[str, Any]]:
         raise Error("give either --input or --data, not both")
     path = given[0] if len(given) == 1 and os.path.exists(given[0]) else None
     if data is not None or (path and os.path.isdir(data := path)):
-        return load_file(arguments.model, lambda names: first_sample(data, names)), {"data": data}
-    module = load_file(arguments.model, example_inputs(given))
+        module = load_file(arguments.model, lambda x: first_sample(data, x), arguments.signature)
+        return module, {"data": data}
+    module = load_file(arguments.model, example_inputs(given), arguments.signature)
     try:
         if (inputs := read_inputs(given, module)) is not None:
             bind_inputs(entry(module), inputs)

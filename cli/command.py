@@ -43,6 +43,7 @@ class Tensors(argparse.Action):
 def add_model(parser: argparse.ArgumentParser, metavar: str, note: str = "") -> None:
     description = f"a model's file: {', '.join(SUFFIXES)}{note}"
     parser.add_argument("model", metavar=metavar, help=description).required = False
+    parser.add_argument("--signature", metavar="KEY", help="which one of a .tflite file to read")
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:

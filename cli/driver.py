@@ -165,8 +165,10 @@ class Driver:
     def _source(self) -> Source:
         examples = example_inputs(self.flags.input)
         if self.path:
-            return open_file(self.path, examples)
-        return Source(sys.stdin.buffer.read(), self.name, examples=examples)
+            return open_file(self.path, examples, self.flags.signature)
+        return Source(
+            sys.stdin.buffer.read(), self.name, examples=examples, signature=self.flags.signature
+        )
 
     def _parts(self, source: Source) -> Iterator[_Part]:
         flags = self.flags

@@ -17,7 +17,8 @@ def main(arguments: Namespace) -> int:
     from ..formats import load_file
     from .tensor_arguments import example_inputs
 
-    findings = lint(load_file(arguments.model, example_inputs(arguments.input)), arguments.target)
+    module = load_file(arguments.model, example_inputs(arguments.input), arguments.signature)
+    findings = lint(module, arguments.target)
     if arguments.json is not None:
         with text_output(arguments.json) as stream:
             print(json.dumps(findings.to_json(), indent=2), file=stream)

@@ -30,7 +30,11 @@ def main(arguments: Namespace) -> int:
     # Opened first, so that an output that cannot be written is known before the long work.
     with write_bytes(arguments.output) as stream:
         quantized = quantize(
-            load_file(arguments.model, lambda names: first_sample(arguments.calibration, names)),
+            load_file(
+                arguments.model,
+                lambda names: first_sample(arguments.calibration, names),
+                arguments.signature,
+            ),
             arguments.calibration,
             observer=DEFAULT_OBSERVER if arguments.observer is None else arguments.observer,
             target=arguments.target,

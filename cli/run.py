@@ -49,7 +49,7 @@ def main(arguments: Namespace) -> int:
         raise Error("--dump-declared-widths and --dump-header need --dump DIR")
     for path in arguments.load_pass_plugin:
         load_plugin(path)
-    module = load_file(arguments.model, example_inputs(arguments.input))
+    module = load_file(arguments.model, example_inputs(arguments.input), arguments.signature)
     inputs = read_inputs(arguments.input, module)
     expected = read_tensors(arguments.expect, output_ports(entry(module)), "output")
     if inputs is None and (inputs := sample_inputs(module)):

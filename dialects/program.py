@@ -22,7 +22,7 @@ Body: TypeAlias = FuncOp | Block
 """A function, or a branch or loop inside one."""
 _NAME, _DIMS = "qopt.name", "qopt.dims"
 FILE_FLAWS = "qopt.flaws"
-"""On a module: pairs of a tensor's name and what its reader had to mend."""
+"""On a module: what its reader had to mend, by the tensor's name."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,12 @@ def _port_attributes(ports: Sequence[Port], prefix: str) -> ArrayAttr[Dictionary
         if any(port.dims):
             entries[index][_DIMS] = ArrayAttr(map(StringAttr, port.dims))
     return ArrayAttr(map(DictionaryAttr, entries)) if any(entries) else None
+
+
+def file_flaws(module: ModuleOp) -> list[tuple[str, str]]:
+    entries = module.attributes.get(FILE_FLAWS)
+    flaws = entries.data.items() if isinstance(entries, DictionaryAttr) else ()
+    return [(name, flaw.data) for name, flaw in flaws if isinstance(flaw, StringAttr)]
 
 
 def functions(module: ModuleOp) -> list[FuncOp]:

@@ -160,22 +160,38 @@ def detect_format(source: Source) -> Format:
     return next(by_content, named or FORMATS["mlir"])
 
 
-def load(source: str | os.PathLike[str] | ModelProto) -> ModuleOp:
-    """Read a model from an ONNX, MLIR or PyTorch file, or from an `onnx.ModelProto`."""
+def load(source: str | os.PathLike[str] | ModelProto, *, signature: str | None = None) -> ModuleOp:
+    """Read a model from an ONNX, .tflite, MLIR or PyTorch file, or from an `onnx.ModelProto`.
+
+    `signature` chooses among those of a .tflite file.
+    """
     if not isinstance(source, str | os.PathLike):
         from .onnx.reader import import_model
 
+        _refuse_signature("<model>", signature)
         return import_model(source, "<model>")
-    return load_file(source)
+    return load_file(source, signature=signature)
 
 
-def load_file(path: str | os.PathLike[str], examples: Examples | None = None) -> ModuleOp:
-    return read_source(open_file(path, examples))
+def load_file(
+    path: str | os.PathLike[str], examples: Examples | None = None, signature: str | None = None
+) -> ModuleOp:
+    return read_source(open_file(path, examples, signature))
 
 
-def open_file(path: str | os.PathLike[str], examples: Examples | None = None) -> Source:
+def _refuse_signature(name: str, signature: str | None) -> None:
+    if signature is not None:
+        raise Error(f"{name}: only a .tflite file has signatures")
+
+
+def open_file(
+    path: str | os.PathLike[str], examples: Examples | None = None, signature: str | None = None
+) -> Source:
     name = printable(os.fspath(path), 1000)
-    return Source(read_bytes(Path(path), name), name, Path(path), examples)
+    source = Source(read_bytes(Path(path), name), name, Path(path), examples, signature=signature)
+    if not is_tflite(source.data):
+        _refuse_signature(name, signature)
+    return source
 
 
 def read(data: bytes, name: str) -> ModuleOp:

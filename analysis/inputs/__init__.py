@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects.program import entry, input_ports
 from ...numerics.arrays import Array, check_size
-from .sizes import BATCH, LENGTH, Sizes, Unnamed, first_guess, fit, shape_with
+from .sizes import BATCH, LENGTH, Sizes, Unnamed, declared_sizes, first_guess, fit, shape_with
 from .trial import Outcome, Trial
 from .values import Input, Shapes
 
@@ -43,7 +43,8 @@ class _Sampler:
             if given.holds_sizes:
                 count = math.prod(shape_with(given.port, sizes))
                 size = LENGTH if count == 1 else BATCH
-                sizes |= {Unnamed(given.port.name, i): size for i in range(count)}
+                declared = declared_sizes(given.port)
+                sizes |= {Unnamed(given.port.name, i): declared.get(i, size) for i in range(count)}
         if sizes or any(given.is_index or given.is_length for given in self._inputs):
             # First with every index at its table's first row, which shows the tables' sizes.
             def run(sizes: Sizes) -> Outcome:

@@ -3,13 +3,20 @@
 import heapq
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import permutations
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from ...dialects.onnx.constant import constant_value
+from ...dialects.onnx.elementwise import CastOp
 from ...dialects.onnx.indexing import GatherOp
+from ...dialects.onnx.movement import ConcatOp, ReshapeOp
 from ...dialects.program import Port
+from ...dialects.tensors import shape_of
 from ...errors import Error
+from ...interpreter import evaluate
 from .trial import Outcome
 
 BATCH, LENGTH = 2, 32
@@ -144,3 +151,23 @@ def _changes(ports: Sequence[Port], sizes: Sizes, outcome: Outcome) -> Iterator[
             yield from (with_size(group, 1) for group in groups if sizes[group[0]] == BATCH)
     for size in (*_USUAL, 1):
         yield from (with_size(group, size) for group in groups)
+
+
+def declared_sizes(port: Port) -> dict[int, int]:
+    """The elements of an input that end in the shape of a Reshape whose result has fixed sizes."""
+    shape = shape_with(port, {})
+    # Element `i` is followed as `-2 - i`, which no shape holds.
+    marks = (-2 - np.arange(math.prod(shape))).reshape(shape).astype(port.dtype)
+    found, pending = dict[int, int](), [(port.value, marks)]
+    while pending:
+        value, marks = pending.pop()
+        for op in (use.operation for use in value.uses):
+            if isinstance(op, ReshapeOp) and op.shape is value:
+                pairs = zip(marks.ravel().tolist(), shape_of(op.result), strict=False)
+                found |= {-2 - int(mark): size for mark, size in pairs if size and mark < -1}
+            elif isinstance(op, CastOp | ConcatOp | GatherOp):
+                operands = [marks if x is value else constant_value(x) for x in op.operands]
+                if all(x is not None for x in operands):
+                    with suppress(Error):
+                        pending.append((op.result, evaluate(op, operands)[0]))
+    return found

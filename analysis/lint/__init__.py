@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import qint, torch
 from ...dialects.base import Op
 from ...dialects.locations import label
-from ...dialects.program import all_ops
+from ...dialects.program import all_ops, file_flaws
 from ...errors import Error
 from ...numerics.targets import TARGETS, Target, find_target
 from ...passes.convert_torch_to_qint import ConvertTorchToQint
@@ -31,7 +31,7 @@ _COMMONEST_SATURATING = TARGETS["onnxruntime-avx2"]
 def lint(module: ModuleOp, target: str | Target = "integer") -> Findings:
     """Lower a copy of `module`, and apply each rule at the stage that shows its subject."""
     target, module = find_target(target), module.clone()
-    found: list[Finding] = []
+    found = [*_file_flaws(module)]
     saturating, paired = target, module
     with np.errstate(all="ignore"):
         for step in lowering_passes(target):
@@ -82,6 +82,12 @@ def _lower(module: ModuleOp, target: Target) -> list[Finding]:
     patterns = back_ends.patterns(target)
     sweep(module, {k: partial(attempt, p, fallbacks.get(k, p)) for k, p in patterns.items()})
     return refusals
+
+
+def _file_flaws(module: ModuleOp) -> Iterator[Finding]:
+    advice = "A runtime may refuse the file. Convert the model again, or mend the field."
+    for name, flaw in file_flaws(module):
+        yield Finding("file-flaw", "warning", name, flaw, advice)
 
 
 def _borrowed(module: ModuleOp) -> Iterator[Finding]:

@@ -13,9 +13,10 @@ from ...dialects.base import Op
 from ...dialects.containers import Container, SequenceType
 from ...dialects.locations import position, source_name
 from ...dialects.onnx.borrowed import BorrowedOp, with_gaps
-from ...dialects.onnx.constant import ConstantOp
+from ...dialects.onnx.constant import ConstantOp, constant_value
 from ...dialects.onnx.control import ControlFlow
 from ...dialects.onnx.functions import Expm1Op, Log1pOp
+from ...dialects.onnx.quantized import DequantizeLinearOp
 from ...dialects.onnx.sequences import element_of
 from ...dialects.tensors import dtype_of, rank_of, shape_of, tensor_type
 from ...dialects.torch import LinearMap, QuantizeOp
@@ -78,6 +79,8 @@ def nodes_of(ops: Sequence[Op]) -> list[OnnxNode]:
     for op in ops:
         if isinstance(op, Log1pOp | Expm1Op):
             nodes += _near_zero_function(op)
+        elif isinstance(op, DequantizeLinearOp) and dtype_of(op.x) == np.int64:
+            nodes += _wide_dequantize(op)
         elif op.dialect_name() == "onnx":
             nodes += [] if isinstance(op, ConstantOp) else [_node(op)]
         elif isinstance(op, LinearMap) and (spelled := _linear_map(op)):
@@ -123,6 +126,20 @@ def _node(op: Op) -> OnnxNode:
         del attributes["dilations"]
     node = OnnxNode(op_type, inputs, op.results, attributes, op, getattr(op, "DOMAIN", ""))
     return _with_dtypes(node)
+
+
+def _wide_dequantize(op: DequantizeLinearOp) -> list[OnnxNode]:
+    """ONNX dequantizes no more than 32 bits, which a 64-bit bias nearly always fits."""
+    node = _node(op)
+    inputs, casts = [*node.inputs], list[OnnxNode]()
+    for index, value in enumerate(node.inputs):
+        if value is None or index == 1:
+            continue
+        if (codes := constant_value(value)) is None or (codes != codes.astype(np.int32)).any():
+            raise refusal("ONNX has no codes beyond 32 bits, for", [op])
+        narrow = inputs[index] = Block(arg_types=[tensor_type(codes.shape, np.int32)]).args[0]
+        casts.append(OnnxNode("Cast", [value], [narrow], {"to": TensorProto.INT32}))
+    return [*casts, replace(node, inputs=inputs)]
 
 
 def _with_dtypes(node: OnnxNode) -> OnnxNode:

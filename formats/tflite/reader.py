@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
 
 from ...dialects.locations import location
 from ...dialects.program import FILE_FLAWS, Port, verify
@@ -52,9 +52,9 @@ class _Reader:
         outputs = [self._output(tensor) for tensor in self.graph.outputs]
         self.problems.refuse()
         module = ModuleOp([self.importer.finish("main", inputs, outputs, location(file=self.file))])
-        if flaws := [(x.name, flaw) for x in _operands(self.graph) for flaw in x.flaws]:
-            pairs = (ArrayAttr(map(StringAttr, pair)) for pair in dict.fromkeys(flaws))
-            module.attributes[FILE_FLAWS] = ArrayAttr(pairs)
+        flawed = [tensor for tensor in _operands(self.graph) if tensor.flaws]
+        if flaws := {x.name: StringAttr("; ".join(dict.fromkeys(x.flaws))) for x in flawed}:
+            module.attributes[FILE_FLAWS] = DictionaryAttr(flaws)
         verify(module)
         remember(module, data, self.graph.index, self.held)
         return module

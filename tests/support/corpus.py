@@ -19,7 +19,7 @@ import qopt
 from qopt.numerics.targets import TARGETS
 from qopt.passes.pipelines import lowering_passes, run_pass
 
-from . import mutations
+from . import mutations, tflite_cases
 from .graphs import LAYERS, random_graph, random_layer
 
 TESTS = Path(__file__).parent.parent
@@ -30,6 +30,7 @@ READERS = {
     "onnx text": 2,
     "tensors": 2,
     "target": 1,
+    "tflite": 4,
 }
 """With each one's share of the mutants."""
 MUTANTS_OF_ONE = 6
@@ -100,6 +101,8 @@ class Corpus:
                 suffix, data = ".onnxtxt", damaged(mutations.damage_text, text).encode()
             case "qopt text" | "torch-mlir text":
                 suffix, data = ".mlir", damaged(mutations.damage_mlir, valid).encode()
+            case "tflite":
+                suffix, data = ".tflite", damaged(tflite_cases.damage, valid)
             case "tensors":
                 suffix = rng.choice((".npy", ".npz", ".npz", ".pb", ".bin"))
                 data = mutations.damage_tensor(rng, SAMPLES, suffix)
@@ -121,6 +124,8 @@ def _source(corpus, seed):
             return reader, corpus.text(rng)
         case "torch-mlir text":
             return reader, rng.choice(corpus.torch_mlir)
+        case "tflite":
+            return reader, tflite_cases.build(rng.choice(list(tflite_cases.CASES)))[0]
     return reader, corpus.model(rng)
 
 

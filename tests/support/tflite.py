@@ -68,6 +68,7 @@ class File:
         code, op = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
         code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+        code.version = 2 if kind == "BROADCAST_TO" else 1  # LiteRT has no first version of it.
         if code.builtinCode == schema.BuiltinOperator.CUSTOM:
             code.customCode, op.customOptions = kind, custom and list(custom)
         op.opcodeIndex, op.intermediates = len(self.model.operatorCodes), intermediates

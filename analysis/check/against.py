@@ -9,7 +9,9 @@ from ...errors import Error
 from ...formats import open_file, read_source
 from ...formats.mlir.dumps import find_dumps
 from ...text import printable
+from ..inputs import sample_inputs
 from ..peers.process import find_peer, is_peer, peer_names
+from ..peers.tflite_models import in_stored_sizes
 from ..report.text import Report
 from .bisect import check_dumps
 from .other_model import check_file
@@ -26,7 +28,11 @@ def check_against(
     isolate: bool,
 ) -> Report:
     if command is not None or is_peer(against):
-        return check_peer(module, find_peer(str(against), command, time_limit), samples, isolate)
+        peer = find_peer(str(against), command, time_limit)
+        peer.expect(module)
+        if peer.litert and samples.inputs is None and samples.data is None:
+            samples = replace(samples, inputs=in_stored_sizes(module, sample_inputs(module)))
+        return check_peer(module, peer, samples, isolate)
     if isolate or against is None:
         raise Error("only the layers of a peer or a command can be isolated")
     if isinstance(against, ModuleOp):

@@ -50,7 +50,6 @@ def check_peer(
         values = tally.witness[1] if tally.witness else whole.wrong_on or {}
         return hand_over(module, peer).plain, _named(entry(module), values)
 
-    peer.expect(module)
     whole = WholeModel(is_judged=not isolate)
     tally = Tally(whole, lowered_ops(module))
     with peer:

@@ -16,7 +16,12 @@ from ...dialects.base import Op
 from ...dialects.onnx import activations, elementwise, functions, layers, reductions
 from ...dialects.onnx.moves import is_move
 from ...dialects.onnx.normalization import SoftmaxOp
-from ...dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp
+from ...dialects.onnx.quantized import (
+    ConvIntegerOp,
+    DequantizeLinearOp,
+    MatMulIntegerOp,
+    QuantizeLinearOp,
+)
 from ...dialects.onnx.resize import ResizeOp
 from ...dialects.traits import Clamps, Product
 from ...numerics.arrays import Array, bit_width
@@ -178,14 +183,21 @@ def kernel_slack(
     for quantize in ops:
         if not isinstance(quantize, QuantizeLinearOp) or quantize.result not in grids:
             continue
-        op = _main_op(quantize, written)
+        *between, op = _chain(quantize, written)
         if rule := _RULES.get(type(op)):
             found = rule(_Site(op, written, grids[quantize.result], kernels == "optimized"))
-            is_aligned = np.shape(found) == written[quantize.result].shape and not any(
-                map(is_move, _chain(quantize, written))
-            )
-            slack[quantize] = found if is_aligned else largest(np.asarray(found))
+            slack[quantize] = largest(np.asarray(found)) if any(map(is_move, between)) else found
     return slack
+
+
+def dynamic_steps(ops: Sequence[Op]) -> set[SSAValue]:
+    """The activations of dynamic-range layers, in steps, before they are clamped and rounded.
+
+    XNNPACK chooses a grid of its own that is no coarser, so the two agree within a step.
+    """
+    casts = (op.operands[0].owner for op in ops if isinstance(op, ConvIntegerOp | MatMulIntegerOp))
+    clips = (op.operands[0].owner for op in casts if isinstance(op, elementwise.CastOp))
+    return {op.x for op in clips if isinstance(op, elementwise.ClipOp)}
 
 
 def _chain(quantize: Op, written: Values) -> list[Op]:
@@ -198,10 +210,6 @@ def _chain(quantize: Op, written: Values) -> list[Op]:
         if not (op.has_trait(Clamps) or is_move(op) or _adds_bias(op)):
             break
     return chain
-
-
-def _main_op(quantize: Op, written: Values) -> Op:
-    return _chain(quantize, written)[-1]
 
 
 def _adds_bias(op: Op) -> bool:

@@ -21,7 +21,7 @@ from ...numerics.quantization import Quantization, dynamic_grid, grid
 from ..layers.split import LiteRTKernels, Slice, Values
 from .allowances import Biases, raw_code_slack
 from .arithmetic import Arithmetic, peer_arithmetic
-from .litert import kernel_slack
+from .litert import dynamic_steps, kernel_slack
 from .reference import real_results
 from .rules import Evaluation, arrays_of, rule_of
 
@@ -60,6 +60,7 @@ class PeerReference:
         self._written, self._output, self._biases = written, piece.output, biases
         self._given_grid = peer_grid
         self._litert: LiteRTKernels | None = piece.litert
+        self._regridded = dynamic_steps(piece.ops) if piece.litert == "optimized" else ()
         self._exact = _Run({})
         self.ops: list[Op] = []
         """Those that may be inexact."""
@@ -156,6 +157,8 @@ class PeerReference:
             found[0] = at.error(0)
         for index, result in enumerate(op.results):
             value, error = self._exact.values[result], found[index]
+            if result in self._regridded:
+                error = error + 1
             if result in self._exact.rounded:
                 error = arithmetic.in_steps(error, *self._exact.rounded[result])
             if not np.isfinite(error).all():  # An infinity, such as a mask's, is exact.

@@ -8,11 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects.program import entry, input_ports, output_ports
 from ...formats.tflite.places import Place
+from ...numerics.arrays import Array
 from ...text import printable
 from .data_file import DATA_NAME, DataFile
 from .worker import FILES
@@ -42,6 +44,16 @@ class PeerModel:
     def order(self, value: SSAValue) -> tuple[int, ...]:
         """How to transpose the peer's array to give the value, if at all."""
         return () if self.places is None else self.places[value].order
+
+    def feeds(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """The inputs under the peer's names, and in its layout."""
+        feeds: dict[str, Array] = {}
+        for name, value in self.inputs.items():
+            array, order = inputs[name], self.order(value)
+            feeds[self.key(name, value)] = (
+                array.transpose(np.argsort(order)).copy() if order else array
+            )
+        return feeds
 
     @property
     def size(self) -> int:

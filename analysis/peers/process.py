@@ -57,6 +57,7 @@ class BuiltIn(NamedTuple):
     """The line of Python that switches a list of its optimizers off, if it has one."""
     litert: LiteRTKernels | None = None
     """Its kernels, if it reads .tflite files."""
+    resizes_inputs: bool = True
 
 
 _LITERT = {"ai_edge_litert": "ai-edge-litert"}
@@ -73,7 +74,9 @@ BUILT_IN = {
     "openvino": BuiltIn({"openvino": "openvino"}, takes_external_data=True),
     "litert": BuiltIn(_LITERT, litert="optimized"),
     "litert-reference": BuiltIn(_LITERT, litert="reference"),
-    "tflite-micro": BuiltIn({"tflite_micro": "tflite-micro", **_LITERT}, litert="reference"),
+    "tflite-micro": BuiltIn(
+        {"tflite_micro": "tflite-micro", **_LITERT}, litert="reference", resizes_inputs=False
+    ),
 }
 """Each has a script `run_NAME.py` beside this file. Those for .tflite files share LiteRT's."""
 
@@ -112,7 +115,8 @@ class Peer:
                 raise CannotAsk(f"an .npz file cannot carry {dtype} to or from this peer")
         with TemporaryDirectory(prefix="qopt-") as folder:
             _, given, results = (Path(folder, name) for name in FILES)
-            feeds = {model.key(k, value): inputs[k] for k, value in model.inputs.items()}
+            feeds = model.feeds(inputs)
+            self._check_sizes(model, feeds)
             save_arrays(given, {k: v.astype(numpy_dtype(v.dtype)) for k, v in feeds.items()})
             self._execute(Path(folder), model, disabled)
             try:
@@ -133,6 +137,9 @@ class Peer:
 
     def _execute(self, folder: Path, model: PeerModel, disabled: Sequence[str]) -> None:
         raise NotImplementedError
+
+    def _check_sizes(self, model: PeerModel, feeds: Mapping[str, Array]) -> None:
+        """Raises `CannotAsk` for inputs of a size that the peer is not meant to take."""
 
     def _timed_out(self) -> Failed:
         self._time_outs += 1
@@ -228,6 +235,15 @@ class _Worker(Peer):
 
     def carries(self, dtype: DType) -> bool:
         return self._kind.takes_narrow_types or super().carries(dtype)
+
+    def _check_sizes(self, model: PeerModel, feeds: Mapping[str, Array]) -> None:
+        if self._kind.resizes_inputs:
+            return
+        from ...formats.tflite.draft import input_shapes
+
+        for index, shape in input_shapes(model.data).items():
+            if (given := feeds[str(index)].shape) != shape:
+                raise CannotAsk(f"it takes only the file's shape {list(shape)}, not {list(given)}")
 
     def optimizers(self, model: PeerModel) -> dict[str, list[str]]:
         with TemporaryDirectory(prefix="qopt-") as folder, model.placed_in(Path(folder)):

@@ -4,6 +4,7 @@ Arrays are named by their tensors' indices in the file.
 """
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
@@ -35,7 +36,7 @@ def _refusal() -> Generator[None]:
             log.seek(0)
             lines = log.read().decode(errors="replace").splitlines()
             printed = [line for line in lines if line.strip() and not line.startswith("INFO")]
-            reason = printed[0] if printed else error
+            reason = printed[0] if printed else re.split(r"(?<=\.)(?=[A-Z])", str(error))[0]
             raise RuntimeError(f"it refuses the file: {reason}") from None
         finally:
             os.dup2(stderr, 2)

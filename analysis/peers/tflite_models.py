@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects.program import entry, input_ports, output_ports
 from ...errors import Error
 from ...formats.tflite.places import File, Place
+from ...numerics.arrays import Array
 from .models import Handover, PeerModel
 from .process import CannotAsk, Peer
 
@@ -20,9 +22,10 @@ if TYPE_CHECKING:
 class TfliteHandover:
     """A module that has no such file raises `CannotAsk` once it is asked for."""
 
-    def __init__(self, module: ModuleOp, lists_watched: bool) -> None:
+    def __init__(self, module: ModuleOp, lists_watched: bool, is_cut_out: bool = False) -> None:
         """With `lists_watched`, watched tensors become outputs. Otherwise the file is unchanged."""
         self._module, self._lists_watched = module, lists_watched
+        self._is_cut_out = is_cut_out
         self._inputs = {port.name: port.value for port in input_ports(entry(module))}
         self._outputs = {port.name: port.value for port in output_ports(entry(module))}
 
@@ -37,7 +40,7 @@ class TfliteHandover:
         from ...formats.tflite.writer import export_tflite
 
         try:
-            return export_tflite(self._module)
+            return export_tflite(self._module, keeps_layout=not self._is_cut_out)
         except Error as error:
             raise CannotAsk(f"qopt cannot write it as .tflite: {error}") from None
 
@@ -81,8 +84,21 @@ def _with_outputs(data: bytes, tensors: list[int]) -> bytes:
     return pack(model)
 
 
+def in_stored_sizes(module: ModuleOp, inputs: dict[str, Array]) -> dict[str, Array]:
+    """Made-up inputs, in the sizes that the module's file was made with. Not every peer resizes."""
+    from ...formats.tflite.draft import input_shapes
+    from ...formats.tflite.origin import original
+
+    if (found := original(module)) is None or found.subgraph:
+        return inputs
+    shapes = input_shapes(found.data).values()
+    return {
+        name: np.resize(inputs[name], shape) for name, shape in zip(inputs, shapes, strict=True)
+    }
+
+
 def hand_over(module: ModuleOp, peer: Peer, is_cut_out: bool = False) -> Handover | TfliteHandover:
     """In the format that the peer reads."""
     if peer.litert:
-        return TfliteHandover(module, lists_watched=not peer.keeps_tensors)
+        return TfliteHandover(module, not peer.keeps_tensors, is_cut_out)
     return Handover(module, is_cut_out)

@@ -38,6 +38,13 @@ def pack(model: Any) -> bytes:
     return bytes(builder.Output())
 
 
+def input_shapes(data: bytes) -> dict[int, tuple[int, ...]]:
+    """The sizes that a file was made with, by the indices of its first subgraph's inputs."""
+    graph = schema.Model.GetRootAs(data, 0).Subgraphs(0)
+    tensors = {i: graph.Tensors(i) for i in map(graph.Inputs, range(graph.InputsLength()))}
+    return {i: tuple(map(x.Shape, range(x.ShapeLength()))) for i, x in tensors.items()}
+
+
 class Draft:
     def __init__(self) -> None:
         self.graph = schema.SubGraphT(tensors=[], operators=[], inputs=[], outputs=[])

@@ -24,7 +24,7 @@ from ...numerics.quantization import Quantization
 from ...numerics.windows import Axis
 from .draft import Draft, Tensor, plain_order, schema, stored_shape
 
-_CHANNELS_LAST = (0, 3, 1, 2)
+CHANNELS_LAST = (0, 3, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def _parameters(
 def _image(out: Writing, x: Tensor) -> Tensor:
     if len(x.shape) != 4:
         raise Unsupported("its image does not have two axes")
-    return out.laid_out(x, _CHANNELS_LAST)
+    return out.laid_out(x, CHANNELS_LAST)
 
 
 def _is_same_padding(axis: Axis) -> bool:
@@ -169,7 +169,7 @@ def _conv(out: Writing, op: layers.ConvOp, fused: Fused) -> Tensor:
     x, options = _windowed(out, x, axes, x.quant and x.quant.zero_point)
     options |= fused.options
     options |= {"dilationHFactor": axes[0].dilation, "dilationWFactor": axes[1].dilation}
-    y = out.result(op.result, fused.quant, _CHANNELS_LAST)
+    y = out.result(op.result, fused.quant, CHANNELS_LAST)
     if op.group == channels > 1:
         inputs = [x, *_parameters(out, x, op.w, op.bias, (1, 2, 3, 0), channel=3)]
         options["depthMultiplier"] = kernel[0] // channels
@@ -190,14 +190,14 @@ def _conv_transpose(out: Writing, op: layers.ConvTransposeOp, fused: Fused) -> T
     y = out.operator(
         "TRANSPOSE_CONV",
         [out.integers(shape), weight, x, bias],
-        out.tensor(shape, x.dtype, fused.quant, _CHANNELS_LAST),
+        out.tensor(shape, x.dtype, fused.quant, CHANNELS_LAST),
         "TransposeConv",
         padding=schema.Padding.VALID,
         strideH=axes[0].stride,
         strideW=axes[1].stride,
         **fused.options,
     )
-    if shape == (wanted := stored_shape(static_shape(op.result), _CHANNELS_LAST)):
+    if shape == (wanted := stored_shape(static_shape(op.result), CHANNELS_LAST)):
         return y
     start = out.integers([0, *(axis.before for axis in axes), 0])
     return out.operator("SLICE", [y, start, out.integers(wanted)], out.like(y, wanted))
@@ -259,7 +259,7 @@ def _pool(
     if any(axis.dilation > 1 for axis in axes):
         raise Unsupported("it has dilations")
     x, window = _windowed(out, x, axes, fill, may_skip_padding)
-    y = out.like(x, stored_shape(static_shape(op.result), _CHANNELS_LAST))
+    y = out.like(x, stored_shape(static_shape(op.result), CHANNELS_LAST))
     window |= {"filterHeight": op.kernel_shape[0], "filterWidth": op.kernel_shape[1]}
     return out.operator(name, [x], y, "Pool2D", **window, **options)
 

@@ -12,25 +12,32 @@ from ...dialects.onnx import elementwise, layers
 from ...dialects.onnx.moves import data_of, is_move
 from ...dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp
 from ...dialects.program import body_ops, entry, input_ports, output_ports
+from ...dialects.shared import Windowed
 from ...dialects.tensors import dtype_of
 from ...dialects.traits import Clamps
 from ...errors import Unsupported
 from ...numerics.arrays import is_float
 from ...numerics.quantization import Quantization
-from .draft import Tensor
-from .layer_writers import LAYERS, MOVES, Fused, Writing, static_shape
+from .draft import Tensor, plain_order, stored_shape
+from .layer_writers import CHANNELS_LAST, LAYERS, MOVES, Fused, Writing, static_shape
 from .places import File, Place
 
 _ACTIVATIONS = {(0, np.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 
 
-def export_tflite(module: ModuleOp) -> File:
-    """Raises `Unsupported`, naming the first op that has no such form."""
+def export_tflite(module: ModuleOp, keeps_layout: bool = True) -> File:
+    """Raises `Unsupported`, naming the first op that has no such form.
+
+    Without `keeps_layout`, images go in and out as NHWC, so that a layer needs no transposes.
+    """
     function = entry(module)
     out = Writing(function)
+    is_image = not keeps_layout and any(isinstance(op, Windowed) for op in body_ops(function))
     for port in input_ports(function):
         shape, quant = static_shape(port.value), _grid_of_codes(out, port.value)
-        tensor = out.tensors[port.value] = out.tensor(shape, dtype_of(port.value), quant)
+        order = CHANNELS_LAST if is_image and len(shape) == 4 else plain_order(len(shape))
+        tensor = out.tensor(stored_shape(shape, order), dtype_of(port.value), quant, order)
+        out.tensors[port.value] = tensor
         out.graph.inputs.append(tensor.index)
         out.graph.tensors[tensor.index].name = port.name
     for op in body_ops(function):
@@ -46,10 +53,13 @@ def export_tflite(module: ModuleOp) -> File:
         if tensor.dtype == dtype_of(value)
     }
     for port in output_ports(function):
-        y = out.laid_out(out.read(port.value))
+        y = out.read(port.value)
+        y = out.laid_out(y) if keeps_layout else y
         if y.dtype != dtype_of(port.value):
-            y = out.operator("DEQUANTIZE", [y], out.tensor(y.shape, dtype_of(port.value)))
-        places[port.value] = Place(y.index)
+            y = out.operator(
+                "DEQUANTIZE", [y], out.tensor(y.shape, dtype_of(port.value), None, y.order)
+            )
+        places[port.value] = Place(y.index, y.order)
         out.graph.outputs.append(y.index)
         if y.index not in out.graph.inputs:
             out.graph.tensors[y.index].name = port.name

@@ -98,8 +98,8 @@ class Driver:
                 )
             if flags.output_file == "-" and sys.stdout.isatty():
                 raise Error(f"-t {target} writes a binary file; name one with -o")
-        if flags.dim and flags.target != "linalg":
-            raise Error("--dim is of use only with -t linalg")
+        if flags.dim and flags.target not in ("linalg", "tosa"):
+            raise Error("--dim is of use only with -t linalg or -t tosa")
         self.style = {
             "generic": flags.print_op_generic,
             "debuginfo": flags.print_debuginfo,
@@ -111,7 +111,8 @@ class Driver:
         elides = min(self.style["most_elements"], self.style["longest_string"]) < math.inf
         if elides and target != "mlir":
             note(f"qopt-opt: warning: -t {target} writes every constant; only dumps are elided")
-        options = {"mlir": self.style, "linalg": {"sizes": _dimension_sizes(flags.dim)}}
+        fixed = {"sizes": _dimension_sizes(flags.dim)}
+        options = {"mlir": self.style, "linalg": fixed, "tosa": fixed}
         self.options = options.get(flags.target, {})
         named = named_format(self.name)
         if flags.input and not (flags.check_each or (named and named.needs_examples)):

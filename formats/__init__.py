@@ -127,6 +127,12 @@ def _write_linalg(module: ModuleOp, stream: BinaryIO, sizes: Mapping[str, int]) 
     stream.write(export_linalg(module, sizes).encode())
 
 
+def _write_tosa(module: ModuleOp, stream: BinaryIO, sizes: Mapping[str, int]) -> None:
+    from .tosa import export_tosa
+
+    stream.write(export_tosa(module, sizes).encode())
+
+
 FORMATS = {
     format.name: format
     for format in (
@@ -141,6 +147,7 @@ FORMATS = {
             can_run_code=True,
         ),
         Format("linalg", (), write=_write_linalg, is_binary=False),
+        Format("tosa", (), write=_write_tosa, is_binary=False),
     )
 }
 SUFFIXES = tuple(suffix for format in FORMATS.values() for suffix in format.suffixes)

@@ -12,9 +12,10 @@ from ...errors import Error
 from ...interpreter.kernels.qint_float import FBGEMM_VECTOR, fbgemm_row
 from ...numerics.arrays import Array, bit_width, finite_range, integer_range, is_integer
 from ...numerics.rounding import Rounding, fma
+from ..export.tensors import TensorLike
 from .registry import Destination, emits
 from .scalars import Float, Int
-from .tensors import Generic, TensorLike
+from .tensors import Generic
 
 
 def shift_right(value: Int, shift: Int, rounding: Rounding) -> Int:

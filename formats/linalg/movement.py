@@ -1,82 +1,42 @@
 """Ops that move elements."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ...dialects.base import Op
 from ...dialects.onnx import indexing, movement
-from ...dialects.onnx.moves import is_move
-from ...dialects.onnx.resize import ResizeOp
-from ...errors import Error
-from ...interpreter.registry import prepare
-from ...numerics.arrays import Array, along, collapse, normalize_axis
+from ...numerics.arrays import Array, collapse, normalize_axis
+from ..export.moves import REARRANGEMENTS, RESHAPES, as_range, origins
+from ..export.tensors import Sizes, TensorLike
 from .registry import Destination, emits
-from .tensors import Function, Generic, Sizes, TensorLike, loops, type_of
-
-
-def parameters(op: Op, operands: list[TensorLike | None]) -> list[TensorLike | None]:
-    """The operands that say how to move, and so must be known ahead of time."""
-    if isinstance(op, movement.PadOp):
-        return operands[1::2]
-    is_free = isinstance(op, movement.ConcatOp | indexing.GatherOp)
-    return operands[1:] if isinstance(op, movement.Movement | ResizeOp) and not is_free else []
-
-
-def _as_range(coordinate: Array, axis: int, shape: Sizes) -> range | None:
-    """The coordinate as a rising range, if it varies evenly along `axis` alone."""
-    first, *others = map(int, coordinate.flat[:2])
-    step = others[0] - first if others else 1
-    evenly = along(first + step * np.arange(shape[axis]), axis, len(shape))
-    is_range = step > 0 and np.array_equal(coordinate, evenly)
-    return range(first, first + step * shape[axis], step) if is_range else None
+from .tensors import Function, Generic, loops, type_of
 
 
 def pick(function: Function, x: TensorLike, index: Sequence[Array], shape: Sizes) -> TensorLike:
     """`x[index]`, for one array of coordinates on each axis: a slice, or else a gather."""
     index = [collapse(coordinate).astype(np.int32) for coordinate in index]
     if len(shape) == x.ndim:
-        ranges = [_as_range(coordinate, axis, shape) for axis, coordinate in enumerate(index)]
+        ranges = [as_range(coordinate, axis, shape) for axis, coordinate in enumerate(index)]
         if all(ranges):
             return function.slice(x, [found for found in ranges if found])
     body = Generic(function, shape)
     return body.store(body.extract(x, [body.whole(coordinate) for coordinate in index]), x.dtype)
 
 
-@emits(
-    indexing.SliceOp,
-    indexing.SplitOp,
-    indexing.ExpandOp,
-    indexing.TileOp,
-    indexing.GatherElementsOp,
-    indexing.GatherNDOp,
-    indexing.DepthToSpaceOp,
-    indexing.SpaceToDepthOp,
-    ResizeOp,
-)
+@emits(*REARRANGEMENTS)
 def rearrange(op: Op, result: Destination, x: TensorLike, *known: Array | None) -> list[TensorLike]:
-    """The interpreter moves the elements' positions, which shows where each one comes from."""
-    if not is_move(op):
-        raise Error("only resizing to the nearest element, without cropping, is supported")
-    shape = x.shape or (1,)
-    moved = prepare(op)(np.arange(math.prod(shape)).reshape(x.shape), *known)
+    moved, shape = origins(op, x.shape, *known), x.shape or (1,)
     x = result.function.reshape(x, shape)
     return [
         pick(result.function, x, [*map(np.asarray, np.unravel_index(part, shape))], part.shape)
         if part.size
         else part.astype(x.dtype)
-        for part in (moved if isinstance(op, indexing.SplitOp) else [np.asarray(moved)])
+        for part in moved
     ]
 
 
-@emits(
-    movement.IdentityOp,
-    movement.ReshapeOp,
-    movement.FlattenOp,
-    indexing.SqueezeOp,
-    indexing.UnsqueezeOp,
-)
+@emits(*RESHAPES)
 def reshape(op: Op, result: Destination, x: TensorLike, *_: Array | None) -> TensorLike:
     return result.function.reshape(x, result.shape)
 

@@ -11,9 +11,10 @@ from ...interpreter.sliding import forward_axes
 from ...numerics.accumulators import PAIR_RANGE, signed_range
 from ...numerics.arrays import Array, integer_range
 from ...numerics.windows import Axis
+from ..export.tensors import Tensor, TensorLike, limits_of
 from .movement import pick
 from .registry import Destination, emits
-from .tensors import Function, Generic, Tensor, TensorLike, broadcast, limits_of, loops
+from .tensors import Function, Generic, broadcast, loops
 from .windows import canvas, steps, subtract, window_index
 
 

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from ...dialects.base import Op
 from ...numerics.arrays import DType
-from .tensors import Function, Generic, Sizes, TensorLike
+from ..export.tensors import Sizes, TensorLike
+from .tensors import Function, Generic
 
 
 @dataclass(frozen=True)

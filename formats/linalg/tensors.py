@@ -2,38 +2,17 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from textwrap import indent
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ...dialects.tensors import storage_dtype
 from ...numerics.arrays import Array, DType, collapse, integer_range, is_integer
+from ..export.tensors import Sizes, Tensor, TensorLike, limits_of
 from .scalars import Block, Float, Int, element_type, signed
-
-Sizes: TypeAlias = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Tensor:
-    """A value computed at run time. `dtype` keeps the sign that its type in the text lacks."""
-
-    name: str
-    shape: Sizes
-    dtype: DType
-    limits: tuple[int, int] | None = None
-    """Of its integers, if narrower than those of the type."""
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-
-TensorLike: TypeAlias = Tensor | Array
-"""An array is a value known ahead of time."""
 
 
 def tensor_type(shape: Sizes, dtype: DType) -> str:
@@ -42,12 +21,6 @@ def tensor_type(shape: Sizes, dtype: DType) -> str:
 
 def type_of(value: TensorLike) -> str:
     return tensor_type(value.shape, value.dtype)
-
-
-def limits_of(value: TensorLike) -> tuple[int, int]:
-    if isinstance(value, Tensor):
-        return value.limits or integer_range(value.dtype)
-    return int(value.min()), int(value.max())
 
 
 def loops(stop: int, start: int = 0) -> list[str]:

@@ -12,10 +12,11 @@ from ...errors import Error
 from ...interpreter.sliding import window_counts
 from ...numerics.arrays import Array, integer_range, is_integer
 from ...numerics.windows import Axis, Window
+from ..export.tensors import Tensor, TensorLike, limits_of
 from .elementwise import centred, finish, from_position, round_float, shift_right
 from .registry import Destination, emits
 from .scalars import Float
-from .tensors import Function, Generic, Tensor, TensorLike, limits_of, loops
+from .tensors import Function, Generic, loops
 
 
 def canvas(function: Function, x: TensorLike, axes: list[Axis], fill: float) -> TensorLike:

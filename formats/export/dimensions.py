@@ -26,7 +26,7 @@ def fixed_shapes(ports: Sequence[Port], sizes: Mapping[str, int]) -> list[Sizes]
         if fixed.setdefault(meaning[name], size) != size:
             raise Error(f"dimension '{printable(meaning[name])}' is given two sizes")
     if flags := [f"--dim {printable(symbol)}=SIZE" for symbol in symbols if symbol not in fixed]:
-        raise Error(f"linalg is written for fixed shapes; give {' '.join(flags)}")
+        raise Error(f"an export is written for fixed shapes; give {' '.join(flags)}")
     shapes: list[Sizes] = []
     for port in ports:
         axes = enumerate(port.shape)

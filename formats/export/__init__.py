@@ -1,0 +1,1 @@
+"""What the linalg and TOSA exports share."""

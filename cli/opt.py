@@ -102,7 +102,7 @@ def _parser() -> ArgumentParser:
         metavar="NAME=SIZE",
         action="append",
         default=[],
-        help="with -t linalg or tosa, fix a dynamic dimension, named by its symbol or as INPUT:AXIS",
+        help="with -t linalg or tosa, fix a dynamic dimension, by its symbol or as INPUT:AXIS",
     )
     for when in ("before", "after"):
         description = f"print the module to stderr {when} these passes"

@@ -172,15 +172,20 @@ class Graph:
         return Permuted(self.tensor(x).name, shape, x.dtype, x.limits, order)
 
     def map(
-        self, name: str, operands: Sequence[TensorLike], dtype: DTypeLike, *attributes: str
+        self,
+        name: str,
+        operands: Sequence[TensorLike],
+        dtype: DTypeLike,
+        *attributes: str,
+        shift: int = 0,
     ) -> Tensor:
-        """An elementwise op, in the order of its largest operand."""
+        """An elementwise op, in the order of its largest operand. A `mul` takes a `shift`."""
         shape = np.broadcast_shapes(*(x.shape for x in operands))
         ranked = [self.reshape(x, (1,) * (len(shape) - x.ndim) + x.shape) for x in operands]
         order = order_of(max(ranked, key=lambda x: (isinstance(x, Tensor), math.prod(x.shape))))
         laid: list[TensorLike] = [self.laid(x, order) for x in ranked]
-        shift = [np.zeros(1, np.int8)] if name == "mul" else []
-        return self.op(name, laid + shift, shape, dtype, *attributes, order=order)
+        laid += [np.array([shift], np.int8)] if name == "mul" else []
+        return self.op(name, laid, shape, dtype, *attributes, order=order)
 
     def clamp(self, x: TensorLike, low: Array | None, high: Array | None) -> TensorLike:
         """Of codes or floats. The bounds are values of the type of `x`."""

@@ -92,6 +92,5 @@ def lookup(
     op: qint.LookupOp, graph: Graph, result: Array, x: TensorLike, table: TensorLike
 ) -> TensorLike:
     if bit_width(x.dtype) == 8 and table.dtype.itemsize == 1 and not isinstance(table, Tensor):
-        x = graph.tensor(x)
         return graph.op("table", [x, table], x.shape, table.dtype, order=order_of(x))
     return graph.take(table, Int.of(graph, x, integer_range(x.dtype)[0]).value)

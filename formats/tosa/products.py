@@ -86,7 +86,7 @@ def sliding(axes: list[Axis]) -> list[str]:
 def convolve(
     graph: Graph, x: Factor, w: Factor, axes: list[Axis], group: int, bias: Array
 ) -> TensorLike:
-    """`w` is a constant `[out, in / group, ...]`, and `bias` has a value for each output channel."""
+    """`w` is a constant `[out, in / group, ...]`, and `bias` has one value for each `out`."""
     filters = known(w.codes, "a convolution's weights")
     shape = (x.codes.shape[0], len(filters), *(axis.output for axis in axes))
     ends = sum_range(filters.reshape(len(filters), -1).astype(np.int32) - w.zero, 1, x.limits)

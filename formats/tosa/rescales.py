@@ -41,7 +41,8 @@ def finish(op: qint.Rounded, dtype: DType, value: Int, inside: bool = False) -> 
 def finish_sum(
     op: qint.Rounded, dtype: DType, total: Sum, shift: Array, rounding: Rounding, slack: int = 0
 ) -> Tensor:
-    return finish(op, dtype, round_shift(total, big(shift), rounding, *reach(op, dtype), slack))
+    saturates = fits(reach(op, dtype))
+    return finish(op, dtype, round_shift(total, big(shift), rounding, saturates, slack))
 
 
 def _rescale_op(
@@ -125,9 +126,9 @@ def native_rescale(
 def rescale(op: qint.RescaleOp, graph: Graph, result: Array, x: TensorLike) -> TensorLike:
     multiplier, shift, twice = big(op.multiplier), big(op.shift), op.double_rounding
     is_tosa = op.rounding == ("half_away" if twice else "half_up") or (twice and shift.max() <= 31)
-    if is_tosa and not op.offset.any() and x.shape == result.shape:
-        if codes := native_rescale(op, graph, result.dtype, x, multiplier, shift, twice):
-            return codes
+    suits = is_tosa and not op.offset.any() and x.shape == result.shape
+    if suits and (codes := native_rescale(op, graph, result.dtype, x, multiplier, shift, twice)):
+        return codes
     total = Sum.of(graph, x, op.x_zero_point)
     if twice:
         total = total.times(1 << np.maximum(31 - shift, 0))
@@ -135,7 +136,7 @@ def rescale(op: qint.RescaleOp, graph: Graph, result: Array, x: TensorLike) -> T
             raise Error("its operand may wrap around in int32, which TOSA leaves undefined")
     total = total.times(multiplier).plus(op.offset)
     if twice:
-        high = round_shift(total, big(31), "half_up", -(2**31), 2**31)
+        high = round_shift(total, big(31), "half_up", saturates=False)
         total, shift = Sum([(high, big(1))], big(0)), np.maximum(shift - 31, 0)
     return finish_sum(op, result.dtype, total, shift, op.rounding)
 

@@ -9,7 +9,7 @@ from ...errors import Error
 from ...numerics.arrays import Array
 from ...numerics.rounding import Rounding
 from ..export.tensors import Tensor, TensorLike
-from .graph import Graph, fits
+from .graph import INT32, Graph, fits
 from .integers import TOO_WIDE, Int
 
 _DIGIT = 14
@@ -91,13 +91,13 @@ def _constant_digits(values: Array) -> list[Array]:
     return [_small(values & _MASK), *_constant_digits(values >> _DIGIT)]
 
 
-def floor_shift(total: Sum, shift: Array, low: int, high: int) -> Int:
-    """`total >> shift`. Beyond `low..high` it may be any value further out on the same side."""
+def floor_shift(total: Sum, shift: Array, saturates: bool) -> Int:
+    """`total >> shift`. Unless it may saturate, it must fit int32."""
     if (narrow := total.narrow()) is not None:
         return narrow >> _small(np.minimum(shift, 31))
     least, most = (end >> shift for end in total.ends())
     limits = least.min(), most.max()
-    if not fits(limits) and not fits((low, high), (-(2**30), 2**30)):
+    if not fits(limits) and not saturates:
         raise Error(TOO_WIDE)
     # With the same whole number of digits to drop everywhere, the shift is a choice of digits.
     dropped = -(-shift.max() // _DIGIT)
@@ -116,25 +116,30 @@ def floor_shift(total: Sum, shift: Array, low: int, high: int) -> Int:
             kept.append(result & _MASK)
         result = (result >> _DIGIT) + columns.get(place, zero)
     for index, digit in reversed(list(enumerate(kept))):
+        low, high = (end >> _DIGIT * (index + 1) for end in (limits if fits(limits) else INT32))
         if fits(limits):
-            result = result.within(*(end >> _DIGIT * (index + 1) for end in limits))
-        else:
-            result = result.clamp((min(low, 0) >> _DIGIT) - 1, (max(high, 0) >> _DIGIT) + 1)
+            result = result.within(low, high)
+        elif index:
+            result = result.clamp(low - 1, high + 1)
+        else:  # Where the upper digits saturate, so does the last.
+            outer, result = result.clamp(low - 1, high + 1), result.clamp(low, high)
+            excess = (outer - result).within(-1, 1)
+            digit = (digit + excess * _MASK).clamp(0, _MASK)
         result = result * (_MASK + 1) + digit
     return result.within(*limits) if fits(limits) else result
 
 
 def round_shift(
-    total: Sum, shift: Array, rounding: Rounding, low: int, high: int, slack: int = 0
+    total: Sum, shift: Array, rounding: Rounding, saturates: bool, slack: int = 0
 ) -> Int:
     """As `floor_shift`, but rounded. A total within `slack` of a tie counts as that tie."""
+    if rounding not in ("half_up", "half_away", "half_even"):
+        raise Error(f"rounding {rounding} is not supported")
     half = (1 << shift) >> 1
-    up = floor_shift(total.plus(half + slack), shift, low - 1, high + 1)
+    up = floor_shift(total.plus(half + slack), shift, saturates)
     if rounding == "half_up" or not shift.any():
         return up
-    if rounding not in ("half_away", "half_even"):
-        raise Error(f"rounding {rounding} is not supported")
-    down = floor_shift(total.plus(half - slack - np.minimum(shift, 1)), shift, low - 1, high + 1)
-    is_tie = up.apply("sub", down, [-(2**16), 2**16]).clamp(0, 1)
+    down = floor_shift(total.plus(half - slack - np.minimum(shift, 1)), shift, saturates)
+    is_tie = up.apply("sub", down, [0, 1])
     goes_up = up.clamp(0, 1) if rounding == "half_away" else down & 1
-    return down + is_tie * goes_up
+    return down.apply("add", is_tie * goes_up, [*down.limits, *up.limits])

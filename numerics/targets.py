@@ -269,6 +269,14 @@ TARGETS["tflite-micro"] = Target.like(
     relu6="unknown",
     lstm="tflite-micro",
 )
+# TOSA's DOUBLE_ROUND is gemmlowp's rounding, and Arm's converter follows LiteRT's pool.
+TARGETS["tosa-double"] = Target.like(
+    "tosa",
+    name="tosa-double",
+    pool="tflite",
+    activation_range="divide-away",
+    **dict.fromkeys(("requantize", "conv", "mul", "add"), "fixed-twice"),
+)
 
 
 def find_target(target: "str | os.PathLike[str] | Target") -> Target:

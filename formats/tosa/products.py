@@ -159,9 +159,12 @@ def _accumulate(
     if bias is not None:
         total = total.plus(Sum.of(graph, bias, np.array(0)) if isinstance(bias, Tensor) else bias)
     bits = op.bits or 8 * result.dtype.itemsize
-    if not fits(total.limits, (-(1 << bits - 1), (1 << bits - 1) - 1)):
+    held, sums = (-(1 << bits - 1), (1 << bits - 1) - 1), total.narrow()
+    if op.saturates and sums is not None:
+        return sums.clamp(*held).stored(result.dtype)
+    if not fits(total.limits, held):
         raise Error(f"its sums may overflow {bits} bits, which TOSA cannot imitate")
-    if (sums := total.narrow()) is not None:
+    if sums is not None:
         return sums.stored(result.dtype)
     return Unsummed("", result.shape, result.dtype, total.limits, parts=total)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...errors import Error
 from ...numerics.arrays import Array
-from ...numerics.rounding import Rounding
+from ...numerics.rounding import DIRECTED, Rounding
 from ..export.tensors import Tensor, TensorLike
 from .graph import INT32, Graph, fits
 from .integers import TOO_WIDE, Int
@@ -132,9 +132,13 @@ def floor_shift(total: Sum, shift: Array, saturates: bool) -> Int:
 def round_shift(
     total: Sum, shift: Array, rounding: Rounding, saturates: bool, slack: int = 0
 ) -> Int:
-    """As `floor_shift`, but rounded. A total within `slack` of a tie counts as that tie."""
-    if rounding not in ("half_up", "half_away", "half_even"):
-        raise Error(f"rounding {rounding} is not supported")
+    """As `floor_shift`, but rounded. A total within `slack` of a step counts as on it."""
+    if rounding in DIRECTED:
+        down = floor_shift(total.plus(big(slack)), shift, saturates)
+        if rounding == "floor":
+            return down
+        up = floor_shift(total.plus((1 << shift) - 1 - slack), shift, saturates)
+        return down.at_least(up.at_most(0))
     half = (1 << shift) >> 1
     up = floor_shift(total.plus(half + slack), shift, saturates)
     if rounding == "half_up" or not shift.any():

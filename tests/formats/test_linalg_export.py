@@ -12,7 +12,7 @@ import qopt
 from qopt.cli.opt import main
 from qopt.dialects import qint
 from qopt.numerics.targets import TARGETS
-from support.exports import differing, lowered
+from support.exports import codes, differing, lowered, residual_cnn
 from support.models import model_of
 from support.programs import single_op
 
@@ -30,46 +30,10 @@ def assert_same_bits(peer_module):
     return compare
 
 
-def codes(random, shape, dtype):
-    limits = np.iinfo(dtype)
-    return np.asarray(random.integers(limits.min, limits.max, shape, dtype, endpoint=True))
-
-
 def test_examples(assert_same_bits):
     paths = sorted([*EXAMPLES.glob("*.mlir"), *EXAMPLES.glob("*.onnx")])
     assert len(paths) >= 5
     assert_same_bits({path.name: lowered(path, None) for path in paths})
-
-
-def residual_cnn(dtype):
-    """With uneven pads, and a scale and a bias for each channel."""
-    random, nodes, constants = np.random.default_rng(0), [], {"s": f32(0.043), "t": f32(0.11)}
-    constants["z"] = dtype(np.iinfo(dtype).min + 117)
-
-    def quantized(name, expression, scale):
-        nodes.append(f"{name}0 = {expression} {name}1 = QuantizeLinear({name}0, {scale}, z)")
-        nodes.append(f"{name} = DequantizeLinear({name}1, {scale}, z)")
-
-    def layer(name, op, x, x_scale, shape, scale):
-        scales = random.uniform(0.001, 0.004, shape[0]).astype(f32)
-        constants.update({f"{name}w": codes(random, shape, i8), f"{name}ws": scales})
-        bias = codes(random, shape[0], i16).astype(i32) // 8
-        constants.update({f"{name}b": bias, f"{name}bs": scales * constants[x_scale]})
-        for part in (f"{name}w", f"{name}b"):
-            nodes.append(f"{part}f = DequantizeLinear<axis = 0>({part}, {part}s)")
-        quantized(name, f"{op}({x}, {name}wf, {name}bf)", scale)
-
-    quantized("a", "Identity(x)", "s")
-    layer("b", "Conv<pads = [0, 1, 2, 0], strides = [2, 1]>", "a", "s", (4, 3, 3, 3), "s")
-    layer("c", "Conv<pads = [2, 0, 0, 2], group = 4>", "b", "s", (4, 1, 3, 3), "t")
-    quantized("d", "Add(b, c)", "t")
-    quantized("e", "GlobalAveragePool(d)", "t")
-    quantized("f", "Flatten(e)", "t")
-    layer("y", "Gemm<transB = 1>", "f", "t", (5, 4), "s")
-    inputs = {"x": random.normal(0, 2, (2, 3, 9, 8)).astype(f32)}
-    model = model_of(" ".join(nodes), inputs, dynamic=True, **constants)
-    model.graph.output.add().name = "d1"  # The pool would hide a few wrong codes.
-    return model, inputs
 
 
 def test_residual_cnn(assert_same_bits):

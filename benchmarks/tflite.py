@@ -22,6 +22,7 @@ from qopt.dialects.program import all_ops, entry, input_ports
 from qopt.formats.tflite.origin import original
 
 TARGETS = ("tflite", "tflite-micro", "xnnpack")
+MARK = "qopt.unverified"
 
 
 def runnable(data: bytes, outputs: list[int] | None = None) -> bytes:
@@ -83,12 +84,8 @@ def compare(path: Path, target: str, count: int, wants_first: bool) -> tuple[str
     """A line of results, and whether it is acceptable."""
     module, data = qopt.load(path), runnable(path.read_bytes())
     lowered = qopt.lower(module, target)
-    keys = ("qopt.unverified", "qopt.float")
     marks = Counter(
-        f"{op.name}: {op.attributes[key].data}"
-        for op in all_ops(lowered)
-        for key in keys
-        if key in op.attributes
+        f"{op.name}: {op.attributes[MARK].data}" for op in all_ops(lowered) if MARK in op.attributes
     )
     program, totals, largest, notes = qopt.Interpreter(lowered), Counter(), Counter(), []
     for seed in range(count):

@@ -17,6 +17,7 @@ from ..layers.split import Layer, LiteRTKernels, Slicer, Values
 from ..layers.unroll import TooLong, needs_unrolling, unrolled
 from .allowances import Biases, rounded_biases
 from .borrowed import judge_draws
+from .lstm import is_known_lstm
 from .peer_reference import PeerReference, given_grid, root_mean_square, signal_of
 from .peer_verdicts import Finding, assess
 from .verdicts import Judgement, misshapen, summarize
@@ -60,6 +61,8 @@ def judge_layer(
             piece, written = unrolled(piece, written)
         except TooLong:
             return _judge_by_size(got, result), result
+        if is_known_lstm(piece, written, got):
+            return summarize(got, result, np.zeros(got.shape, bool), None), result
     with np.errstate(all="ignore"):
         reference = PeerReference(piece, written, peer_grid, {})
         if got.shape != reference.expected.shape:

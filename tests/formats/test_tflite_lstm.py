@@ -6,6 +6,7 @@ import pytest
 pytest.importorskip("ai_edge_litert")
 
 import qopt
+from qopt.analysis.judging.layer import judge_module
 from qopt.errors import Error
 from qopt.numerics import gates
 from qopt.passes.expose_state import ExposeState
@@ -92,6 +93,19 @@ def test_the_check_finds_a_wrong_table(monkeypatch):
     right = gates.table
     monkeypatch.setattr(gates, "table", lambda *key: right(*key) - 20 * np.sign(right(*key)))
     assert qopt.check(load(lstm(shape=(1, 3, 19))[0]), target="tflite").verdict == "wrong"
+
+
+def test_a_peer_passes_only_with_a_runtime_s_own_bits():
+    data, x = lstm(shape=(2, 12, 19))
+    (right,) = run_litert(data, [x])
+
+    def verdict(got):
+        return judge_module(load(data), {"t0": x}, got)[0].verdict
+
+    assert verdict(right) == "rounding"
+    assert verdict(np.roll(right, 1, axis=2)) == "wrong"
+    right[0, -1, 0] += 3
+    assert verdict(right) in ("unjudged", "wrong")
 
 
 @pytest.mark.parametrize("runtime", gates.LARGEST_ERROR)

@@ -253,13 +253,15 @@ TARGETS = {
         ),
     )
 }
-TARGETS |= {
-    f"{base}-arm": Target.like(base, name=f"{base}-arm", **choices)
-    for base, choices in (
-        ("onnxruntime", {"add": "onnxruntime-arm", "mul": "float32-fma"}),
-        ("xnnpack", {"mul": "fixed-float32"}),
-    )
-}
+TARGETS.update(
+    {
+        f"{base}-arm": Target.like(base, name=f"{base}-arm", **choices)
+        for base, choices in (
+            ("onnxruntime", {"add": "onnxruntime-arm", "mul": "float32-fma"}),
+            ("xnnpack", {"mul": "fixed-float32"}),
+        )
+    }
+)
 TARGETS["tflite-micro"] = Target.like(
     "tflite",
     name="tflite-micro",

@@ -5,6 +5,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects.tensors import dtype_of
 from ...errors import Error
+from ...numerics.arrays import integer_range
 from .layer import Layer, Order, activation_grid, int64s, reads
 
 _UNARY = {
@@ -52,7 +53,20 @@ def _clamp(layer: Layer) -> None:
 
 @reads("QUANTIZE")
 def _quantize(layer: Layer) -> None:
-    layer.give_real(*_operand(layer))
+    """Unlike the other kernels, this one heeds the scale of 32-bit codes."""
+    order, source, grid = layer.order(0), layer.input(0), layer.output.grid
+    if not grid or (source.dtype.kind != "f" and not source.grid):
+        raise Error("a scale is missing")
+    x = layer.real(0, order, source.grid)
+    if activation_grid(layer.output):
+        return layer.give_real(x, order)
+    if grid.scale.ndim or layer.output.dtype != np.int32:
+        raise Error("a wide result must be int32 with one scale")
+    # ONNX cannot quantize to 32 bits.
+    steps = layer.emit("Div", layer.cast(x, np.float64), grid.scale.astype(np.float64))
+    codes = layer.emit("Add", layer.emit("Round", steps), grid.zero_point.astype(np.float64))
+    limits = (np.array(limit, np.float64) for limit in integer_range(layer.output.dtype))
+    layer.give(layer.cast(layer.emit("Clip", codes, *limits), np.int32), order)
 
 
 @reads("DEQUANTIZE")

@@ -12,8 +12,9 @@ from xdsl.ir import SSAValue
 from ...dialects.program import entry, output_ports
 from ...interpreter import bind_inputs
 from ...numerics.arrays import Array
-from ...numerics.distance import differs
-from ..layers.split import Layer, LiteRTKernels, Slicer, Values
+from ...numerics.distance import differs, is_same
+from ..layers.lowered import lowered_result
+from ..layers.split import Layer, LiteRTKernels, Slice, Slicer, Values
 from ..layers.unroll import TooLong, needs_unrolling, unrolled
 from .allowances import Biases, rounded_biases
 from .borrowed import judge_draws
@@ -23,6 +24,7 @@ from .peer_verdicts import Finding, assess
 from .verdicts import Judgement, misshapen, summarize
 
 _MOST_BIAS_CHOICES = 7
+_LITERT_TARGETS = ("tflite", "tflite-micro")
 
 
 def judge_module(
@@ -47,7 +49,19 @@ def judge_layer(
 
     `siblings` are the peer's other results of the op that gives the layer's.
     """
-    piece, result = layer.source, written[layer.source.output]
+    judgement, expected = _judge_by_bounds(layer.source, written, got, siblings)
+    if judgement.verdict == "unjudged" and layer.source.litert:
+        # A bound grows loose over an LSTM's steps, but the kernels' own bits are known.
+        known = (lowered_result(layer.source, written, target) for target in _LITERT_TARGETS)
+        if any(result is not None and is_same(result, got) for result in known):
+            judgement = replace(judgement, verdict="rounding", detail="")
+    return judgement, expected
+
+
+def _judge_by_bounds(
+    piece: Slice, written: Values, got: Array, siblings: Mapping[SSAValue, Array]
+) -> tuple[Judgement, Array]:
+    result = written[piece.output]
     if peer_grid := given_grid(piece.output, siblings):
         result = peer_grid.quantize(written[piece.ops[-1].operands[0]])
     if drawn := judge_draws(piece, got, result):

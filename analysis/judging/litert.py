@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ...dialects import tflite
 from ...dialects.base import Op
 from ...dialects.onnx import activations, elementwise, functions, layers, reductions
 from ...dialects.onnx.moves import is_move
@@ -24,6 +25,7 @@ from ...dialects.onnx.quantized import (
 )
 from ...dialects.onnx.resize import ResizeOp
 from ...dialects.traits import Clamps, Product
+from ...numerics import gates
 from ...numerics.arrays import Array, bit_width
 from ...numerics.quantization import Quantization
 from ..layers.split import LiteRTKernels, Values
@@ -173,13 +175,18 @@ _RULES: dict[type, Callable[[_Site], Array | float]] = {
     activations.HardSwishOp: _hard_swish,
     ResizeOp: _resize,
 }
+_LSTM: dict[type, float] = {
+    tflite.LstmActivationOp: max(gates.LARGEST_ERROR.values()),
+    tflite.LstmProductOp: 0.25,
+    tflite.LstmMulOp: 0.25,
+}
 
 
-def kernel_slack(
+def litert_slack(
     ops: Sequence[Op], written: Values, grids: Grids, kernels: LiteRTKernels
 ) -> dict[Op, Array | float]:
-    """For each quantize among `ops`, what its kernel may add to the real value."""
-    slack: dict[Op, Array | float] = {}
+    """For each quantize or LSTM step among `ops`, what its kernel may add to the real value."""
+    slack: dict[Op, Array | float] = {op: _LSTM[type(op)] for op in ops if type(op) in _LSTM}
     for quantize in ops:
         if not isinstance(quantize, QuantizeLinearOp) or quantize.result not in grids:
             continue

@@ -21,7 +21,7 @@ from ...numerics.quantization import Quantization, dynamic_grid, grid
 from ..layers.split import LiteRTKernels, Slice, Values
 from .allowances import Biases, raw_code_slack
 from .arithmetic import Arithmetic, peer_arithmetic
-from .litert import dynamic_steps, kernel_slack
+from .litert import dynamic_steps, litert_slack
 from .reference import real_results
 from .rules import Evaluation, arrays_of, rule_of
 
@@ -170,7 +170,7 @@ class PeerReference:
     def _arithmetics(self) -> dict[Op, Arithmetic]:
         slack: dict[Op, Any] = raw_code_slack(self.ops, self._written, self.grids)
         if self._litert:
-            for op, more in kernel_slack(self.ops, self._written, self.grids, self._litert).items():
+            for op, more in litert_slack(self.ops, self._written, self.grids, self._litert).items():
                 slack[op] = slack.get(op, 0) + more
         usual = {op: peer_arithmetic(op) for op in self.ops}
         return {op: replace(own, slack=own.slack + slack.get(op, 0)) for op, own in usual.items()}

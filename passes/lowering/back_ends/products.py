@@ -136,6 +136,12 @@ def lower_mul(target: Target, formula: str, op: torch.MulOp, builder: Builder) -
     limit = target.max_mul_multiplier
     if np.isfinite(limit) and (scales[0] * scales[1] / result_grid(op).scale >= limit).any():
         raise Unknown(NOT_DELEGATED)
+    # Converters give such scales to tensors that were always 0, and LiteRT runs them all the same.
+    if (
+        formula.startswith("fixed-")
+        and (scales[0] * scales[1] >= 2.0**31 * result_grid(op).real_scale).any()
+    ):
+        raise Unknown("its multiplier needs a shift beyond 31 bits, whose result C++ leaves open")
     return rescale(target, formula, op, builder, fused.products(op, builder), scales)
 
 

@@ -76,7 +76,8 @@ def converted_by_arm(path: Path) -> str:
     with tempfile.TemporaryDirectory() as folder:
         fixed, bytecode, text = (Path(folder, name) for name in ("m.tflite", "m.mlirbc", "m.mlir"))
         fixed.write_bytes(builder.Output())
-        call("tosa-converter-for-tflite", fixed, "--bytecode", "-o", bytecode)
+        if not succeeds("tosa-converter-for-tflite", fixed, "--bytecode", "-o", bytecode):
+            sys.exit(f"{path}: Arm's converter fails")
         call("tosa-opt", bytecode, f"--tosa-attach-target={target}", "-o", text)
         return text.read_text()
 

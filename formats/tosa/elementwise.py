@@ -37,10 +37,7 @@ def arithmetic(op: Op, graph: Graph, result: Array, a: TensorLike, b: TensorLike
         return function(left, right).stored(result.dtype)
     if name == "mul":  # This one op is defined to wrap.
         return left.apply(name, right, [*INT32]).value
-    low = function(left & 0xFFFF, right & 0xFFFF)
-    high = function(left >> 16, right >> 16) + (low >> 16)
-    high = high.apply("logical_left_shift", high.lift(16), [*INT32])
-    return high.apply("bitwise_or", low & 0xFFFF, [*INT32]).value
+    return left.wrapping(function, right).value
 
 
 @emits(qint.MulHighOp)

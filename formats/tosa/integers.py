@@ -1,5 +1,6 @@
 """Arithmetic in int32 that tracks its range, since TOSA leaves an overflow undefined."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -9,7 +10,7 @@ from numpy.typing import DTypeLike
 from ...errors import Error
 from ...numerics.arrays import Array, collapse, integer_range
 from ..export.tensors import Tensor, TensorLike, limits_of
-from .graph import PROPAGATE, Graph, fits, offset_of, storage
+from .graph import INT32, PROPAGATE, Graph, fits, offset_of, storage
 
 Operand: TypeAlias = "Int | Array | int"
 TOO_WIDE = "its values may need more than TOSA's 32 bits"
@@ -82,6 +83,13 @@ class Int:
 
     def __and__(self, mask: int) -> "Int":
         return self.apply("bitwise_and", self.lift(mask), [0, mask])
+
+    def wrapping(self, function: Callable[["Int", "Int"], "Int"], other: "Int") -> "Int":
+        """A sum or a difference that wraps, made of two halves that cannot."""
+        low = function(self & 0xFFFF, other & 0xFFFF)
+        high = function(self >> 16, other >> 16) + (low >> 16)
+        high = high.apply("logical_left_shift", self.lift(16), [*INT32])
+        return high.apply("bitwise_or", low & 0xFFFF, [*INT32])
 
     def at_least(self, other: Operand) -> "Int":
         if (other := self.lift(other)).limits[1] <= self.limits[0] and not other.value.shape:

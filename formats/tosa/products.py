@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,6 +23,10 @@ from .wide import Sum, Unsummed, big
 NHWC = (0, 2, 3, 1)
 _MAX_WINDOW = 8192
 _INT8 = integer_range(np.int8)
+
+
+class _Overflow(Error):
+    pass
 
 
 class Factor(NamedTuple):
@@ -92,7 +97,7 @@ def convolve(
     ends = sum_range(filters.reshape(len(filters), -1).astype(np.int32) - w.zero, 1, x.limits)
     low, high = (np.ravel(end).astype(np.int64) for end in ends)
     if not fits(limits := (int((low + bias).min()), int((high + bias).max()))):
-        raise Error(TOO_WIDE)
+        raise _Overflow(TOO_WIDE)
     if not fits((int(low.min()), int(high.max()))):
         raise Error(TOO_WIDE)
     image, axes = as_image(graph, x.codes, axes)
@@ -149,19 +154,23 @@ def _accumulate(
     """`product` adds a bias along `axis` itself, if there is such an axis."""
     if op.pair_saturation:
         raise Error("TOSA's sums do not saturate in pairs")
-    own = np.zeros(1 if axis is None else result.shape[axis], np.int64)
-    is_plain = len(factors) == 1 and result.dtype == np.int32
+    no_bias = np.zeros(1 if axis is None else result.shape[axis], np.int64)
+    is_plain = len(factors) == 1 and result.dtype == np.int32 and op.bits is None
     if is_plain and axis is not None and isinstance(bias, np.ndarray):
         sizes = (1,) * (result.ndim - bias.ndim) + bias.shape
         if sizes[axis] == bias.size:
-            own, bias = own + bias.ravel(), None
-    total = Sum([(Int(graph, product(x, own)), big(weight)) for x, weight in factors], big(0))
+            with suppress(_Overflow):
+                return product(factors[0][0], no_bias + bias.ravel())
+    terms = [(Int(graph, product(x, no_bias)), big(weight)) for x, weight in factors]
+    total = Sum(terms, big(0))
     if bias is not None:
         total = total.plus(Sum.of(graph, bias, np.array(0)) if isinstance(bias, Tensor) else bias)
     bits = op.bits or 8 * result.dtype.itemsize
     held, sums = (-(1 << bits - 1), (1 << bits - 1) - 1), total.narrow()
     if op.saturates and sums is not None:
         return sums.clamp(*held).stored(result.dtype)
+    if is_plain and bias is not None and sums is None:  # Such as a dead channel's huge bias.
+        return terms[0][0].wrapping(Int.__add__, Int.of(graph, bias)).value
     if not fits(total.limits, held):
         raise Error(f"its sums may overflow {bits} bits, which TOSA cannot imitate")
     if sums is not None:

@@ -50,6 +50,7 @@ def _rescale_op(
 ) -> Tensor | None:
     """`tosa.rescale` to the type of `y_zero`, if that meets the specification's requirements."""
     multiplier, shift = np.broadcast_arrays(*scaling[:2])
+    shift = np.where(multiplier == 0, 62, shift)  # Any shift will do, and this admits any value.
     sizes = (1,) * (x.ndim - shift.ndim) + shift.shape
     varying = [axis for axis, size in enumerate(sizes) if size > 1]
     if len(varying) > 1 or multiplier.min() < 0 or multiplier.max() >= 2**31:

@@ -10,6 +10,7 @@ from qopt.dialects import qint
 from qopt.dialects.onnx.elementwise import AddOp, MulOp, SubOp
 from qopt.dialects.program import Port, build_function
 from qopt.dialects.tensors import tensor_type
+from qopt.formats.mlir.reader import parse_text
 from qopt.formats.tosa import export_tosa
 from qopt.numerics.rounding import ROUNDINGS
 from support.exports import codes, lowered, residual_cnn
@@ -261,3 +262,17 @@ def test_a_float64_product_that_no_integer_one_equals_is_refused():
     module = single_op(qint.RescaleFloatOp, [x], (4,), i8, multiplier=multiplier)
     with pytest.raises(qopt.Error, match="no integer multiplier was found"):
         export_tosa(module, {})
+
+
+def test_a_bias_that_wraps_the_sum(same_bits):
+    inputs = [codes(np.random.default_rng(5), (20, 4), i8)]
+    module = parse_text(
+        """func.func @main(%x: tensor<20x4xsi8>) -> tensor<20x2xsi32> {
+          %w = onnx.Constant dense<100> : tensor<4x2xsi8>
+          %b = onnx.Constant dense<[2147483647, -2147483648]> : tensor<2xsi32>
+          %y = qint.matmul(%x, %w, none, none, %b) : tensor<20x2xsi32>
+          func.return %y : tensor<20x2xsi32>
+        }""",
+        "wraps.mlir",
+    )
+    same_bits(module, inputs)

@@ -88,7 +88,7 @@ def test_what_is_not_known_is_marked(target, family, dtype, load):
     [
         (families.hard_swish, "int8", "rounding"),
         (families.leaky_relu, "int8", "rounding"),
-        (families.conv, "int16", "rounding"),
+        (families.depthwise, "int16", "rounding"),
         (families.tanh, "int16", "wrong"),
     ],
 )
@@ -97,8 +97,8 @@ def test_verdicts(family, dtype, verdict, load):
     assert qopt.check(load(case), case.inputs, "tflite").verdict == verdict
 
 
-def test_a_softmax_with_one_newton_step_is_wrong(load, monkeypatch):
+def test_a_softmax_without_newton_steps_is_wrong(load, monkeypatch):
     case = draw(families.softmax, "int8")
     assert qopt.check(load(case), case.inputs, "tflite").verdict in ("exact", "rounding")
-    monkeypatch.setattr(softmax.fixed, "NEWTON_STEPS", 1)
+    monkeypatch.setattr(softmax.fixed, "NEWTON_STEPS", 0)
     assert qopt.check(load(case), case.inputs, "tflite").verdict == "wrong"

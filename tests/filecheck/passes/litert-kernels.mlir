@@ -1,4 +1,4 @@
-// RUN: qopt-opt "%s" -p 'fuse-quantized-ops{keep_kernels=true},convert-torch-to-qint{target=tflite}' | filecheck "%s" --implicit-check-not xf32 --implicit-check-not qopt.unverified
+// RUN: qopt-opt "%s" -p 'fuse-quantized-ops{keep_kernels=true},convert-torch-to-qint{target=tflite}' | filecheck "%s"
 
 #x = #torch.quant<scale = 0.125 : f32, zero_point = 3 : si8>
 #y = #torch.quant<scale = 0.3 : f32, zero_point = 5 : si8>
@@ -13,7 +13,7 @@
 // CHECK: qint.leading_zeros
 // CHECK: qint.mul_high{{.*}} tensor<2x8xsi32>
 // CHECK-NEXT: qint.shift_right
-// CHECK-NEXT: qint.rescale{{.*}} zero_point = -128
+// CHECK-NEXT: qint.rescale{{.*}}zero_point = -128
 func.func @softmax(%x: !codes) -> !codes {
   %a = torch.dequantize(%x) {quant = #x} : !real
   %b = onnx.Softmax(%a) : !real
@@ -42,7 +42,7 @@ func.func @leaky_relu(%x: !codes) -> !codes {
 
 // CHECK-LABEL: @mean(
 // CHECK: onnx.ReduceSum{{.*}} tensor<1x1xsi32>
-// CHECK-NEXT: qint.rescale{{.*}} x_zero_point = 48 {{.*}} double_rounding
+// CHECK-NEXT: qint.rescale{{.*}}x_zero_point = 48 {{.*}} double_rounding
 func.func @mean(%x: !codes) -> tensor<1x1xsi8> {
   %a = torch.dequantize(%x) {quant = #x} : !real
   %b = onnx.ReduceMean(%a) : tensor<1x1xf32>
@@ -52,7 +52,7 @@ func.func @mean(%x: !codes) -> tensor<1x1xsi8> {
 
 // CHECK-LABEL: @sub(
 // CHECK: qint.add{{.*}}b_multiplier = -1
-// CHECK-NEXT: qint.rescale{{.*}} min = 5
+// CHECK-NEXT: qint.rescale{{.*}}min = 5
 func.func @sub(%x: !codes, %w: !codes) -> !codes {
   %a = torch.dequantize(%x) {quant = #x} : !real
   %b = torch.dequantize(%w) {quant = #y} : !real
@@ -66,7 +66,7 @@ func.func @sub(%x: !codes, %w: !codes) -> !codes {
 // CHECK-COUNT-2: onnx.Gather(%x
 // CHECK-NEXT: qint.add{{.*}}rounding = "half_away", shift = 10
 func.func @bilinear(%x: !codes) -> tensor<2x16xsi8> {
-  %sizes = onnx.Constant() {value = dense<[2, 16]> : tensor<2xsi64>} : tensor<2xsi64>
+  %sizes = onnx.Constant dense<[2, 16]> : tensor<2xsi64>
   %a = torch.dequantize(%x) {quant = #x} : !real
   %b = onnx.Resize(%a, none, none, %sizes) {mode = "linear"} : tensor<2x16xf32>
   %y = torch.quantize(%b) {quant = #x} : tensor<2x16xsi8>

@@ -65,7 +65,7 @@ class Target:
     """A clamp with an upper bound that also changes the grid."""
     transposed_conv: Literal["unknown", "conv"] = "unknown"
     batch_matmul: Literal["matmul", "conv"] = "matmul"
-    """A product with no bias, whose second factor is an activation or a stack of matrices."""
+    """A product whose second factor is a stack of matrices."""
     activation_range: Literal["exact", "divide-away"] = "exact"
     """How the bounds of a Relu or Clip become codes."""
     rounding: Rounding = "half_up"

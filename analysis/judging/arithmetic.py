@@ -98,10 +98,13 @@ def arithmetic_of(piece: Slice, target: Target, unlowered: Slice) -> Arithmetic:
     )
     if replace(target, name="") == Target(name=""):
         return own
-    slack = sum(_slack(op, target) for op in piece.ops)
+    kernel = kernel_slack(piece, target, unlowered)
+    # A kernel's adds have exact multipliers.
+    rounding = (op for op in piece.ops if kernel is None or not isinstance(op, qint.AddOp))
+    slack = sum(_slack(op, target) for op in rounding)
     slack += 0 if target.conv in ("exact", "float32-bias") else _bias_slack(unlowered)
     roundoff = max(own.roundoff, FLOAT32, 2.0**-target.multiplier_bits)
-    slack += kernel_slack(piece, target, unlowered)
+    slack += kernel or 0
     own = replace(own, multiplier_error=short_multiplier_error(piece, target))
     if target.lstm != "exact":
         if any(isinstance(op, tflite.LstmActivationOp) for op in unlowered.ops):

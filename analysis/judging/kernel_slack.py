@@ -43,16 +43,16 @@ def _scales(piece: Slice, *kinds: type[Op]) -> list[float]:
     return [float(np.abs(scale).max(initial=0)) for scale in found if scale is not None]
 
 
-def kernel_slack(piece: Slice, target: Target, source: Slice) -> float:
-    """In steps of the result."""
+def kernel_slack(piece: Slice, target: Target, source: Slice) -> float | None:
+    """In steps of the result, or `None` if no such kernel is in the slice."""
     kept = {type(op) for op in piece.ops if dtype_of(op.result).kind == "f"}
     replaced = (op for op in source.ops if type(op) in _CHOICES.keys() - kept)
     op = next((op for op in replaced if dtype_of(op.result).kind == "f"), None)
     steps = _scales(source, QuantizeLinearOp, torch.QuantizeOp)
     if not (op and steps and min(steps) > 0) or dtype_of(piece.output).itemsize > 2:
-        return 0
+        return None
     if getattr(target, _CHOICES[type(op)]) in ("as-written", "unknown"):
-        return 0
+        return None
     gain = sum(_scales(source, DequantizeLinearOp, torch.DequantizeOp)) / min(steps)
     bits, sizes = bit_width(dtype_of(piece.output)), shape_of(op.operands[0])
     if isinstance(op, SoftmaxOp):  # Each term of the sum is rounded to 19 bits.

@@ -108,4 +108,9 @@ def _batch_matmul(layer: Layer) -> None:
     x, second = layer.real(0, order(0, options.adjX)), order(1, options.adjY)
     if is_dynamic_range(layer):
         return layer.give(dynamic_range.matmul(layer, x, second, options.asymmetricQuantizeInputs))
-    layer.give_real(layer.emit("MatMul", x, layer.real(1, second)))
+    w, is_matrix = layer.real(1, second), len(layer.shape(1)) == 2
+    # A stack of one tells it from a fully connected layer, which LiteRT rounds otherwise.
+    y = layer.emit("MatMul", x, layer.emit("Unsqueeze", w, int64s([0])) if is_matrix else w)
+    if is_matrix and len(layer.shape(0)) == 2:
+        y = layer.emit("Squeeze", y, int64s([0]))
+    layer.give_real(y)

@@ -8,9 +8,11 @@ from backends import families, single_ops
 import qopt
 from qopt.passes.list_float_ops import float_ops, unverified_ops
 from qopt.passes.lowering.kernels import softmax
+from qopt.passes.lowering.kernels.site import Site
 
 ABSENT = {
-    "tflite": "hard_swish-int16 prelu-int16 concat-int8 concat-int16 batch_matmul-uint8",
+    "tflite": "hard_swish-int16 prelu-int16 concat-int8 concat-int16 batch_matmul-uint8 "
+    "plain_matmul-uint8",
     "tflite-micro": "hard_swish-int16 prelu-int16 concat-int8 concat-int16 bilinear-int16 "
     "relu6-int8 relu6-int16",
 }
@@ -95,6 +97,12 @@ def test_what_is_not_known_is_marked(target, family, dtype, load):
 def test_verdicts(family, dtype, verdict, load):
     case = draw(family, dtype, 1)
     assert qopt.check(load(case), case.inputs, "tflite").verdict == verdict
+
+
+def test_a_leaky_relu_that_is_slightly_off_is_wrong(load, monkeypatch):
+    case, twice = draw(families.leaky_relu, "int8", 1), Site.twice
+    monkeypatch.setattr(Site, "twice", lambda site, ratio: twice(site, ratio * 1.005))
+    assert qopt.check(load(case), case.inputs, "tflite").verdict == "wrong"
 
 
 def test_a_softmax_without_newton_steps_is_wrong(load, monkeypatch):

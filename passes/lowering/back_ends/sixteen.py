@@ -18,7 +18,7 @@ from .products import lower_weighted
 
 def lower_product(target: Target, formula: str, op: torch.Weighted, builder: Builder) -> SSAValue:
     is_matmul = isinstance(op, torch.MatMulOp)
-    if is_matmul and target.batch_matmul == "conv" and _is_batched(op):
+    if is_matmul and target.batch_matmul == "conv" and rank_of(op.w) > 2:
         formula = target.conv
     if target.activations != "16x8" or dtype_of(op.x) != np.int16:
         return lower_weighted(target, formula, op, builder)
@@ -50,8 +50,3 @@ def lower_product(target: Target, formula: str, op: torch.Weighted, builder: Bui
     settings = fused.output_settings(quant, op.min, op.max) | {"rounding": "half_up"}
     settings |= {"multiplier": collapse(whole), "shift": collapse(shift)}
     return builder.emit(qint.RescaleOp, [total], op.result.type, **settings)
-
-
-def _is_batched(op: torch.Weighted) -> bool:
-    """Whether no fully connected layer could have been its source."""
-    return not op.bias and (rank_of(op.w) > 2 or constant_value(op.w) is None)

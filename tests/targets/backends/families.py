@@ -172,6 +172,12 @@ def batch_matmul(rng, dtype):
     return Single("BATCH_MATMUL", ("BatchMatMul", {}), operands, y, [("MatMul", [0, 1], {})])
 
 
+def plain_matmul(rng, dtype):
+    operands = [codes(rng, dtype, (300, 16)), codes(rng, dtype, (16, 20), 1, constant=True)]
+    y = codes(rng, dtype, (300, 20), 40)
+    return Single("BATCH_MATMUL", ("BatchMatMul", {}), operands, y, None)
+
+
 def average_pool(rng, dtype):
     x, fields = codes(rng, dtype), {"strideH": 1, "strideW": 1, "filterHeight": 2, "filterWidth": 3}
     return Single("AVERAGE_POOL_2D", ("Pool2D", fields), [x], x, None)
@@ -189,3 +195,6 @@ FAMILIES += [mean, total, add, sub, mul, concat, bilinear]
 
 
 FAMILIES += [conv, depthwise, transposed_conv, fully_connected, batch_matmul, average_pool, nearest]
+
+
+FAMILIES += [plain_matmul]

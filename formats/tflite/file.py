@@ -17,7 +17,7 @@ from ...text import first_few, printable
 from ..detect import is_tflite
 
 _TYPES = ("float16", "float32", "float64", "bool", "int8", "int16", "int32", "int64")
-_TYPES += ("uint8", "uint16", "uint32", "uint64")
+_UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 _LONGEST_NAME = 2**14
 _DAMAGED = "the file is truncated or damaged"
 
@@ -32,7 +32,7 @@ def schema() -> Any:
 
 @cache
 def _names(enumeration: str) -> dict[int, str]:
-    members = vars(getattr(schema(), enumeration))
+    members: dict[str, Any] = getattr(schema(), enumeration).__dict__
     return {code: name for name, code in members.items() if isinstance(code, int)}
 
 
@@ -191,7 +191,7 @@ class _Unpacker:
 
     def _unpack(self, packed: Any, index: int, name: str) -> Tensor:
         type = name_of("TensorType", packed.Type()).lower()
-        if type not in (*_TYPES, "int4", "resource"):
+        if type not in (*_TYPES, *_UNSIGNED, "int4", "resource"):
             raise Error(f"unsupported element type {type}")
         if packed.Sparsity():
             raise Error("sparse tensors are not supported")

@@ -16,7 +16,7 @@ def _sliced(layer: Layer, slices: list[slice], order: Order) -> SSAValue:
     for axis, (cut, size) in enumerate(zip(arranged(slices, order), shape_of(x), strict=True)):
         step = cut.step or 1
         if size is not None:
-            if not (kept := range(size)[cut]):
+            if not (kept := range(*cut.indices(size))):
                 rows.append((0, 0, axis, 1))
             elif kept != range(size):
                 rows.append((kept.start, -_END if kept.stop < 0 else kept.stop, axis, step))

@@ -147,7 +147,7 @@ class DetectionPostProcessOp(Op):
             raise Error("its numbers of classes and of detections must be positive")
         if not 0 < self.iou_threshold <= 1:
             raise Error(f"the IoU threshold must lie in (0, 1], but is {self.iou_threshold:g}")
-        if self.scales.shape != (4,) or not (self.scales > 0).all():
+        if self.scales.shape != (4,) or not (np.isfinite(self.scales) & (self.scales > 0)).all():
             raise Error("it needs four positive scales")
         if self.results and [*self.result_types] != self.types_for(self.rows):
             raise Error(f"it gives boxes, classes and scores of {self.rows} rows, and their number")

@@ -38,9 +38,10 @@ def _by_knots(x: Array, function: str, fraction_bits: int) -> Array:
 def interpolated(x: Array, function: str) -> Array:
     """`x` counts in steps of 1 / (3 * 4096)."""
     bits = 8 if function == "tanh" else 9  # tanh(x) = 2 * sigmoid(2 * x) - 1
-    knots, index = _knots(), np.minimum(abs(x) >> bits, 254)
-    line = (knots[index] << bits) + abs(x) % 2**bits * np.diff(knots)[index]
-    is_beyond = abs(x) >> bits > 254
+    size: Array = np.abs(x)
+    knots, index = _knots(), np.minimum(size >> bits, 254)
+    line = (knots[index] << bits) + size % 2**bits * np.diff(knots)[index]
+    is_beyond = size >> bits > 254
     if function == "tanh":
         return np.sign(x) * _down(np.where(is_beyond, 2**16 - 1 << 8, line) - 2**23, 8)
     upper = _down(np.where(is_beyond, 2**15 - 1 << 10, line), 10)

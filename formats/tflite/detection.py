@@ -43,11 +43,13 @@ def _detection(layer: Layer) -> None:
         return int(value)
 
     most, each = count("max_detections"), count("max_classes_per_detection")
+    with np.errstate(over="ignore"):
+        scales = np.array([number(f"{side}_scale") for side in "yxhw"], np.float32)
     results = layer.add(
         DetectionPostProcessOp,
         [layer.real(index) for index in range(3)],
         *DetectionPostProcessOp.types_for(most * each),
-        scales=np.array([number(f"{side}_scale") for side in "yxhw"], np.float32),
+        scales=scales,
         classes=count("num_classes"),
         max_detections=most,
         classes_per_detection=each,

@@ -154,7 +154,7 @@ def _refuse_variants(layer: Layer, options: Any) -> None:
     if options.diagonalRecurrentTensors:
         found.append("diagonal recurrent weights")
     x, w = layer.input(0).dtype, layer.input(_WEIGHTS + 1).dtype
-    if x != w or x not in (np.float32, np.int8):
+    if x != w or x.name not in ("float32", "int8"):
         found.append(f"{x} inputs and {w} weights")
     if found:
         raise Error(f"an LSTM with {', '.join(found)} is not supported")

@@ -75,7 +75,7 @@ def detect(
         chosen = _suppress(op, boxes, scores.max(1), op.max_detections)
         classes = _best_first(scores[chosen])[:, : op.classes_per_detection]
         count, each = classes.shape
-        rows = np.arange(count)[:, None] * op.classes_per_detection + np.arange(each)
+        rows = np.arange(op.rows).reshape(-1, op.classes_per_detection)[:count, :each]
         chosen = chosen[:, None]
     table = np.zeros((1, op.rows, 6), np.float32)
     table[0, rows, :4] = boxes[chosen]

@@ -50,7 +50,7 @@ def lstm(shape=(2, 24, 19), units=21, cell_bits=12, gain=1, is_float=False, edit
 
 
 CASES = [
-    {},
+    {"shape": (16, 100, 33), "units": 67, "gain": 0.7},  # It shows a multiplier's last bits.
     {"cell_bits": 9, "timeMajor": True},
     {"cell_bits": 11, "gain": 6, "cellClip": 10.0},
     {"cell_bits": 13, "cellClip": 0.7},
@@ -69,7 +69,9 @@ def test_an_integer_lstm_gives_the_bits_of_litert(case):
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_an_integer_lstm_gives_the_bits_of_tflite_micro(case):
     data, x = lstm(**case)
-    runtime = pytest.importorskip("tflite_micro").runtime.Interpreter.from_bytes(data)
+    runtime = pytest.importorskip("tflite_micro").runtime.Interpreter.from_bytes(
+        data, arena_size=2**20
+    )
     runtime.set_input(x, 0)
     runtime.invoke()
     np.testing.assert_array_equal(run_qopt(data, [x], "tflite-micro")[0], runtime.get_output(0))

@@ -31,7 +31,8 @@ def _product(target: Target, op: tflite.LstmProductOp, builder: Builder) -> SSAV
     bits = target.accumulator_bits
     wraps = None if bits in (32, 64) else bits
     total = sums.emit(builder, np.int32 if bits <= 32 else np.int64, op.bias, bits=wraps)
-    settings = fixed_settings(target, "fixed-twice", np.asarray(f32(scale) / step))
+    scale = f32(scale) if target.lstm == _LITERT else scale
+    settings = fixed_settings(target, "fixed-twice", np.asarray(scale / step))
     # LiteRT saturates only the sum with the addend.
     dtype = np.int32 if op.addend and target.lstm == _LITERT else np.int16
     codes = builder.emit(qint.RescaleOp, [total], retyped(total, dtype), **settings)

@@ -54,10 +54,11 @@ class _TosaWriter(Writer):
         results = [*map(self._at_edge, returned)]
         inputs, outputs = (", ".join(map(type_of, side)) for side in (self.arguments, results))
         arguments = ", ".join(f"{x.name}: {type_of(x)}" for x in self.arguments)
+        extensions = sorted(self.graph.extensions) or ["int16"]  # IREE cannot read an empty list.
         environment = (
             'specification_version = "1.0", level = "8k", '
             f"profiles = [{', '.join(sorted(self.graph.profiles, reverse=True))}], "
-            f"extensions = [{', '.join(sorted(self.graph.extensions))}]"
+            f"extensions = [{', '.join(extensions)}]"
         )
         return [
             '"builtin.module"() ({',

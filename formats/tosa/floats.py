@@ -10,7 +10,7 @@ from ...errors import Error
 from ...interpreter.registry import prepare
 from ...numerics import fixed_point
 from ...numerics.arrays import Array, DType, bit_width
-from ...numerics.rounding import shift_right
+from ...numerics.rounding import Rounding, shift_right
 from ..export.tensors import Tensor, TensorLike
 from .graph import Graph
 from .integers import TOO_WIDE, Int
@@ -94,9 +94,18 @@ def dequantize(op: qint.DequantizeOp, graph: Graph, result: Array, x: TensorLike
 
 
 def _agrees(
-    op: qint.RescaleFloatOp, dtype: DType, limits: tuple[int, int], scaled: Callable[[Array], Array]
+    op: qint.RescaleFloatOp,
+    dtype: DType,
+    limits: tuple[int, int],
+    multiplier: Array,
+    shift: Array,
+    rounding: Rounding,
 ) -> bool:
-    """Whether `scaled` gives the op's codes. Both rise, so it is enough that they step together."""
+    """Whether this gives the op's codes. Both rise, so it is enough that they step together."""
+
+    def scaled(x: Array) -> Array:
+        return shift_right(x * multiplier, shift, rounding)
+
     (low, high), zero = reach(op, dtype), big(op.zero_point)
     levels = np.arange(low + 1, high + 1).reshape(-1, *[1] * max(op.multiplier.ndim, zero.ndim))
     shape = np.broadcast_shapes(levels.shape, op.multiplier.shape)
@@ -122,7 +131,7 @@ def _in_fixed_point(
     total = Sum.of(graph, x, op.x_zero_point)
     if op.multiplier.min() >= 0 and op.multiplier.max() < 2**20:
         short, places = map(big, fixed_point.split_multiplier(op.multiplier, 31))
-        if _agrees(op, dtype, total.limits, lambda x: shift_right(x * short, places, "half_up")):
+        if _agrees(op, dtype, total.limits, short, places, "half_up"):
             return native_rescale(op, graph, dtype, x, short, places) or finish_sum(
                 op, dtype, total.times(short), places, "half_up"
             )
@@ -130,8 +139,7 @@ def _in_fixed_point(
         whole, shift = big(np.ldexp(fraction, 53).astype(np.int64)), big(53 - exponent)
         # A product just short of a tie can round to it in float64, as with a larger multiplier.
         for factor in (whole, whole + 1):
-            exact = lambda x, factor=factor: shift_right(x * factor, shift, op.rounding)  # noqa: E731
-            if _agrees(op, dtype, total.limits, exact):
+            if _agrees(op, dtype, total.limits, factor, shift, op.rounding):
                 return finish_sum(op, dtype, total.times(factor), shift, op.rounding)
     raise Error("TOSA has no float64, and no integer multiplier was found that rounds alike")
 

@@ -81,7 +81,7 @@ def test_residual_cnn(same_bits, target, dtype):
 
 def test_iree(same_bits, peer_module):
     peer_module("iree.compiler"), peer_module("iree.runtime")
-    same_bits(*lowered(*residual_cnn(i8), "tosa-double"), run=in_iree, sizes={"x:0": 2})
+    same_bits(*lowered(*residual_cnn(u8), "tosa"), run=in_iree, sizes={"x:0": 2})
 
 
 def test_double_round_is_the_rounding_of_tosa_double(same_bits):

@@ -27,7 +27,7 @@ func.func @main(%x: tensor<1x2x4x4xui8> {qopt.name = "x"}) -> tensor<1x2x1x1xsi8
 // CHECK:     // qint.rescale
 // CHECK-NOT: tosa.rescale
 // CHECK:     "tosa.arithmetic_right_shift"
-// CHECK:     extensions = []
+// CHECK:     extensions = [int16]
 func.func @main(%x: tensor<4xsi32>) -> tensor<4xsi8> {
   %y = qint.rescale(%x) {multiplier = 1073741825, shift = 40} : tensor<4xsi8>
   func.return %y : tensor<4xsi8>

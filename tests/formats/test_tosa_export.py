@@ -94,6 +94,7 @@ def test_double_round_is_the_rounding_of_tosa_double(same_bits):
     assert text.count("DOUBLE_ROUND") == 4
     first = in_reference_model(text, [ops.inputs], 4)[0][0]
     assert [first[2048 + n] for n in (-4, -3, 3)] == [-1, 0, 1]
+    assert changed(first, ((x + 4) >> 3).astype(i16)) > 0  # One rounding is told apart.
 
 
 def test_fixed_point(same_bits):

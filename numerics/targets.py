@@ -63,6 +63,8 @@ class Target:
     concat: Literal["as-written", "tflite"] = "as-written"
     relu6: Literal["requantize", "unknown"] = "requantize"
     """A clamp with an upper bound that also changes the grid."""
+    mul_shift: Literal["bounded", "modulo-32"] = "bounded"
+    """Whether a `fixed-twice` mul is refused if it must shift left by 30 or more."""
     transposed_conv: Literal["unknown", "conv"] = "unknown"
     batch_matmul: Literal["matmul", "conv"] = "matmul"
     """A product whose second factor is a stack of matrices."""
@@ -233,6 +235,7 @@ TARGETS = {
             mean="tflite",
             resize="tflite",
             concat="tflite",
+            mul_shift="modulo-32",
             transposed_conv="conv",
             batch_matmul="conv",
             activation_range="divide-away",

@@ -56,6 +56,14 @@ def test_same_bits_in_integers(target, family, dtype, load, peer_module):
     assert not float_ops(assert_same_bits(load(case), case, target))
 
 
+@pytest.mark.parametrize("exponent", [30, 31, 33, 101])
+def test_a_huge_multiplier_shifts_as_on_x86(exponent, load):
+    case = draw(families.mul, "uint8")
+    a, b = (x.scale for x in case.operands)
+    case = case._replace(y=case.y._replace(scale=a * b * 1.3 * 2.0**-exponent))
+    assert_same_bits(load(case), case, "tflite")
+
+
 def test_uint8_resize_is_float_where_litert_rounds(load):
     case = draw(families.bilinear, "uint8", 1)
     reasons = {reason for _, reason in float_ops(assert_same_bits(load(case), case, "tflite"))}

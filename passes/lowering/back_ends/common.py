@@ -98,6 +98,13 @@ def rescale(
         real = (first * second / out).astype(np.float64)
     if not np.isfinite(real).all():
         raise Error(f"{target.name} refuses a multiplier that is not finite")
+    wraps = formula == "fixed-twice" and target.mul_shift == "modulo-32"
+    if wraps and isinstance(op, torch.MulOp) and not target.has_own_widths:
+        # An x86 reads five bits of a shift's count.
+        whole, shift = fixed_point.split_multiplier(np.asarray(real), 31)
+        settings |= {"multiplier": whole, "shift": np.where(shift < 0, shift % 32, shift)}
+        settings |= {"rounding": "half_away", "double_rounding": True}
+        return builder.emit(qint.RescaleOp, [x], op.result.type, **settings)
     if formula.startswith("fixed"):
         settings |= fixed_settings(target, formula, np.asarray(real))
         return builder.emit(qint.RescaleOp, [x], op.result.type, **settings)

@@ -22,7 +22,7 @@ def per_tensor(quant: Quantization) -> Quantization:
     quant = quant.map(collapse)
     if not (quant.is_per_tensor and quant.scale.dtype == np.float32 and quant.scale > 0):
         raise Decline("the target's kernel needs one positive float32 scale for each tensor")
-    if quant.dtype not in (np.int8, np.uint8, np.int16):
+    if quant.dtype.name not in ("int8", "uint8", "int16"):
         raise Decline(f"the target has no kernel for {quant.dtype} codes")
     if quant.dtype == np.int16 and quant.zero_point.any():
         raise Decline("the target's 16-bit codes have no zero point")

@@ -88,12 +88,14 @@ def test_bad_options_get_one_message(case, message):
         load(detector(**case)[0])
 
 
-def test_a_mul_onto_a_dead_tensor_s_scale_is_marked():
+def test_a_mul_onto_a_dead_tensor_s_scale_has_litert_s_bits():
     """Published detectors have such scales where a state was always 0 in training."""
     f, x = File(), np.uint8([[0, 1, 200]])
     a = f.input((1, 3), "uint8", (0.02, 0))
     square = f.op("MUL", [a, a], f.tensor((1, 3), "uint8", (3e-35, 0)), "Mul")
     data = f.finish(f.op("ADD", [square, a], f.tensor((1, 3), "uint8", (0.04, 0)), "Add"))
     np.testing.assert_array_equal(run_qopt(data, [x], "tflite")[0], run_litert(data, [x])[0])
-    ((_, reason),) = unverified_ops(qopt.lower(load(data), "tflite"))
+    assert not unverified_ops(qopt.lower(load(data), "tflite"))
+    bounded = qopt.Target.like("tflite", mul_shift="bounded")
+    ((_, reason),) = unverified_ops(qopt.lower(load(data), bounded))
     assert "a shift beyond 31 bits" in reason

@@ -80,6 +80,12 @@ def fixed_settings(
     return settings | {"double_rounding": twice}
 
 
+def wraps_shift(target: Target, formula: str) -> bool:
+    """C++ leaves a long shift open, and an x86 reads five bits of its count."""
+    is_usual = formula == "fixed-twice" and not target.has_own_widths
+    return is_usual and target.mul_shift == "modulo-32"
+
+
 def rescale(
     target: Target,
     formula: str,
@@ -98,9 +104,7 @@ def rescale(
         real = (first * second / out).astype(np.float64)
     if not np.isfinite(real).all():
         raise Error(f"{target.name} refuses a multiplier that is not finite")
-    wraps = formula == "fixed-twice" and target.mul_shift == "modulo-32"
-    if wraps and isinstance(op, torch.MulOp) and not target.has_own_widths:
-        # An x86 reads five bits of a shift's count.
+    if isinstance(op, torch.MulOp) and wraps_shift(target, formula):
         whole, shift = fixed_point.split_multiplier(np.asarray(real), 31)
         settings |= {"multiplier": whole, "shift": np.where(shift < 0, shift % 32, shift)}
         settings |= {"rounding": "half_away", "double_rounding": True}

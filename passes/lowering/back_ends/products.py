@@ -18,7 +18,7 @@ from ...rewriting import Builder
 from .. import fused, unconverted
 from ..fused import nonzero
 from ..sums import accumulator_type, unless_zero
-from .common import NOT_DELEGATED, Unknown, f32, mark, rescale, result_grid
+from .common import NOT_DELEGATED, Unknown, f32, mark, rescale, result_grid, wraps_shift
 
 
 def _is_on_grid(bias: Quantization, grid: Array) -> bool:
@@ -139,6 +139,7 @@ def lower_mul(target: Target, formula: str, op: torch.MulOp, builder: Builder) -
     # Converters give such scales to tensors that were always 0, and LiteRT runs them all the same.
     if (
         formula.startswith("fixed-")
+        and not wraps_shift(target, formula)
         and (scales[0] * scales[1] >= 2.0**31 * result_grid(op).real_scale).any()
     ):
         raise Unknown("its multiplier needs a shift beyond 31 bits, whose result C++ leaves open")

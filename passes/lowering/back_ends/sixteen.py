@@ -20,8 +20,13 @@ def lower_product(target: Target, formula: str, op: torch.Weighted, builder: Bui
     is_matmul = isinstance(op, torch.MatMulOp)
     if is_matmul and target.batch_matmul == "conv" and rank_of(op.w) > 2:
         formula = target.conv
-    if target.activations != "16x8" or dtype_of(op.x) != np.int16:
+    if target.activations != "16x8":
         return lower_weighted(target, formula, op, builder)
+    if dtype_of(op.x) != np.int16:
+        result = lower_weighted(target, formula, op, builder)
+        if (dtype_of(op.x) == np.uint8) != (dtype_of(op.w) == np.uint8):
+            mark(result, target, "it has no kernel that mixes signed and unsigned codes")
+        return result
     quant = result_grid(op)
     if op.x_quant.zero_point.any() or op.w_quant.zero_point.any() or quant.dtype != np.int16:
         raise Unknown("its 16-bit products take no zero point, and give 16 bits")

@@ -98,7 +98,7 @@ func.func @mul(%a: !image, %b: !image) -> !image {
 // FBGEMM-NEXT: qint.average_pool_float(%x) {{.*}} formula = "fbgemm"}
 // QNNPACK-NEXT: qint.average_pool_float(%x) {{.*}} count_include_pad = true, {{.*}} formula = "qnnpack"}
 // XNNPACK-NEXT: qint.average_pool(%x) {{.*}} rounding = "half_away", qopt
-// TFLITE-NEXT: qint.average_pool(%x) {{.*}} rounding = "half_away", qopt
+// TFLITE-NEXT: qint.average_pool(%x) {{.*}} rounding = "half_away"}
 // TOSA-NEXT: qint.average_pool(%x) {{.*}} rounding = "half_away", zero_point = 3 : ui8, x_zero_point = 3
 func.func @pool(%x: !image) -> !image {
   %y = torch.quantized.average_pool(%x)

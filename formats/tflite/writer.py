@@ -22,7 +22,11 @@ from .draft import Tensor, plain_order, stored_shape
 from .layer_writers import CHANNELS_LAST, LAYERS, MOVES, Fused, Writing, static_shape
 from .places import File, Place
 
-_ACTIVATIONS = {(0, np.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
+_ACTIVATIONS: dict[tuple[float, ...], str] = {
+    (0, np.inf): "RELU",
+    (0, 6): "RELU6",
+    (-1, 1): "RELU_N1_TO_1",
+}
 
 
 def export_tflite(module: ModuleOp, keeps_layout: bool = True) -> File:

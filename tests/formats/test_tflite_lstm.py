@@ -155,3 +155,12 @@ def test_other_forms_are_refused_by_name(index, other, message):
 
     with pytest.raises(Error, match=f"model.tflite: .*LSTM.*{message}"):
         load(lstm(edit=edit)[0])
+
+
+def test_a_peers_lstm_passes_by_its_known_bits_and_another_does_not():
+    data, x = lstm((1, 6, 8), units=8)
+    module = load(data)
+    (got,) = run_litert(data, [x])
+    (other,) = run_litert(lstm((1, 6, 8), units=8, gain=1.05)[0], [x])
+    assert judge_module(module, [x], got, "reference")[0].verdict == "rounding"
+    assert judge_module(module, [x], other, "reference")[0].verdict in ("unjudged", "wrong")

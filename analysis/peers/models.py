@@ -47,6 +47,8 @@ class PeerModel:
 
     def feeds(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """The inputs under the peer's names, and in its layout."""
+        if self.places is None:
+            return dict(inputs)
         feeds: dict[str, Array] = {}
         for name, value in self.inputs.items():
             array, order = inputs[name], self.order(value)

@@ -158,9 +158,9 @@ def test_other_forms_are_refused_by_name(index, other, message):
 
 
 def test_a_peers_lstm_passes_by_its_known_bits_and_another_does_not():
-    data, x = lstm((1, 6, 8), units=8)
+    data, x = lstm((1, 16, 19))
     module = load(data)
     (got,) = run_litert(data, [x])
-    (other,) = run_litert(lstm((1, 6, 8), units=8, gain=1.05)[0], [x])
+    (other,) = run_litert(lstm((1, 16, 19), gain=1.05)[0], [x])
     assert judge_module(module, [x], got, "reference")[0].verdict == "rounding"
     assert judge_module(module, [x], other, "reference")[0].verdict in ("unjudged", "wrong")

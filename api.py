@@ -66,13 +66,16 @@ def quantize(
     *,
     observer: str | None = None,
     target: str | Target = "integer",
+    keep_float: str | Iterable[str] = (),
     quiet: bool = False,
 ) -> ModuleOp:
     """A new QDQ module from a float one. Unless `quiet`, progress and a report go to stderr."""
     from . import quantizer
 
     observer = quantizer.DEFAULT_OBSERVER if observer is None else observer
-    return quantizer.quantize(_verified(module), calibration, observer, target, quiet)
+    return quantizer.quantize(
+        _verified(module), calibration, observer, target, quiet, keep_float=keep_float
+    )
 
 
 def check(

@@ -16,6 +16,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-o", "--output", metavar="OUT", required=True, help="an .onnx or .mlir file")
     add("--observer", help="how ranges are chosen: minmax, percentile or histogram")
     add_target(parser, "the back end to suit")
+    add(
+        "--keep-float",
+        metavar="NAME",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="layers to leave in float, by name or by a pattern such as '*/head/*'",
+    )
     add("--quiet", action="store_true", help="print neither progress nor the report")
 
 
@@ -38,6 +46,7 @@ def main(arguments: Namespace) -> int:
             arguments.calibration,
             observer=DEFAULT_OBSERVER if arguments.observer is None else arguments.observer,
             target=arguments.target,
+            keep_float=arguments.keep_float,
             quiet=arguments.quiet,
         )
         write(quantized, stream, format)

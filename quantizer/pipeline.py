@@ -1,7 +1,7 @@
 """The quantizer's passes in a row, with progress and a report."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from .annotate import AnnotateQuantization
 from .calibrate import calibrate, check_observer
 from .fold_batch_norm import FoldBatchNorm
 from .insert_qdq import insert_qdq
+from .keeping import keep_named, kept_names
 from .parameters import OpGroup
 from .watching import Sample, Watcher
 
@@ -31,15 +32,23 @@ _MEASURED_SAMPLES = 8
 
 
 def quantize(
-    module: ModuleOp, data: Any, observer: str, target: str | Target, quiet: bool
+    module: ModuleOp,
+    data: Any,
+    observer: str,
+    target: str | Target,
+    quiet: bool,
+    *,
+    keep_float: str | Iterable[str] = (),
 ) -> ModuleOp:
     from tqdm import tqdm
 
     check_observer(observer)
     target, module = find_target(target), module.clone()
+    kept = kept_names(entry(module), keep_float)
     for step in (CleanUp(), FoldBatchNorm(), AnnotateQuantization()):
         run_pass(step, module)
     function = entry(module)
+    keep_named(function, kept)
     first: list[list[Array]] = []
 
     def stream() -> Iterator[tuple[str, Sample]]:

@@ -1,0 +1,269 @@
+"""Quantize three trained transformers with no options, and print quality, size and time.
+
+The models run in onnxruntime on one thread, on data that calibration did not see. The float
+models, onnxruntime's dynamic ones and the data are built into build/models/, where they are kept.
+"""
+
+import argparse
+import re
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import language_models
+import models
+import numpy as np
+from run import sqnr
+from scipy.special import log_softmax
+from speed import session
+
+import qopt
+
+Inputs = dict[str, np.ndarray]
+DISTILGPT2 = "distilbert/distilgpt2"
+DINOV2 = "facebook/dinov2-small"
+SAMPLES = 12
+PASSAGE_TOKENS = 64
+REVIEW_TOKENS = 24
+TIMED_RUNS = 5
+PHOTOGRAPHS = {
+    "calibration": (
+        *models.PHOTOGRAPHS["calibration"],
+        *("cell.png", "moon.png", "page.png", "horse.png"),
+    ),
+    "held-out": (*models.PHOTOGRAPHS["held-out"], "clock_motion.png", "gravel.png"),
+}
+REVIEWS = {
+    "calibration": (
+        *language_models.REVIEWS,
+        "Two hours that I shall never get back.",
+        "A warm, wise comedy about growing old in a small town.",
+        "It has its moments, but too few of them.",
+        "The camera work alone is worth the price of admission.",
+    ),
+    "held-out": (
+        "A clumsy sequel that nobody asked for.",
+        "Her performance is the finest of the year.",
+        "The jokes fall flat and the plot makes no sense.",
+        "Slow at first, it builds to a deeply moving finale.",
+        "I kept looking at my watch.",
+        "Children will love it, and so will their parents.",
+        "Handsome to look at, yet strangely cold.",
+        "Dreadful.",
+        "The director finds beauty in the most ordinary places.",
+        "It is neither as good as the book nor as bad as I feared.",
+        "A documentary that asks hard questions and waits for the answers.",
+        "Loud, stupid and proud of it.",
+        "You could do worse on a rainy afternoon.",
+        "The cast seems as bored as the audience.",
+        "An old story, told with fresh wit and real feeling.",
+        "The film was shot in Portugal over six weeks.",
+    ),
+}
+
+
+def _passages(split: str) -> Inputs:
+    """Paragraphs of Python's language reference. Each split takes every other one."""
+    from pydoc_data.topics import topics
+
+    from transformers import AutoTokenizer
+
+    paragraphs = (
+        " ".join(x.split()) for name in sorted(topics) for x in topics[name].split("\n\n")
+    )
+    prose = [x for x in dict.fromkeys(paragraphs) if re.fullmatch(r"[A-Z][\w ,.;:()\"-]+", x)]
+    encoded = AutoTokenizer.from_pretrained(DISTILGPT2)(prose)["input_ids"]
+    passages = [ids[:PASSAGE_TOKENS] for ids in encoded if len(ids) >= PASSAGE_TOKENS]
+    pool, count = (passages[::2], SAMPLES) if split == "calibration" else (passages[1::2], 24)
+    return {"input_ids": np.array(pool[:: len(pool) // count][:count], np.int64)}
+
+
+def _photographs(split: str) -> Inputs:
+    return {"pixel_values": np.stack([models._photograph(name) for name in PHOTOGRAPHS[split]])}
+
+
+def _reviews(split: str) -> Inputs:
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(language_models.DISTILBERT)
+    encoded = tokenizer(list(REVIEWS[split]), padding="max_length", max_length=REVIEW_TOKENS)
+    return {name: np.array(encoded[name], np.int64) for name in language_models.TOKENS}
+
+
+def _export(net: Any, field: str, inputs: Inputs, axes: dict[int, str], path: Path) -> None:
+    """Write the model that gives one field of a Hugging Face network's result."""
+    import torch
+
+    class OneOutput(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.net = net
+
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            return self.net(x)[field]
+
+    ((name, samples),) = inputs.items()
+    torch.onnx.export(
+        OneOutput().eval(),
+        (torch.from_numpy(samples[:2]),),
+        path,
+        dynamo=False,
+        opset_version=17,
+        input_names=[name],
+        output_names=[field],
+        dynamic_axes={name: axes, field: axes},
+    )
+
+
+def _distilgpt2(path: Path) -> None:
+    from transformers import AutoModelForCausalLM
+
+    net = AutoModelForCausalLM.from_pretrained(
+        DISTILGPT2, attn_implementation="eager", use_cache=False
+    )
+    _export(net, "logits", data("distilgpt2", "calibration"), {0: "batch", 1: "sequence"}, path)
+
+
+def _dinov2(path: Path) -> None:
+    from transformers import AutoModel
+
+    net = AutoModel.from_pretrained(DINOV2, attn_implementation="eager")
+    _export(net, "pooler_output", data("dinov2", "calibration"), {0: "batch"}, path)
+
+
+def _outputs(path: Path, name: str) -> Any:
+    """The first output for each held-out sample."""
+    runner = session(path)
+    return (runner.run(None, sample)[0][0] for sample in _samples(name))
+
+
+@cache
+def _expected(name: str) -> np.ndarray:
+    return np.stack([*_outputs(float_model(name), name)])
+
+
+@cache
+def perplexity(path: Path) -> float:
+    passages = data("distilgpt2", "held-out")["input_ids"]
+    likelihoods = [
+        np.take_along_axis(log_softmax(logits[:-1], axis=1), ids[1:, None], axis=1)
+        for logits, ids in zip(_outputs(path, "distilgpt2"), passages, strict=True)
+    ]
+    return float(np.exp(-np.mean(likelihoods)))
+
+
+def _perplexity_rise(path: Path) -> str:
+    value, before = perplexity(path), perplexity(float_model("distilgpt2"))
+    return f"perplexity {value:.1f} ({value / before - 1:+.1%})"
+
+
+def _cosine(path: Path) -> str:
+    pair = _expected("dinov2"), np.stack([*_outputs(path, "dinov2")])
+    first, second = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in pair)
+    return f"cosine {(first * second).sum(1).mean():.4f}"
+
+
+def _logits_sqnr(path: Path) -> str:
+    return f"{sqnr(_expected('distilbert'), np.stack([*_outputs(path, 'distilbert')])):.1f} dB"
+
+
+@dataclass(frozen=True)
+class Case:
+    export: Callable[[Path], None]
+    inputs: Callable[[str], Inputs]
+    quality: Callable[[Path], str]
+
+
+CASES = {
+    "distilgpt2": Case(_distilgpt2, _passages, _perplexity_rise),
+    "dinov2": Case(_dinov2, _photographs, _cosine),
+    "distilbert": Case(language_models.MODELS["distilbert-float"], _reviews, _logits_sqnr),
+}
+
+
+def data(name: str, split: str) -> Inputs:
+    """A model's inputs for "calibration" or "held-out", with the samples along the first axis."""
+    path = models._cached(
+        f"{name}-{split}.npz", lambda to: np.savez(to, **CASES[name].inputs(split))
+    )
+    return dict(np.load(path))
+
+
+def _samples(name: str) -> list[Inputs]:
+    inputs = data(name, "held-out")
+    rows = zip(*inputs.values(), strict=True)
+    return [{key: x[None] for key, x in zip(inputs, row, strict=True)} for row in rows]
+
+
+def float_model(name: str) -> Path:
+    return models._cached(f"{name}-float.onnx", CASES[name].export)
+
+
+def dynamic_model(name: str) -> Path:
+    """What onnxruntime's `quantize_dynamic` makes of the model, with its defaults."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    return models._cached(
+        f"{name}-ort-dynamic.onnx", lambda path: quantize_dynamic(float_model(name), path)
+    )
+
+
+def time_over_float(name: str, path: Path) -> float:
+    """The ratio of the least CPU times for one sample, with onnxruntime's default kernels."""
+    sample = _samples(name)[0]
+    runners = [session(x, exact=False) for x in (path, float_model(name))]
+
+    def seconds(runner: Any) -> float:
+        start = time.process_time()
+        runner.run(None, sample)
+        return time.process_time() - start
+
+    ours, theirs = np.min([[*map(seconds, runners)] for _ in range(TIMED_RUNS)], axis=0)
+    return ours / theirs
+
+
+def report(name: str, label: str, path: Path) -> None:
+    size = path.stat().st_size / dynamic_model(name).stat().st_size
+    cells = name, label, CASES[name].quality(path), f"{size:.2f}"
+    print(f"| {' | '.join(cells)} | {time_over_float(name, path):.2f} |", flush=True)
+
+
+def report_qopt(name: str, label: str, **options: Any) -> None:
+    quantized = qopt.quantize(
+        qopt.load(float_model(name)), data(name, "calibration"), quiet=True, **options
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        qopt.save(quantized, path := Path(folder, "model.onnx"))
+        del quantized
+        report(name, label, path)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--file", type=Path, help="score this quantized form of the one model")
+    parser.add_argument("--build", action="store_true", help="only build the models and the data")
+    options = parser.parse_args(arguments)
+    if options.file and len(options.models) != 1:
+        parser.error("--file needs --models with one name")
+    if options.build:
+        for name in options.models:
+            data(name, "calibration"), data(name, "held-out")
+            print(float_model(name), dynamic_model(name), flush=True)
+        return
+    print("| Model | Quantizer | Quality | Size over onnxruntime's dynamic | Time over float |")
+    print("|---" * 5 + "|")
+    for name in options.models:
+        if options.file:
+            report(name, options.file.name, options.file)
+        else:
+            report(name, "onnxruntime, dynamic", dynamic_model(name))
+            report_qopt(name, "qopt")
+
+
+if __name__ == "__main__":
+    main()

@@ -104,7 +104,9 @@ def _export(net: Any, field: str, inputs: Inputs, axes: dict[int, str], path: Pa
             self.net = net
 
         def forward(self, x: torch.Tensor) -> torch.Tensor:
-            return self.net(x)[field]
+            # Without a mask, a text model looks for packed sequences, which cannot be exported.
+            mask = {} if x.is_floating_point() else {"attention_mask": torch.ones_like(x)}
+            return self.net(x, **mask)[field]
 
     ((name, samples),) = inputs.items()
     torch.onnx.export(

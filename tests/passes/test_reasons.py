@@ -85,7 +85,7 @@ def test_every_decline_is_reached(monkeypatch, tmp_path):
     assert unreached_declines(TESTS, monkeypatch, tmp_path) == []
 
 
-@pytest.mark.parametrize("test", TESTS, ids=lambda test: test.name)
+@pytest.mark.parametrize("test", sorted(TESTS), ids=lambda test: test.name)
 def test_a_pass_is_tested_alone(test):
     (pipeline,) = set(re.findall(r"RUN: .* -p '?([\w,-]+)", test.read_text(encoding="utf-8")))
     assert test.stem.startswith(pipeline)

@@ -67,6 +67,7 @@ def quantize(
     observer: str | None = None,
     target: str | Target = "integer",
     keep_float: str | Iterable[str] = (),
+    min_sqnr: float | None = None,
     quiet: bool = False,
 ) -> ModuleOp:
     """A new QDQ module from a float one. Unless `quiet`, progress and a report go to stderr."""
@@ -74,7 +75,13 @@ def quantize(
 
     observer = quantizer.DEFAULT_OBSERVER if observer is None else observer
     return quantizer.quantize(
-        _verified(module), calibration, observer, target, quiet, keep_float=keep_float
+        _verified(module),
+        calibration,
+        observer,
+        target,
+        quiet,
+        keep_float=keep_float,
+        min_sqnr=min_sqnr,
     )
 
 

@@ -24,6 +24,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=[],
         help="layers to leave in float, by name or by a pattern such as '*/head/*'",
     )
+    add(
+        "--min-sqnr",
+        metavar="DB",
+        type=float,
+        help="give few layers 16 bits or float, so that every output has this SQNR",
+    )
     add("--quiet", action="store_true", help="print neither progress nor the report")
 
 
@@ -47,6 +53,7 @@ def main(arguments: Namespace) -> int:
             observer=DEFAULT_OBSERVER if arguments.observer is None else arguments.observer,
             target=arguments.target,
             keep_float=arguments.keep_float,
+            min_sqnr=arguments.min_sqnr,
             quiet=arguments.quiet,
         )
         write(quantized, stream, format)

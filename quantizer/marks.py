@@ -17,6 +17,7 @@ from ..passes.rewriting import DECLINED
 from .observers import Range
 
 QUANTIZE, RANGE, MEANS = "qopt.quantize", "qopt.range", "qopt.means"
+_WIDE = f"{QUANTIZE}_wide"
 PRODUCTS = (layers.FloatConvolution, layers.MatMulOp, layers.GemmOp)
 
 
@@ -26,6 +27,15 @@ def mark(op: Op) -> None:
 
 def is_marked(op: object) -> bool:
     return isinstance(op, Operation) and QUANTIZE in op.attributes
+
+
+def widen(op: Op) -> None:
+    """Ask for 16 bits for the op's operands."""
+    op.attributes[_WIDE] = BoolAttr.from_bool(True)
+
+
+def is_read_wide(value: SSAValue) -> bool:
+    return any(_WIDE in use.operation.attributes for use in value.uses)
 
 
 def keep_float(op: Op, reason: str | None) -> None:

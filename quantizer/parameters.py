@@ -15,7 +15,7 @@ from ..numerics.arrays import Array
 from ..numerics.quantization import Quantization
 from ..numerics.targets import Target
 from .grids import activation_grid, weight_grid
-from .marks import PRODUCTS, activations, continued, range_of, weight_of
+from .marks import PRODUCTS, activations, continued, is_read_wide, range_of, weight_of
 from .regions import sharing_groups
 
 _LARGEST_MULTIPLIER = 128
@@ -81,7 +81,8 @@ class Parameters:
 
     def _set_grid(self, value: SSAValue, least: float = 0) -> None:
         lows, highs = zip(*map(range_of, self._groups[value]), strict=True)
-        grid = activation_grid((min(lows), max(highs)), self._dtype, least)
+        dtype = np.uint16 if any(map(is_read_wide, self._groups[value])) else self._dtype
+        grid = activation_grid((min(lows), max(highs)), dtype, least)
         self.grids |= dict.fromkeys(self._groups[value], grid)
 
     def _at_least(self, value: SSAValue, least: float) -> bool:
@@ -123,6 +124,9 @@ class Parameters:
         saturates = self._target.pair_saturation in (("all",) if is_depthwise else ("all", "dense"))
         # Two codes of at most 64, times 255, fit int16.
         largest_code = 64 if saturates else 127
+        if self.grids[op.operands[0]].zero_point.itemsize == 2:
+            # With int8 weights, onnxruntime would round the activations to 8 bits after all.
+            largest_code = 32767
         return weight_grid(
             weight, axis, largest_code, float(self.grids[op.operands[0]].scale), peaks
         )

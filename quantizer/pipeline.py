@@ -1,115 +1,110 @@
 """The quantizer's passes in a row, with progress and a report."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
 from typing import Any
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
 
-from ..dialects.locations import label
-from ..dialects.onnx.moves import is_move
-from ..dialects.program import body_ops, entry, verify
+from ..dialects.program import entry, verify
 from ..formats.data.datasets import sample_count, samples
 from ..numerics.arrays import Array
-from ..numerics.distance import decibels, powers
 from ..numerics.targets import Target, find_target
 from ..passes.clean_up import CleanUp
-from ..passes.list_float_ops import float_ops
 from ..passes.pipelines import run_pass
-from ..text import printable
+from . import summary
 from .annotate import AnnotateQuantization
+from .budget import Search, check_budget
 from .calibrate import calibrate, check_observer
+from .drafts import draft
+from .fidelity import Reference
 from .fold_batch_norm import FoldBatchNorm
 from .insert_qdq import insert_qdq
 from .keeping import keep_named, kept_names
-from .parameters import OpGroup
-from .watching import Sample, Watcher
+from .watching import Sample
 
-_MEASURED_SAMPLES = 8
+_OUTPUT_SAMPLES, _LAYER_SAMPLES = 8, 2
+"""On how many samples the report measures, unless a budget needs them all."""
+
+
+class _Data:
+    """Calibration data that can be read again, even if it comes from a generator."""
+
+    def __init__(self, source: Any, function: FuncOp, needs_all: bool, quiet: bool) -> None:
+        self._source, self._function, self._quiet = source, function, quiet
+        self._total = sample_count(source, function)
+        self._rereads = needs_all and self._total is not None
+        self._keeps_all = needs_all and self._total is None
+        self._kept: list[list[Array]] = []
+
+    def stream(self) -> Iterator[tuple[str, Sample]]:
+        from tqdm import tqdm
+
+        found = samples(self._source, self._function)
+        for name, sample in tqdm(
+            found, "calibrating", self._total, disable=self._quiet, unit="sample"
+        ):
+            if self._keeps_all or len(self._kept) < _OUTPUT_SAMPLES:
+                self._kept.append([sample[argument].copy() for argument in self._function.args])
+            yield name, sample
+
+    def again(self) -> Iterator[list[Array]]:
+        if not self._rereads:
+            return iter(self._kept)
+        found = samples(self._source, self._function)
+        return ([sample[argument] for argument in self._function.args] for _, sample in found)
 
 
 def quantize(
-    module: ModuleOp,
-    data: Any,
+    original: ModuleOp,
+    source: Any,
     observer: str,
     target: str | Target,
     quiet: bool,
     *,
     keep_float: str | Iterable[str] = (),
+    min_sqnr: float | None = None,
 ) -> ModuleOp:
     from tqdm import tqdm
 
     check_observer(observer)
-    target, module = find_target(target), module.clone()
+    if min_sqnr is not None:
+        check_budget(min_sqnr)
+    target, module = find_target(target), original.clone()
     kept = kept_names(entry(module), keep_float)
     for step in (CleanUp(), FoldBatchNorm(), AnnotateQuantization()):
         run_pass(step, module)
     function = entry(module)
     keep_named(function, kept)
-    first: list[list[Array]] = []
+    data = _Data(source, function, min_sqnr is not None, quiet)
+    calibrate(function, data.stream(), observer)
+    rewrite = partial(insert_qdq, target=target)
 
-    def stream() -> Iterator[tuple[str, Sample]]:
-        total = sample_count(data, function)
-        for name, sample in tqdm(
-            samples(data, function), "calibrating", total, disable=quiet, unit="sample"
-        ):
-            if len(first) < _MEASURED_SAMPLES:
-                first.append([sample[argument].copy() for argument in function.args])
-            yield name, sample
-
-    calibrate(function, stream(), observer)
-    original = function.clone()
-    twins: dict[SSAValue, SSAValue] = {
-        op.result: twin.result
-        for op, twin in zip(body_ops(function), body_ops(original), strict=True)
-    }
-    layers = [layer for layer in insert_qdq(function, target) if not is_move(layer.main)]
-    verify(module)
-    if not quiet:
-        ratios = _layer_sqnr(original, function, {x.result: twins[x.result] for x in layers}, first)
-        print(_report(module, layers, ratios, len(first)), file=sys.stderr)
-    return module
-
-
-def _layer_sqnr(
-    original: FuncOp, quantized: FuncOp, twins: dict[SSAValue, SSAValue], data: list[list[Array]]
-) -> dict[SSAValue, float]:
-    """Of each layer's result in the quantized model, inherited noise included."""
-    totals = {value: np.zeros(2) for value in twins}
-    wanted: dict[SSAValue, Array] = dict.fromkeys(twins.values(), np.zeros(0))
-
-    def remember(value: SSAValue, array: Array) -> Array:
-        if value in wanted:
-            wanted[value] = array
-        return array
-
-    def compare(value: SSAValue, array: Array) -> Array:
-        if value in twins:
-            totals[value] += powers(wanted[twins[value]], array)
-        return array
-
-    runs = (Watcher(original), original, remember), (Watcher(quantized), quantized, compare)
-    for arguments in data:
-        for run, function, hook in runs:
-            run(dict(zip(function.args, arguments, strict=True)), hook)
-    return {value: decibels(*total) for value, total in totals.items()}
-
-
-def _report(
-    module: ModuleOp, layers: Sequence[OpGroup], ratios: dict[SSAValue, float], count: int
-) -> str:
-    lines = [
-        f"left in float: {op.name} '{printable(label(op))}': {reason}"
-        for op, reason in float_ops(module)
-    ]
-    if not layers:
-        return "\n".join([*lines, "No layer was quantized."])
-    lines.append(f"SQNR against float on the first {count} samples, worst first:")
-    for layer in sorted(layers, key=lambda layer: ratios[layer.result]):
-        lines.append(
-            f"{ratios[layer.result]:7.1f} dB  {printable(label(layer.main))} ({layer.main.name})"
+    outcome = None
+    if min_sqnr is None:
+        model = draft(module, rewrite)
+    else:
+        # No back end but qopt's own has a formula for a layer that mixes 8 and 16 bits.
+        can_widen = target.activations == "any"
+        with tqdm(desc="searching", unit=" models", disable=quiet) as bar:
+            search = Search(module, rewrite, Reference(original, data.again), can_widen, bar.update)
+            outcome = search.meet(float(min_sqnr))
+        model = outcome.draft
+    verify(model.module)
+    if quiet:
+        return model.module
+    lines = summary.left_in_float(model.module)
+    if model.layers:
+        lines += summary.spared_layers(outcome) if outcome else []
+        lines += summary.worst_layers(module, model, islice(data.again(), _LAYER_SAMPLES))
+        lines.append(summary.size_change(original, model.module))
+        lines += summary.quality(
+            outcome.fidelity if outcome else Reference(original, data.again).measure(model.module)
         )
-    return "\n".join(lines)
+    else:
+        lines.append(summary.why_nothing(model.module))
+    print("\n".join(lines), file=sys.stderr)
+    return model.module

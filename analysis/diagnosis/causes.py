@@ -14,6 +14,7 @@ from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.movement import Reshaping, TransposeOp
 from ...dialects.onnx.quantized import LinearMap
 from ...dialects.program import body_ops, entry
+from ...dialects.traits import Product
 from ...errors import Error
 from ...numerics.arrays import Array, is_float
 from ...numerics.distance import differs
@@ -133,6 +134,9 @@ class _Search:
         if self._distinct < needed and not is_dynamic_parameter(self._layer):
             return None
         crop = self._crop(self._evidence, channels=16)
+        products = sum(op.has_trait(Product) for op in self._layer.ops)
+        if not crop and products > 1 and self._wrong.size > 16 * _LARGE:
+            return None  # Fitting every scale of a large window would take minutes.
         return self._first(wrong_parameters(self._layer, self._wrong, crop and crop[0]))
 
     def _first(self, candidates: Iterable[Candidate], is_fused: bool = False) -> Cause | None:

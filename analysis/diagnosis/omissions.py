@@ -15,11 +15,13 @@ from ...dialects.traits import Clamps, Dequantizes, Product, Quantizes
 from ...numerics.arrays import integer_range, is_integer
 from ...numerics.rounding import round_float
 from ...passes.rewriting import Builder, Decline
-from .draft import Candidate, Draft, Grid, edit_op, label, named_operands
+from .draft import Candidate, Draft, Grid, edit, edit_op, label, named_operands
 
 
 def omissions(layer: Draft) -> Iterator[Candidate]:
     others: list[Candidate] = []
+    if len(_before_sums(layer)) > 1:
+        yield edit("pairs-merged", _without_pairs_before_sums)
     for op in layer.ops:
         operands = named_operands(op)
         for name in ("bias", "c"):
@@ -124,6 +126,21 @@ def _without_pair(draft: Draft, op: Op) -> str:
         f"a {label(op)} (scale {scales[0]:g}) and the {label(second)} after it "
         f"(scale {scales[1]:g}) were removed"
     )
+
+
+def _before_sums(draft: Draft) -> list[Op]:
+    """The quantizes between a product and the Add that alone reads it. OpenVINO drops them."""
+
+    def is_between(op: Op) -> bool:
+        source, second = op.operands[0].owner, _inverse_after(op)
+        reader = second and op.result.has_one_use() and second.result.get_user_of_unique_use()
+        return isinstance(source, Op) and source.has_trait(Product) and isinstance(reader, AddOp)
+
+    return [op for op in draft.ops if op.has_trait(Quantizes) and is_between(op)]
+
+
+def _without_pairs_before_sums(draft: Draft) -> str:
+    return "; ".join(_without_pair(draft, op) for op in _before_sums(draft))
 
 
 def _merged(draft: Draft, op: Op) -> str:

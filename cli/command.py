@@ -30,7 +30,7 @@ def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
 
 
 class Tensors(argparse.Action):
-    """A flag that takes several tensors, but leaves a model that follows them to be the model."""
+    """A flag that takes several values, but leaves a model that follows them to be the model."""
 
     def __call__(
         self, parser: object, namespace: argparse.Namespace, values: Any, option_string: Any = None

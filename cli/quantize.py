@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from .command import FINE, add_target
+from .command import FINE, Tensors, add_target
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--keep-float",
         metavar="NAME",
         nargs="+",
-        action="extend",
+        action=Tensors,
         default=[],
         help="layers to leave in float, by name or by a pattern such as '*/head/*'",
     )

@@ -16,6 +16,7 @@ from ..dialects.program import entry
 from ..dialects.tensors import dtype_of
 from ..errors import Error
 from ..numerics.arrays import Array
+from ..numerics.distance import decibels
 from .drafts import Draft, Rewrite, draft
 from .fidelity import Fidelity, Reference, Run, runner, worst_sqnr
 from .grids import activation_grid
@@ -67,34 +68,47 @@ class Search:
 
     def meet(self, budget: float) -> Outcome:
         """The returned model is the very one that met the budget on all the samples."""
-        plan = Plan()
-        model, fidelity = self._verify(plan)
-        before, layers = fidelity.sqnr, list(model.layers)
-        if before >= budget:
-            return Outcome(model, fidelity, budget, before, {})
-        chosen = self._choose_samples(fidelity)
-        ranked, goal = self._rank(layers), budget
-        while fidelity.sqnr < budget:
-            on_few = worst_sqnr(fidelity.powers[chosen].sum(0))
-            if not model.layers or (plan != Plan() and not math.isfinite(on_few - fidelity.sqnr)):
-                raise _unmet(budget, before)
-            # The few samples may flatter or wrong a model. A failed plan must fail on them too.
-            shifted = budget + (on_few - fidelity.sqnr)
-            if math.isfinite(shifted):
-                goal = shifted if plan == Plan() else max(goal, shifted) + 1e-6
-            failed, plan = plan, self._plan(ranked, goal)
-            if plan == failed:
-                raise _unmet(budget, before)
-            del model
-            model, fidelity = self._verify(plan)
-        if not model.layers:
-            raise _unmet(budget, before)
+        model, first = self._verify(Plan())
+        before, layers = first.sqnr, list(model.layers)
+        if before >= budget or not layers:
+            return Outcome(model, first, budget, before, {})
+        del model
+        self._choose_samples(first)
+        ranked = self._rank(layers)
+        found = self._reach(budget + _margin(first), ranked, first)
+        if not (found := found or self._reach(budget, ranked, first)):
+            raise Error(
+                f"--min-sqnr {budget:g} cannot be met with any layer quantized; "
+                f"with none spared, the outputs have {before:.1f} dB"
+            )
+        model, fidelity = found
         spared = {
             op: "float" if op not in model.layers else "16 bits"
             for op in ranked
             if op not in model.layers or _reads_16_bits(model.layers[op].main)
         }
         return Outcome(model, fidelity, budget, before, spared)
+
+    def _reach(
+        self, aim: float, ranked: list[Op], first: Fidelity
+    ) -> tuple[Draft, Fidelity] | None:
+        """Plans on the few samples, and verifies on all, until a plan holds."""
+        goal, failed = aim + self._flattery(first), {Plan()}
+        while (plan := self._plan(ranked, goal)) not in failed:
+            model, fidelity = self._verify(plan)
+            if not model.layers:
+                break
+            if fidelity.sqnr >= aim:
+                return model, fidelity
+            failed.add(plan)
+            # From now on this plan fails on the few samples too.
+            goal = max(goal, aim + self._flattery(fidelity)) + 1e-6
+        return None
+
+    def _flattery(self, fidelity: Fidelity) -> float:
+        """How much better a model looks on the few samples than on all."""
+        on_few = worst_sqnr(fidelity.powers[[index for index, _ in self._samples]].sum(0))
+        return gap if math.isfinite(gap := on_few - fidelity.sqnr) else 0
 
     def _draft(self, plan: Plan) -> Draft:
         self._tick()
@@ -104,7 +118,7 @@ class Search:
         model = self._draft(plan)
         return model, self._reference.measure(model.module)
 
-    def _choose_samples(self, fidelity: Fidelity) -> list[int]:
+    def _choose_samples(self, fidelity: Fidelity) -> None:
         """The noisiest samples first, and then some of every degree."""
         signal, noise = np.moveaxis(fidelity.powers, -1, 0)
         with np.errstate(all="ignore"):
@@ -119,7 +133,6 @@ class Search:
         }
         self._samples = [(index, kept[index]) for index in chosen]
         self._signal = signal[chosen].sum(0)
-        return chosen
 
     def _sqnr(self, found: list[Array]) -> float:
         """With the noise found so far. More samples can only lower it."""
@@ -195,8 +208,6 @@ def _reads_16_bits(op: Op) -> bool:
     )
 
 
-def _unmet(budget: float, before: float) -> Error:
-    return Error(
-        f"--min-sqnr {budget:g} cannot be met with any layer quantized; "
-        f"with none spared, the outputs have {before:.1f} dB"
-    )
+def _margin(fidelity: Fidelity) -> float:
+    """A runtime that rounds otherwise draws other noise. This is that noise's standard error."""
+    return min(max(decibels(1 + math.sqrt(2 / max(fidelity.values, 1)), 1), 0.1), 1)

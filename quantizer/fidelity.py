@@ -81,6 +81,8 @@ class Fidelity:
     """Signal and noise, by sample and output."""
     names: list[str]
     scores: dict[str, Scores]
+    values: int
+    """How many numbers the smallest output's figure rests on."""
 
     @property
     def by_output(self) -> dict[str, float]:
@@ -136,13 +138,15 @@ class Reference:
         names = [port.name for port in self._ports.values()]
         scores = [_scores(port) for port in self._ports.values()]
         found: list[Array] = []
+        sizes = np.zeros(len(names), int)
         for pairs in self._pairs(runner(module), enumerate(self.samples())):
             found.append(_powers(pairs))
+            sizes += [expected.size for expected, _ in pairs]
             for pair, tally in zip(pairs, scores, strict=True):
                 if tally:
                     tally.update(*pair)
         counted = {name: x for name, x in zip(names, scores, strict=True) if x and x.rows}
-        return Fidelity(np.array(found), names, counted)
+        return Fidelity(np.array(found), names, counted, int(min(sizes, default=0)))
 
 
 def _powers(pairs: Sequence[tuple[Array, Array]]) -> Array:

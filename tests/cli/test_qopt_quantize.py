@@ -70,3 +70,14 @@ def test_the_passes_and_the_writer_in_qopt_opt(qopt_opt):
     assert 1e-4 < error_of("q.onnx") < 0.1
     outcome = qopt_opt("q.onnx", "-p", "lower-to-integer", "-t", "onnx", "-o", "l.onnx")
     assert outcome.is_refusal("qint.matmul 'dense'") and not Path("l.onnx").exists()
+
+
+def test_a_budget_and_kept_layers(qopt_main):
+    assert "16 bits  dense" in qopt_main(*QUANTIZE, "q.onnx", "--min-sqnr", "70").err
+    assert 0 < error_of("q.onnx") < 1e-3
+    written = Path("q.onnx").read_bytes()
+    beyond = qopt_main(*QUANTIZE, "q.onnx", "--quiet", "--min-sqnr", "70", "--target", "xnnpack")
+    assert beyond.is_refusal("70 cannot be met") and Path("q.onnx").read_bytes() == written
+    assert qopt_main(*QUANTIZE, "q.onnx", "--keep-float", "dens").is_refusal("mean 'dense'")
+    kept = qopt_main("quantize", "--keep-float", "d*", *QUANTIZE[1:], "q.onnx")
+    assert kept.status == 0 and "No layer was quantized: --keep-float" in kept.err

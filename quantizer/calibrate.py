@@ -45,7 +45,7 @@ def calibrate(function: FuncOp, data: Iterable[tuple[str, Sample]], observer: st
     for label, given in data:
         # An iterable may refill the same buffers, and some samples are kept for a trial.
         sample = {value: array.copy() for value, array in given.items()}
-        _run_refusing_nan(function, run, label, sample, partial(observe, sample))
+        run_refusing_nan(function, run, label, sample, partial(observe, sample))
     for value, statistics in observed.items():
         if constant_value(value) is None:
             set_range(value, OBSERVERS[observer](statistics))
@@ -53,7 +53,7 @@ def calibrate(function: FuncOp, data: Iterable[tuple[str, Sample]], observer: st
     means.note()
 
 
-def _run_refusing_nan(
+def run_refusing_nan(
     function: FuncOp,
     run: Watcher,
     label: str,

@@ -30,6 +30,7 @@ SAMPLES = 12
 PASSAGE_TOKENS = 64
 REVIEW_TOKENS = 24
 TIMED_RUNS = 5
+BLOCK_SIZE = 32
 PHOTOGRAPHS = {
     "calibration": (
         *models.PHOTOGRAPHS["calibration"],
@@ -212,6 +213,21 @@ def dynamic_model(name: str) -> Path:
     return models._cached(
         f"{name}-ort-dynamic.onnx", lambda path: quantize_dynamic(float_model(name), path)
     )
+
+
+def four_bit_model(name: str, ops: tuple[str, ...]) -> Path:
+    """What onnxruntime's `MatMulNBitsQuantizer` makes of these kinds of node."""
+
+    def write(path: Path) -> None:
+        import onnx
+        from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+        source = onnx.load(float_model(name))
+        quantizer = MatMulNBitsQuantizer(source, block_size=BLOCK_SIZE, op_types_to_quantize=ops)
+        quantizer.process()
+        onnx.save(quantizer.model.model, path)
+
+    return models._cached(f"{name}-ort-4bit-{'-'.join(ops).lower()}.onnx", write)
 
 
 def time_over_float(name: str, path: Path) -> float:

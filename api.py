@@ -62,18 +62,24 @@ def run(module: ModuleOp, inputs: Inputs) -> dict[str, Array]:
 
 def quantize(
     module: ModuleOp,
-    calibration: str | PathLike[str] | Iterable[Any],
+    calibration: str | PathLike[str] | Iterable[Any] | None = None,
     *,
+    mode: str = "static",
+    weight_bits: int | None = None,
+    block_size: int | None = None,
     observer: str | None = None,
     target: str | Target = "integer",
     keep_float: str | Iterable[str] = (),
     min_sqnr: float | None = None,
     quiet: bool = False,
 ) -> ModuleOp:
-    """A new QDQ module from a float one. Unless `quiet`, progress and a report go to stderr."""
+    """A new quantized module from a float one. Unless `quiet`, progress and a report go to stderr.
+
+    `mode` is "static" for QDQ, which needs `calibration`, or "dynamic", or "weights" for
+    `weight_bits` (4) in blocks of `block_size` (32).
+    """
     from . import quantizer
 
-    observer = quantizer.DEFAULT_OBSERVER if observer is None else observer
     return quantizer.quantize(
         _verified(module),
         calibration,
@@ -82,6 +88,7 @@ def quantize(
         quiet,
         keep_float=keep_float,
         min_sqnr=min_sqnr,
+        mode=quantizer.Mode(mode, weight_bits, block_size),
     )
 
 

@@ -215,19 +215,19 @@ def dynamic_model(name: str) -> Path:
     )
 
 
-def four_bit_model(name: str, ops: tuple[str, ...]) -> Path:
-    """What onnxruntime's `MatMulNBitsQuantizer` makes of these kinds of node."""
+def four_bit_model(name: str) -> Path:
+    """What onnxruntime's `MatMulNBitsQuantizer` makes of the products and the tables."""
 
     def write(path: Path) -> None:
         import onnx
         from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-        source = onnx.load(float_model(name))
+        source, ops = onnx.load(float_model(name)), ("MatMul", "Gather")
         quantizer = MatMulNBitsQuantizer(source, block_size=BLOCK_SIZE, op_types_to_quantize=ops)
         quantizer.process()
         onnx.save(quantizer.model.model, path)
 
-    return models._cached(f"{name}-ort-4bit-{'-'.join(ops).lower()}.onnx", write)
+    return models._cached(f"{name}-ort-4bit-matmul-gather.onnx", write)
 
 
 def time_over_float(name: str, path: Path) -> float:
@@ -250,14 +250,22 @@ def report(name: str, label: str, path: Path) -> None:
     print(f"| {' | '.join(cells)} | {time_over_float(name, path):.2f} |", flush=True)
 
 
-def report_qopt(name: str, label: str, **options: Any) -> None:
-    quantized = qopt.quantize(
-        qopt.load(float_model(name)), data(name, "calibration"), quiet=True, **options
-    )
+def report_qopt(name: str, label: str, with_data: bool = True, **options: Any) -> None:
+    calibration = data(name, "calibration") if with_data else None
+    quantized = qopt.quantize(qopt.load(float_model(name)), calibration, quiet=True, **options)
     with tempfile.TemporaryDirectory() as folder:
         qopt.save(quantized, path := Path(folder, "model.onnx"))
         del quantized
         report(name, label, path)
+
+
+def report_modes(name: str) -> None:
+    report_qopt(name, "qopt, dynamic", with_data=False, mode="dynamic")
+    report(name, "onnxruntime, 4 bits", four_bit_model(name))
+    weights: dict[str, Any] = {"mode": "weights", "block_size": BLOCK_SIZE}
+    report_qopt(name, "qopt, 4 bits, no data", with_data=False, **weights)
+    report_qopt(name, "qopt, 4 bits", **weights)
+    report_qopt(name, "qopt, 8 bits", weight_bits=8, **weights)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -265,6 +273,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--models", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--file", type=Path, help="score this quantized form of the one model")
     parser.add_argument("--build", action="store_true", help="only build the models and the data")
+    parser.add_argument("--modes", action="store_true", help="score the other modes instead")
     options = parser.parse_args(arguments)
     if options.file and len(options.models) != 1:
         parser.error("--file needs --models with one name")
@@ -278,6 +287,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name in options.models:
         if options.file:
             report(name, options.file.name, options.file)
+        elif options.modes:
+            report_modes(name)
         else:
             report(name, "onnxruntime, dynamic", dynamic_model(name))
             report_qopt(name, "qopt")

@@ -1,4 +1,4 @@
-"""Quantize a float model, and write it as a standard QDQ model."""
+"""Quantize a float model, statically, dynamically, or only its weights."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -10,10 +10,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--calibration",
         metavar="DATA",
-        required=True,
         help="an .npz or .npy file with samples along the first axis, or a folder of them",
     )
     add("-o", "--output", metavar="OUT", required=True, help="an .onnx or .mlir file")
+    add(
+        "--mode",
+        choices=("static", "dynamic", "weights"),
+        default="static",
+        help="static (the default) writes a QDQ model, and is the only one that needs DATA",
+    )
+    add("--weight-bits", type=int, choices=(4, 8), help="for --mode weights; 4 by default")
+    add("--block-size", metavar="N", type=int, help="weights for each scale; 32 by default")
     add("--observer", help="how ranges are chosen: minmax, percentile or histogram")
     add_target(parser, "the back end to suit")
     add(
@@ -38,19 +45,21 @@ def main(arguments: Namespace) -> int:
     from ..formats import load_file, output_format, write
     from ..formats.data.datasets import first_sample
     from ..formats.files import write_bytes
-    from ..quantizer import DEFAULT_OBSERVER
 
-    format = output_format(arguments.output)
+    format, data = output_format(arguments.output), arguments.calibration
     # Opened first, so that an output that cannot be written is known before the long work.
     with write_bytes(arguments.output) as stream:
         quantized = quantize(
             load_file(
                 arguments.model,
-                lambda names: first_sample(arguments.calibration, names),
+                None if data is None else lambda names: first_sample(data, names),
                 arguments.signature,
             ),
-            arguments.calibration,
-            observer=DEFAULT_OBSERVER if arguments.observer is None else arguments.observer,
+            data,
+            observer=arguments.observer,
+            mode=arguments.mode,
+            weight_bits=arguments.weight_bits,
+            block_size=arguments.block_size,
             target=arguments.target,
             keep_float=arguments.keep_float,
             min_sqnr=arguments.min_sqnr,

@@ -33,9 +33,14 @@ _WITH_INTEGER_FORM = (
 _QUANTIZED = (quantized.LinearMap, quantized.DynamicQuantizeLinearOp)
 
 
+def refuse_quantized(module: ModuleOp) -> None:
+    for op in body_ops(entry(module)):
+        if isinstance(op, _QUANTIZED) or op.dialect_name() in ("torch", "tflite", "qint"):
+            with blame(op):
+                raise Error("the model is quantized already")
+
+
 def _annotate(op: Op) -> None:
-    if isinstance(op, _QUANTIZED) or op.dialect_name() in ("torch", "tflite", "qint"):
-        raise Error("the model is quantized already")
     constants = [constant_value(operand) for operand in op.operands]
     if is_move(op):
         # Rows picked from a float table are quantized after the picking, if at all.
@@ -62,6 +67,7 @@ class AnnotateQuantization(ModulePass):
     name = "annotate-quantization"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        refuse_quantized(op)
         for inner in body_ops(entry(op)):
             with blame(inner):
                 _annotate(inner)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..numerics.arrays import Array, DType, float_info
+from ..numerics.arrays import Array, DType
 
 _SHRINKS = (1.0, 0.95, 0.9, 0.85, 0.8)
 _DAMPING = 0.01
@@ -101,11 +101,11 @@ def _round_band(
 def _grids(blocks: Array, top: int, dtype: DType, energies: Array) -> tuple[Array, Array]:
     """For each block, of some grids that clip more and more, the one with the least error."""
     low, high = (f(blocks, 2, keepdims=True, initial=0) / top for f in (np.min, np.max))
-    least = float(float_info(dtype).smallest_subnormal)
     scales, zero_points, errors = np.ones_like(low), np.zeros_like(low), np.full(low.shape, np.inf)
     for shrink in _SHRINKS if top < 255 else _SHRINKS[:1]:
-        # The codes are chosen for the scale as it is stored.
-        scale = np.maximum((high - low) * shrink, least).astype(dtype).astype(np.float32)
+        # The next scale that can be stored is never 0, and does not clip where those are coarse.
+        stored = ((high - low) * shrink).astype(dtype)
+        scale = np.nextafter(stored, np.array(np.inf, dtype)).astype(np.float32)
         zero_point = np.clip(np.rint(-low * shrink / scale * top), 0, top)
         misses = _steps(blocks, scale, zero_point, top) - blocks / scale
         error = np.einsum("rbi,rbi,bi->rb", misses, misses, energies[0])[..., None]

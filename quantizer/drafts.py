@@ -11,6 +11,7 @@ from ..dialects.base import Op
 from ..dialects.onnx.constant import constant_value
 from ..dialects.onnx.moves import data_of, is_move
 from ..dialects.program import body_ops, entry
+from ..passes.rewriting import erase_unused
 from .marks import keep_float, widen
 from .parameters import OpGroup
 
@@ -45,6 +46,10 @@ def draft(
         elif source in wide:
             widen(op)
     layers = {sources[x.main]: x for x in rewrite(entry(module)) if not only_moves(x.main)}
+    for layer in layers.values():
+        if layer.result not in twins:  # New ops stand in for the main one.
+            twins[layer.result] = twins[layer.main.result]
+            erase_unused([layer.main])
     return Draft(module, layers, twins)
 
 

@@ -32,7 +32,7 @@ def _can_widen(op: Op) -> bool:
     return not (is_bound_to_type or op.has_trait(Borrowed) or has_container)
 
 
-def widen(function: FuncOp) -> bool:
+def widen_float16(function: FuncOp) -> bool:
     """Compute in float32, with casts where float16 must stay. Says whether anything changed."""
     wide: dict[SSAValue, SSAValue] = {}
 

@@ -17,7 +17,7 @@ from ..dialects.onnx.layers import FloatConvolution, GemmOp, MatMulOp
 from ..dialects.onnx.movement import TransposeOp
 from ..dialects.program import body_ops
 from ..dialects.tensors import dtype_of, shape_of, tensor_type
-from ..numerics.arrays import Array, is_float
+from ..numerics.arrays import Array, finite_range, is_float
 from ..passes.rewriting import Builder, Decline
 from .marks import is_marked, keep_float, mark
 from .parameters import OpGroup
@@ -104,14 +104,15 @@ def _rows(op: Op) -> Array | None:
 def _check(op: Op, rows: Array) -> None:
     if rows.dtype not in (np.float32, np.float16):
         raise Decline("only float32 and float16 are quantized")
-    if not rows.size or not np.isfinite(rows).all():
-        raise Decline("its weight is empty or not finite")
-    if isinstance(op, GatherOp) and _is_like_mask(rows):
+    peak = float(np.abs(rows).max(initial=0))
+    if not rows.size or not peak < finite_range(rows.dtype)[1] / 2:
+        raise Decline("its weight is empty, not finite, or so large that rounding could overflow")
+    if isinstance(op, GatherOp) and _is_like_mask(rows, peak):
         raise Decline("its table holds huge values, like a mask's, among small ones")
 
 
-def _is_like_mask(table: Array) -> bool:
-    if (peak := float(max(table.max(), -table.min()))) < _MASK_SIZE:
+def _is_like_mask(table: Array, peak: float) -> bool:
+    if peak < _MASK_SIZE:
         return False
     return peak > _MASK_RATIO * float(np.quantile(np.abs(table[table != 0]), 0.1))
 

@@ -16,14 +16,17 @@ from ..numerics.targets import Target, find_target
 from ..passes.clean_up import CleanUp
 from ..passes.pipelines import run_pass
 from . import summary
-from .annotate import AnnotateQuantization
+from .annotate import AnnotateQuantization, refuse_quantized
 from .budget import Search, check_budget
 from .calibrate import calibrate, check_observer
 from .drafts import draft
 from .fidelity import Reference
+from .float16 import narrow_constants, widen_float16
 from .fold_batch_norm import FoldBatchNorm
 from .insert_qdq import insert_qdq
 from .keeping import keep_named, kept_names
+from .modes import Mode, matrix_rewrite
+from .observers import DEFAULT_OBSERVER
 from .watching import Sample
 
 _OUTPUT_SAMPLES, _LAYER_SAMPLES = 8, 2
@@ -35,7 +38,7 @@ class _Data:
 
     def __init__(self, source: Any, function: FuncOp, needs_all: bool, quiet: bool) -> None:
         self._source, self._function, self._quiet = source, function, quiet
-        self._total = sample_count(source, function)
+        self._total = None if source is None else sample_count(source, function)
         self._rereads = needs_all and self._total is not None
         self._keeps_all = needs_all and self._total is None
         self._kept: list[list[Array]] = []
@@ -61,43 +64,58 @@ class _Data:
 def quantize(
     original: ModuleOp,
     source: Any,
-    observer: str,
+    observer: str | None,
     target: str | Target,
     quiet: bool,
     *,
     keep_float: str | Iterable[str] = (),
     min_sqnr: float | None = None,
+    mode: Mode,
 ) -> ModuleOp:
     from tqdm import tqdm
 
+    mode.check(source is not None, observer is not None, min_sqnr is not None)
+    observer = DEFAULT_OBSERVER if observer is None else observer
     check_observer(observer)
     if min_sqnr is not None:
         check_budget(min_sqnr)
     target, module = find_target(target), original.clone()
     kept = kept_names(entry(module), keep_float)
-    for step in (CleanUp(), FoldBatchNorm(), AnnotateQuantization()):
-        run_pass(step, module)
+    run_pass(CleanUp(), module)
+    refuse_quantized(module)
     function = entry(module)
-    keep_named(function, kept)
+    was_float16 = mode.name != "weights" and widen_float16(function)
+    run_pass(FoldBatchNorm(), module)
     data = _Data(source, function, min_sqnr is not None, quiet)
-    calibrate(function, data.stream(), observer)
-    rewrite = partial(insert_qdq, target=target)
+    if mode.name == "static":
+        run_pass(AnnotateQuantization(), module)
+        keep_named(function, kept)
+        calibrate(function, data.stream(), observer)
+        rewrite = partial(insert_qdq, target=target)
+    else:
+        stream = None if source is None else data.stream()
+        rewrite = matrix_rewrite(function, mode, kept, stream, target, quiet)
 
     outcome = None
     if min_sqnr is None:
         model = draft(module, rewrite)
     else:
         # No back end but qopt's own has a formula for a layer that mixes 8 and 16 bits.
-        can_widen = target.activations == "any"
+        can_widen = mode.name == "static" and target.activations == "any"
         with tqdm(desc="searching", unit=" models", disable=quiet) as bar:
             search = Search(module, rewrite, Reference(original, data.again), can_widen, bar.update)
             outcome = search.meet(float(min_sqnr))
         model = outcome.draft
+    if was_float16:
+        narrow_constants(entry(model.module))
     verify(model.module)
     if quiet:
         return model.module
     lines = summary.left_in_float(model.module)
-    if model.layers:
+    if model.layers and source is None:
+        lines.append(summary.size_change(original, model.module))
+        lines.append("The accuracy was not measured: give --calibration DATA to see it.")
+    elif model.layers:
         lines += summary.spared_layers(outcome) if outcome else []
         lines += summary.worst_layers(module, model, islice(data.again(), _LAYER_SAMPLES))
         lines.append(summary.size_change(original, model.module))

@@ -57,7 +57,7 @@ def why_nothing(module: ModuleOp) -> str:
     types = {dtype_of(op.result).name for op in products}
     if products and all(reasons.get(op) == KEPT for op in products):
         why = "--keep-float names every convolution and matrix product"
-    elif products and "float32" not in types:
+    elif products and not types & {"float32", "float16"}:
         why = f"its products are in {' and '.join(sorted(types))}; export the model in float32"
     elif products:
         why = "every convolution and matrix product was left in float"

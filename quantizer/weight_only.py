@@ -18,9 +18,6 @@ from .calibrate import run_refusing_nan
 from .matrices import Emit, Matrix, is_transposed, left_factor, step
 from .watching import Sample, Watcher
 
-WEIGHT_BITS = (4, 8)
-BLOCK_SIZES = (16, 32, 64, 128, 256)
-"""Those for which onnxruntime has kernels."""
 _SMALL_TABLE = 0.05
 """A table with less than this share of the weights, such as one of positions, keeps 8 bits."""
 

@@ -100,13 +100,16 @@ def _round_band(
 
 def _grids(blocks: Array, top: int, dtype: DType, energies: Array) -> tuple[Array, Array]:
     """For each block, of some grids that clip more and more, the one with the least error."""
-    low, high = (f(blocks, 2, keepdims=True, initial=0) / top for f in (np.min, np.max))
-    scales, zero_points, errors = np.ones_like(low), np.zeros_like(low), np.full(low.shape, np.inf)
+    low, high = (
+        f(blocks, 2, keepdims=True, initial=0).astype(np.float64) for f in (np.min, np.max)
+    )
+    scales, zero_points = np.ones((2, *low.shape), np.float32)
+    errors = np.full(low.shape, np.inf)
     for shrink in _SHRINKS if top < 255 else _SHRINKS[:1]:
         # The next scale that can be stored is never 0, and does not clip where those are coarse.
-        stored = ((high - low) * shrink).astype(dtype)
+        stored = ((high - low) * shrink / top).astype(dtype)
         scale = np.nextafter(stored, np.array(np.inf, dtype)).astype(np.float32)
-        zero_point = np.clip(np.rint(-low * shrink / scale * top), 0, top)
+        zero_point = np.clip(np.rint(-low * shrink / scale), 0, top).astype(np.float32)
         misses = _steps(blocks, scale, zero_point, top) - blocks / scale
         error = np.einsum("rbi,rbi,bi->rb", misses, misses, energies[0])[..., None]
         error = error * np.square(scale, dtype=np.float64)

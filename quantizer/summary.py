@@ -53,7 +53,7 @@ def why_nothing(module: ModuleOp) -> str:
     """For a result without a quantized layer."""
     products = [op for op in body_ops(entry(module)) if isinstance(op, PRODUCTS)]
     reasons = dict(float_ops(module))
-    ops = [op for op in all_ops(module) if isinstance(op, Op)]
+    ops = list(all_ops(module))
     types = {dtype_of(op.result).name for op in products}
     if products and all(reasons.get(op) == KEPT for op in products):
         why = "--keep-float names every convolution and matrix product"

@@ -209,5 +209,8 @@ def _reads_16_bits(op: Op) -> bool:
 
 
 def _margin(fidelity: Fidelity) -> float:
-    """A runtime that rounds otherwise draws other noise. This is that noise's standard error."""
-    return min(max(decibels(1 + math.sqrt(2 / max(fidelity.values, 1)), 1), 0.1), 1)
+    """A runtime that rounds otherwise draws other noise, so allow its standard error.
+
+    An output's errors move together, so even a large one gets half a decibel.
+    """
+    return min(max(decibels(1 + math.sqrt(2 / max(fidelity.values, 1)), 1), 0.5), 1)

@@ -1,6 +1,7 @@
 """The accuracy budget and the closing report, judged by onnxruntime."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import onnx.parser
@@ -163,3 +164,27 @@ def test_why_nothing_was_quantized(capsys, model, options, why):
     is_double = model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.DOUBLE
     report = report_on(model, capsys, [np.ones((32, 16), "d" if is_double else "f")], **options)
     assert "No layer was quantized" in report and why in report
+
+
+@pytest.mark.parametrize(("mode", "budget"), [("dynamic", 30), ("weights", 18)])
+def test_a_budget_in_the_other_modes(tmp_path, peer_module, sqnr, capsys, mode, budget):
+    """The middle layer's result is a small difference of large terms."""
+    model = build(
+        "[fc0] a = MatMul(x, u) b = Sub(a, o) [fc1] c = MatMul(b, v) d = Sub(c, back)"
+        "[fc2] y = MatMul(d, w)",
+        u=np.eye(16),
+        v=rotation(1),
+        w=rotation(2),
+        o=np.full(16, 60),
+        back=np.full(16, -60) @ rotation(1),
+    )
+
+    def reached(**options):
+        qopt.save(
+            qopt.quantize(qopt.load(model), data(), mode=mode, **options), tmp_path / "q.onnx"
+        )
+        session = peer_module("onnxruntime").InferenceSession(tmp_path / "q.onnx")
+        return sqnr(model, SimpleNamespace(run=lambda x: session.run(None, x)), data())
+
+    assert reached() < budget <= reached(min_sqnr=budget)
+    assert re.findall(r"(16 bits|float)  (\w+)", capsys.readouterr().err) == [("float", "fc1")]

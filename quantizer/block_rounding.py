@@ -103,7 +103,7 @@ def _grids(blocks: Array, top: int, dtype: DType, energies: Array) -> tuple[Arra
     low, high = (
         f(blocks, 2, keepdims=True, initial=0).astype(np.float64) for f in (np.min, np.max)
     )
-    scales, zero_points = np.ones((2, *low.shape), np.float32)
+    scales, zero_points = np.ones(low.shape, np.float32), np.zeros(low.shape, np.float32)
     errors = np.full(low.shape, np.inf)
     for shrink in _SHRINKS if top < 255 else _SHRINKS[:1]:
         # The next scale that can be stored is never 0, and does not clip where those are coarse.

@@ -102,7 +102,7 @@ def _rows(op: Op) -> Array | None:
 
 
 def _check(op: Op, rows: Array) -> None:
-    if rows.dtype not in (np.float32, np.float16):
+    if rows.dtype.name not in ("float32", "float16"):
         raise Decline("only float32 and float16 are quantized")
     peak = float(np.abs(rows).max(initial=0))
     if not rows.size or not peak < finite_range(rows.dtype)[1] / 2:

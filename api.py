@@ -20,12 +20,14 @@ from .passes.pipelines import lowering_passes, parse_pipeline, run_pass
 from .passes.plugins import as_pass
 
 if TYPE_CHECKING:
+    from .analysis.report.comparison import Comparison
     from .analysis.report.text import Report
 
 __all__ = [
     "Interpreter",
     "Target",
     "check",
+    "compare",
     "from_torch",
     "load",
     "lower",
@@ -131,6 +133,23 @@ def check(
 
     steps = lowering_passes(target) if passes is None else _pipeline(passes)
     return check_passes(module, steps, inputs, None if data is None else samples)[0]
+
+
+def compare(
+    float_model: ModuleOp,
+    quantized: ModuleOp,
+    data: str | PathLike[str] | Iterable[Any],
+    *,
+    quiet: bool = False,
+) -> "Comparison":
+    """Rank the layers by the accuracy that they lose. Unless `quiet`, progress goes to stderr."""
+    from .analysis import compare
+    from .analysis.check.samples import Samples
+
+    if cast(object, data) is None:
+        raise Error("a comparison needs data")
+    source, other = entry(_verified(float_model)), entry(_verified(quantized))
+    return compare.compare(source, other, Samples(source, None, data, quiet, "comparing"))
 
 
 def quantizer_passes() -> dict[str, type[ModulePass]]:

@@ -4,10 +4,10 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from ..errors import Error
-from . import check, lint, quantize, run
+from . import check, compare, lint, quantize, run
 from .command import add_inputs, add_model, execute, new_parser
 
-_SUBCOMMANDS = {"run": run, "check": check, "lint": lint, "quantize": quantize}
+_SUBCOMMANDS = {"run": run, "check": check, "lint": lint, "compare": compare, "quantize": quantize}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,8 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = subparsers.add_parser(
             name, help=summary, description=summary, allow_abbrev=False
         )
-        add_model(subparser, "MODEL")
-        if subcommand is not quantize:
+        add_model(subparser, "FLOAT" if subcommand is compare else "MODEL")
+        if subcommand not in (compare, quantize):
             add_inputs(subparser)
         subcommand.add_arguments(subparser)
     return execute(parser, argv, _dispatch)

@@ -24,6 +24,7 @@ class Samples:
     inputs: Inputs | None
     data: object
     quiet: bool
+    activity: str = "checking"
 
     def __iter__(self) -> Iterator[Values]:
         if self.data is None:
@@ -35,7 +36,9 @@ class Samples:
 
         found = (values for _, values in datasets.samples(self.data, self.function))
         total = datasets.sample_count(self.data, self.function)
-        yield from tqdm(found, "checking", total, leave=False, unit=" samples", disable=self.quiet)
+        yield from tqdm(
+            found, self.activity, total, leave=False, unit=" samples", disable=self.quiet
+        )
 
     def repeatable(self) -> Callable[[], Iterable[Values]]:
         """A file is read again each time. An iterable may not give its samples twice."""

@@ -1,0 +1,110 @@
+"""Where a quantized model lost the float model's accuracy. See docs/compare.md."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+
+from ...dialects.locations import label, position
+from ...errors import Error
+from ...interpreter import Routine
+from ...numerics.arrays import Array
+from ...text import printable
+from ..layers.split import Values
+from ..report.comparison import Comparison
+from .graph import Graph
+from .matching import Matcher
+from .measuring import Meter, noise_between, signal_and_noise
+from .ports import UnrelatedError, input_links, output_links, their_inputs
+
+_FULL_SAMPLES, _ALWAYS_TRIED = 2, 4
+"""Every layer's error is followed to the outputs on the first samples, and then the worst few."""
+_NEGLIGIBLE = 1e-10
+"""A relative power of error that float32 alone explains."""
+
+
+class _Study:
+    def __init__(self, ours: Graph, theirs: Graph, sample: Values) -> None:
+        self._ours, self._theirs, self._count = ours, theirs, 0
+        real = ours.run(sample, ours.values)
+        self._inputs = input_links(ours, theirs, sample)
+        held = theirs.run(their_inputs(self._inputs, sample), theirs.values)
+        self._outputs = output_links(ours, theirs, real, held)
+        links = Matcher(ours, theirs, real, held, [*self._inputs, *self._outputs.values()]).links()
+        self._known = {link.theirs: link for link in self._inputs}
+        self._meters = [
+            Meter(x, self._known, ours, theirs) for x in self._inputs if x.grid and x.ours.uses
+        ]
+        for link in links:
+            self._meters.append(Meter(link, self._known, ours, theirs))
+            self._known[link.theirs] = link
+        self._powers = np.zeros((len(self._outputs), 2))
+        self._caused = np.zeros((len(self._meters), len(self._outputs)))
+        """The noise that each layer's error made in each output, where it was followed."""
+        self._followed, self._largest = np.zeros((2, len(self._meters)))
+        """The power of those errors: in all, and the most in one sample."""
+
+    def add(self, sample: Values) -> None:
+        real = self._ours.run(sample, self._ours.values)
+        held = self._theirs.run(their_inputs(self._inputs, sample), self._known)
+        for link in self._known.values():
+            if real[link.ours].size != held[link.theirs].size:
+                raise Error(f"sample {self._count}: the two models' values differ in size")
+        for sums, link in zip(self._powers, self._outputs.values(), strict=True):
+            sums += signal_and_noise(
+                real[link.ours], link.decode(held[link.theirs], real[link.ours])
+            )
+        worst = np.argsort(-self._harms())[:_ALWAYS_TRIED]
+        for index, meter in enumerate(self._meters):
+            damaged, noise = meter.measure(real, held)
+            is_due = (
+                self._count < _FULL_SAMPLES or index in worst or noise > 4 * self._largest[index]
+            )
+            if is_due and noise > _NEGLIGIBLE * meter.loss.own[0] / (self._count + 1):
+                self._caused[index] += self._follow(meter, real, damaged)
+                self._followed[index] += noise
+                self._largest[index] = max(noise, self._largest[index])
+        self._count += 1
+
+    def _follow(self, meter: Meter, real: Values, damaged: Array) -> list[float]:
+        """The noise in each output of the float model, if this layer alone is quantized."""
+        start, outputs = meter.link.ours, [link.ours for link in self._outputs.values()]
+        try:
+            got = Routine(self._ours.downstream(start), outputs)({**real, start: damaged})
+        except Error:
+            return [np.inf] * len(outputs)
+        return [noise_between(real[x], array) for x, array in zip(outputs, got, strict=True)]
+
+    def _harms(self) -> Array:
+        """Each layer's relative noise in the worst output, for all samples so far."""
+        signal, noise = np.maximum(self._powers[:, 0], 1e-300), self._powers[:, 1]
+        worst = np.argmax(noise / signal)
+        own = np.array([meter.loss.own[1] for meter in self._meters])
+        growth = np.where(np.isfinite(own) & (self._followed > 0), own / self._followed, 1)
+        return np.minimum(self._caused[:, worst] * growth / signal[worst], 1e30)
+
+    def report(self) -> Comparison:
+        harms = self._harms()
+        for index, meter in enumerate(self._meters):
+            others = np.delete(harms, index).sum() + _NEGLIGIBLE
+            meter.loss.gain = float(10 * np.log10(1 + harms[index] / others))
+        changed = [x.loss for x in self._meters if x.loss.own[1] > _NEGLIGIBLE * x.loss.own[0]]
+        named = {x.loss.name for x in self._meters}
+        unmatched = [label(op) for op in self._ours.products if label(op) not in named]
+        outputs = dict(zip(self._outputs, self._powers, strict=True))
+        return Comparison(changed, outputs, unmatched, self._count)
+
+
+def compare(source: FuncOp, quantized: FuncOp, samples: Iterable[Values]) -> Comparison:
+    study = None
+    with np.errstate(all="ignore"):
+        for sample in samples:
+            try:
+                study = study or _Study(Graph(source), Graph(quantized), sample)
+            except UnrelatedError as why:
+                first = printable(position(source), 1000) or "the first"
+                second = printable(position(quantized), 1000) or "the second model"
+                raise Error(f"{second} is not a quantized form of {first}: {why}") from None
+            study.add(sample)
+        assert study, "a data set is never empty"
+        return study.report()

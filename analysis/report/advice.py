@@ -1,0 +1,64 @@
+"""What is wrong with a layer that loses accuracy, and what to do about it."""
+
+import shlex
+
+from ...numerics.distance import decibels
+from ...text import first_few, printable
+from .losses import LayerLoss, Spread
+
+_BEYOND_ROUNDING = 6
+"""In dB. Even 4-bit weights leave more."""
+
+
+def _span(limits: tuple[float, float]) -> str:
+    return f"{limits[0]:.3g} to {limits[1]:.3g}"
+
+
+def _of_range(spread: Spread, is_clipping: bool) -> tuple[str, str]:
+    seen, limits = _span(spread.seen), _span(spread.limits)
+    if is_clipping:
+        fault = f"Its {spread.role} spans {seen}, but its range is {limits}"
+        return f"{fault}, which clips {100 * spread.clipped:.3g}%", "Calibrate it on data like this"
+    if spread.limits[1] - spread.limits[0] > 3 * (spread.seen[1] - spread.seen[0]):
+        fault = f"Its {spread.role} spans only {seen} of the range {limits}"
+        return f"{fault}, so steps of {spread.step:.3g} are too coarse", "Calibrate it again"
+    size = (spread.powers[0] / spread.elements) ** 0.5
+    fault = f"Its {spread.role}, of RMS {size:.3g}, is rounded to steps of {spread.step:.3g}"
+    if max(map(abs, spread.seen)) < 8 * size:
+        return fault, "Give it more bits"
+    return f"{fault}, since outliers span {seen}", "Smooth them into the weights, give it 16 bits"
+
+
+def _diagnosis(layer: LayerLoss) -> tuple[str, str]:
+    shares, spread = layer.shares, layer.worst_spread
+    cause = max(shares, key=shares.__getitem__)
+    if layer.is_misread:
+        return "Its result is quantized on one grid and dequantized on another", "Make them agree"
+    if spread and layer.leaked > layer.own[1] / 2:
+        fault = f"Its range, {_span(spread.limits)}, no longer clips as its Relu or Clip does"
+        return fault, "Check its zero point"
+    if cause != "weights" and spread:
+        return _of_range(spread, cause == "clipping")
+    if layer.is_offset:
+        fault = "Each channel is off by a constant"
+        return fault, "Check its bias, and the scales and zero points of its bias and weights"
+    if not layer.has_weights:
+        return "Its constants or its arithmetic differ from the float op's", "Check its parameters"
+    if decibels(*layer.own) < _BEYOND_ROUNDING:
+        fault = "Its weights are far from the float model's"
+        return fault, "Check their order, scales and zero points"
+    fault = "Its weights are too coarse, or their scales are off"
+    return fault, "Give them a scale for each channel, smaller blocks or more bits"
+
+
+def advice(layer: LayerLoss) -> str:
+    fault, remedy = _diagnosis(layer)
+    spread, names = layer.worst_spread, [*layer.merged, layer.name]
+    # A result stays quantized for as long as any reader is.
+    if spread and spread.role == "result" and layer.shares["weights"] < 0.5:
+        names += layer.readers
+    words = " ".join(shlex.quote(printable(name)) for name in names)
+    text = f"{fault}. {remedy}, or leave it in float: qopt quantize --keep-float {words}"
+    if layer.merged:
+        return f"It is measured together with {printable(first_few(layer.merged, 3))}. {text}"
+    return text

@@ -1,0 +1,106 @@
+"""What a comparison sums up for each layer, in memory that does not grow with the samples."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...numerics.arrays import Array
+
+SHARES = ("weights", "rounding", "clipping")
+_BINS, _MOST_COUNTED = 96, 1 << 16
+
+
+def _pair() -> Array:
+    return np.zeros(2)
+
+
+@dataclass
+class Spread:
+    """A tensor's values, against the range that it is quantized to."""
+
+    role: str
+    is_dynamic: bool
+    powers: Array = field(default_factory=_pair)
+    seen: tuple[float, float] = (np.inf, -np.inf)
+    limits: tuple[float, float] = (np.inf, -np.inf)
+    step: float = 0
+    elements: int = 0
+    outside: int = 0
+    reach: float = 0
+    """The bins span from `-reach` to `reach`."""
+    counts: Array = field(default_factory=lambda: np.zeros(4 * _BINS))
+
+    def add(self, values: Array, limits: tuple[float, float], step: float, outside: int) -> None:
+        self.elements, self.outside = self.elements + values.size, self.outside + outside
+        self.limits = min(self.limits[0], limits[0]), max(self.limits[1], limits[1])
+        self.step = max(self.step, step)
+        if not (finite := values[np.isfinite(values)]).size:
+            return
+        self.seen = min(self.seen[0], float(finite.min())), max(self.seen[1], float(finite.max()))
+        largest = max(map(abs, self.seen))
+        self.reach = self.reach or largest
+        while self.reach < largest:
+            self.reach *= 2
+            self.counts = np.pad(self.counts.reshape(-1, 2).sum(1), len(self.counts) // 4)
+        # The extremes are what a range is about, so an excerpt keeps them.
+        stride = (finite.size // _MOST_COUNTED) | 1
+        counted = (
+            finite if stride == 1 else np.append(finite[::stride], [finite.min(), finite.max()])
+        )
+        span = (-self.reach, self.reach)
+        self.counts += np.histogram(counted.astype(np.float64), len(self.counts), span)[0]
+
+    @property
+    def clipped(self) -> float:
+        return self.outside / max(self.elements, 1)
+
+
+@dataclass
+class LayerLoss:
+    name: str
+    kind: str
+    nodes: list[str]
+    merged: list[str]
+    """Earlier products in it, whose results have no counterpart."""
+    readers: list[str]
+    """The products that read its quantized result."""
+    has_weights: bool
+    is_misread: bool
+    """Whether its result is dequantized with other parameters than it was quantized with."""
+    own: Array = field(default_factory=_pair)
+    """The powers of the signal and of the noise, as are the next two."""
+    inherited: Array = field(default_factory=_pair)
+    total: Array = field(default_factory=_pair)
+    parts: Array = field(default_factory=lambda: np.zeros(len(SHARES)))
+    spreads: list[Spread] = field(default_factory=list[Spread])
+    gain: float = 0
+    leaked: float = 0
+    """The noise from values below the bound of the clamp that ends the float layer."""
+    _sums: Array = field(default_factory=lambda: np.zeros(0))
+    _rows: int = 0
+
+    def add_error(self, error: Array) -> None:
+        """The channels are last."""
+        sums = error.sum(tuple(range(error.ndim - 1)), np.float64)
+        if sums.shape != self._sums.shape:
+            self._sums, self._rows = np.zeros_like(sums), 0
+        self._sums += sums
+        self._rows += error.size // sums.size
+
+    @property
+    def is_offset(self) -> bool:
+        """Whether most of the error is one constant for each channel."""
+        return self._rows >= 8 and np.square(self._sums).sum() / self._rows > 0.7 * self.own[1]
+
+    @property
+    def shares(self) -> dict[str, float]:
+        return dict(zip(SHARES, (self.parts / (self.parts.sum() or 1)).tolist(), strict=True))
+
+    @property
+    def clipped(self) -> float:
+        return max((spread.clipped for spread in self.spreads), default=0.0)
+
+    @property
+    def worst_spread(self) -> Spread | None:
+        filled = [x for x in self.spreads if x.powers[0] and x.reach]
+        return max(filled, key=lambda x: x.powers[1] / x.powers[0], default=None)

@@ -1,0 +1,91 @@
+"""`qopt compare`: its files, its refusals, and its page in a browser."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto
+
+from support.small_models import Network
+
+NAME = "<img src=x onerror=\"document.title='run'\"> $(x)"
+COMMAND = ("compare", "float.onnx", "clipped.onnx", "--data", "data.npy", "--quiet")
+_PROBE = """<pre id="found"></pre><script>
+const area = x => x.getBoundingClientRect().width * x.getBoundingClientRect().height;
+const drawn = selector => [...document.querySelectorAll(selector)].filter(area).length;
+document.getElementById("found").textContent = encodeURIComponent(JSON.stringify({
+  heading: document.querySelector("h3").textContent, images: document.images.length,
+  plots: drawn("svg"), range: drawn("section rect.range"), clipped: drawn("section rect.wrong"),
+  overflows: document.documentElement.scrollWidth > innerWidth}));
+</script>"""
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path):
+    """The second model clips the first product's result to about -1 to 1."""
+    for path in ("float.onnx", "clipped.onnx"):
+        net = Network()
+        x = "x"
+        for name, scale in ((NAME, 1 / 128), ("last", 1 / 16)):
+            if path == "clipped.onnx" and x == "x":
+                x = rounded(net, "input", x, 1 / 16)
+            x = net.add("MatMul", name, x, net.normal(16, 16, gain=0.25))
+            if path == "clipped.onnx":
+                x = rounded(net, f"{name}.result", x, scale)
+        onnx.save(net.model([("x", TensorProto.FLOAT, [1, 32, 16])], [1, 32, 16]), tmp_path / path)
+    np.save(tmp_path / "data.npy", net.normal(3, 32, 16))
+
+
+def rounded(net, name, x, scale):
+    grid = np.float32(scale), np.int8(0)
+    return net.add(
+        "DequantizeLinear", f"{name}.dq", net.add("QuantizeLinear", name, x, *grid), *grid
+    )
+
+
+def test_the_report_counts_what_is_clipped_and_quotes_names(qopt_main):
+    outcome = qopt_main(*COMMAND, "--json", "-")
+    worst = json.loads(outcome.out)["layers"][0]
+    result = np.load("data.npy") @ Network().normal(16, 16, gain=0.25)
+    assert (outcome.status, worst["name"]) == (0, NAME)
+    assert worst["clipped"] == pytest.approx((abs(result) > 1).mean(), abs=0.01)
+    assert worst["shares"]["clipping"] > 0.95
+    assert "--keep-float '<img" in outcome.err
+
+
+def test_a_model_equals_itself(qopt_main):
+    outcome = qopt_main("compare", "float.onnx", "float.onnx", *COMMAND[3:], "--html", "page.html")
+    assert "The outputs are the same on 3 samples" in outcome.out
+
+
+def test_a_refusal_leaves_the_old_report(qopt_main):
+    Path("report.json").write_text("old")
+    np.save("data.npy", np.zeros((3, 5), np.float32))
+    assert qopt_main(*COMMAND, "--json", "report.json").is_refusal("data.npy", "shape")
+    assert Path("report.json").read_text() == "old"
+
+
+def test_the_page_in_a_browser(qopt_main, peer_command, tmp_path):
+    assert qopt_main(*COMMAND, "--html", "page.html").status == 0
+    page = tmp_path / "page.html"
+    page.write_text(page.read_text("utf-8").replace("</body>", f"{_PROBE}</body>"), "utf-8")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+    flags += ["--disable-background-networking", "--disable-component-update"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("--no-sandbox")
+    command = [peer_command("chromium"), *flags, f"--user-data-dir={tmp_path / 'profile'}"]
+    shown = subprocess.run(
+        [*command, "--dump-dom", page.as_uri()], capture_output=True, timeout=120, check=True
+    )
+    found = json.loads(unquote(re.search(rb'<pre id="found">(.*?)</pre>', shown.stdout)[1]))
+    assert NAME in found["heading"]
+    assert (found["images"], found["overflows"]) == (0, False)
+    assert found["plots"] >= 3
+    assert found["range"] >= 1
+    assert found["clipped"] > 10

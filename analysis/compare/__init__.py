@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
 
 from ...dialects.locations import label, position
 from ...errors import Error
@@ -19,8 +20,19 @@ from .ports import UnrelatedError, input_links, output_links, their_inputs
 
 _FULL_SAMPLES, _ALWAYS_TRIED = 2, 4
 """Every layer's error is followed to the outputs on the first samples, and then the worst few."""
+_MANY_CLASSES = 1000
 _NEGLIGIBLE = 1e-10
 """A relative power of error that float32 alone explains."""
+
+
+def _is_shifted_scores(ours: Graph, value: SSAValue, array: Array) -> bool:
+    """Whether an output is scores for many classes, and mostly an offset that softmax ignores.
+
+    A language model's are. Errors in that offset would outweigh all that changes a prediction.
+    """
+    if not array.ndim or array.shape[-1] < _MANY_CLASSES or not ours.is_linear_result(value):
+        return False
+    return bool(np.square(array.mean(-1)).mean() > array.var(-1).mean())
 
 
 class _Study:
@@ -38,7 +50,10 @@ class _Study:
         for link in links:
             self._meters.append(Meter(link, self._known, ours, theirs))
             self._known[link.theirs] = link
-        self._powers = np.zeros((len(self._outputs), 2))
+        returned = [link.ours for link in self._outputs.values()]
+        self._centred = {x for x in returned if _is_shifted_scores(ours, x, real[x])}
+        self._plain, self._powers = np.zeros((2, len(self._outputs), 2))
+        """Each output's signal and noise: as it is, and in what counts of it."""
         self._caused = np.zeros((len(self._meters), len(self._outputs)))
         """The noise that each layer's error made in each output, where it was followed."""
         self._followed, self._largest = np.zeros((2, len(self._meters)))
@@ -50,10 +65,10 @@ class _Study:
         for link in self._known.values():
             if real[link.ours].size != held[link.theirs].size:
                 raise Error(f"sample {self._count}: the two models' values differ in size")
-        for sums, link in zip(self._powers, self._outputs.values(), strict=True):
-            sums += signal_and_noise(
-                real[link.ours], link.decode(held[link.theirs], real[link.ours])
-            )
+        for index, link in enumerate(self._outputs.values()):
+            pair = real[link.ours], link.decode(held[link.theirs], real[link.ours])
+            self._plain[index] += signal_and_noise(*pair)
+            self._powers[index] += signal_and_noise(*(self._counted(link.ours, x) for x in pair))
         worst = np.argsort(-self._harms())[:_ALWAYS_TRIED]
         for index, meter in enumerate(self._meters):
             damaged, noise = meter.measure(real, held)
@@ -73,7 +88,13 @@ class _Study:
             got = Routine(self._ours.downstream(start), outputs)({**real, start: damaged})
         except Error:
             return [np.inf] * len(outputs)
-        return [noise_between(real[x], array) for x, array in zip(outputs, got, strict=True)]
+        return [
+            noise_between(self._counted(x, real[x]), self._counted(x, array))
+            for x, array in zip(outputs, got, strict=True)
+        ]
+
+    def _counted(self, output: SSAValue, array: Array) -> Array:
+        return array - array.mean(-1, keepdims=True) if output in self._centred else array
 
     def _harms(self) -> Array:
         """Each layer's relative noise in the worst output, for all samples so far."""
@@ -91,8 +112,10 @@ class _Study:
         changed = [x.loss for x in self._meters if x.loss.own[1] > _NEGLIGIBLE * x.loss.own[0]]
         named = {x.loss.name for x in self._meters}
         unmatched = [label(op) for op in self._ours.products if label(op) not in named]
-        outputs = dict(zip(self._outputs, self._powers, strict=True))
-        return Comparison(changed, outputs, unmatched, self._count)
+        outputs = dict(zip(self._outputs, self._plain, strict=True))
+        counted = zip(self._outputs.items(), self._powers, strict=True)
+        centred = {name: powers for (name, link), powers in counted if link.ours in self._centred}
+        return Comparison(changed, outputs, centred, unmatched, self._count)
 
 
 def compare(source: FuncOp, quantized: FuncOp, samples: Iterable[Values]) -> Comparison:

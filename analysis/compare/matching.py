@@ -183,6 +183,9 @@ class Matcher:
             return None
         ops, got = self._theirs.downstream(value, passes_products=False), self._held[value]
         probes = [x for op in ops for x in op.results if op in self._theirs.bit or x in self._ports]
+        # Those further on would also read values that are not yet cured.
+        ahead_by = {x: (self._theirs.origins[x] & ~sum(self._bits)).bit_count() for x in probes}
+        probes = [x for x in probes if ahead_by[x] == min(ahead_by.values())]
         routine = Routine(ops, probes)
         ahead = self._ours.downstream(options[0].ours, passes_products=False)
         targets = [self._real[op.result] for op in ahead if op in self._ours.bit]

@@ -33,10 +33,16 @@ class Comparison:
     """Where a quantized model lost accuracy. Print it, or ask for `to_json()`."""
 
     def __init__(
-        self, layers: list[LayerLoss], outputs: dict[str, Array], unmatched: list[str], samples: int
+        self,
+        layers: list[LayerLoss],
+        outputs: dict[str, Array],
+        centred: dict[str, Array],
+        unmatched: list[str],
+        samples: int,
     ) -> None:
         self._layers, self._unmatched, self._samples = layers, unmatched, samples
         self._outputs = {name: sqnr(powers) for name, powers in outputs.items()}
+        self._centred = {name: sqnr(powers) for name, powers in centred.items()}
         self._ranked = sorted(layers, key=lambda layer: -layer.gain)
         self._worst = [x for x in self._ranked[:_MOST_ADVISED] if x.gain >= _LEAST_GAIN]
         self._worst = self._worst or self._ranked[:1]
@@ -64,7 +70,10 @@ class Comparison:
         ]
         return {
             "output_sqnr": self.output_sqnr,
-            "outputs": [{"name": name, "sqnr": x} for name, x in self._outputs.items()],
+            "outputs": [
+                {"name": name, "sqnr": x, "centred_sqnr": self._centred.get(name)}
+                for name, x in self._outputs.items()
+            ],
             "samples": self._samples,
             "layers": layers,
             "unmatched": self._unmatched,
@@ -76,7 +85,13 @@ class Comparison:
         if self.output_sqnr == _MOST_DECIBELS:
             return f"The outputs are the same on {samples}."
         worst = f", the worst of {len(self._outputs)}," if len(self._outputs) > 1 else ""
-        return f"Output '{name}'{worst} has an SQNR of {self.output_sqnr:.1f} dB on {samples}."
+        lines = [f"Output '{name}'{worst} has an SQNR of {self.output_sqnr:.1f} dB on {samples}."]
+        lines += [
+            f"Most of '{printable(name)}' is an offset that softmax ignores. Without it, the SQNR "
+            f"is {centred:.1f} dB, and gains refer to that."
+            for name, centred in self._centred.items()
+        ]
+        return "\n".join(lines)
 
     def _gaps(self) -> str:
         if not self._unmatched:

@@ -100,6 +100,7 @@ def _row(tag: str, texts: list[str]) -> str:
 
 def page(report: Comparison, title: str) -> str:
     numbers = {id(layer): number for number, layer in enumerate(report._layers, 1)}
+    summary = "<br>".join(map(_text, report._summary().splitlines()))
     body = "<p>No layer adds an error of its own.</p>"
     if report._layers:
         rows = "".join(_row("td", [str(numbers[id(x)]), *cells(x)]) for x in report._ranked)
@@ -114,6 +115,6 @@ def page(report: Comparison, title: str) -> str:
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"<title>{_text(title)}</title><style>{_STYLE}{_OWN_STYLE}</style></head><body>\n"
-        f"<h1>{_text(title)}</h1><p>{_text(report._summary())}</p><p>{_text(report._gaps())}</p>\n"
+        f"<h1>{_text(title)}</h1><p>{summary}</p><p>{_text(report._gaps())}</p>\n"
         f"{body}</body></html>\n"
     )

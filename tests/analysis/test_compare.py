@@ -218,3 +218,17 @@ def test_unrelated_models_are_refused():
         compared(normalized_cnn(), small_model("dynamic"), IMAGES)
     with pytest.raises(qopt.Error, match=r"not a quantized form.*only 0 of 5"):
         compared(normalized_cnn(seed=1), quantized_cnn("QDQ"), IMAGES)
+
+
+def test_an_offset_that_softmax_ignores_does_not_decide_the_ranking():
+    def network(drift, noise):
+        net = Network()
+        body, head = np.eye(8, dtype=np.float32), net.normal(8, 1000)
+        body[0, 0], head[0] = 1 + drift, 100
+        x = net.add("MatMul", "body", "x", body)
+        net.add("MatMul", "head", x, head + net.normal(8, 1000, gain=noise))
+        return net.model([("x", TensorProto.FLOAT, [1, 12, 8])], [1, 12, 1000])
+
+    report = compared(network(0, 0), network(0.1, 0.1), Network().normal(2, 12, 8))
+    assert report["layers"][0]["name"] == "head"
+    assert report["output_sqnr"] == pytest.approx(20, abs=0.5)

@@ -63,9 +63,9 @@ def _depth_plots(report: Comparison) -> str:
 
 
 def _histogram(spread: Spread) -> str:
-    edges = np.linspace(-spread.reach, spread.reach, len(spread.counts) + 1)
-    filled, (first, last) = np.flatnonzero(spread.counts), spread.limits
-    low, high = min(edges[filled[0]], first), max(edges[filled[-1] + 1], last)
+    edges: list[float] = np.linspace(-spread.reach, spread.reach, len(spread.counts) + 1).tolist()
+    filled, (first, last) = np.flatnonzero(spread.counts).tolist(), spread.limits
+    low, high = min(edges[int(filled[0])], first), max(edges[int(filled[-1]) + 1], last)
     unit, peak = (_WIDTH - _MARGIN) / (high - low), math.log1p(spread.counts.max())
     tip = f"range {first:.3g} to {last:.3g}"
     start = _MARGIN + (first - low) * unit
@@ -75,7 +75,7 @@ def _histogram(spread: Spread) -> str:
         _label(_MARGIN, _TOP + _HEIGHT + 14, f"{low:.3g}", "start"),
         _label(_WIDTH, _TOP + _HEIGHT + 14, f"{high:.3g}", "end"),
     ]
-    for index in filled.tolist():
+    for index in filled:
         left, right = edges[index : index + 2]
         kind = "wrong" if right < first or left > last else "rounding"
         height, tip = math.log1p(spread.counts[index]) / peak, f"{left:.3g} to {right:.3g}"

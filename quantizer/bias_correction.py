@@ -31,7 +31,11 @@ class InputMeans:
     def note(self) -> None:
         for value, (total, count) in self._sums.items():
             for op in filter(is_marked, self._readers[value]):
-                op.attributes[MEANS] = encode_array(np.asarray(total / count, np.float32))
+                note_means(op, np.asarray(total / count))
+
+
+def note_means(op: Op, means: Array) -> None:
+    op.attributes[MEANS] = encode_array(means.astype(np.float32))
 
 
 def mean_shift(op: Op, error: Array) -> Array | None:
@@ -39,8 +43,8 @@ def mean_shift(op: Op, error: Array) -> Array | None:
     if (noted := op.attributes.get(MEANS)) is None:
         return None
     means = to_array(noted).astype(np.float64)
-    if isinstance(op, layers.GemmOp):
-        return error @ means if op.transB else means @ error
+    if isinstance(op, layers.GemmOp | layers.MatMulOp):
+        return error @ means if getattr(op, "transB", False) else means @ error
     by_group = error.sum(tuple(range(2, error.ndim))).reshape(
         len(means) // error.shape[1], -1, error.shape[1]
     )

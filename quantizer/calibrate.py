@@ -18,13 +18,18 @@ from ..numerics.arrays import Array, is_float
 from .bias_correction import InputMeans
 from .harm import spare_harmed_ops
 from .marks import activations, continued, is_marked, is_real, set_range
-from .observers import DEFAULT_OBSERVER, OBSERVERS, Statistics
+from .observers import DEFAULT_OBSERVER, OBSERVERS, Range, Statistics
+from .outliers import LinearInputs
+from .regions import float_values, spare_cheap_ops
+from .trials import Trials
 from .watching import Sample, Watcher, tensor_name
+
+_TRIAL_SAMPLES = 4
 
 
 def check_observer(name: str) -> None:
-    if name not in OBSERVERS:
-        raise Error(f"unknown observer '{name}'; choose from {', '.join(OBSERVERS)}")
+    if name not in (names := (DEFAULT_OBSERVER, *OBSERVERS)):
+        raise Error(f"unknown observer '{name}'; choose from {', '.join(names)}")
 
 
 def calibrate(function: FuncOp, data: Iterable[tuple[str, Sample]], observer: str) -> None:
@@ -36,21 +41,54 @@ def calibrate(function: FuncOp, data: Iterable[tuple[str, Sample]], observer: st
         Watcher(function, [x for op in marked for x in activations(op)]),
         InputMeans(marked),
     )
+    linear = LinearInputs(function) if observer == DEFAULT_OBSERVER else None
+    first: list[Sample] = []
 
     def observe(sample: Sample, value: SSAValue, array: Array) -> None:
         if is_real(value) and (observed[value].update(array) or value not in extreme):
             extreme[value] = sample
         means.update(value, array)
+        if linear:
+            linear.update(value, array)
 
     for label, given in data:
         # An iterable may refill the same buffers, and some samples are kept for a trial.
         sample = {value: array.copy() for value, array in given.items()}
         run_refusing_nan(function, run, label, sample, partial(observe, sample))
-    for value, statistics in observed.items():
-        if constant_value(value) is None:
-            set_range(value, OBSERVERS[observer](statistics))
-    spare_harmed_ops(function, dict(observed), extreme, run)
+        if len(first) < _TRIAL_SAMPLES:
+            first.append(sample)
     means.note()
+    observed = dict(observed)
+    if linear:
+        ranges = _choose_by_error(function, linear, observed, extreme, first)
+    else:
+        ranges = {value: OBSERVERS[observer](seen) for value, seen in observed.items()}
+        spare_harmed_ops(function, observed, extreme, run)
+        Trials(function, first).mark_tables()
+    for value, extremes in ranges.items():
+        if constant_value(value) is None:
+            set_range(value, extremes)
+
+
+def _choose_by_error(
+    function: FuncOp,
+    linear: LinearInputs,
+    observed: dict[SSAValue, Statistics],
+    extreme: dict[SSAValue, Sample],
+    first: list[Sample],
+) -> dict[SSAValue, Range]:
+    """Balance the linear layers, unmark what is better left in float, and give the ranges."""
+    # Outliers go first, so that no layer stays float for a range that its weights can take.
+    balanced = linear.balance(observed, extreme)
+    floats = float_values(function)
+    factors = [x for op in body_ops(function) if is_marked(op) for x in activations(op)]
+    spare_harmed_ops(function, observed, extreme, Watcher(function, factors))
+    spare_cheap_ops(function, floats)
+    trials = Trials(function, first)
+    trials.mark_tables()
+    trials.spare_products(observed)
+    whole = {value: statistics.range for value, statistics in observed.items()}
+    return whole | trials.ranges(observed, balanced) | balanced
 
 
 def run_refusing_nan(
@@ -83,13 +121,14 @@ class Calibrate(ModulePass):
     """Run the model on `data`, and note the range that `observer` chooses as `qopt.range`.
 
     Where a range would destroy the signal, the ops that read or write it, and those that the huge
-    values flow through, lose their mark and get the reason as `qopt.float`. No value changes.
+    values flow through, lose their mark and get the reason as `qopt.float`. No value changes,
+    but for float rounding where `auto` moves the range of outlier channels into the weights.
     """
 
     name = "calibrate"
 
     data: str
-    observer: str = DEFAULT_OBSERVER
+    observer: str = "minmax"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         check_observer(self.observer)

@@ -39,3 +39,7 @@ def weight_grid(
     scale = scale.reshape(()) if axis is None else scale
     dtype = np.int8 if largest_code < 128 else np.int16
     return Quantization(scale, np.zeros(scale.shape, dtype), (-largest_code, largest_code))
+
+
+def rounded(grid: Quantization, real: Array) -> Array:
+    return grid.dequantize(grid.quantize(real), real.dtype)

@@ -17,7 +17,7 @@ from ..dialects.onnx.moves import is_move
 from ..dialects.program import body_ops
 from ..numerics.arrays import Array
 from ..numerics.distance import decibels, powers
-from .grids import activation_grid
+from .grids import activation_grid, rounded
 from .marks import PRODUCTS, activations, continued, is_marked, keep_float, users, weight_of
 from .observers import Statistics
 from .watching import Sample, Watcher, tensor_name
@@ -98,7 +98,7 @@ class _Judge:
         sample, grid = self._extreme[value], activation_grid(self._observed[value].range)
 
         def quantize(seen: SSAValue, array: Array) -> Array:
-            return grid.dequantize(grid.quantize(array), array.dtype) if seen is value else array
+            return rounded(grid, array) if seen is value else array
 
         if id(sample) not in self._outputs:
             self._outputs[id(sample)] = self._run(sample)

@@ -14,19 +14,30 @@ from ..dialects.onnx.constant import constant_value
 from ..dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp
 from ..dialects.onnx.shapes import Measure
 from ..dialects.program import body_ops, entry, input_ports
-from ..dialects.tensors import shape_of
-from ..numerics.arrays import Array
+from ..dialects.tensors import rank_of, shape_of
+from ..numerics.arrays import Array, with_rank
 from ..numerics.quantization import Quantization
 from ..numerics.targets import Target, find_target
-from ..passes.rewriting import Builder, erase_unused
+from ..passes.rewriting import Builder, erase_unused, required_constant
 from .bias_correction import mean_shift
-from .marks import activations, erase_marks, weight_of
+from .marks import TABLE, activations, erase_marks, matrix_of, weight_of
 from .parameters import OpGroup, Parameters, channel_axis
 from .regions import integer_ops
+from .storage import Storage, is_same_array
+from .tables import look_up_codes, row_grid, table_of
+
+
+def _codes(quant: Quantization, real: Array) -> Array:
+    return quant.quantize(real.astype(np.float64))
 
 
 def _pair(
-    anchor: Op, name: str, real: SSAValue | Array, quant: Quantization, axis: int = 1
+    anchor: Op,
+    name: str,
+    real: SSAValue | Array,
+    quant: Quantization,
+    axis: int = 1,
+    storage: Storage | None = None,
 ) -> SSAValue:
     """The value after a quantize and a dequantize. A constant is stored as its codes."""
     builder = Builder(anchor)
@@ -40,41 +51,75 @@ def _pair(
     if isinstance(real, SSAValue):
         codes = step("QuantizeLinear").emit(QuantizeLinearOp, [real, *parameters])
     else:
-        codes = step("quantized").constant(quant.quantize(real.astype(np.float64)))
+        codes = (storage or Storage()).constant(step("quantized"), _codes(quant, real))
     axis = axis if flat.scale.ndim else 1
     return step("DequantizeLinear").emit(DequantizeLinearOp, [codes, *parameters], axis=axis)
 
 
-def _quantize_weights(layer: OpGroup, parameters: Parameters) -> None:
+def _quantize_weights(layer: OpGroup, parameters: Parameters, storage: Storage) -> None:
     op, quant = layer.main, parameters.weight_grid(layer)
     if quant is None or (weight := constant_value(weight_of(op))) is None:
         return
     name, x_scale = source_name(op), parameters.grids[op.operands[0]].scale
     axis = channel_axis(op, weight) or 0
-    op.operands[1] = _pair(op, name and f"{name}_weight", weight, quant, axis)
-    bias = constant_value(op.operands[2]) if len(op.operands) > 2 else None
+    op.operands[1] = _pair(op, name and f"{name}_weight", weight, quant, axis, storage)
+    if (slot := layer.bias_slot) is None or (bias := layer.bias) is None:
+        return
+    (adder, index), rank = slot, rank_of(op.result)
     is_scaled = isinstance(op, layers.GemmOp) and (op.alpha, op.beta) != (1, 1)
-    if bias is None or is_scaled or bias.shape != shape_of(op.result)[1:2]:
+    channels = shape_of(op.result)[1:2] if adder is op else weight.shape[1:]
+    if is_scaled or bias.shape != channels:
         return  # It stays float, which loses nothing.
-    error = quant.dequantize(quant.quantize(weight.astype(np.float64)), np.float64) - weight
+    error = quant.dequantize(_codes(quant, weight), np.float64) - weight
     if (shift := mean_shift(op, error)) is not None:
         bias = bias - shift
+    if adder is not op and rank > 2:
+        # With a vector, onnxruntime would make a Gemm of the two ops, and run that in float.
+        builder = Builder(adder)
+        builder.location = location(name and f"{name}_bias", position(adder))
+        adder.operands[index] = builder.constant(with_rank(bias.astype(np.float32), rank))
+        return
     with np.errstate(over="ignore"):
         scale = np.resize(x_scale * quant.scale.ravel(), len(bias))  # Each group repeats them.
     if np.isfinite(scale).all():
         grid = Quantization(scale, np.zeros(len(bias), np.int32))
-        op.operands[2] = _pair(op, name and f"{name}_bias", bias, grid, 0)
+        adder.operands[index] = _pair(op, name and f"{name}_bias", bias, grid, 0)
+
+
+def _table_grid(table: Array, parameters: Parameters) -> Quantization:
+    """That of the layer whose weight is the same matrix, if any, so that both have one copy."""
+    for layer in parameters.layers:
+        tied = is_same_array(matrix_of(layer.main), table.T)
+        if tied and (grid := parameters.weight_grid(layer)):
+            return grid.map(lambda parameter: parameter.reshape(-1, 1))
+    return row_grid(table)
+
+
+def _quantize_table(op: Op, grid: Quantization, storage: Storage) -> Op:
+    table = required_constant(op.operands[0], "the table")
+    return look_up_codes(op, _codes(grid, table), grid.scale, storage)
 
 
 def insert_qdq(function: FuncOp, target: Target) -> list[OpGroup]:
-    """Quantize the marked ops in place, and give the layers."""
+    """Quantize the marked ops in place, and give the layers. A replaced Gather is left unused."""
     parameters = Parameters(integer_ops(function), target)
     names = {port.value: port.name for port in input_ports(function)}
     order = {op: index for index, op in enumerate(body_ops(function))}
     dequantized: dict[SSAValue, SSAValue] = {}
-    for layer in parameters.layers:
-        op, inputs = layer.main, activations(layer.main)
-        _quantize_weights(layer, parameters)
+    storage, by_op = Storage(), {layer.main: layer for layer in parameters.layers}
+    tables = {
+        op: _table_grid(table, parameters)
+        for op in order
+        if TABLE in op.attributes and (table := table_of(op)) is not None
+    }
+    lookups: list[OpGroup] = []
+    for op in order:
+        if op in tables:
+            lookups.append(OpGroup([op, _quantize_table(op, tables[op], storage)]))
+        if op not in by_op:
+            continue
+        inputs = activations(op)
+        _quantize_weights(by_op[op], parameters, storage)
         for index, value in enumerate(inputs):
             if value not in dequantized:
                 owner, constant = value.owner, constant_value(value)
@@ -86,10 +131,12 @@ def insert_qdq(function: FuncOp, target: Target) -> list[OpGroup]:
                     if isinstance(user, Measure) and order[user] > order[op]:
                         user.operands[0] = dequantized[value]
             op.operands[index] = dequantized[value]
+    for lookup in lookups:
+        lookup.main.result.replace_all_uses_with(lookup.result)
     for op in function.walk():
         erase_marks(op)
-    erase_unused(body_ops(function))
-    return parameters.layers
+    erase_unused([op for op in body_ops(function) if op not in tables])
+    return [*parameters.layers, *lookups]
 
 
 @dataclass(frozen=True)
@@ -106,4 +153,4 @@ class InsertQdq(ModulePass):
     target: str = "integer"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        insert_qdq(entry(op), find_target(self.target))
+        erase_unused([x.main for x in insert_qdq(entry(op), find_target(self.target))])

@@ -15,6 +15,7 @@ from ..dialects.program import body_ops
 from ..errors import Error
 from ..text import printable
 from .marks import is_marked, keep_float
+from .tables import table_of
 
 KEPT = "--keep-float names it"
 
@@ -39,7 +40,7 @@ def kept_names(function: FuncOp, patterns: str | Iterable[str]) -> set[str]:
 
 def keep_named(function: FuncOp, names: set[str]) -> None:
     for op in body_ops(function):
-        if is_marked(op) and label(op) in names:
+        if (is_marked(op) or table_of(op) is not None) and label(op) in names:
             keep_float(op, KEPT)
 
 

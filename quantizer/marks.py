@@ -13,16 +13,22 @@ from ..dialects.properties import FLOAT_LIST
 from ..dialects.tensors import dtype_of, rank_of
 from ..dialects.traits import Clamps
 from ..errors import Error
+from ..numerics.arrays import Array
 from ..passes.rewriting import DECLINED
 from .observers import Range
 
 QUANTIZE, RANGE, MEANS = "qopt.quantize", "qopt.range", "qopt.means"
 _WIDE = f"{QUANTIZE}_wide"
+TABLE = f"{QUANTIZE}_table"
 PRODUCTS = (layers.FloatConvolution, layers.MatMulOp, layers.GemmOp)
 
 
 def mark(op: Op) -> None:
     op.attributes[QUANTIZE] = BoolAttr.from_bool(True)
+
+
+def mark_table(op: Op) -> None:
+    op.attributes[TABLE] = BoolAttr.from_bool(True)
 
 
 def is_marked(op: object) -> bool:
@@ -40,6 +46,7 @@ def is_read_wide(value: SSAValue) -> bool:
 
 def keep_float(op: Op, reason: str | None) -> None:
     op.attributes.pop(QUANTIZE, None)
+    op.attributes.pop(TABLE, None)
     if reason:
         op.attributes.setdefault(DECLINED, StringAttr(reason))
 
@@ -89,6 +96,15 @@ def weight_of(op: object) -> SSAValue | None:
     if isinstance(op, PRODUCTS) and constant_value(op.operands[1]) is not None:
         return op.operands[1]
     return None
+
+
+def matrix_of(op: Op) -> Array | None:
+    """A linear layer's weight as `[inputs, outputs]`, if it sums over its input's last axis."""
+    if isinstance(op, layers.FloatConvolution) or getattr(op, "transA", False):
+        return None
+    if (weight := constant_value(weight_of(op))) is None or weight.ndim != 2:
+        return None
+    return weight.T if getattr(op, "transB", False) else weight
 
 
 def activations(op: Op) -> list[SSAValue]:

@@ -117,4 +117,5 @@ OBSERVERS: dict[str, Callable[[Statistics], Range]] = {
     "percentile": _percentile,
     "histogram": _least_error,
 }
-DEFAULT_OBSERVER = "minmax"
+DEFAULT_OBSERVER = "auto"
+"""No one rule: ranges are chosen by the error that they cause."""

@@ -39,10 +39,17 @@ class OpGroup:
         return self.ops[-1].result
 
     @property
-    def bias(self) -> Array | None:
+    def bias_slot(self) -> tuple[Op, int] | None:
+        """The op that adds a constant bias, and which of its operands that is."""
         adds = [op for op in self.ops[1:] if isinstance(op, elementwise.AddOp)]
-        operands = adds[0].operands if adds else self.main.operands[2:]
-        return next((v for v in map(constant_value, operands) if v is not None), None)
+        op, start = (adds[0], 0) if adds else (self.main, 2)
+        slots = range(start, len(op.operands))
+        return next(((op, i) for i in slots if constant_value(op.operands[i]) is not None), None)
+
+    @property
+    def bias(self) -> Array | None:
+        slot = self.bias_slot
+        return constant_value(slot[0].operands[slot[1]]) if slot else None
 
 
 def group_layers(ops: list[Op]) -> list[OpGroup]:

@@ -5,9 +5,15 @@ from xdsl.ir import SSAValue
 
 from ..dialects.base import Op
 from ..dialects.onnx.constant import constant_value
+from ..dialects.onnx.elementwise import PowOp, SubOp
+from ..dialects.onnx.layers import FloatConvolution
 from ..dialects.onnx.moves import data_of, is_move
+from ..dialects.onnx.normalization import LayerNormalizationOp, RMSNormalizationOp
 from ..dialects.program import body_ops
 from .marks import PRODUCTS, activations, continued, is_marked, keep_float, users
+
+_NORMS = (LayerNormalizationOp, RMSNormalizationOp, PowOp, SubOp)
+"""A norm that is spelled out starts by squaring its input, or by subtracting the mean."""
 
 
 def integer_ops(function: FuncOp) -> list[Op]:
@@ -31,6 +37,41 @@ def integer_ops(function: FuncOp) -> list[Op]:
         if not is_wanted:
             keep_float(op, None)
     return [op for op in ops if is_marked(op)]
+
+
+def float_values(function: FuncOp) -> set[SSAValue]:
+    """The values among float ops: those that they compute, and all that follows from these.
+
+    Only a convolution leads back to integers. A linear layer gives its sums as floats at no cost,
+    so in a transformer nothing but the factors of products need be rounded.
+    """
+    floats: set[SSAValue] = set()
+    for op in body_ops(function):
+        if isinstance(op, FloatConvolution) or constant_value(op.results[0]) is not None:
+            continue
+        if not is_marked(op) or not floats.isdisjoint(activations(op)):
+            floats.update(op.results)
+    return floats
+
+
+def spare_cheap_ops(function: FuncOp, floats: set[SSAValue]) -> None:
+    """Unmark those that follow a linear layer among `floats`, or that a layer norm reads."""
+    after_layers: set[SSAValue] = set()
+    for op in body_ops(function):
+        if isinstance(op, FloatConvolution) or floats.isdisjoint(op.results):
+            follows = False
+        else:
+            follows = isinstance(op, PRODUCTS) or not after_layers.isdisjoint(op.operands)
+        if follows:
+            after_layers.update(op.results)
+        is_cheap = is_marked(op) and not isinstance(op, PRODUCTS) and not _continues_product(op)
+        if is_cheap and (follows or any(isinstance(x, _NORMS) for x in users(op.results[0]))):
+            keep_float(op, None)
+
+
+def _continues_product(op: Op) -> bool:
+    layer = continued(op)
+    return layer is not None and (isinstance(layer, PRODUCTS) or _continues_product(layer))
 
 
 def _is_factor(value: SSAValue) -> bool:

@@ -5,6 +5,8 @@ other channels get finer steps, and the other weights coarser ones. The idea is 
 """
 
 from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +16,28 @@ from .observers import Range
 from .rows import Rows
 
 _MOST_COLUMNS = 1024
-_LEVELS = 6
-_CLIPS = 2.0 ** -np.arange(0.5, 4, 0.5)
-_CLIP_GAIN = 1.1
-"""Unseen data is clipped more than the samples are, so a small gain is none."""
+_LEVELS = (0, 0.2, 0.4, 0.6, 0.8)
+_STRETCHES = (1, 1.25, 1.6, 0.8, 0.6)
+_CLIPPING_COST = 8
+"""Rounding errors cancel out in later sums, but those of clipping all point one way."""
+
+
+class _Recipe(NamedTuple):
+    level: float
+    """Where outliers begin: from 0, at the median channel's peak, to 1, at the largest one's."""
+    power: float
+    """Of a channel's excess over that level, which is its factor."""
+    stretch: float
+    """Of the range, which clips if this is below 1."""
+
+    def apply(self, reach: Array) -> tuple[Array, Range]:
+        peaks = reach.max(0)
+        factors = np.ones_like(peaks)
+        if peaks.any():
+            level = np.median(peaks[peaks > 0]) ** (1 - self.level) * peaks.max() ** self.level
+            factors = (np.maximum(peaks / level, 1) ** self.power).astype(np.float32)
+        down, up = (reach / factors).max(1) * self.stretch
+        return factors, (-float(down), float(up))
 
 
 class Balance:
@@ -36,12 +56,10 @@ class Balance:
         self._shares = counts / counts.sum() / (signal + np.median(signal))
         self._powers = self._shares @ np.square(self._x, dtype=np.float64)
 
-    def span(self, factors: Array) -> Range:
-        return float((self._rows.low / factors).min()), float((self._rows.high / factors).max())
-
     def _input_error(self, factors: Array, span: Range) -> float:
-        grid, x = activation_grid(span), self._x / factors
-        error = np.square(rounded(grid, x) - x, dtype=np.float64)
+        x = self._x / factors
+        error = np.square(rounded(activation_grid(span), x) - x, dtype=np.float64)
+        error[(x < span[0]) | (x > span[1])] *= _CLIPPING_COST
         return float(self._shares @ error @ (self._gains * factors**2))
 
     def _weight_error(self, factors: Array) -> float:
@@ -50,24 +68,27 @@ class Balance:
         looked_up = noise.sum() / self._gains.sum() if self._is_table else 0
         return float(self._powers @ noise + looked_up)
 
-    def factors(self, least_gain: float) -> Array:
-        """For each channel. All are 1 unless others divide the error by `least_gain`."""
-        peaks = np.maximum(-self._rows.low, self._rows.high)
-        candidates = [np.ones_like(peaks)]
-        if peaks.any():
-            levels = np.geomspace(np.median(peaks[peaks > 0]), peaks.max(), _LEVELS, False)
-            for excess in (np.maximum(peaks / np.float32(level), 1) for level in levels):
-                candidates += [excess, np.sqrt(excess)]
-        errors = [self._input_error(f, self.span(f)) + self._weight_error(f) for f in candidates]
-        best = int(np.argmin(errors))
-        return candidates[best if errors[best] * least_gain < errors[0] else 0]
+    def choose(self, least_gain: float) -> tuple[Array, Range]:
+        """Each channel's factor, and the divided input's range.
 
-    def clipped(self, factors: Array) -> Range:
-        """The range of the divided input that has the least error."""
-        low, high = best = self.span(factors)
-        least = self._input_error(factors, best) / _CLIP_GAIN
-        for limit in max(-low, high) * _CLIPS:
-            span = max(low, -float(limit)), min(high, float(limit))
-            if (error := self._input_error(factors, span)) < least:
-                best, least = span, error
-        return best
+        The factors are all 1 unless others divide the error by `least_gain`. A recipe is judged
+        without each channel's furthest sample, or it would fit the calibration data too closely.
+        """
+        blind = self._rows.blind_reach
+
+        @cache
+        def error(recipe: _Recipe) -> float:
+            factors, span = recipe.apply(blind)
+            return self._input_error(factors, span) + self._weight_error(factors)
+
+        def stretched(recipe: _Recipe) -> _Recipe:
+            return min((recipe._replace(stretch=x) for x in _STRETCHES), key=error)
+
+        best = plain = stretched(_Recipe(0, 0, 1))
+        if np.isfinite(least_gain):
+            recipes = [
+                _Recipe(level, power, _STRETCHES[1]) for level in _LEVELS for power in (0.5, 1)
+            ]
+            balanced = stretched(min(recipes, key=error))
+            best = balanced if error(balanced) * least_gain < error(plain) else plain
+        return best.apply(self._rows.reach)

@@ -25,6 +25,8 @@ from .watching import Sample
 
 _FOLDED_GAIN, _MULTIPLIED_GAIN = 1.2, 1.5
 """By how much the error must fall. A Mul of its own takes time, so it must gain more."""
+_LARGEST = 2.0**60
+"""The squares of larger values overflow."""
 
 
 def _absorbers(value: SSAValue, readers: int, width: int) -> list[tuple[Op, int]] | None:
@@ -83,14 +85,21 @@ class LinearInputs:
         """Rewrite the function, and what is known of its values. Gives the new inputs' ranges."""
         ranges: dict[SSAValue, Range] = {}
         for value, rows in self._rows.items():
-            if not (rows.count and value in observed and observed[value].is_finite):
+            if not (
+                rows.count
+                and value in observed
+                and observed[value].magnitude < _LARGEST
+                and observed[value].is_finite
+            ):
                 continue
             with np.errstate(all="ignore"):
                 new, factors, span = self._balance(value, rows)
             ranges[new] = span
             if (factors != 1).any():
                 observed[new], extreme[new] = Statistics(), extreme[value]
-                observed[new].update(np.vstack([rows.drawn()[0], rows.low, rows.high]) / factors)
+                observed[new].update(
+                    np.vstack([rows.drawn()[0], rows.reach * [[-1], [1]]]) / factors
+                )
             for op in self._layers[value]:
                 note_means(op, rows.sums / rows.count / factors)
         return ranges
@@ -104,13 +113,13 @@ class LinearInputs:
             if any(is_same_array(table_of(op), m.T) for m in matrices)
         ]
         balance = Balance(rows, matrices, bool(tied))
-        absorbers = _absorbers(value, len(layers), len(rows.low))
+        absorbers = _absorbers(value, len(layers), len(rows.sums))
         # Layers that share a weight, but not an input, would each need a copy of it.
         is_shared = any({*users(op.operands[1])} - {*layers, *tied} for op in layers)
         # A scaled table's rows get a new value, of which nothing is known yet.
         is_shared |= any(isinstance(user, PRODUCTS) for op in tied for user in users(op.result))
         gain = np.inf if is_shared else _FOLDED_GAIN if absorbers else _MULTIPLIED_GAIN
-        factors = balance.factors(gain)
+        factors, span = balance.choose(gain)
         if (factors != 1).any():
             for op, index in absorbers or ():
                 _scale_operand(op, index, 1 / factors)
@@ -122,7 +131,7 @@ class LinearInputs:
                 _scale_operand(op, 1, factors if getattr(op, "transB", False) else factors[:, None])
             for op in tied:
                 _scale_table(op, factors)
-        return value, factors, balance.clipped(factors)
+        return value, factors, span
 
 
 def _scale_table(lookup: Op, factors: Array) -> None:

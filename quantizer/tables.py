@@ -35,7 +35,7 @@ def row_grid(table: Array) -> Quantization:
 
 
 def look_up_codes(op: Op, codes: Array, scales: Array, storage: Storage) -> Op:
-    """The op that gives what the Gather `op` does, from the table's codes and the scales of its rows."""
+    """The op that gives what the Gather `op` does, from the table's codes and its rows' scales."""
     builder, name, indices = Builder(op), source_name(op), op.operands[1]
 
     def step(suffix: str) -> Builder:

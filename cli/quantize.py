@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--weight-bits", type=int, choices=(4, 8), help="for --mode weights; 4 by default")
     add("--block-size", metavar="N", type=int, help="weights for each scale; 32 by default")
-    add("--observer", help="how ranges are chosen: minmax, percentile or histogram")
+    add("--observer", help="how ranges are chosen: auto (default), minmax, percentile or histogram")
     add_target(parser, "the back end to suit")
     add(
         "--keep-float",

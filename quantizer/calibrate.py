@@ -20,7 +20,7 @@ from .harm import spare_harmed_ops
 from .marks import activations, continued, is_marked, is_real, set_range
 from .observers import DEFAULT_OBSERVER, OBSERVERS, Range, Statistics
 from .outliers import LinearInputs
-from .regions import float_values, spare_cheap_ops
+from .regions import spare_cheap_ops
 from .trials import Trials
 from .watching import Sample, Watcher, tensor_name
 
@@ -80,10 +80,9 @@ def _choose_by_error(
     """Balance the linear layers, unmark what is better left in float, and give the ranges."""
     # Outliers go first, so that no layer stays float for a range that its weights can take.
     balanced = linear.balance(observed, extreme)
-    floats = float_values(function)
     factors = [x for op in body_ops(function) if is_marked(op) for x in activations(op)]
-    spare_harmed_ops(function, observed, extreme, Watcher(function, factors))
-    spare_cheap_ops(function, floats)
+    spared = spare_cheap_ops(function)
+    spare_harmed_ops(function, observed, extreme, Watcher(function, factors), spared)
     trials = Trials(function, first)
     trials.mark_tables()
     trials.spare_products(observed)

@@ -4,7 +4,7 @@ Size alone does not tell: a huge factor is harmless, and a mask of -1e4 is not. 
 values look suspect is quantized on trial, alone, and judged by what that does to the outputs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
@@ -111,10 +111,13 @@ def spare_harmed_ops(
     observed: Mapping[SSAValue, Statistics],
     extreme: Mapping[SSAValue, Sample],
     run: Watcher,
+    spared: Collection[Op] = (),
 ) -> None:
     """Leave in float, with the reason, each op that reads or writes a range that does harm."""
-    # Other ops stay float anyway. A Where is how masks are often applied, so it is named too.
-    ops = [op for op in body_ops(function) if is_marked(op) or isinstance(op, WhereOp)]
+    # Other ops stay float anyway. Masks are applied by a Where or a spared op, so these are named.
+    ops = [
+        op for op in body_ops(function) if is_marked(op) or isinstance(op, WhereOp) or op in spared
+    ]
     quantized = {x for op in ops if is_marked(op) and not continued(op) for x in activations(op)}
     # A layer need not quantize its result, but an add or a mul that does not gains nothing.
     quantized |= {op.result for op in ops if is_marked(op) and not weight_of(op)}

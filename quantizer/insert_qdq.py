@@ -146,6 +146,7 @@ class InsertQdq(ModulePass):
     Activations get 8 bits, with one grid across data movement; weights get int8 for each output
     channel, and biases int32. A Relu, a Clip or a bias joins its layer, with no quantize between.
     Float ops and the outputs read unrounded values, and cheap ops among float ones stay float.
+    A marked table becomes a Gather of int8 codes, and equal weights are stored once.
     """
 
     name = "insert-qdq"

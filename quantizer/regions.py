@@ -54,8 +54,9 @@ def float_values(function: FuncOp) -> set[SSAValue]:
     return floats
 
 
-def spare_cheap_ops(function: FuncOp, floats: set[SSAValue]) -> None:
-    """Unmark those that follow a linear layer among `floats`, or that a layer norm reads."""
+def spare_cheap_ops(function: FuncOp) -> set[Op]:
+    """Unmark those that follow a linear layer among float ops, or that a layer norm reads."""
+    floats, spared = float_values(function), set[Op]()
     after_layers: set[SSAValue] = set()
     for op in body_ops(function):
         if isinstance(op, FloatConvolution) or floats.isdisjoint(op.results):
@@ -67,6 +68,8 @@ def spare_cheap_ops(function: FuncOp, floats: set[SSAValue]) -> None:
         is_cheap = is_marked(op) and not isinstance(op, PRODUCTS) and not _continues_product(op)
         if is_cheap and (follows or any(isinstance(x, _NORMS) for x in users(op.results[0]))):
             keep_float(op, None)
+            spared.add(op)
+    return spared
 
 
 def _continues_product(op: Op) -> bool:

@@ -232,3 +232,20 @@ def test_an_offset_that_softmax_ignores_does_not_decide_the_ranking():
     report = compared(network(0, 0), network(0.1, 0.1), Network().normal(2, 12, 8))
     assert report["layers"][0]["name"] == "head"
     assert report["output_sqnr"] == pytest.approx(20, abs=0.5)
+
+
+@pytest.mark.parametrize("scale", [0.003, 0.06])
+def test_a_smoothed_inputs_quantize_belongs_to_the_product_that_reads_it(scale):
+    def network(factors, grid):
+        net, ones = Network(), np.ones(16, np.float32)
+        x = net.add("MatMul", "up", "x", net.normal(16, 16, gain=0.25))
+        x = net.add("LayerNormalization", "norm", x, ones * factors)
+        if grid:
+            x = net.add("DequantizeLinear", "dq", net.add("QuantizeLinear", "q", x, *grid), *grid)
+        net.add("MatMul", "down", x, net.normal(16, 16) / (ones * factors)[:, None])
+        return net.model([("x", TensorProto.FLOAT, [1, 12, 16])], [1, 12, 16])
+
+    smoothed = network(np.geomspace(0.3, 2, 16, dtype=np.float32), (np.float32(scale), np.int8(0)))
+    [layer] = compared(network(1, None), smoothed, Network().normal(2, 12, 16))["layers"]
+    assert layer["name"] == "down"
+    assert layer["shares"]["clipping" if scale < 0.01 else "rounding"] > 0.95

@@ -19,6 +19,8 @@ settings.load_profile("seeded")
 
 # Commands installed beside this Python come first, whether or not its venv is activated.
 os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+# Otherwise each of the several hundred commands that the tests start would compile qopt anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def _missing(peer):

@@ -91,7 +91,7 @@ def test_passes_that_do_nothing_are_noticed(seed):
 FAULTS = {
     "multiplier 1% high": (fixed_point, "rescale", lambda f: lambda m, *rest: f(m * 1.01, *rest)),
     "no bias": (fused, "constant_bias", lambda f: lambda op: f(op) * 0),
-    "no clamp": (absorbing, "_bounds", lambda f: lambda op: (-np.inf, np.inf)),
+    "no clamp": (absorbing, "clamp_bounds", lambda f: lambda op: (-np.inf, np.inf)),
     "padding with code 0": (sinking, "_exact_code", lambda f: lambda *given: f(*given) * 0),
 }
 

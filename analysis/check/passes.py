@@ -23,7 +23,7 @@ from ...interpreter import Inputs, Interpreter
 from ...interpreter.registry import Kernel
 from ...numerics.arrays import Array
 from ...numerics.distance import differs, is_same
-from ...numerics.rounding import ROUNDINGS
+from ...numerics.rounding import DIRECTED, ROUNDINGS
 from ...numerics.targets import TARGETS, Target
 from ...passes.convert_torch_to_qint import ConvertTorchToQint
 from ...passes.list_float_ops import float_ops, unverified_ops
@@ -199,7 +199,7 @@ def _judge_as_peer(
 def _own_ties(piece: Slice, values: dict[SSAValue, Array], got: Array) -> Array:
     """Where another tie rule would change the slice's result."""
     ties = np.zeros(got.shape, bool)
-    for rounding in ROUNDINGS:
+    for rounding in (x for x in ROUNDINGS if x not in DIRECTED):
 
         def engine(op: Op, rounding: str = rounding) -> Kernel:
             if isinstance(op, qint.Rounded):

@@ -27,6 +27,7 @@ def _independent(op: Op, at: Evaluation) -> float:
     qint.Parametrized,
     qint.Accumulating,
     qint.LookupOp,
+    qint.Word,
 )
 def _exact(op: Op, at: Evaluation) -> float:
     return 0.0 if at.is_clean() else np.inf

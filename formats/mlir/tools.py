@@ -8,6 +8,7 @@ import sysconfig
 
 from ...errors import Error
 from ...text import decode, printable
+from ..detect import MLIR_BYTECODE
 
 STDIN = "<stdin>"
 """What the tools call their input in locations."""
@@ -29,6 +30,7 @@ def to_generic(data: bytes, name: str) -> str:
     path = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
     is_irees = bool(_OF_IREE.search(data, 0, 2**16))
     tools = sorted(_TOOLS, key=lambda tool: not (is_irees and tool == "iree-opt"))
+    what = "this bytecode" if data.startswith(MLIR_BYTECODE) else "it"
     complaints: list[tuple[int, str]] = []
     for tool in tools:
         if (program := shutil.which(tool, path=path)) is None:
@@ -45,10 +47,12 @@ def to_generic(data: bytes, name: str) -> str:
         found = _DIAGNOSTIC.search(decode(done.stderr[: 2**12]))
         line, column, cause = found.groups("0") if found else ("0", "", f"status {done.returncode}")
         place = f"{name}:{line}:{column}" if int(line) else name
-        complaints.append((int(line), f"{place}: {tool} cannot read it: {printable(cause, 200)}"))
+        complaints.append(
+            (int(line), f"{place}: {tool} cannot read {what}: {printable(cause, 200)}")
+        )
     if complaints:  # The tool that got furthest is likeliest to be the right one.
         raise Error(max(complaints, key=lambda complaint: complaint[0])[1])
     raise Error(
-        f"{name}: only MLIR's generic text can be read without one of {', '.join(_TOOLS)} on "
-        "the PATH; print it with --mlir-print-op-generic"
+        f"{name}: bytecode and custom syntax need one of {', '.join(_TOOLS)} on the PATH; "
+        "or print it with --mlir-print-op-generic"
     )

@@ -19,7 +19,7 @@ def test_mutants_give_a_result_or_an_error():
     command = [sys.executable, Path(__file__).parents[1] / "fuzz/readers.py", "0", "400", "--quick"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count(", 0 failed") == 6
+    assert done.stdout.count(", 0 failed") == 7
 
 
 def test_a_split_along_no_axis_is_refused():

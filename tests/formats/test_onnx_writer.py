@@ -51,6 +51,8 @@ def test_conformance_cases():
             round_trip(module, inputs)
         except Exception as error:
             failures[case.name] = str(error)[:200]
+    # Opset 8's Scan has a batch axis, which no later one has.
+    assert "no ONNX opset" in failures.pop("test_scan_sum")
     assert failures == {}
     assert count >= 900
 

@@ -11,13 +11,14 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ..dialects.onnx.constant import constant_value
+from ..dialects.onnx.normalization import SoftmaxOp
 from ..dialects.program import body_ops, entry
 from ..errors import Error
 from ..formats.data.datasets import samples
 from ..numerics.arrays import Array, is_float
 from .bias_correction import InputMeans
 from .harm import spare_harmed_ops
-from .marks import activations, continued, is_marked, is_real, set_range
+from .marks import activations, continued, is_marked, is_real, set_range, users
 from .observers import DEFAULT_OBSERVER, OBSERVERS, Range, Statistics
 from .outliers import LinearInputs
 from .regions import spare_cheap_ops
@@ -81,8 +82,13 @@ def _choose_by_error(
     # Outliers go first, so that no layer stays float for a range that its weights can take.
     balanced = linear.balance(observed, extreme)
     factors = [x for op in body_ops(function) if is_marked(op) for x in activations(op)]
-    spared = spare_cheap_ops(function)
-    spare_harmed_ops(function, observed, extreme, Watcher(function, factors), spared)
+    # A mask stays float in any case, but the report should say why. The others need no trial.
+    masks = [
+        op
+        for op in spare_cheap_ops(function)
+        if any(isinstance(x, SoftmaxOp) for x in users(op.results[0]))
+    ]
+    spare_harmed_ops(function, observed, extreme, Watcher(function, factors), masks)
     trials = Trials(function, first)
     trials.mark_tables()
     trials.spare_products(observed)

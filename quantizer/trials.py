@@ -18,10 +18,12 @@ from .observers import OBSERVERS, Range, Statistics
 from .tables import row_grid, table_of
 from .watching import Sample, Watcher
 
-_TABLE_DB = 25
+_TABLE_DB = 10
+"""As for any op with weights, only a ruinous error is worth four times the space."""
 _PRODUCTS_DB = 36
 """What all the products of two activations together must leave of the outputs."""
-_CLIPPING_GAIN_DB = 0.5
+_CLIPPING_GAIN_DB = 3
+"""Unseen data is clipped more than the samples are, so a small gain is none."""
 
 
 def _centred(array: Array) -> Array:

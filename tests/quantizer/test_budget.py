@@ -139,7 +139,8 @@ def test_the_worst_layer_is_not_the_one_that_inherits(capsys):
         w=weight,
         v=rotation(0),
     )
-    own = {name: float(db) for db, name in re.findall(r"(\S+) dB  (\w+)", report_on(model, capsys))}
+    report = report_on(model, capsys, observer="minmax")  # The default would mend the layer.
+    own = {name: float(db) for db, name in re.findall(r"(\S+) dB  (\w+)", report)}
     assert list(own) == ["spoilt", "heir"] and own["heir"] > own["spoilt"] + 5
 
 

@@ -18,7 +18,7 @@ from ..dialects.tensors import rank_of, shape_of
 from ..numerics.arrays import Array, with_rank
 from ..numerics.quantization import Quantization
 from ..numerics.targets import Target, find_target
-from ..passes.rewriting import Builder, erase_unused, required_constant
+from ..passes.rewriting import Builder, erase_unused
 from .bias_correction import mean_shift
 from .marks import TABLE, activations, erase_marks, matrix_of, weight_of
 from .parameters import OpGroup, Parameters, channel_axis
@@ -95,8 +95,7 @@ def _table_grid(table: Array, parameters: Parameters) -> Quantization:
     return row_grid(table)
 
 
-def _quantize_table(op: Op, grid: Quantization, storage: Storage) -> Op:
-    table = required_constant(op.operands[0], "the table")
+def _quantize_table(op: Op, table: Array, grid: Quantization, storage: Storage) -> Op:
     return look_up_codes(op, _codes(grid, table), grid.scale, storage)
 
 
@@ -108,14 +107,14 @@ def insert_qdq(function: FuncOp, target: Target) -> list[OpGroup]:
     dequantized: dict[SSAValue, SSAValue] = {}
     storage, by_op = Storage(), {layer.main: layer for layer in parameters.layers}
     tables = {
-        op: _table_grid(table, parameters)
+        op: (table, _table_grid(table, parameters))
         for op in order
         if TABLE in op.attributes and (table := table_of(op)) is not None
     }
     lookups: list[OpGroup] = []
     for op in order:
         if op in tables:
-            lookups.append(OpGroup([op, _quantize_table(op, tables[op], storage)]))
+            lookups.append(OpGroup([op, _quantize_table(op, *tables[op], storage)]))
         if op not in by_op:
             continue
         inputs = activations(op)

@@ -1,5 +1,6 @@
 """Settings and fixtures that every test shares."""
 
+import gc
 import importlib.util
 import os
 import shutil
@@ -21,6 +22,12 @@ settings.load_profile("seeded")
 os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
 # Otherwise each of the several hundred commands that the tests start would compile qopt anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# As the commands do: IR is many small objects, which Python would search for cycles too often.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def _missing(peer):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from qopt.cli.main import main as command
 from qopt.cli.opt import main
 from qopt.passes.rewriting import Decline
 
@@ -18,6 +19,13 @@ TESTS = [
     for name in GENERATE["ALL_PASSES"].keys() - {"lower-to-integer"}
     for test in GENERATE["lit_tests"](name)
 ]
+MODES = ROOT / "tests/filecheck/quantizer/modes.mlir"
+# Besides `qopt.float`: a kernel's reason where the op still lowers, and what `qopt quantize` says.
+OTHER_CHECKS = re.compile(
+    r'^// CHECK(?!-NOT).*(?:qopt\.unverified = ".*?: (.+), so it runs as written"'
+    r"|left in float: .*': (.+))",
+    re.MULTILINE,
+)
 SOURCES = {
     path: ast.parse(path.read_text(encoding="utf-8"))
     for folder in ("passes", "quantizer")
@@ -53,6 +61,8 @@ def stated_reasons(tree):
 
 def unchecked_reasons(tests):
     checked = [reason for test in tests for reason in GENERATE["checked_reasons"](test)]
+    for test in (*tests, MODES):
+        checked += map("".join, OTHER_CHECKS.findall(test.read_text(encoding="utf-8")))
     stated = {reason for tree in SOURCES.values() for reason in stated_reasons(tree)}
     return sorted(r for r in stated if not any(re.fullmatch(r, text) for text in checked))
 
@@ -74,6 +84,7 @@ def unreached_declines(tests, monkeypatch, scratch):
     for test in tests:
         pipeline = GENERATE["pipeline_of"](test, scratch)
         assert main([str(test), "--split-input-file", "-p", pipeline]) == 0
+    assert command(["quantize", str(MODES), "--mode=dynamic", "-o", str(scratch / "q.onnx")]) == 0
     return sorted(f"{path.relative_to(ROOT).as_posix()}:{line}" for path, line in places)
 
 

@@ -1,20 +1,21 @@
 """Quantize and requantize."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 
 from ....dialects import qint, torch
+from ....dialects.base import Op
 from ....dialects.onnx.resize import ResizeOp
 from ....interpreter.registry import prepare
 from ....numerics.arrays import all_codes, collapse
 from ....numerics.quantization import Quantization
 from ....numerics.rounding import round_float
 from ....numerics.targets import Target
-from ...rewriting import DECLINED, Builder, Decline
+from ...rewriting import DECLINED, UNVERIFIED, Builder, Decline
 from .. import fused
 from ..fused import nonzero, output_settings
 from ..resize import interpolate
@@ -50,6 +51,8 @@ def lower_quantize(
         except Decline as reason:
             resize.attributes[DECLINED] = StringAttr(str(reason))
         else:
+            if why := resize.attributes.get(UNVERIFIED):  # Why the target's kernel did not apply.
+                cast(Op, codes.owner).attributes[UNVERIFIED] = why
             is_own = target.conv == "exact"
             return codes if is_own else mark(codes, target, "its interpolation is not known")
     if op.reciprocal or formula == "divide":

@@ -1,5 +1,6 @@
 """What all of qopt's ops share: construction, syntax and the frame of verification."""
 
+from abc import ABCMeta
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast
@@ -29,9 +30,17 @@ from .syntax import print_entries
 from .tensors import VALUES, dtype_of, shape_of, tensor_type
 
 _SEGMENTS = AttrSizedOperandSegments.attribute_name
+_MOST_SIGNATURES = 256
 
 
-class Op(IRDLOperation):
+class _OpType(ABCMeta):
+    """No op has virtual subclasses, and looking for them slows `isinstance` down."""
+
+    __instancecheck__ = type.__instancecheck__  # pyright: ignore[reportAssignmentType]
+    __subclasscheck__ = type.__subclasscheck__  # pyright: ignore[reportAssignmentType]
+
+
+class Op(IRDLOperation, metaclass=_OpType):
     """A pure op on tensors: `%y = dialect.op(%a, none, %c) {name = value} : type loc("name")`.
 
     `none` holds the place of an optional operand that is left out.
@@ -226,6 +235,32 @@ def check_same_dtype(*values: SSAValue | None) -> None:
         raise Error(f"operands of one element type are needed, not {' and '.join(dtypes)}")
 
 
+def _verify_each_signature_once(kind: type[Op]) -> None:
+    """xDSL's part of verification is the slowest, and for most ops it reads only the types."""
+    definition = kind.get_irdl_definition()
+    if definition.attributes or definition.properties.keys() - {
+        _SEGMENTS,
+        *declared_properties(kind),
+    }:
+        return
+    verify = definition.verify
+    passed: dict[object, object] = {}
+
+    def remembering(op: Operation) -> None:
+        # Types are slow to hash. An entry holds its own, so that no other can take their ids.
+        types = [value.type for value in (*op.operands, *op.results)]
+        sizes = op.properties.get(_SEGMENTS)
+        key = (len(op.results), sizes, *op.properties, *map(id, types))
+        if op.regions or op.successors or key not in passed:
+            verify(op)
+            if len(passed) > _MOST_SIGNATURES:
+                passed.clear()
+            if not op.regions and all(type(t).verify is OpTrait.verify for t in definition.traits):
+                passed[key] = types
+
+    definition.verify = remembering
+
+
 OpT = TypeVar("OpT", bound=Op)
 _DEFINED: list[type[Op]] = []
 
@@ -239,6 +274,7 @@ def define(name: str) -> Callable[[type[OpT]], type[OpT]]:
         if sum(getattr(field, "cls", None) is OptOperandDef for field in fields) > 1:
             cast(Any, kind).irdl_options = (AttrSizedOperandSegments(as_property=True),)
         _DEFINED.append(irdl_op_definition(kind))
+        _verify_each_signature_once(kind)
         return kind
 
     return decorate

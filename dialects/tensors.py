@@ -20,7 +20,7 @@ from xdsl.dialects.builtin import (
     Signedness,
     TensorType,
 )
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, OpResult, SSAValue
 from xdsl.irdl import AttrConstraint
 from xdsl.utils.exceptions import VerifyException
 
@@ -81,12 +81,14 @@ def _as_tensor(type: Attribute) -> Tensor:
 
 def _remembered(read: Callable[[Attribute], T]) -> Callable[[SSAValue | Attribute], T]:
     """Types are immutable but slow to hash, so each keeps its own answer."""
+    name = read.__name__
 
     def remembering(value: SSAValue | Attribute) -> T:
-        type = value.type if isinstance(value, SSAValue) else value
-        if read.__name__ not in (answers := vars(type)):
-            answers[read.__name__] = read(type)
-        return answers[read.__name__]
+        # An exact class is matched much faster than an abstract base.
+        type = value.type if isinstance(value, (OpResult, SSAValue)) else value
+        if name not in (answers := vars(type)):
+            answers[name] = read(type)
+        return answers[name]
 
     return remembering
 

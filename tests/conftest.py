@@ -22,6 +22,8 @@ settings.load_profile("seeded")
 os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
 # Otherwise each of the several hundred commands that the tests start would compile qopt anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Each core has a worker, so a library's further threads would only spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 # As the commands do: IR is many small objects, which Python would search for cycles too often.
 gc.set_threshold(100_000)
 
@@ -59,3 +61,15 @@ def peer_package():
 def peer_command():
     """`peer_command("torch-mlir-opt")` gives a peer's path, or stops as `peer_module` does."""
     return lambda name: shutil.which(name) or _missing(name)
+
+
+@pytest.fixture
+def skip_causes(monkeypatch):
+    """Once called, no cause is found. The search is most of a check's time, and no verdict's."""
+
+    def skip():
+        # The first imports the others, which must bind the real function before it is replaced.
+        for module in ("reproducer", "reduce", "causes"):
+            monkeypatch.setattr(f"qopt.analysis.diagnosis.{module}.find_cause", lambda _: None)
+
+    return skip

@@ -14,6 +14,7 @@ from onnx.backend.test.case.node import collect_testcases
 import qopt
 from qopt.dialects.onnx import Onnx
 from qopt.dialects.onnx.borrowed import borrowed_in
+from support.models import round_trip
 
 OWN = {kind.name.removeprefix("onnx.") for kind in Onnx.operations}
 
@@ -32,12 +33,15 @@ def compare(actual, expected, case):
     np.testing.assert_allclose(np.float64(actual), np.float64(expected), rtol, case.atol)
 
 
-def outcome(case):
+def outcome(case, runs):
+    """`runs` gets the module, with its first inputs and results."""
     op_type = case.model.graph.node[0].op_type
     try:
         module = qopt.load(case.model)
         for inputs, outputs in case.data_sets:
-            results = qopt.run(module, [np.asarray(array(value)) for value in inputs])
+            arrays = [np.asarray(array(value)) for value in inputs]
+            results = qopt.run(module, arrays)
+            runs.setdefault(case.name, (op_type, module, arrays, results))
             for actual, expected in zip(results.values(), outputs, strict=True):
                 expected = np.asarray(array(expected))
                 if op_type == "Bernoulli":  # The case holds one draw, and no seed that gives it.
@@ -53,18 +57,39 @@ def outcome(case):
 
 
 @pytest.fixture(scope="module")
-def outcomes():
+def runs():
+    """`outcomes` fills it."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def outcomes(runs):
     with warnings.catch_warnings(action="ignore"):
         cases = [case for case in collect_testcases(None) if len(case.model.graph.node) == 1]
     found = {"passed": {}, "refused": {}, "failed": {}, "random": {}}
     for case in cases:
-        verdict, detail = outcome(case)
+        verdict, detail = outcome(case, runs)
         found[verdict][case.name] = detail
     return found
 
 
 def test_no_case_is_wrong_or_crashes(outcomes):
     assert outcomes["failed"] == {}
+
+
+def test_each_case_can_be_written_back(outcomes, runs):
+    # These are written in older ops, which may move the last bit.
+    exact = {name: run for name, (op, *run) in runs.items() if op not in ("Log1p", "Expm1")}
+    failures = {}
+    for name, run in exact.items():
+        try:
+            round_trip(*run)
+        except Exception as error:
+            failures[name] = str(error)[:200]
+    # Opset 8's Scan has a batch axis, which no later one has.
+    assert "no ONNX opset" in failures.pop("test_scan_sum")
+    assert failures == {}
+    assert len(exact) >= 900
 
 
 def test_most_cases_pass(outcomes):

@@ -49,11 +49,14 @@ def test_an_unchanged_model_raises_no_alarm(model, route):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_fault_in_a_file_is_wrong_at_its_own_layer(kind):
+def test_a_fault_in_a_file_is_wrong_at_its_own_layer(kind, skip_causes):
     found = [mutant for model in MODELS if (mutant := chosen(model, kind))]
     assert found
     routes = random.Random(kind).sample(["file", "scrambled"], 2) * 2
-    got = {(m, route): blamed(check(m, route)) for m, route in zip(found, routes, strict=False)}
+    got = {}
+    for mutant, route in zip(found, routes, strict=False):
+        got[mutant, route] = blamed(check(mutant, route))
+        skip_causes()  # One search for each kind of fault.
     assert got == {(mutant, route): own_layer(mutant)[0] for mutant, route in got}
 
 

@@ -94,7 +94,8 @@ def test_the_script_runs_wherever_its_folder_is(tmp_path):
     assert (done.returncode, "pair-saturation" in done.stdout) == (1, True)
 
 
-def test_only_an_earlier_reproducer_is_replaced(tmp_path):
+def test_only_an_earlier_reproducer_is_replaced(tmp_path, skip_causes):
+    skip_causes()  # This fault has none.
     evidence = failing("negate bias")[0]
     for name in ("notes.txt", "model.onnx"):
         (tmp_path / name).write_text("mine")

@@ -1,60 +1,22 @@
 """Written models are standard, and mean what the module meant."""
 
-import warnings
-
 import numpy as np
 import onnx
 import onnx.parser
 import pytest
-from onnx import numpy_helper
-from onnx.backend.test.case.node import collect_testcases
 
 import qopt
 from qopt.formats.mlir.reader import parse_text
 from qopt.formats.onnx.writer import export_model
 from support.graphs import random_graph
+from support.models import round_trip
 
 X = np.linspace(-4, 4, 24, dtype=np.float32).reshape(2, 3, 4)
-
-
-def round_trip(module, inputs):
-    model = export_model(module)
-    onnx.checker.check_model(model, full_check=True)
-    expected, got = qopt.run(module, inputs), qopt.run(qopt.load(model), inputs)
-    assert list(got) == list(expected)
-    for name, value in expected.items():
-        assert (got[name].dtype, got[name].shape) == (value.dtype, value.shape)
-        assert got[name].tobytes() == value.tobytes()
-    return model
 
 
 def parsed(graph, opset=21):
     header = f'<ir_version: 10, opset_import: ["": {opset}]> g '
     return qopt.load(onnx.parser.parse_model(header + graph))
-
-
-def test_conformance_cases():
-    with warnings.catch_warnings(action="ignore"):
-        cases = [case for case in collect_testcases(None) if len(case.model.graph.node) == 1]
-    failures, count = {}, 0
-    for case in cases:
-        given = case.data_sets[0][0]
-        inputs = [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in given]
-        try:
-            qopt.run(module := qopt.load(case.model), inputs)
-        except qopt.Error:
-            continue
-        if case.model.graph.node[0].op_type in ("Log1p", "Expm1"):
-            continue  # They are written in older ops, which may move the last bit.
-        count += 1
-        try:
-            round_trip(module, inputs)
-        except Exception as error:
-            failures[case.name] = str(error)[:200]
-    # Opset 8's Scan has a batch axis, which no later one has.
-    assert "no ONNX opset" in failures.pop("test_scan_sum")
-    assert failures == {}
-    assert count >= 900
 
 
 @pytest.mark.parametrize("seed", range(100))

@@ -5,6 +5,7 @@ import onnx.parser
 from onnx import helper, numpy_helper
 
 import qopt
+from qopt.formats.onnx.writer import export_model
 from qopt.passes.list_float_ops import float_ops
 
 
@@ -44,3 +45,15 @@ def run_both_ways(model, inputs):
 def reasons(module):
     """Why each kind of op stays float."""
     return {op.name: reason for op, reason in float_ops(module)}
+
+
+def round_trip(module, inputs, expected=None):
+    """The module as an ONNX model, which must be standard and give the same bits."""
+    model = export_model(module)
+    onnx.checker.check_model(model, full_check=True)
+    expected, got = expected or qopt.run(module, inputs), qopt.run(qopt.load(model), inputs)
+    assert list(got) == list(expected)
+    for name, value in expected.items():
+        assert (got[name].dtype, got[name].shape) == (value.dtype, value.shape)
+        assert got[name].tobytes() == value.tobytes()
+    return model

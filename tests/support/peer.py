@@ -26,6 +26,7 @@ def main(before, after, path, given, results):
         model = names["model"].SerializeToString()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options)
     wanted = [output.name for output in session.get_outputs()]
     names["outputs"] = dict(zip(wanted, session.run(wanted, inputs), strict=True))

@@ -1,0 +1,1 @@
+"""Inputs that are built to drive a layer to chosen values."""

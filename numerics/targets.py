@@ -94,6 +94,8 @@ class Target:
     max_pool: Literal["exact", "qnnpack"] = "exact"
     lstm: Literal["exact", "tflite", "tflite-micro"] = "exact"
     """The steps of a .tflite file's integer LSTM."""
+    dynamic_range: Literal["as-written", "unknown"] = "as-written"
+    """A .tflite file's products of float activations, written as the reference kernels run them."""
     max_mul_multiplier: float = math.inf
     """From this multiplier on, the arithmetic of a mul is not known."""
     lint_large_multiplier: bool = True
@@ -211,6 +213,7 @@ TARGETS = {
             sub="unknown",
             softmax="unknown",
             mean="unknown",
+            dynamic_range="unknown",
             lstm="tflite",
             pool="tflite",
             max_multiplier=256,

@@ -17,12 +17,7 @@ from ...dialects.base import Op
 from ...dialects.onnx import activations, elementwise, functions, layers, reductions
 from ...dialects.onnx.moves import is_move
 from ...dialects.onnx.normalization import SoftmaxOp
-from ...dialects.onnx.quantized import (
-    ConvIntegerOp,
-    DequantizeLinearOp,
-    MatMulIntegerOp,
-    QuantizeLinearOp,
-)
+from ...dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp, dynamic_range_steps
 from ...dialects.onnx.resize import ResizeOp
 from ...dialects.traits import Clamps, Product
 from ...numerics import gates
@@ -202,9 +197,7 @@ def dynamic_steps(ops: Sequence[Op]) -> set[SSAValue]:
 
     XNNPACK chooses a grid of its own that is no coarser, so the two agree within a step.
     """
-    casts = (op.operands[0].owner for op in ops if isinstance(op, ConvIntegerOp | MatMulIntegerOp))
-    clips = (op.operands[0].owner for op in casts if isinstance(op, elementwise.CastOp))
-    return {op.x for op in clips if isinstance(op, elementwise.ClipOp)}
+    return set(filter(None, map(dynamic_range_steps, ops)))
 
 
 def _chain(quantize: Op, written: Values) -> list[Op]:

@@ -30,6 +30,7 @@ from ..shared import Convolution, check_channels, check_fits
 from ..tensors import CODES, FLOATS, INDICES, TensorOf, dtype_of, rank_of
 from ..traits import Dequantizes, Product, Quantizes
 from .constant import constant_value
+from .elementwise import CastOp, ClipOp
 
 
 def check_output_scale(scale: SSAValue | None) -> None:
@@ -287,3 +288,12 @@ class DynamicQuantizeLinearOp(Op):
 
     def infer_dtype(self) -> DType | None:
         return np.dtype(np.uint8)
+
+
+def dynamic_range_steps(op: Op) -> SSAValue | None:
+    """For a .tflite file's dynamic-range product, its activations in steps, before the clamp."""
+    if not isinstance(op, ConvIntegerOp | MatMulIntegerOp):
+        return None
+    cast = op.operands[0].owner
+    clip = cast.operands[0].owner if isinstance(cast, CastOp) else None
+    return clip.x if isinstance(clip, ClipOp) else None

@@ -8,6 +8,7 @@ pytest.importorskip("ai_edge_litert")
 import qopt
 from qopt.dialects.program import all_ops
 from qopt.errors import Error
+from qopt.passes.list_float_ops import unverified_ops
 from support.tflite import RELU, SAME, File, load, run_litert, run_qopt
 
 WINDOW = {"padding": SAME, "strideH": 2, "strideW": 1, "fusedActivationFunction": RELU}
@@ -55,6 +56,14 @@ def test_it_gives_the_floats_of_litert_with_an_integer_product(case):
         np.testing.assert_array_equal(run_qopt(data, [x], target)[0], expected)
     names = {op.name for op in all_ops(qopt.lower(load(data), "tflite"))}
     assert names & {"qint.conv", "qint.matmul"}
+
+
+@pytest.mark.parametrize("case", ["conv", "depthwise", "asymmetric dense", "batched"])
+def test_xnnpack_claims_no_bits_for_it(case):
+    data, _ = product(*CASES[case])
+    assert not unverified_ops(qopt.lower(load(data), "tflite"))
+    reasons = {reason for _, reason in unverified_ops(qopt.lower(load(data), "xnnpack"))}
+    assert reasons == {"xnnpack: it quantizes float activations on a grid of its own"}
 
 
 @pytest.mark.parametrize("case", ["conv", "asymmetric dense"])

@@ -146,9 +146,15 @@ def lower_mul(target: Target, formula: str, op: torch.MulOp, builder: Builder) -
     return rescale(target, formula, op, builder, fused.products(op, builder), scales)
 
 
+def _mark_dynamic_range(target: Target, op: Op, result: SSAValue) -> SSAValue:
+    if target.dynamic_range == "unknown" and onnx.dynamic_range_steps(op):
+        mark(result, target, "it quantizes float activations on a grid of its own")
+    return result
+
+
 def lower_conv_integer(target: Target, op: onnx.ConvIntegerOp, builder: Builder) -> SSAValue:
     """onnxruntime takes the weights as the first factor, so the other mix of types saturates."""
-    result = unconverted.conv_integer(op, builder)
+    result = _mark_dynamic_range(target, op, unconverted.conv_integer(op, builder))
     is_mixed = (dtype_of(op.x), dtype_of(op.w)) == (np.int8, np.uint8)
     if is_mixed and target.pair_saturation in ("dense", "all"):
         mark(
@@ -163,6 +169,6 @@ def lower_matmul_integer(target: Target, op: Op, builder: Builder) -> SSAValue:
     saturates = target.pair_saturation in ("dense", "all")
     saturates &= a.name in ("uint8", "float32") and b.name == "int8"
     if isinstance(op, onnx.MatMulIntegerOp):
-        return unconverted.matmul_integer(op, builder, saturates)
+        return _mark_dynamic_range(target, op, unconverted.matmul_integer(op, builder, saturates))
     assert isinstance(op, microsoft.MatMulIntegerToFloatOp | microsoft.DynamicQuantizeMatMulOp)
     return unconverted.matmul_to_float(op, builder, saturates)

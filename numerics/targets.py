@@ -157,6 +157,11 @@ class Target:
         return replace(found, **{"name": "custom"} | choices)
 
 
+def values_of(choice: str) -> list[str]:
+    """The names that one of a target's choices can take."""
+    return _choices(get_type_hints(Target)[choice])
+
+
 def _choices(kind: Any) -> list[str]:
     if get_origin(kind) is Literal:
         return list(get_args(kind))

@@ -1,0 +1,150 @@
+"""Identifying a peer's arithmetic: the target that gives its bits, or the ops that none does."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from ...numerics.arrays import DType
+from ...numerics.targets import Target
+from ..peers.process import CannotAsk, Peer
+from .asking import Asker, OutOfTime, limit_probes
+from .drawing import Draw, Limits
+from .families import FAMILIES, Family
+from .probe import Probe
+from .result import Identification, Outcome, spelled
+from .search import Search, read_by
+
+_ROUNDS = 3
+"""Fresh probes that refute a target join the evidence for the next one, so many times."""
+_WEIGHTED = {"conv": "Conv", "matmul": "Gemm"}
+
+
+def identify(peer: Peer, deadline: float = math.inf, seed: int = 0) -> Identification:
+    """`deadline` is on the clock of `time.monotonic`. A peer's failures raise nothing."""
+    rng, asker = np.random.default_rng(seed), Asker(peer, deadline)
+    dtypes = [np.dtype(np.uint8), np.dtype(np.int8)][:: -1 if peer.litert else 1]
+    found: list[Identification] = []
+    try:
+        # A back end may have integer kernels for only one of the types.
+        for dtype, other in (dtypes, dtypes[::-1]):
+            draw = Draw(rng, dtype, bool(peer.litert), Limits())
+            found.append(_Inquiry(asker, draw, deadline).run(other))
+            if found[-1].target:
+                return found[-1]
+    except OutOfTime:
+        late = [Outcome(family.choice, "not probed", None, "time ran out") for family in FAMILIES]
+        found.append(Identification(late))
+    return max(found, key=lambda one: sum(f.status == "identified" for f in one.families))
+
+
+class _Inquiry:
+    """On one type of activations."""
+
+    def __init__(self, asker: Asker, draw: Draw, deadline: float) -> None:
+        self._asker, self._draw, self._deadline = asker, draw, deadline
+        self._left_out: dict[Family, Outcome] = {}
+        self._op_types: list[str] = []
+
+    def _taken(self, draw: Draw, families: Sequence[Family]) -> dict[Family, Probe]:
+        """Each family's plainest probe, with the peer's answer if it has one."""
+        modest = replace(draw, limits=Limits(2, -2, -2))
+        pilots = {family: next(family.probes(modest)) for family in families}
+        self._asker.ask(list(pilots.values()))
+        return pilots
+
+    def _leave_out(self, family: Family, probe: Probe) -> None:
+        failure = self._asker.failures[probe]
+        status = "not probed" if isinstance(failure, CannotAsk) else "refused"
+        self._left_out[family] = Outcome(family.choice, status, None, str(failure))
+
+    def _gather(self, draw: Draw, families: Sequence[Family]) -> dict[Family, list[Probe]]:
+        drawn = {family: list(family.probes(draw)) for family in families}
+        self._asker.ask([probe for probes in drawn.values() for probe in probes])
+        return drawn
+
+    def _evidence(self, families: Sequence[Family]) -> dict[Family, list[Probe]]:
+        """Too few answers would fit many formulas, so such a family counts as refused."""
+        evidence: dict[Family, list[Probe]] = {}
+        for family, probes in self._gather(self._draw, families).items():
+            refused = [probe for probe in probes if probe.answer is None]
+            if 2 * len(refused) > len(probes):
+                self._leave_out(family, refused[0])
+            else:
+                evidence[family] = probes
+        return evidence
+
+    def run(self, other: DType) -> Identification:
+        for family, pilot in self._taken(self._draw, FAMILIES).items():
+            if pilot.answer is None:
+                self._leave_out(family, pilot)
+        families = [family for family in FAMILIES if family not in self._left_out]
+        self._op_types = [_WEIGHTED[f.choice] for f in families if f.choice in _WEIGHTED]
+        self._draw = replace(self._draw, limits=self._asker.limits(self._draw, self._op_types))
+        evidence = {
+            family: _answered(probes) for family, probes in self._evidence(families).items()
+        }
+        for remaining in reversed(range(_ROUNDS)):
+            search = Search(evidence, self._deadline)
+            base, target = search.run()
+            target, fresh = self._with_refusals(target), self._evidence(search.fitted)
+            confirmed = {f: p for f, p in fresh.items() if search.fits(_answered(p), target)}
+            if len(confirmed) == len(search.fitted) or not remaining:
+                break
+            evidence = {
+                family: [*_answered(fresh.get(family, [])), *probes]
+                for family, probes in evidence.items()
+                if family not in self._left_out
+            }
+        outcomes = [self._outcome(family, target, confirmed.get(family)) for family in FAMILIES]
+        is_refuted = len(confirmed) < len(search.fitted)
+        is_unknown = any(f.is_essential and f not in confirmed for f in evidence)
+        if is_refuted or is_unknown or not any(f.choice in _WEIGHTED for f in confirmed):
+            return Identification(outcomes)
+        target = self._with_types(target, other, [f for f in confirmed if f.is_essential], search)
+        return Identification(outcomes, target, base)
+
+    def _with_refusals(self, target: Target) -> Target:
+        """With the limits that the peer showed by refusing, unless its widths imply them."""
+        limits, ends = self._draw.limits, Limits()
+        target = replace(target, max_multiplier=math.inf)
+        if limits.most_exponent < ends.most_exponent:
+            beyond = Limits(2, -2, limits.most_exponent + 1)
+            probes = limit_probes(self._draw, self._op_types, beyond)
+            if all(probe.run(target) is not None for probe in probes):
+                target = replace(target, max_multiplier=2**beyond.most_exponent)
+        formulas = {target.conv, target.matmul} - {"exact", "conv", "unknown"}
+        if limits.bias_bits < ends.bias_bits and formulas and "float32-bias" not in formulas:
+            target = replace(target, bias_bits=limits.bias_bits)
+        return target
+
+    def _with_types(
+        self, target: Target, other: DType, families: list[Family], search: Search
+    ) -> Target:
+        """The target may vouch for the other type of codes only if that gives its bits too."""
+        own = self._draw.dtype.name
+        if target.activations == own:
+            return target
+        draw = replace(self._draw, dtype=other)
+        taken = [f for f, pilot in self._taken(draw, families).items() if pilot.answer is not None]
+        probes = [p for probes in self._gather(draw, taken).values() for p in _answered(probes)]
+        if search.fits(probes, target) and (probes or target.activations != other.name):
+            return target
+        return replace(target, activations=own)
+
+    def _outcome(self, family: Family, target: Target, probes: list[Probe] | None) -> Outcome:
+        if probes is None:
+            return self._left_out.get(family) or Outcome(family.choice, "no known formula")
+        count = sum(probe.answer.size for probe in probes if probe.answer is not None)
+        detail = f"{count:,} fresh {self._draw.dtype} outputs agree"
+        if refused := [probe for probe in probes if probe.answer is None]:
+            detail += f"; {len(refused)} of {len(probes)} probes did not run: "
+            detail += str(self._asker.failures[refused[0]])
+        return Outcome(
+            family.choice, "identified", spelled(read_by(family, asdict(target))), detail
+        )
+
+
+def _answered(probes: list[Probe]) -> list[Probe]:
+    return [probe for probe in probes if probe.answer is not None]

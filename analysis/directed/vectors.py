@@ -1,0 +1,112 @@
+"""Directed inputs for a layer, and for a model. See docs/inputs.md."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice, zip_longest
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+
+from ...dialects import qint
+from ...dialects.containers import is_container
+from ...dialects.program import body_ops, entry, input_ports
+from ...dialects.traits import Borrowed, Product
+from ...errors import Error
+from ...interpreter import Inputs, Routine, bind_inputs
+from ...numerics.arrays import Array, is_float
+from ...passes.pipelines import lowering_passes, run_pass
+from ..inputs import sample_function_inputs
+from ..layers.cuts import layer_ends, layers_between
+from ..layers.extract import cut_out
+from ..layers.split import Slice, Values
+from .backwards import pull_back, source_of
+from .drawn import drawn_inputs
+from .products import product_codes
+
+MOST_VECTORS = 8
+_SMALL_MODEL = 2**16
+"""Elements in all the results of its layers."""
+
+
+def layer_vectors(piece: Slice, written: Values, most: int = MOST_VECTORS) -> list[Values]:
+    """Values for the inputs of a layer of the source, in the shapes that its trace `written` has.
+
+    There are none for a layer of a kind that cannot be aimed.
+    """
+    is_opaque = any(op.regions or op.has_trait(Borrowed) for op in piece.ops)
+    if is_opaque or any(
+        is_container(x) or not written[x].size for x in (*piece.inputs, piece.output)
+    ):
+        return []
+    build = _product_inputs if any(op.has_trait(Product) for op in piece.ops) else drawn_inputs
+    given = {value: written[value] for value in piece.inputs}
+    # A layer may not lower alone, and NumPy refuses some draws with a ValueError.
+    with suppress(Error, ValueError), np.errstate(all="ignore"):
+        return [given | chosen for chosen in build(piece, written, most)]
+    return []
+
+
+def _product_inputs(piece: Slice, written: Values, most: int) -> Iterator[Values]:
+    module, inputs = cut_out(piece, written)
+    for step in lowering_passes():
+        run_pass(step, module)
+    function = entry(module)
+    sources = dict(zip(function.args, piece.inputs, strict=True))
+    for op in body_ops(function):
+        if isinstance(op, qint.Accumulating) and source_of(op.x) in function.args:
+            traced = _trace(function, bind_inputs(function, inputs))
+            source = next(sources[x] for x in sources if x is source_of(op.x))
+            for codes in product_codes(op, traced, most):
+                yield {source: pull_back(op.x, codes, traced)}
+            return
+
+
+def _trace(function: FuncOp, values: Values) -> Values:
+    ops = body_ops(function)
+    kept = [result for op in ops for result in op.results]
+    return values | dict(zip(kept, Routine(ops, kept)(values), strict=True))
+
+
+def model_vectors(function: FuncOp, sample: Values) -> list[Values]:
+    """Samples that direct the layers which read a small model's inputs, or their codes."""
+    layers = [layer.source for layer in layers_between(function, layer_ends(function))]
+    values, size, reached = dict(sample), 0, list[Slice]()
+    if sum(array.size for array in sample.values()) > _SMALL_MODEL:
+        return []
+    with suppress(Error), np.errstate(all="ignore"):
+        for piece in layers:
+            values |= piece.trace(values)
+            if (size := size + values[piece.output].size) > _SMALL_MODEL:
+                return []
+            if piece.ops and all(source_of(x) in sample for x in piece.inputs):
+                reached.append(piece)
+        found = [(piece, layer_vectors(piece, values)) for piece in reached]
+        # A quantize's vectors would displace those of the layer behind it, so it gets few.
+        quantizes = [v[:3] for piece, v in found if _reads_floats(piece, values)]
+        others = [v for piece, v in found if not _reads_floats(piece, values)]
+        if not any(others):
+            quantizes = [vectors for _, vectors in found]
+        return [
+            sample | {source_of(x): pull_back(x, array, values) for x, array in vector.items()}
+            for vector in (*_in_turn(others), *_in_turn(quantizes))
+        ][: MOST_VECTORS + 3]
+    return []
+
+
+def _reads_floats(piece: Slice, values: Values) -> bool:
+    return all(is_float(values[x].dtype) for x in piece.inputs)
+
+
+def _in_turn(groups: list[list[Values]]) -> Iterator[Values]:
+    return islice(filter(None, chain.from_iterable(zip_longest(*groups))), MOST_VECTORS)
+
+
+def directed_inputs(module: ModuleOp, inputs: Inputs | None = None) -> list[dict[str, Array]]:
+    """`model_vectors` by name. They have the shapes of `inputs`, or of the seeded sample."""
+    function = entry(module)
+    sample = bind_inputs(function, sample_function_inputs(function) if inputs is None else inputs)
+    return [
+        {port.name: values[port.value] for port in input_ports(function)}
+        for values in model_vectors(function, sample)
+    ]

@@ -9,9 +9,9 @@ import pytest
 import qopt
 from qopt.analysis.check.other_model import OtherModel
 from qopt.analysis.check.pairing import Pairing
+from qopt.analysis.conformance.cases.graphs import random_graph
 from qopt.dialects.program import entry
 from qopt.passes.pipelines import lowering_passes, run_pass
-from support.graphs import random_graph
 from support.models import model_of
 
 X = np.random.default_rng(0).normal(0, 1, (4, 32)).astype(np.float32)

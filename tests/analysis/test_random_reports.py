@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qopt
+from qopt.analysis.conformance.cases.graphs import random_graph
 from qopt.analysis.dump import dump
 from qopt.analysis.lint import lint
 from qopt.analysis.report.html import page
 from qopt.numerics.targets import TARGETS
-from support.graphs import random_graph
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)

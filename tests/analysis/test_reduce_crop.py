@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qopt
+from qopt.analysis.conformance.cases.graphs import random_layer
 from qopt.analysis.diagnosis.crop import Cropper
 from qopt.formats.onnx.writer import export_model
-from support.graphs import random_layer
 
 KINDS = [
     "conv",

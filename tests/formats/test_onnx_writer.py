@@ -6,9 +6,9 @@ import onnx.parser
 import pytest
 
 import qopt
+from qopt.analysis.conformance.cases.graphs import random_graph
 from qopt.formats.mlir.reader import parse_text
 from qopt.formats.onnx.writer import export_model
-from support.graphs import random_graph
 from support.models import round_trip
 
 X = np.linspace(-4, 4, 24, dtype=np.float32).reshape(2, 3, 4)

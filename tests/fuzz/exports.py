@@ -13,8 +13,8 @@ import qopt
 from qopt.numerics.targets import TARGETS
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
+from qopt.analysis.conformance.cases.graphs import random_graph
 from support.exports import differing, lowered
-from support.graphs import random_graph
 
 
 def main(first: int, count: int) -> int:

@@ -29,7 +29,7 @@ def try_graph(model, inputs) -> str:
 
 def main(first: int, count: int) -> int:
     sys.path[0] = str(Path(__file__).parent.parent)
-    from support.graphs import random_graph
+    from qopt.analysis.conformance.cases.graphs import random_graph
 
     gc.set_threshold(100_000)
     outcomes = Counter()

@@ -36,8 +36,8 @@ from qopt.formats.data import tensors as tensor_files
 from qopt.numerics.targets import TARGETS, find_target
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
+from qopt.analysis.conformance.cases.graphs import random_graph
 from support.corpus import SAMPLES, Corpus
-from support.graphs import random_graph
 
 CPU_SECONDS, MEMORY = 10, 4 * 2**30
 MOST_ELEMENTS = 10**6

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from onnx import helper
 
 import qopt
-from support.graphs import LAYERS, random_layer
+from qopt.analysis.conformance.cases.graphs import LAYERS, random_layer
+from qopt.analysis.conformance.cases.reference import Unrounded
 from support.programs import unlowered
-from support.reference import Exact, Magnitudes, Unrounded
+from support.reference import Exact, Magnitudes
 
 each_layer = pytest.mark.parametrize("kind", LAYERS)
 seeds = st.integers(0, 2**32)

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 import qopt
+from qopt.analysis.conformance.cases.graphs import random_graph
 from qopt.dialects import qint, torch
 from qopt.dialects.onnx.constant import ConstantOp
 from qopt.dialects.onnx.layers import MaxPoolOp
@@ -23,7 +24,6 @@ from qopt.interpreter.native.jit import Reach
 from qopt.interpreter.native.segments import Segment
 from qopt.numerics.quantization import Quantization
 from qopt.numerics.targets import TARGETS
-from support.graphs import random_graph
 
 BASELINE = {"64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2"}
 AVX2 = BASELINE | {"sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma"}

@@ -6,12 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qopt
+from qopt.analysis.conformance.cases.builder import CODES, Builder
+from qopt.analysis.conformance.cases.graphs import convolution, first_activation, pooling
+from qopt.analysis.conformance.cases.reference import along, convolve
 from qopt.dialects import qint
-from support.builder import CODES, Builder
-from support.graphs import convolution, first_activation, pooling
 from support.programs import single_op
 from support.rationals import NEAREST, nearest
-from support.reference import Exact, along, convolve
+from support.reference import Exact
 
 exact = Exact().real
 builders = st.integers(0, 2**32).map(lambda seed: Builder(seed, plain=True))

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import qopt
-from support.graphs import random_graph
+from qopt.analysis.conformance.cases.graphs import random_graph
 from support.programs import parse_graph
 
 A, B = np.ones((2, 3), np.float32), np.full((2, 3), 2, np.float32)

@@ -16,11 +16,11 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import qopt
+from qopt.analysis.conformance.cases.graphs import LAYERS, random_graph, random_layer
 from qopt.numerics.targets import TARGETS
 from qopt.passes.pipelines import lowering_passes, run_pass
 
 from . import mutations, tflite_cases
-from .graphs import LAYERS, random_graph, random_layer
 
 TESTS = Path(__file__).parent.parent
 READERS = {

@@ -6,17 +6,21 @@ int32 one. It may give up with `require`. With a dynamic batch, it must leave ax
 """
 
 import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+from onnx import ModelProto
 
 from .builder import BYTES, MOST_ELEMENTS, Builder, Quantized, require
-from .reference import Reference, convolve
+from .reference import Array, Reference, Shape, convolve
 
-LAYERS = {}
+Layer: TypeAlias = Callable[[Builder, Quantized], Quantized | str]
+LAYERS: dict[str, Layer] = {}
 MICROSOFT = "com.microsoft"
 
 
-def layer(build):
+def layer(build: Layer) -> Layer:
     LAYERS[build.__name__] = build
     return build
 
@@ -24,13 +28,13 @@ def layer(build):
 # Parts that layers share.
 
 
-def transpose(g, x, fill_type):
+def transpose(g: Builder, x: str, fill_type: Any) -> str:
     fixed = int(g.dynamic_batch)
     perm = [*range(fixed), *(fixed + g.rng.permutation(len(g.shape(x)) - fixed)).tolist()]
     return g.node("Transpose", x, **({"perm": perm} if fixed else g.some(perm=perm)))
 
 
-def reshape(g, x, fill_type):
+def reshape(g: Builder, x: str, fill_type: Any) -> str:
     shape = g.shape(x)
     left, sizes = math.prod(shape[1:]), []
     for _ in range(g.number(0, 2)):
@@ -40,12 +44,12 @@ def reshape(g, x, fill_type):
     return g.node("Reshape", x, g.constant(wanted, np.int64))
 
 
-def flatten(g, x, fill_type):
+def flatten(g: Builder, x: str, fill_type: Any) -> str:
     rank = len(g.shape(x))
     return g.node("Flatten", x, **({} if g.dynamic_batch else g.some(axis=g.number(-rank, rank))))
 
 
-def pad(g, x, fill_type):
+def pad(g: Builder, x: str, fill_type: Any) -> str:
     rank = len(g.shape(x))
     axes = sorted({g.axis(rank) % rank for _ in range(2)})
     mode = g.pick("constant", "constant", "constant", "reflect", "edge", "wrap")
@@ -61,17 +65,17 @@ def pad(g, x, fill_type):
 MOVES = (transpose, reshape, flatten, pad)
 
 
-def moved(g, x):
+def moved(g: Builder, x: str) -> str:
     while g.chance(0.15):
         x = g.pick(*MOVES)(g, x, np.float32)
     return x
 
 
-def real(g, x):
+def real(g: Builder, x: Quantized) -> str:
     return moved(g, g.dequantize(x))
 
 
-def clamp(g, x):
+def clamp(g: Builder, x: str) -> str:
     if g.chance(0.5):
         return g.node("Relu", x)
     size = g.snap(np.abs(g.values[x]).max() / 2)
@@ -79,7 +83,7 @@ def clamp(g, x):
     return g.node("Clip", x, *(g.constant(b) if g.chance(0.8) else "" for b in (low, high)))
 
 
-def weight(g, shape, axis):
+def weight(g: Builder, shape: Sequence[int], axis: int | None) -> tuple[str, Quantized]:
     """A float weight, per-tensor or with its channels on `axis`, at times stored in another way."""
     if g.unusual(0.1):
         axis = g.number(0, len(shape) - 1)
@@ -95,11 +99,11 @@ def weight(g, shape, axis):
     return g.dequantize(w), w
 
 
-def values(g, x):
+def values(g: Builder, x: Quantized) -> list[Array]:
     return [g.values[name] for name in x.operands]
 
 
-def bias(g, shape, x, w):
+def bias(g: Builder, shape: Sequence[int], x: Quantized, w: Quantized) -> str:
     """None, or a float bias: on the accumulator's grid, off it, or far beyond it."""
     product = g.values[x.scale].flat[0] * g.values[w.scale].reshape(-1)
     unit, codes = abs(product[0]), g.codes(shape, np.int16)
@@ -117,7 +121,7 @@ def bias(g, shape, x, w):
     return ""
 
 
-def window(g, rank, *extras):
+def window(g: Builder, rank: int, *extras: str) -> dict[str, Any]:
     """Random attributes for a kernel of `rank` spatial axes."""
     require(rank > 0)
     attributes = g.some(strides=g.numbers(1, 3, rank), dilations=g.numbers(1, 2, rank))
@@ -126,7 +130,9 @@ def window(g, rank, *extras):
     return attributes | g.some(pads=g.numbers(0, 2, 2 * rank), **dict.fromkeys(extras, 1))
 
 
-def convolution(g, x, transposed=False):
+def convolution(
+    g: Builder, x: Quantized | str, transposed: bool = False
+) -> tuple[Shape, int, dict[str, Any]]:
     """A weight's shape, the number of output channels, and attributes."""
     require(len(g.shape(x)) > 2)
     _, channels, *sizes = g.shape(x)
@@ -137,7 +143,7 @@ def convolution(g, x, transposed=False):
     return (*channel_dims, *kernel), group * each, attributes
 
 
-def pooling(g, x, *extras):
+def pooling(g: Builder, x: Quantized | str, *extras: str) -> dict[str, Any]:
     rank = len(g.shape(x)) - 2
     attributes = window(g, rank, "ceil_mode", *extras) | {"kernel_shape": g.numbers(1, 3, rank)}
     require(
@@ -149,13 +155,21 @@ def pooling(g, x, *extras):
     return attributes
 
 
-def operator_operand(g, x):
+def operator_operand(g: Builder, x: Quantized) -> tuple[str, str, str]:
     """What the QOperator forms take: bytes, per tensor."""
     require(x.axis is None and g.dtype(x) in BYTES)
     return x.operands
 
 
-def requantizing(g, op, before, after=(), dtype=None, domain=None, **attributes):
+def requantizing(
+    g: Builder,
+    op: str,
+    before: Sequence[str],
+    after: Sequence[str] = (),
+    dtype: Any = None,
+    domain: str | None = None,
+    **attributes: Any,
+) -> Quantized:
     """A QOperator node whose result's parameters stand between `before` and `after`."""
     operands = [g.values[name] if name else None for name in (*before, *after)]
     operands[len(before) : len(before)] = np.ones(()), np.zeros((), np.int8)
@@ -164,7 +178,7 @@ def requantizing(g, op, before, after=(), dtype=None, domain=None, **attributes)
     return y._replace(codes=codes)
 
 
-def partner(g, x, dtype=None):
+def partner(g: Builder, x: Quantized, dtype: Any = None) -> Quantized:
     """A second operand: an earlier activation, a new input, or a constant that broadcasts."""
     shape = g.shape(x)
     earlier = [y for y in g.activations if g.shape(y) == shape and dtype in (None, g.dtype(y))]
@@ -176,7 +190,7 @@ def partner(g, x, dtype=None):
     return g.tensor(sizes[g.number(0, len(shape) - 1) :], dtype)
 
 
-def factor_shape(g, a):
+def factor_shape(g: Builder, a: Quantized | str) -> Shape:
     """The shape of a matrix, a stack of them or a vector that `a` can be multiplied by."""
     shape = g.shape(a)
     require(len(shape) > g.dynamic_batch)
@@ -184,7 +198,7 @@ def factor_shape(g, a):
     return (*stack, shape[-1], g.number(1, 4)) if g.chance(0.9) else shape[-1:]
 
 
-def general_product(g, a):
+def general_product(g: Builder, a: Quantized | str) -> tuple[Shape, int, Shape, dict[str, Any]]:
     """The second factor's shape and column axis, the result's shape, and attributes."""
     require(len(g.shape(a)) == 2)
     attributes = g.some(transA=int(not g.dynamic_batch), transB=1, alpha=factor(g))
@@ -195,7 +209,7 @@ def general_product(g, a):
     return shape, axis, result, attributes
 
 
-def factor(g):
+def factor(g: Builder) -> float:
     return float(g.snap(g.pick(0.5, 1, 3))) * (-1 if g.unusual(0.2) else 1)
 
 
@@ -203,7 +217,7 @@ def factor(g):
 
 
 @layer
-def conv(g, x):
+def conv(g: Builder, x: Quantized) -> str:
     a = real(g, x)
     shape, channels, attributes = convolution(g, a)
     b, w = weight(g, shape, 0)
@@ -211,7 +225,7 @@ def conv(g, x):
 
 
 @layer
-def conv_transpose(g, x):
+def conv_transpose(g: Builder, x: Quantized) -> str:
     a = real(g, x)
     shape, channels, attributes = convolution(g, a, transposed=True)
     strides = attributes.get("strides", [1] * len(shape[2:]))
@@ -227,7 +241,7 @@ def conv_transpose(g, x):
 
 
 @layer
-def depthwise_per_channel(g, x):
+def depthwise_per_channel(g: Builder, x: Quantized) -> str:
     """Each output reads one channel, so the input's parameters may vary by channel."""
     require(len(shape := g.shape(x)) > 2)
     if g.activations[1:]:
@@ -241,7 +255,7 @@ def depthwise_per_channel(g, x):
 
 
 @layer
-def matmul(g, x):
+def matmul(g: Builder, x: Quantized) -> str:
     a = real(g, x)
     b, w = weight(g, factor_shape(g, a), -1)
     y = g.node("MatMul", a, b)
@@ -250,7 +264,7 @@ def matmul(g, x):
 
 
 @layer
-def matmul_of_activations(g, x):
+def matmul_of_activations(g: Builder, x: Quantized) -> str:
     require(len(shape := g.shape(x)) > 1 + g.dynamic_batch)
     perm = [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
     other = partner(g, x)
@@ -259,7 +273,7 @@ def matmul_of_activations(g, x):
 
 
 @layer
-def gemm(g, x):
+def gemm(g: Builder, x: Quantized) -> str:
     a = g.dequantize(x)
     a = a if len(g.shape(a)) == 2 else flatten(g, a, None)
     shape, axis, result, attributes = general_product(g, a)
@@ -268,25 +282,25 @@ def gemm(g, x):
 
 
 @layer
-def add(g, x):
+def add(g: Builder, x: Quantized) -> str:
     operands = [g.dequantize(x), g.dequantize(partner(g, x))]
     return g.node("Add", *operands[:: g.pick(1, -1)])
 
 
 @layer
-def mul(g, x):
+def mul(g: Builder, x: Quantized) -> str:
     operands = [g.dequantize(x), g.dequantize(partner(g, x))]
     return g.node("Mul", *operands[:: g.pick(1, -1)])
 
 
 @layer
-def function(g, x):
+def function(g: Builder, x: Quantized) -> Quantized:
     y = g.node("LeakyRelu", g.dequantize(x), alpha=0.25)
     return g.quantize(g.node("Abs", y) if g.chance(0.3) else y)
 
 
 @layer
-def resize(g, x):
+def resize(g: Builder, x: Quantized) -> Quantized | str:
     require(len(shape := g.shape(x)) > 2)
     scales = g.constant([1, 1, *(g.pick(0.5, 1, 2, 2) for _ in shape[2:])])
     mode = g.pick("nearest", "linear")
@@ -295,7 +309,7 @@ def resize(g, x):
 
 
 @layer
-def index(g, x):
+def index(g: Builder, x: Quantized) -> str:
     a, axis = g.dequantize(x), g.axis(len(shape := g.shape(x)))
     if g.chance(0.5):
         indices = g.rng.integers(-shape[axis], shape[axis], g.numbers(1, 3, g.number(0, 2)))
@@ -308,19 +322,19 @@ def index(g, x):
 
 
 @layer
-def activation(g, x):
+def activation(g: Builder, x: Quantized) -> str:
     return clamp(g, real(g, x))
 
 
 @layer
-def max_pool(g, x):
+def max_pool(g: Builder, x: Quantized) -> str:
     a = real(g, x)
     require(len(g.shape(a)) > 2)
     return g.node("MaxPool", a, **pooling(g, a)) if g.chance(0.8) else g.node("GlobalMaxPool", a)
 
 
 @layer
-def average_pool(g, x):
+def average_pool(g: Builder, x: Quantized) -> str:
     a = real(g, x)
     require(len(g.shape(a)) > 2)
     if g.chance(0.2):
@@ -329,7 +343,7 @@ def average_pool(g, x):
 
 
 @layer
-def concat(g, x):
+def concat(g: Builder, x: Quantized) -> str:
     parts = [x, *(partner(g, x) for _ in range(g.number(0, 2)))]
     require(all(g.shape(part) == g.shape(x) for part in parts))
     require(not g.dynamic_batch or all(part.codes not in g.constants for part in parts))
@@ -337,12 +351,12 @@ def concat(g, x):
 
 
 @layer
-def move(g, x):
+def move(g: Builder, x: Quantized) -> str:
     return g.pick(*MOVES)(g, g.dequantize(x), np.float32)
 
 
 @layer
-def requantize(g, x):
+def requantize(g: Builder, x: Quantized) -> str:
     return g.dequantize(x)
 
 
@@ -350,7 +364,7 @@ def requantize(g, x):
 
 
 @layer
-def move_codes(g, x):
+def move_codes(g: Builder, x: Quantized) -> Quantized:
     require(x.axis is None)
     if g.dtype(x) in BYTES and len(g.shape(x)) > 2 and g.chance(0.3):
         return x._replace(codes=g.node("MaxPool", x.codes, **pooling(g, x)))
@@ -358,7 +372,7 @@ def move_codes(g, x):
 
 
 @layer
-def qlinear_conv(g, x):
+def qlinear_conv(g: Builder, x: Quantized) -> Quantized:
     shape, channels, attributes = convolution(g, x)
     w = g.tensor(shape, g.pick(*BYTES), g.pick(None, 0))
     added = g.pick("", g.constant(g.codes(channels, g.pick(np.int16, np.int32)), np.int32))
@@ -367,19 +381,19 @@ def qlinear_conv(g, x):
 
 
 @layer
-def qlinear_matmul(g, x):
+def qlinear_matmul(g: Builder, x: Quantized) -> Quantized:
     shape = factor_shape(g, x)
     w = g.tensor(shape, g.pick(*BYTES), g.pick(None, -1) if len(shape) == 2 else None)
     return requantizing(g, "QLinearMatMul", (*by_rows(g, x), *w.operands))
 
 
-def by_rows(g, x):
+def by_rows(g: Builder, x: Quantized) -> tuple[str, str, str]:
     rank = len(g.shape(x))
     return operator_operand(g, x._replace(axis=None) if rank == 2 and x.axis in (0, -2) else x)
 
 
 @layer
-def qgemm(g, x):
+def qgemm(g: Builder, x: Quantized) -> Quantized | str:
     shape, axis, result, attributes = general_product(g, x)
     w = g.tensor(shape, g.pick(*BYTES), g.pick(None, axis))
     added = g.pick("", g.constant(g.codes(result, np.int16), np.int32))
@@ -390,19 +404,19 @@ def qgemm(g, x):
 
 
 @layer
-def qlinear_add(g, x, op="QLinearAdd"):
+def qlinear_add(g: Builder, x: Quantized, op: str = "QLinearAdd") -> Quantized:
     a, b = [x, partner(g, x, g.dtype(x))][:: g.pick(1, -1)]
     operands = *operator_operand(g, a), *operator_operand(g, b)
     return requantizing(g, op, operands, (), g.dtype(x), MICROSOFT)
 
 
 @layer
-def qlinear_mul(g, x):
+def qlinear_mul(g: Builder, x: Quantized) -> Quantized:
     return qlinear_add(g, x, "QLinearMul")
 
 
 @layer
-def qlinear_concat(g, x):
+def qlinear_concat(g: Builder, x: Quantized) -> Quantized:
     other, axis = partner(g, x, g.dtype(x)), g.axis(len(g.shape(x)))
     require(g.shape(other) == g.shape(x) and other.codes not in g.constants)
     parts = *operator_operand(g, x), *operator_operand(g, other)
@@ -410,7 +424,7 @@ def qlinear_concat(g, x):
 
 
 @layer
-def qlinear_average_pool(g, x):
+def qlinear_average_pool(g: Builder, x: Quantized) -> Quantized:
     attributes = pooling(g, x, "count_include_pad")
     attributes.pop("dilations", None)
     require(not {"ceil_mode", "count_include_pad"} <= attributes.keys())
@@ -419,14 +433,14 @@ def qlinear_average_pool(g, x):
 
 
 @layer
-def qlinear_global_average_pool(g, x):
+def qlinear_global_average_pool(g: Builder, x: Quantized) -> Quantized:
     require(len(g.shape(x)) > 2)
     op, layout = "QLinearGlobalAveragePool", g.some(channels_last=1)
     return requantizing(g, op, operator_operand(g, x), (), g.dtype(x), MICROSOFT, **layout)
 
 
 @layer
-def conv_integer(g, x):
+def conv_integer(g: Builder, x: Quantized) -> str:
     shape, _, attributes = convolution(g, x)
     w = g.tensor(shape, g.pick(*BYTES), g.pick(None, 0))
     zero_points = g.pick("", operator_operand(g, x)[2]), g.pick("", w.zero_point, w.zero_point)
@@ -434,7 +448,7 @@ def conv_integer(g, x):
 
 
 @layer
-def matmul_integer(g, x):
+def matmul_integer(g: Builder, x: Quantized) -> str:
     shape = factor_shape(g, x)
     w = g.tensor(shape, g.pick(*BYTES), g.pick(None, -1) if len(shape) == 2 else None)
     zero_points = g.pick("", by_rows(g, x)[2]), g.pick("", w.zero_point, w.zero_point)
@@ -444,7 +458,7 @@ def matmul_integer(g, x):
 # Whole graphs.
 
 
-def residual(g, x):
+def residual(g: Builder, x: Quantized) -> str:
     """`x` plus a convolution of it that keeps the shape."""
     require(len(shape := g.shape(x)) > 2)
     b, w = weight(g, (shape[1], shape[1], *g.numbers(1, 3, len(shape) - 2)), 0)
@@ -452,14 +466,14 @@ def residual(g, x):
     return g.node("Add", g.dequantize(g.quantize(y)) if g.chance(0.8) else y, g.dequantize(x))
 
 
-def first_activation(g):
+def first_activation(g: Builder) -> Quantized:
     rank = g.pick(0, 1, 1, 2, 2, 2, 3, 3)
     shape = (g.batch, g.pick(1, 2, 3, 4, 6), *g.numbers(1, (0, 9, 6, 3)[rank], rank))
     require(math.prod(shape) <= MOST_ELEMENTS)
     return g.activation(shape, axis=g.channel_axis(shape))
 
 
-def finish(g, x, y, may_stay_float):
+def finish(g: Builder, x: Quantized, y: Quantized | str, may_stay_float: bool) -> Quantized | str:
     """Follow a layer's float result with a clamp, a move and a quantize, each at times."""
     if isinstance(y, Quantized) or g.values[y].dtype.kind != "f":
         return y
@@ -469,15 +483,15 @@ def finish(g, x, y, may_stay_float):
     return g.quantize(y, x if x.axis is None and g.chance(0.15) else None)
 
 
-def _name(y):
+def _name(y: Quantized | str) -> str:
     return y.codes if isinstance(y, Quantized) else y
 
 
-def random_layer(seed, kind, **options):
+def random_layer(seed: int, kind: str, **options: bool) -> tuple[ModelProto, dict[str, Array]]:
     """One of `LAYERS` on integer inputs, so that it rounds once. Options are `Builder`'s."""
     g = Builder(seed, **options)
 
-    def build():
+    def build() -> Quantized | str:
         g.activations.append(x := first_activation(g))
         return finish(g, x, LAYERS[kind](g, x), may_stay_float=True)
 
@@ -485,12 +499,12 @@ def random_layer(seed, kind, **options):
     return g.model(), g.inputs
 
 
-def random_graph(seed):
+def random_graph(seed: int) -> tuple[ModelProto, dict[str, Array]]:
     """A model of a few layers, with branches and several outputs, and its inputs by name."""
     g = Builder(seed)
     g.run_time = g.chance(0.1)
 
-    def start():
+    def start() -> Quantized:
         x = first_activation(g)
         if g.chance(0.5):
             return x
@@ -501,7 +515,7 @@ def random_graph(seed):
         reals = Reference().DequantizeLinear(codes, *parameters, 1 if x.axis is None else x.axis)
         return g.quantize(g.input(reals + halves * unit, batched=True), x)
 
-    def extend():
+    def extend() -> None:
         x = g.activations[-1] if g.chance(0.8) else g.pick(*g.activations)
         y = g.pick(residual, residual, conv, conv, *LAYERS.values())(g, x)
         if isinstance(y, str) and g.chance(0.1):

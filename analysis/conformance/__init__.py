@@ -1,0 +1,1 @@
+"""Testing a back end with no model from the user."""

@@ -20,6 +20,7 @@ from .passes.pipelines import lowering_passes, parse_pipeline, run_pass
 from .passes.plugins import as_pass
 
 if TYPE_CHECKING:
+    from .analysis.conformance.report import Conformance
     from .analysis.report.comparison import Comparison
     from .analysis.report.text import Report
 
@@ -28,6 +29,7 @@ __all__ = [
     "Target",
     "check",
     "compare",
+    "conform",
     "from_torch",
     "load",
     "lower",
@@ -150,6 +152,32 @@ def compare(
         raise Error("a comparison needs data")
     source, other = entry(_verified(float_model)), entry(_verified(quantized))
     return compare.compare(source, other, Samples(source, None, data, quiet, "comparing"))
+
+
+def conform(
+    against: str | None = None,
+    *,
+    against_command: str | None = None,
+    out: str | PathLike[str] | None = None,
+    seconds: float | None = None,
+    baseline: str | PathLike[str] | None = None,
+    only: str | Iterable[str] = (),
+    time_limit: float = TIME_LIMIT,
+    quiet: bool = False,
+) -> "Conformance":
+    """Test a peer on a fixed suite and `seconds` of random graphs, and identify its arithmetic.
+
+    Reproducers, bug reports and `target.toml` go to the folder `out`. `baseline` is an earlier
+    report's JSON file. `only` names parts of the suite. Unless `quiet`, progress goes to stderr.
+    """
+    from .analysis.conformance import run
+    from .analysis.peers.process import find_peer
+
+    if (against is None) == (against_command is None):
+        raise Error("give either a peer or a command, as in 'qopt conform --against onnxruntime'")
+    parts = [only] if isinstance(only, str) else list(only)
+    with find_peer(against, against_command, time_limit) as peer:
+        return run.conform(peer, out, seconds, baseline, parts, quiet)
 
 
 def quantizer_passes() -> dict[str, type[ModulePass]]:

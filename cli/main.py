@@ -4,10 +4,17 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from ..errors import Error
-from . import check, compare, lint, quantize, run
+from . import check, compare, conform, lint, quantize, run
 from .command import add_inputs, add_model, execute, new_parser
 
-_SUBCOMMANDS = {"run": run, "check": check, "lint": lint, "compare": compare, "quantize": quantize}
+_SUBCOMMANDS = {
+    "run": run,
+    "check": check,
+    "lint": lint,
+    "compare": compare,
+    "conform": conform,
+    "quantize": quantize,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,14 +25,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = subparsers.add_parser(
             name, help=summary, description=summary, allow_abbrev=False
         )
-        add_model(subparser, "FLOAT" if subcommand is compare else "MODEL")
-        if subcommand not in (compare, quantize):
+        if subcommand is not conform:
+            add_model(subparser, "FLOAT" if subcommand is compare else "MODEL")
+        if subcommand not in (compare, conform, quantize):
             add_inputs(subparser)
         subcommand.add_arguments(subparser)
     return execute(parser, argv, _dispatch)
 
 
 def _dispatch(arguments: Namespace) -> int:
-    if arguments.model is None:
+    if getattr(arguments, "model", "") is None:
         raise Error(f"a model is needed, as in 'qopt {arguments.command} model.onnx'")
     return _SUBCOMMANDS[arguments.command].main(arguments)

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 ORDER = ["cli", "analysis", "quantizer", "formats", "passes", "interpreter", "dialects", "numerics"]
 
 
-ANALYSIS = ["compare", "check", "report", "diagnosis", "peers", "judging", "layers"]
+ANALYSIS = ["conformance", "compare", "check", "report", "diagnosis", "peers", "judging", "layers"]
 
 
 def package_of(path):

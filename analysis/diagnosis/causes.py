@@ -216,7 +216,7 @@ def _computing_ops(module: ModuleOp) -> int:
 def _alone(part: Candidate, evidence: Evidence) -> Cause:
     """One of two joined faults, explained where it shows most."""
     result = result_of(part.injection(evidence, 0)[0], evidence.inputs)
-    index = int(_gaps(result, evidence.expected).argmax())
+    index = int(gaps(result, evidence.expected).argmax())
     return Cause(part.id, part.injection(evidence, index)[1])
 
 
@@ -247,14 +247,14 @@ def wrong_elements(evidence: Evidence) -> Array:
     return np.asarray(differs(evidence.got, evidence.expected) if wrong is None else wrong)
 
 
-def _gaps(first: Array, second: Array) -> Array:
-    gaps = np.abs(first.astype(np.float64) - second.astype(np.float64))
-    return np.where(differs(first, second), np.where(np.isnan(gaps), np.inf, gaps), 0)
+def gaps(first: Array, second: Array) -> Array:
+    apart = np.abs(first.astype(np.float64) - second.astype(np.float64))
+    return np.where(differs(first, second), np.where(np.isnan(apart), np.inf, apart), 0)
 
 
 def _share_left(predicted: Array, evidence: Evidence) -> float:
     """How much of the error a prediction leaves: of its sum, or of the elements that it touches."""
-    after, before = _gaps(predicted, evidence.got), _gaps(evidence.expected, evidence.got)
+    after, before = gaps(predicted, evidence.got), gaps(evidence.expected, evidence.got)
     noise = before.max() / 1000 if is_float(predicted.dtype) else 0
     return min(after.sum() / before.sum(), (after > noise).sum() / max((before > noise).sum(), 1))
 
@@ -264,7 +264,7 @@ def _misses(faulty: ModuleOp, predicted: Array, evidence: Evidence, wrong: Array
     got = evidence.got
     if not (misses := int(differs(predicted, got).sum())):
         return 0
-    after, before = _gaps(predicted, got), _gaps(evidence.expected, got)
+    after, before = gaps(predicted, got), gaps(evidence.expected, got)
     # The fault itself must account for the wrong elements, not a looser bound around it.
     if (after < before)[wrong].mean() <= 0.5:
         return np.inf

@@ -59,7 +59,7 @@ def write_reproduction(found: Reproduction, folder: str | os.PathLike[str]) -> s
     except CannotAsk as error:
         return f"nothing to reduce: {reason}, and {error}"
     arguments = [Path(model.file), "--input", Path("inputs.npz"), *found.ways[0].flags]
-    command = _write(Path(folder), _model_files(model), {"inputs.npz": inputs}, arguments)
+    command = write_files(Path(folder), model_files(model), {"inputs.npz": inputs}, arguments)
     return f"{reason}, so the model is kept whole\nreproduce it with: {command}"
 
 
@@ -77,7 +77,7 @@ def write_reproducer(
     try:
         is_tflite = rerun and evidence.litert
         plain = (TfliteHandover(small.module, False) if is_tflite else Handover(small.module)).plain
-        model, modules = plain.file, _model_files(plain)
+        model, modules = plain.file, model_files(plain)
     except Error:  # PyTorch's fused ops have no spelling in ONNX.
         model, modules = "model.mlir", {"model.mlir": _mlir_file(small.module)}
     arguments: list[str | Path] = [Path(model), "--input", Path("inputs.npz")]
@@ -90,10 +90,10 @@ def write_reproducer(
         arguments += ["--against", Path(name)]
     tensors = {"inputs.npz": small.inputs, "expected.npz": {"y": small.expected}}
     tensors["got.npz"] = {"y": small.got}
-    return _write(Path(folder), modules, tensors, arguments, cause)
+    return write_files(Path(folder), modules, tensors, arguments, cause)
 
 
-def _write(
+def write_files(
     folder: Path,
     modules: Mapping[str, _Content],
     tensors: Mapping[str, Mapping[str, Array]],
@@ -130,9 +130,13 @@ def _seen_again(evidence: Evidence, rerun: Rerun) -> Evidence:
     return replace(evidence, got=got)
 
 
-def _model_files(model: PeerModel) -> dict[str, _Content]:
+def model_files(model: PeerModel) -> dict[str, _Content]:
     files: dict[str, _Content] = {model.file: lambda stream: stream.write(model.data)}
     return files | {DATA_NAME: model.external.write} if model.external else files
+
+
+def text_file(text: str) -> _Content:
+    return lambda stream: stream.write(text.encode())
 
 
 def _mlir_file(module: ModuleOp) -> _Content:

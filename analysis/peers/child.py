@@ -13,6 +13,10 @@ from ..judging.verdicts import Failed
 _LAST_WORDS, _MOST_PRINTED = 2000, 2**30
 
 
+class Crashed(Failed):
+    """The peer died or hung, which is more than a refusal."""
+
+
 class Child:
     """Its own children end with it, and only the end of what it prints is kept."""
 
@@ -50,10 +54,10 @@ class Child:
         self._kill()  # Its children would keep the pipe open.
         self._listener.join(1)
         if self._printed > _MOST_PRINTED:
-            return Failed("it printed more than 1 GiB")
+            return Crashed("it printed more than 1 GiB")
         last = self._last_words.decode(errors="replace").strip().splitlines()[-1:]
         how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
-        return Failed(": ".join([f"it {how}", *map(printable, last)]))
+        return (Crashed if status < 0 else Failed)(": ".join([f"it {how}", *map(printable, last)]))
 
     def _kill(self) -> None:
         with suppress(OSError):

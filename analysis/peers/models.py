@@ -46,16 +46,19 @@ class PeerModel:
         return () if self.places is None else self.places[value].order
 
     def feeds(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """The inputs under the peer's names, and in its layout."""
-        if self.places is None:
-            return dict(inputs)
-        feeds: dict[str, Array] = {}
-        for name, value in self.inputs.items():
-            array, order = inputs[name], self.order(value)
-            feeds[self.key(name, value)] = (
+        return dict(inputs) if self.places is None else self.as_given(self.inputs, inputs)
+
+    def as_given(
+        self, ports: Mapping[str, SSAValue], arrays: Mapping[str, Array]
+    ) -> dict[str, Array]:
+        """The ports' arrays under the peer's names, and in its layout."""
+        given: dict[str, Array] = {}
+        for name, value in ports.items():
+            array, order = arrays[name], self.order(value)
+            given[self.key(name, value)] = (
                 array.transpose(np.argsort(order)).copy() if order else array
             )
-        return feeds
+        return given
 
     @property
     def size(self) -> int:

@@ -32,7 +32,7 @@ from ...text import printable
 from ..judging.verdicts import Failed
 from ..layers.split import LiteRTKernels
 from . import TIME_LIMIT
-from .child import Child
+from .child import Child, Crashed
 from .data_file import DataFile
 from .models import PeerModel
 from .worker import FILES, save_arrays
@@ -46,6 +46,10 @@ _MOST_KEPT_MODELS, _MOST_KEPT_BYTES = 2048, 2**28
 
 class CannotAsk(Error):
     """qopt cannot put this model to the peer, which is no fault of the peer's."""
+
+
+class Malformed(Failed):
+    """The peer ran, but an output is missing or has another shape or type."""
 
 
 class BuiltIn(NamedTuple):
@@ -89,6 +93,9 @@ class Peer:
     """If set, it gets .tflite files, and is allowed the arithmetic of these kernels."""
     keeps_tensors = False
     """Whether it can show any tensor of an unchanged file."""
+    starts_slowly = False
+    """Whether each run, however small its model, starts a process."""
+    packages: Sequence[str] = ()
 
     def __init__(self, name: str, flags: Sequence[str], time_limit: float) -> None:
         self.name, self.time_limit, self._time_outs = name, time_limit, 0
@@ -96,6 +103,10 @@ class Peer:
         """The arguments of `qopt check` that select it."""
         if time_limit != TIME_LIMIT:
             self.flags += ["--time-limit", f"{time_limit:g}"]
+
+    @property
+    def is_given_up(self) -> bool:
+        return self._time_outs >= _MOST_TIME_OUTS
 
     def expect(self, module: ModuleOp) -> None:
         """Called with the model that is about to be checked."""
@@ -108,7 +119,7 @@ class Peer:
         self, model: PeerModel, inputs: Mapping[str, Array], disabled: Sequence[str] = ()
     ) -> dict[str, Array]:
         """Raises `Failed` for the peer's faults, and `CannotAsk`."""
-        if self._time_outs >= _MOST_TIME_OUTS:
+        if self.is_given_up:
             raise CannotAsk(f"skipped, since the peer ran out of time {_MOST_TIME_OUTS} times")
         for dtype in map(dtype_of, (*model.inputs.values(), *model.outputs.values())):
             if not self.carries(dtype):
@@ -129,7 +140,7 @@ class Peer:
                     for k, v in model.outputs.items()
                 }
             except Error as error:
-                raise Failed(str(error).replace(folder + os.sep, "")) from None
+                raise Malformed(str(error).replace(folder + os.sep, "")) from None
 
     def optimizers(self, model: PeerModel) -> dict[str, list[str]]:
         """Those that change the model, in the order in which they run, each with its rules."""
@@ -143,7 +154,7 @@ class Peer:
 
     def _timed_out(self) -> Failed:
         self._time_outs += 1
-        return Failed(f"it gave no result in {self.time_limit:g} s")
+        return Crashed(f"it gave no result in {self.time_limit:g} s")
 
     def close(self) -> None:
         """End any process that is still running."""
@@ -174,6 +185,8 @@ def _as_declared(
 
 
 class _Command(Peer):
+    starts_slowly = True
+
     def __init__(self, command: str, time_limit: float) -> None:
         super().__init__(command, ["--against-command", command], time_limit)
         try:
@@ -203,7 +216,7 @@ class _Command(Peer):
                     raise self._timed_out()
                 with suppress(OSError):
                     if paths[2].stat().st_size > most:
-                        raise Failed(f"it wrote over {most:,} bytes, far more than its outputs")
+                        raise Malformed(f"it wrote over {most:,} bytes, far more than its outputs")
                 with suppress(subprocess.TimeoutExpired):
                     child.process.wait(0.05)
             if child.process.returncode:
@@ -225,6 +238,7 @@ class _Worker(Peer):
         super().__init__(name, ["--against", name], time_limit)
         self._kind, self.switch, self._script = kind, kind.switch, script
         self.litert, self.keeps_tensors = kind.litert, bool(kind.litert)
+        self.packages = list(kind.packages.values())
         self._child: Child | None = None
         self._kept: dict[tuple[bytes, DataFile | None, *tuple[str, ...]], _Prepared] = {}
         """Each model with its disabled optimizers, oldest first."""
@@ -296,10 +310,12 @@ class _Worker(Peer):
         if not answer:
             failure = child.failure()
             self.close()
-            raise failure
+            raise Crashed(failure)
         message, result = json.loads(answer)
         if message:
-            raise Failed(printable(message.replace(f"{folder}{os.sep}", ""), 300))
+            raise (Crashed if result else Failed)(
+                printable(message.replace(f"{folder}{os.sep}", ""), 300)
+            )
         return result
 
     def close(self) -> None:

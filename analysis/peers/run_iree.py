@@ -37,8 +37,9 @@ def prepare(path: Path, request: dict[str, Any]) -> Callable[[Arrays], Arrays]:
         binary = compiler.compile_str(module.get_asm(), extra_args=flags)
     except compiler.CompilerToolError as error:
         lines = [line for line in str(error).splitlines() if "error:" in line]
-        reason = lines[0].partition("error:")[2] if lines else "it crashed"
-        raise RuntimeError(f"iree-compile: {reason}") from None
+        if not lines:
+            raise ChildProcessError("iree-compile: it crashed") from None
+        raise RuntimeError(f"iree-compile: {lines[0].partition('error:')[2]}") from None
     loaded = runtime.load_vm_flatbuffer(binary, driver="local-sync")
 
     def run(inputs: Arrays) -> Arrays:

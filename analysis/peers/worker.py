@@ -1,7 +1,8 @@
 """The process that runs a peer. It is a script, and imports nothing of qopt's.
 
 Each line on stdin is a request in JSON, which names a folder with the `FILES`. Each answer is a
-message, empty on success, and a result. `run_NAME.py` holds what is particular to the peer.
+message, empty on success, and a result: after a failure, whether a tool of the peer crashed.
+`run_NAME.py` holds what is particular to the peer.
 """
 
 import json
@@ -56,7 +57,10 @@ def _serve(name: str) -> None:
             with chdir(request["folder"]):
                 reply = ["", answer(request)]
         except Exception as error:
-            reply = [" ".join(str(error).split()) or type(error).__name__, None]
+            reply = [
+                " ".join(str(error).split()) or type(error).__name__,
+                isinstance(error, ChildProcessError),
+            ]
         print(json.dumps(reply), file=answers)
 
 

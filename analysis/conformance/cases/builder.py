@@ -51,6 +51,7 @@ class Builder:
         self.batch = self.number(1, 3)
         self.narrow = self.chance(0.4)  # Small sums make ties, and multipliers above 1, common.
         self.opset = 22
+        self.scalar_shapes: tuple[Shape, ...] = ((), (), (1,))
         self.nodes, self.outputs = list[NodeProto](), list[str]()
         self.activations: list[Quantized] = []
         self.constants, self.inputs = dict[str, Array](), dict[str, Array]()
@@ -151,7 +152,7 @@ class Builder:
         self, shape: Sequence[int], dtype: Any, axis: int | None = None, scale: float | None = None
     ) -> Quantized:
         """Parameters for a tensor of `shape` whose codes are still to come."""
-        size = self.pick((), (), (1,)) if axis is None else (shape[axis],)
+        size = self.pick(*self.scalar_shapes) if axis is None else (shape[axis],)
         scale = 2.0 ** self.number(-8, 2) if scale is None else scale
         scales = self.snap(scale * 2 ** self.rng.uniform(-1, 1, size))
         if self.unusual(0.02):

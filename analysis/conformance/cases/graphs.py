@@ -499,9 +499,14 @@ def random_layer(seed: int, kind: str, **options: bool) -> tuple[ModelProto, dic
     return g.model(), g.inputs
 
 
-def random_graph(seed: int) -> tuple[ModelProto, dict[str, Array]]:
-    """A model of a few layers, with branches and several outputs, and its inputs by name."""
+def random_graph(seed: int, is_strict: bool = False) -> tuple[ModelProto, dict[str, Array]]:
+    """A model of a few layers, with branches and several outputs, and its inputs by name.
+
+    Exporters give per-tensor parameters the shape [1]. If it `is_strict`, they are scalars, which
+    is all that some ops' specifications allow.
+    """
     g = Builder(seed)
+    g.scalar_shapes = ((),) if is_strict else g.scalar_shapes
     g.run_time = g.chance(0.1)
 
     def start() -> Quantized:

@@ -367,4 +367,4 @@ def fixed_cases() -> Iterator[Case]:
 
 
 def random_cases() -> Iterator[Case]:
-    return (Case(RANDOM, "", str(seed), partial(random_graph, seed)) for seed in count())
+    return (Case(RANDOM, "", str(seed), partial(random_graph, seed, True)) for seed in count())

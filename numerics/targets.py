@@ -68,7 +68,7 @@ class Target:
     transposed_conv: Literal["unknown", "conv"] = "unknown"
     batch_matmul: Literal["matmul", "conv"] = "matmul"
     """A product whose second factor is a stack of matrices."""
-    activation_range: Literal["exact", "divide-away"] = "exact"
+    activation_range: Literal["exact", "divide", "divide-away"] = "exact"
     """How the bounds of a Relu or Clip become codes."""
     rounding: Rounding = "half_up"
     """Of the `fixed` formulas."""
@@ -175,6 +175,7 @@ _ONNXRUNTIME = Target(
     mul="float32-inside",
     add="onnxruntime",
     pool="onnxruntime",
+    activation_range="divide",
     activations="8-bit",
     float_matmul="float32",
     lint_large_multiplier=False,

@@ -11,17 +11,19 @@ from ...numerics.targets import Target
 from ..peers.process import CannotAsk, Peer
 from .asking import Asker, OutOfTime, limit_probes
 from .drawing import Draw, Limits
-from .families import FAMILIES, Family
+from .families import FAMILIES, OTHERS, Family
 from .probe import Probe
 from .result import Identification, Outcome, spelled
-from .search import Search, read_by
+from .search import Search, disowning, read_by
 
 _ROUNDS = 3
 """Fresh probes that refute a target join the evidence for the next one, so many times."""
 _WEIGHTED = {"conv": "Conv", "matmul": "Gemm"}
 
 
-def identify(peer: Peer, deadline: float = math.inf, seed: int = 0) -> Identification:
+def identify(
+    peer: Peer, deadline: float = math.inf, seed: int = 0, families: Sequence[Family] = FAMILIES
+) -> Identification:
     """`deadline` is on the clock of `time.monotonic`. A peer's failures raise nothing."""
     rng, asker = np.random.default_rng(seed), Asker(peer, deadline)
     dtypes = [np.dtype(np.uint8), np.dtype(np.int8)][:: -1 if peer.litert else 1]
@@ -30,11 +32,11 @@ def identify(peer: Peer, deadline: float = math.inf, seed: int = 0) -> Identific
         # A back end may have integer kernels for only one of the types.
         for dtype, other in (dtypes, dtypes[::-1]):
             draw = Draw(rng, dtype, bool(peer.litert), Limits())
-            found.append(_Inquiry(asker, draw, deadline).run(other))
+            found.append(_Inquiry(asker, draw, deadline).run(families, other))
             if found[-1].target:
                 return found[-1]
     except OutOfTime:
-        late = [Outcome(family.choice, "not probed", None, "time ran out") for family in FAMILIES]
+        late = [Outcome(family.choice, "not probed", None, "time ran out") for family in families]
         found.append(Identification(late))
     return max(found, key=lambda one: sum(f.status == "identified" for f in one.families))
 
@@ -75,11 +77,11 @@ class _Inquiry:
                 evidence[family] = probes
         return evidence
 
-    def run(self, other: DType) -> Identification:
-        for family, pilot in self._taken(self._draw, FAMILIES).items():
+    def run(self, wanted: Sequence[Family], other: DType) -> Identification:
+        for family, pilot in self._taken(self._draw, wanted).items():
             if pilot.answer is None:
                 self._leave_out(family, pilot)
-        families = [family for family in FAMILIES if family not in self._left_out]
+        families = [family for family in wanted if family not in self._left_out]
         self._op_types = [_WEIGHTED[f.choice] for f in families if f.choice in _WEIGHTED]
         self._draw = replace(self._draw, limits=self._asker.limits(self._draw, self._op_types))
         evidence = {
@@ -97,11 +99,14 @@ class _Inquiry:
                 for family, probes in evidence.items()
                 if family not in self._left_out
             }
-        outcomes = [self._outcome(family, target, confirmed.get(family)) for family in FAMILIES]
+        outcomes = [self._outcome(family, target, confirmed.get(family)) for family in wanted]
         is_refuted = len(confirmed) < len(search.fitted)
         is_unknown = any(f.is_essential and f not in confirmed for f in evidence)
         if is_refuted or is_unknown or not any(f.choice in _WEIGHTED for f in confirmed):
             return Identification(outcomes)
+        for family, outcome in self._left_out.items():
+            if outcome.status == "refused" and family in OTHERS:
+                target = disowning(target, family)
         target = self._with_types(target, other, [f for f in confirmed if f.is_essential], search)
         return Identification(outcomes, target, base)
 
@@ -137,7 +142,7 @@ class _Inquiry:
         if probes is None:
             return self._left_out.get(family) or Outcome(family.choice, "no known formula")
         count = sum(probe.answer.size for probe in probes if probe.answer is not None)
-        detail = f"{count:,} fresh {self._draw.dtype} outputs agree"
+        detail = f"{count:,} fresh outputs agree"
         if refused := [probe for probe in probes if probe.answer is None]:
             detail += f"; {len(refused)} of {len(probes)} probes did not run: "
             detail += str(self._asker.failures[refused[0]])

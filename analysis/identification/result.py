@@ -37,8 +37,10 @@ class Identification:
 
     @property
     def built_in(self) -> str | None:
-        """The base, if the target only adds marks to it."""
-        return self.base if self.target and set(self.changes.values()) <= {"unknown"} else None
+        """The base, if it differs from the target only where one of them promises nothing."""
+        base = TARGETS[self.base]
+        agrees = all("unknown" in (v, getattr(base, k)) for k, v in self.changes.items())
+        return self.base if self.target and agrees else None
 
     @property
     def summary(self) -> str:

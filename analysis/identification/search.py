@@ -1,7 +1,7 @@
 """Finding the choices that give the peer's answers, a few fields at a time."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache
 from typing import Any, TypeAlias
@@ -71,9 +71,19 @@ def _alone(family: Family, choices: Choices) -> Target:
     return _target(tuple(read_by(family, choices).items()))
 
 
-def _formulas(family: Family, first: str) -> Iterator[str]:
-    others = (value for value in values_of(family.choice) if value not in (first, "unknown"))
-    return iter((first, *others))
+def _formulas(family: Family, choices: Choices) -> list[str]:
+    """The base's comes first, so that it is kept among those that give the same bits."""
+    formulas = dict.fromkeys([choices[family.choice], *values_of(family.choice)])
+    known = (
+        f
+        for f in formulas
+        if read_by(family, choices | {family.choice: f}) != {family.choice: "unknown"}
+    )
+    return list(known)
+
+
+def disowning(target: Target, family: Family) -> Target:
+    return replace(target, **{family.choice: family.fallback}) if family.fallback else target
 
 
 class Search:
@@ -126,7 +136,7 @@ class Search:
         return choices if self._fits_alone(family, choices) else None
 
     def _rescaling(self, family: Family, choices: Choices) -> Choices | None:
-        trials = [choices | {family.choice: f} for f in _formulas(family, choices[family.choice])]
+        trials = [choices | {family.choice: f} for f in _formulas(family, choices)]
         plain = (trial for trial in trials if self._fits_alone(family, trial))
         return next(plain, None) or next(
             filter(None, (self._with_widths(family, trial) for trial in trials)), None
@@ -153,7 +163,7 @@ class Search:
         return max(TARGETS.values(), key=score)
 
     def run(self) -> tuple[str, Target]:
-        """The base, and the target. A family that is not in `fitted` has its fallback."""
+        """The base, and the target. A family that no formula fits has its fallback."""
         base = self._nearest()
         choices = asdict(base) | {"name": "identified"}
         for family in (QUANTIZE, *RESCALING):
@@ -164,16 +174,15 @@ class Search:
             elif family.fallback:
                 choices[family.choice] = family.fallback
         target = self._assembled(choices)
-        for family in OTHERS:
-            first = getattr(target, family.choice)
-            for formula in _formulas(family, first) if family in self._evidence else ():
-                trial = replace(target, **{family.choice: formula})
-                if self.fits(self._evidence[family], trial):
-                    target = trial
-                    self.fitted.append(family)
-                    break
+        for family in (family for family in OTHERS if family in self._evidence):
+            trials = (
+                replace(target, **{family.choice: f}) for f in _formulas(family, asdict(target))
+            )
+            if fitting := next((t for t in trials if self.fits(self._evidence[family], t)), None):
+                target = fitting
+                self.fitted.append(family)
             else:
-                target = replace(target, **{family.choice: family.fallback or first})
+                target = disowning(target, family)
         return base.name, target
 
     def _is_valid(self, choices: Choices, families: list[Family]) -> bool:

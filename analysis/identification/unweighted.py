@@ -1,6 +1,7 @@
 """Probes of the ops that have no weights."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -122,12 +123,14 @@ def _function(draw: Draw, op_type: str, x: Grid, y: Grid, **attributes: Any) -> 
 
 
 def logistic(draw: Draw) -> Iterator[Probe]:
-    """The kernels differ only where a result is all but a tie, so one code is aimed at one."""
-    for _ in range(8):
+    """The kernels differ only beside a tie, so a sigmoid is aimed at one. A tanh there would show
+    the C library. gemmlowp's kernel takes only int8."""
+    draw = replace(draw, dtype=np.dtype(np.int8))
+    yield _function(draw, "Tanh", draw.grid(), draw.grid(2**-7, 128))
+    for _ in range(16):
         share, code = (draw.rng.integers(140, 250) + 0.5) / 256, draw.rng.integers(20, 100)
         scale = np.log(share / (1 - share)) / code
         yield _function(draw, "Sigmoid", draw.grid(scale), draw.grid(2**-8, 0))
-        yield _function(draw, "Tanh", draw.grid(scale / 2), draw.grid(2**-7, 128))
 
 
 def rectifiers(draw: Draw) -> Iterator[Probe]:

@@ -67,12 +67,16 @@ def dyadic(draw: Draw, op_type: str, aim: str, sums: ArrayLike, exponents: Array
 
 
 def _beside_ties(draw: Draw, op_type: str, aim: str, exponents: range, most: int) -> Probe:
-    """Each channel has a multiplier of its own, which takes its sum very near a tie."""
-    rng, shape = draw.rng, (192, TRIES // 4)
+    """Each channel has a multiplier of its own, which takes its sum very near a tie.
+
+    Half of them go to a whole number instead, where a floor changes.
+    """
+    rng, shape = draw.rng, (384, TRIES // 8)
     # A large bias is only held exactly if its scale is.
     x_scale, y_scale = draw.scale() if most <= _NARROWEST else 2**-4, draw.scale()
     rough = 2 ** (rng.choice(exponents, (shape[0], 1)) + rng.random(shape))
-    ties = np.floor(np.clip(most * rough, 1, 100) ** rng.random(shape)) - 0.5
+    ties = np.floor(np.clip(most * rough, 1, 100) ** rng.random(shape))
+    ties[::2] -= 0.5
     sums = np.clip(np.rint(ties / rough), 1, most)
     ratios = np.clip(ties / sums, 2.0**exponents.start, 2.0**exponents.stop)
     w_scales = to_float32(ratios * y_scale / x_scale)
@@ -127,7 +131,8 @@ def _rescale_probes(draw: Draw, op_type: str) -> Iterator[Probe]:
         yield _beside_ties(
             draw, op_type, "shift", range(max(least, -reach.bit_length()), -1), reach
         )
-    if most > 2:
+    # LiteRT's fully connected kernel leaves this overflow to the C++ compiler.
+    if most > 2 and not (draw.is_tflite and op_type == "Gemm"):
         sums = np.array([1, -1]) * (3 << 31 - min(most, 7))
         yield dyadic(draw, op_type, "overflow", sums, min(most, 7))
 

@@ -37,7 +37,8 @@ def activation_range(
     """A clamp's bounds, moved to the codes that the back end rounds them to."""
     if target.activation_range == "exact" or not quant.is_per_tensor:
         return low, high
-    steps = round_float(f32(np.array([low, high])) / f32(quant.scale).ravel(), "half_away")
+    rounding = "half_away" if target.activation_range == "divide-away" else "half_even"
+    steps = round_float(f32(np.array([low, high])) / f32(quant.scale).ravel(), rounding)
     low, high = (steps * quant.real_scale.ravel()).tolist()
     return low, high
 

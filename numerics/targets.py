@@ -68,7 +68,7 @@ class Target:
     transposed_conv: Literal["unknown", "conv"] = "unknown"
     batch_matmul: Literal["matmul", "conv"] = "matmul"
     """A product whose second factor is a stack of matrices."""
-    activation_range: Literal["exact", "divide", "divide-away"] = "exact"
+    activation_range: Literal["exact", "divide", "divide-away", "divide-inside"] = "exact"
     """How the bounds of a Relu or Clip become codes."""
     rounding: Rounding = "half_up"
     """Of the `fixed` formulas."""
@@ -222,6 +222,7 @@ TARGETS = {
             dynamic_range="unknown",
             lstm="tflite",
             pool="tflite",
+            activation_range="divide-inside",
             max_multiplier=256,
             max_mul_multiplier=256,
             activations="int8",

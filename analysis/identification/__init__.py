@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 
 import numpy as np
 
+from ...errors import Error
 from ...numerics.arrays import DType
-from ...numerics.targets import Target
+from ...numerics.targets import TARGETS, Target
 from ..peers.process import CannotAsk, Peer
 from .asking import Asker, OutOfTime, limit_probes
 from .drawing import Draw, Limits
-from .families import FAMILIES, OTHERS, Family
+from .families import FAMILIES, OTHERS, RESCALING, Family
 from .probe import Probe
 from .result import Identification, Outcome, spelled
 from .search import Search, disowning, read_by
@@ -100,13 +102,19 @@ class _Inquiry:
                 if family not in self._left_out
             }
         outcomes = [self._outcome(family, target, confirmed.get(family)) for family in wanted]
-        is_refuted = len(confirmed) < len(search.fitted)
-        is_unknown = any(f.is_essential and f not in confirmed for f in evidence)
-        if is_refuted or is_unknown or not any(f.choice in _WEIGHTED for f in confirmed):
+        # The rescaling families share choices, so none can be left out once it has had its say.
+        needed = [f for f in evidence if f.is_essential or (f in RESCALING and f in search.fitted)]
+        if set(needed) - confirmed.keys() or not any(f.choice in _WEIGHTED for f in confirmed):
             return Identification(outcomes)
-        for family, outcome in self._left_out.items():
-            if outcome.status == "refused" and family in OTHERS:
+        for family, outcome in zip(wanted, outcomes, strict=True):
+            if family in OTHERS and outcome.status in ("refused", "no known formula"):
                 target = disowning(target, family)
+        for family, probes in confirmed.items():
+            # A mark of the base stays where taking it away would change no bit.
+            if getattr(TARGETS[base], family.choice) == "unknown":
+                with suppress(Error):
+                    if search.fits(_answered(probes), marked := disowning(target, family)):
+                        target = marked
         target = self._with_types(target, other, [f for f in confirmed if f.is_essential], search)
         return Identification(outcomes, target, base)
 

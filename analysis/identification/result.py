@@ -37,9 +37,8 @@ class Identification:
 
     @property
     def built_in(self) -> str | None:
-        """The base, if it differs from the target only where one of them promises nothing."""
-        base = TARGETS[self.base]
-        agrees = all("unknown" in (v, getattr(base, k)) for k, v in self.changes.items())
+        """The base, if the target departs from it only by marking more ops."""
+        agrees = all(v == "unknown" or k == "activations" for k, v in self.changes.items())
         return self.base if self.target and agrees else None
 
     @property
@@ -52,9 +51,9 @@ class Identification:
         if not self.target:
             return "; ".join(["no target reproduces it", *gaps])
         name = self.built_in or f"{self.base} with {spelled(self.changes)}"
-        if not gaps:
-            return f"{name} reproduces it bit for bit"
-        return "; ".join([f"{name} reproduces only the ops that were identified", *gaps])
+        only = f" on {self.target.activations} codes" * ("activations" in self.changes)
+        scope = ", but only in the ops that were identified" * bool(gaps)
+        return "; ".join([f"{name} reproduces it bit for bit{only}{scope}", *gaps])
 
     @property
     def toml(self) -> str | None:

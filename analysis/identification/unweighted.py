@@ -106,10 +106,11 @@ def max_pool(draw: Draw) -> Iterator[Probe]:
 
 
 def activation_range(draw: Draw) -> Iterator[Probe]:
-    for steps in (0, *draw.rng.integers(5, 50, 5) * 2):
+    """A bound that is a tie, after an add that no formula has to round."""
+    for steps in draw.rng.integers(5, 100, 10):
         probe, grid = Probe(), draw.grid(6 / (steps + 0.5))
-        x = probe.node("Clip", _every_code(draw, probe, grid), probe.constant(0), probe.constant(6))
-        yield probe.quantized(x, grid)
+        x = probe.node("Add", _every_code(draw, probe, grid), _every_code(draw, probe, grid))
+        yield probe.quantized(probe.node("Clip", x, probe.constant(0), probe.constant(6)), grid)
 
 
 def softmax(draw: Draw) -> Iterator[Probe]:

@@ -131,8 +131,7 @@ def _rescale_probes(draw: Draw, op_type: str) -> Iterator[Probe]:
         yield _beside_ties(
             draw, op_type, "shift", range(max(least, -reach.bit_length()), -1), reach
         )
-    # LiteRT's fully connected kernel leaves this overflow to the C++ compiler.
-    if most > 2 and not (draw.is_tflite and op_type == "Gemm"):
+    if most > 2 and not draw.is_tflite:  # No target promises LiteRT's results beyond int32.
         sums = np.array([1, -1]) * (3 << 31 - min(most, 7))
         yield dyadic(draw, op_type, "overflow", sums, min(most, 7))
 

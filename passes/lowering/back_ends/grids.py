@@ -38,7 +38,9 @@ def activation_range(
     if target.activation_range == "exact" or not quant.is_per_tensor:
         return low, high
     rounding = "half_away" if target.activation_range == "divide-away" else "half_even"
-    steps = round_float(f32(np.array([low, high])) / f32(quant.scale).ravel(), rounding)
+    inside = f32(quant.zero_point).ravel() * (target.activation_range == "divide-inside")
+    steps = f32(np.array([low, high])) / f32(quant.scale).ravel()
+    steps = round_float(steps + inside, rounding) - inside
     low, high = (steps * quant.real_scale.ravel()).tolist()
     return low, high
 

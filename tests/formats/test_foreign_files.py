@@ -75,7 +75,7 @@ def test_a_file_that_is_cut_short(write, bytecode):
     for text in (CUSTOM, GENERIC):
         for end in range(text.index("extui") + 1, len(text) - 2, 41):
             assert "cut short" in refusal(write(text[:end]))
-    assert "cannot read it" in refusal(write(bytecode[:-20]))
+    assert "cannot read this bytecode" in refusal(write(bytecode[:-20]))
 
 
 def test_an_unsupported_op_is_named(write):

@@ -11,6 +11,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from ...dialects.onnx.constant import ConstantOp
+from ...dialects.onnx.quantized import LinearMap
+from ...dialects.program import body_ops, entry
 from ...text import first_few
 from ..diagnosis.reproducer import model_files, text_file, write_files
 from ..judging.verdicts import Failed
@@ -71,9 +74,16 @@ def _block(text: str, language: str = "text") -> str:
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
+def _ops(specimen: Specimen) -> list[str]:
+    """Those that compute, or else the conversions."""
+    ops = [op for op in body_ops(entry(specimen.module)) if not isinstance(op, ConstantOp)]
+    ops = [op for op in ops if not isinstance(op, LinearMap)] or ops
+    return list(dict.fromkeys(op.name.rpartition(".")[2] for op in ops))
+
+
 def _markdown(peer: Peer, finding: Finding, specimen: Specimen, text: str) -> str:
     result = specimen.result
-    title = f"{first_few(finding.ops, 3)}: {_TITLES[result.outcome]}"
+    title = f"{first_few(_ops(specimen), 4)}: {_TITLES[result.outcome]}"
     notes = [f"`{note}`" for note in (finding.result.cause_id, result.peer_pass) if note]
     parts = [f"# {title}" + (f" ({', '.join(notes)})" if notes else ""), "## What happens"]
     if specimen.worst:

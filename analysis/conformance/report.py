@@ -7,14 +7,14 @@ from typing import Any
 
 from ...text import first_few, printable
 from ..identification.result import Identification
-from ..judging.verdicts import Verdict
+from ..judging.verdicts import VERDICTS, Verdict
 from ..report.text import table, worst
 from .cases.suite import RANDOM, Case
 from .findings import FORMAT, Finding
 from .trial import OUTCOMES, RIGHT, Outcome, Result
 
 _VERDICTS: dict[Outcome, Verdict] = {
-    **{name: name for name in ("exact", "rounding", "unjudged", "wrong")},
+    **{verdict: verdict for verdict in VERDICTS},
     "skipped": "exact",
     "refused": "unjudged",
     "crashed": "wrong",
@@ -33,6 +33,7 @@ class Conformance:
     _arithmetic: Identification | None
     _has_baseline: bool
     _out: str | None
+    _is_cut_short: bool
 
     @property
     def _is_judged(self) -> bool:
@@ -43,13 +44,14 @@ class Conformance:
     @property
     def verdict(self) -> Verdict:
         """The worst of the cases'. A crash is wrong, and a refusal is unjudged."""
-        found = [_VERDICTS[result.outcome] for _, result in self._results]
+        found: list[Verdict] = [_VERDICTS[result.outcome] for _, result in self._results]
         return worst([*found, "exact" if self._is_judged and found else "unjudged"])
 
     @property
     def passed(self) -> bool:
-        """Something was judged, and the baseline, if any, has every finding."""
-        return self._is_judged and not any(finding.is_new for finding in self._findings)
+        """The run came to its end, judged something, and found nothing that a baseline lacks."""
+        is_known = not any(finding.is_new for finding in self._findings)
+        return self._is_judged and is_known and not self._is_cut_short
 
     def to_json(self) -> dict[str, Any]:
         """What `qopt conform --json` writes."""
@@ -96,6 +98,8 @@ class Conformance:
             lines.append("--out DIR writes a reproducer and a bug report for each finding")
         elif lost := [finding.id for finding in self._findings if not finding.reproducer]:
             lines.append(f"no script reproduced: {', '.join(lost)}")
+        if self._is_cut_short:
+            lines.append("the run was cut short, since the peer kept running out of time")
         if not self._is_judged:
             lines.append("no case could be judged")
         return lines

@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import TypeVar
 
 from tqdm import tqdm
 
@@ -21,7 +22,8 @@ from .findings import Baseline, group
 from .report import Conformance
 from .trial import Result
 
-SECONDS = 20.0
+T = TypeVar("T")
+_SECONDS = 20.0
 _ARITHMETIC = "arithmetic"
 _SECONDS_TO_IDENTIFY = 600
 
@@ -34,35 +36,48 @@ def conform(
     only: Sequence[str],
     quiet: bool,
 ) -> Conformance:
-    seconds = (0 if only else SECONDS) if seconds is None else seconds
+    seconds = (0 if only else _SECONDS) if seconds is None else seconds
     if not 0 <= seconds <= 1e6:
         raise Error(f"the seconds for random graphs must be from 0 to a million: {seconds}")
     cases, known = _selected(only), None if baseline is None else Baseline.read(baseline)
     folder = None if out is None else _writable(os.fspath(out))
-    progress = partial(tqdm, leave=False, disable=quiet)
-    results: list[tuple[Case, Result]] = []
-    results += progress(try_cases(peer, cases), "fixed suite", len(cases), unit=" cases")
-    deadline = time.monotonic() + seconds
-    drawn = try_cases(peer, random_cases()) if seconds and not peer.is_given_up else ()
-    for tried in progress(drawn, "random graphs", unit=" graphs", disable=quiet or not drawn):
-        results.append(tried)
-        if time.monotonic() >= deadline or peer.is_given_up:
-            break
-    findings = group(results, known)
+
+    def progress(items: Iterable[T], activity: str, total: int | None = None) -> Iterable[T]:
+        return tqdm(items, activity, total, leave=False, unit="", disable=quiet)
+
+    results = list(progress(try_cases(peer, cases), "fixed suite", len(cases)))
+    if seconds:
+        results += progress(_try_random(peer, time.monotonic() + seconds), "random graphs")
+    findings, is_cut_short = group(results, known), peer.is_given_up
     if folder is not None:
-        for finding in progress(findings, "reducing", unit=" findings"):
+        for finding in progress(findings, "reducing"):
+            peer.forget_time_outs()
             if write_finding(peer, finding, Path(folder, finding.id)):
                 finding.reproducer = os.path.join(folder, finding.id)
     arithmetic = None
     if not only or _ARITHMETIC in only:
-        with progress(desc="identifying the arithmetic", bar_format="{desc}"):
+        with tqdm(desc="identifying", bar_format="{desc}", leave=False, disable=quiet):
             arithmetic = identify(peer, time.monotonic() + _SECONDS_TO_IDENTIFY)
-    if folder is not None and arithmetic and arithmetic.toml:
-        with write_text(Path(folder, "target.toml")) as stream:
-            stream.write(arithmetic.toml)
-    return Conformance(
-        peer.name, versions(peer), results, findings, arithmetic, known is not None, folder
-    )
+        if folder is not None:
+            _write_target(Path(folder, "target.toml"), arithmetic.toml)
+    found = results, findings, arithmetic
+    return Conformance(peer.name, versions(peer), *found, known is not None, folder, is_cut_short)
+
+
+def _try_random(peer: Peer, deadline: float) -> Iterator[tuple[Case, Result]]:
+    def goes_on(_: Case) -> bool:
+        return time.monotonic() < deadline and not peer.is_given_up
+
+    return try_cases(peer, takewhile(goes_on, random_cases()))
+
+
+def _write_target(path: Path, toml: str | None) -> None:
+    """An earlier run's target must not pass for this one's."""
+    if toml:
+        with write_text(path) as stream:
+            stream.write(toml)
+    elif path.is_file() and path.read_bytes().startswith(b"# Identified from probes"):
+        path.unlink()
 
 
 def _selected(only: Sequence[str]) -> list[Case]:

@@ -21,7 +21,6 @@ from ..layers.split import Layer, Values
 from ..peers.child import Crashed
 from ..peers.process import CannotAsk, Malformed, Peer
 from ..report.results import Culprit, Tally
-from ..report.text import worst
 from ..report.whole_model import WholeModel
 
 Outcome: TypeAlias = Verdict | Literal["skipped", "refused", "crashed", "malformed"]
@@ -99,9 +98,10 @@ class Trial:
             return Result(outcome, self.whole.failure or "", culprit=culprit)
         if (first := self.tally.first_wrong) and self.tally.evidence:
             return Result("wrong", first.outcome.detail, first.kind, first.cause, culprit)
-        # What is left of `wrong` here is a layer that failed only once it was cut out.
+        # Where the peer cannot be watched, it may fail on a layer that was cut out.
         judgements = [self.whole.judgement, *(x.outcome for x in self.tally.layers.values())]
-        verdict = worst(judgement.verdict for judgement in judgements)
-        found = next(judgement for judgement in judgements if judgement.verdict == verdict)
-        is_failure = verdict == "wrong" and found.wrong is None
-        return Result("refused" if is_failure else verdict, found.detail)
+        results = [
+            Result("refused" if x.detail.startswith("it fails: ") else x.verdict, x.detail)
+            for x in judgements
+        ]
+        return max(results, key=lambda result: OUTCOMES.index(result.outcome))

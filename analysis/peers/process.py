@@ -108,6 +108,9 @@ class Peer:
     def is_given_up(self) -> bool:
         return self._time_outs >= _MOST_TIME_OUTS
 
+    def forget_time_outs(self) -> None:
+        self._time_outs = 0
+
     def expect(self, module: ModuleOp) -> None:
         """Called with the model that is about to be checked."""
 

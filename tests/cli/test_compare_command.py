@@ -1,29 +1,26 @@
 """`qopt compare`: its files, its refusals, and its page in a browser."""
 
 import json
-import os
-import re
-import subprocess
 from pathlib import Path
-from urllib.parse import unquote
 
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto
 
+from support.browser import in_browser
 from support.small_models import Network
 
 NAME = "<img src=x onerror=\"document.title='run'\"> $(x)"
 COMMAND = ("compare", "float.onnx", "clipped.onnx", "--data", "data.npy", "--quiet")
-_PROBE = """<pre id="found"></pre><script>
+_PROBE = """(() => {
 const area = x => x.getBoundingClientRect().width * x.getBoundingClientRect().height;
 const drawn = selector => [...document.querySelectorAll(selector)].filter(area).length;
-document.getElementById("found").textContent = encodeURIComponent(JSON.stringify({
+return {
   heading: document.querySelector("h3").textContent, images: document.images.length,
   plots: drawn("svg"), range: drawn("section rect.range"), clipped: drawn("section rect.wrong"),
-  overflows: document.documentElement.scrollWidth > innerWidth}));
-</script>"""
+  overflows: document.documentElement.scrollWidth > innerWidth};
+})()"""
 
 
 @pytest.fixture(autouse=True)
@@ -73,17 +70,7 @@ def test_a_refusal_leaves_the_old_report(qopt_main):
 
 def test_the_page_in_a_browser(qopt_main, peer_command, tmp_path):
     assert qopt_main(*COMMAND, "--html", "page.html").status == 0
-    page = tmp_path / "page.html"
-    page.write_text(page.read_text("utf-8").replace("</body>", f"{_PROBE}</body>"), "utf-8")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-    flags += ["--disable-background-networking", "--disable-component-update"]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags.append("--no-sandbox")
-    command = [peer_command("chromium"), *flags, f"--user-data-dir={tmp_path / 'profile'}"]
-    shown = subprocess.run(
-        [*command, "--dump-dom", page.as_uri()], capture_output=True, timeout=120, check=True
-    )
-    found = json.loads(unquote(re.search(rb'<pre id="found">(.*?)</pre>', shown.stdout)[1]))
+    found = in_browser(peer_command("chromium"), tmp_path / "page.html", _PROBE)
     assert NAME in found["heading"]
     assert (found["images"], found["overflows"]) == (0, False)
     assert found["plots"] >= 3

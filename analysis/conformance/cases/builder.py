@@ -1,6 +1,7 @@
 """A quantized ONNX graph under construction, and the random parts that layers are made of."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -80,14 +81,14 @@ class Builder:
     def attempt(self, build: Callable[[], T]) -> T:
         """Call `build` until it succeeds, undoing each failure."""
         for _ in range(1000):
-            tables = [table for table in vars(self).values() if isinstance(table, list | dict)]
+            tables: list[Any] = [x for x in vars(self).values() if type(x) in (list, dict)]
             saved = [table.copy() for table in tables]
             try:
                 return build()
             except Undefined:
                 for table, before in zip(tables, saved, strict=True):
                     table.clear()
-                    (table.extend if isinstance(table, list) else table.update)(before)
+                    getattr(table, "update" if hasattr(table, "keys") else "extend")(before)
         raise AssertionError("no layer fits")
 
     def shape(self, x: Quantized | str) -> Shape:
@@ -138,10 +139,10 @@ class Builder:
         if self.style == "dyadic":
             return 2 ** np.round(np.log2(values))
         if self.style == "decimal":
-            return np.vectorize(lambda value: float(f"{value:.0e}"))(values)
+            return np.char.mod("%.0e", values).astype(float)
         return values * self.rng.uniform(0.7, 1.4, np.shape(values))
 
-    def codes(self, shape: Sequence[int], dtype: Any, centre: Any = 0) -> Array:
+    def codes(self, shape: Sequence[int] | int, dtype: Any, centre: Any = 0) -> Array:
         limits = np.iinfo(dtype)
         reach = 3 if self.narrow else limits.max - limits.min
         low, high = np.maximum(centre - reach, limits.min), np.minimum(centre + reach, limits.max)
@@ -183,7 +184,7 @@ class Builder:
         self, shape: Sequence[int], dtype: Any = None, axis: int | None = None
     ) -> Quantized:
         """A quantized input of the graph."""
-        return self.tensor(shape, dtype, axis, source=lambda *a: self.input(*a, batched=True))
+        return self.tensor(shape, dtype, axis, source=partial(self.input, batched=True))
 
     def channel_axis(self, shape: Sequence[int]) -> int | None:
         return self.axis(len(shape)) if self.unusual(0.2) else None
@@ -197,7 +198,7 @@ class Builder:
     def _linear(self, op: str, x: str, grid: Quantized, default: Any) -> str:
         zero_point = self.values[grid.zero_point]
         implied = zero_point.dtype == default and not zero_point.any() and self.chance(0.5)
-        axis = {} if grid.axis in (None, 1) else {"axis": grid.axis}
+        axis: dict[str, Any] = {} if grid.axis in (None, 1) else {"axis": grid.axis}
         return self.node(op, x, grid.scale, "" if implied else grid.zero_point, **axis)
 
     def quantize(self, x: str, grid: Quantized | None = None) -> Quantized:

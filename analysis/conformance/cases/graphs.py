@@ -31,12 +31,13 @@ def layer(build: Layer) -> Layer:
 def transpose(g: Builder, x: str, fill_type: Any) -> str:
     fixed = int(g.dynamic_batch)
     perm = [*range(fixed), *(fixed + g.rng.permutation(len(g.shape(x)) - fixed)).tolist()]
-    return g.node("Transpose", x, **({"perm": perm} if fixed else g.some(perm=perm)))
+    attributes: dict[str, Any] = {"perm": perm} if fixed else g.some(perm=perm)
+    return g.node("Transpose", x, **attributes)
 
 
 def reshape(g: Builder, x: str, fill_type: Any) -> str:
     shape = g.shape(x)
-    left, sizes = math.prod(shape[1:]), []
+    left, sizes = math.prod(shape[1:]), list[int]()
     for _ in range(g.number(0, 2)):
         sizes.append(g.pick(*(d for d in range(1, left + 1) if left % d == 0)))
         left //= sizes[-1]
@@ -90,7 +91,7 @@ def weight(g: Builder, shape: Sequence[int], axis: int | None) -> tuple[str, Qua
     axis = g.pick(None, axis, axis) if len(shape) > 1 else None
     if g.chance(0.15):
         perm = g.rng.permutation(len(shape)).tolist()
-        stored = [shape[i] for i in np.argsort(perm)]
+        stored = [shape[perm.index(i)] for i in range(len(perm))]
         w = g.tensor(stored, axis=None if axis is None else perm[axis])
         return g.node("Transpose", g.dequantize(w), perm=perm), w
     w = g.tensor(shape, axis=axis)
@@ -99,8 +100,8 @@ def weight(g: Builder, shape: Sequence[int], axis: int | None) -> tuple[str, Qua
     return g.dequantize(w), w
 
 
-def values(g: Builder, x: Quantized) -> list[Array]:
-    return [g.values[name] for name in x.operands]
+def values(g: Builder, x: Quantized) -> tuple[Array, Array, Array]:
+    return g.values[x.codes], g.values[x.scale], g.values[x.zero_point]
 
 
 def bias(g: Builder, shape: Sequence[int], x: Quantized, w: Quantized) -> str:
@@ -118,7 +119,8 @@ def bias(g: Builder, shape: Sequence[int], x: Quantized, w: Quantized) -> str:
             return g.constant(codes * g.snap(unit / 4))
         case "huge":
             return g.constant(codes * g.snap(unit * 2**31))
-    return ""
+        case _:
+            return ""
 
 
 def window(g: Builder, rank: int, *extras: str) -> dict[str, Any]:
@@ -403,16 +405,20 @@ def qgemm(g: Builder, x: Quantized) -> Quantized | str:
     return requantizing(g, "QGemm", operands, (), g.dtype(x), MICROSOFT, **attributes)
 
 
-@layer
-def qlinear_add(g: Builder, x: Quantized, op: str = "QLinearAdd") -> Quantized:
+def _qlinear_binary(g: Builder, x: Quantized, op: str) -> Quantized:
     a, b = [x, partner(g, x, g.dtype(x))][:: g.pick(1, -1)]
     operands = *operator_operand(g, a), *operator_operand(g, b)
     return requantizing(g, op, operands, (), g.dtype(x), MICROSOFT)
 
 
 @layer
+def qlinear_add(g: Builder, x: Quantized) -> Quantized:
+    return _qlinear_binary(g, x, "QLinearAdd")
+
+
+@layer
 def qlinear_mul(g: Builder, x: Quantized) -> Quantized:
-    return qlinear_add(g, x, "QLinearMul")
+    return _qlinear_binary(g, x, "QLinearMul")
 
 
 @layer
@@ -515,9 +521,8 @@ def random_graph(seed: int, is_strict: bool = False) -> tuple[ModelProto, dict[s
             return x
         g.inputs.pop(x.codes)
         halves = g.rng.choice((0, 0.5, g.rng.random()), g.shape(x))
-        codes, *parameters = values(g, x)
-        unit = np.abs(parameters[0]).flat[0]
-        reals = Reference().DequantizeLinear(codes, *parameters, 1 if x.axis is None else x.axis)
+        unit = np.abs(g.values[x.scale]).flat[0]
+        reals = Reference().DequantizeLinear(*values(g, x), 1 if x.axis is None else x.axis)
         return g.quantize(g.input(reals + halves * unit, batched=True), x)
 
     def extend() -> None:

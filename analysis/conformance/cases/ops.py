@@ -104,7 +104,7 @@ def _grid_along(g: Sketch, shape: Sequence[int], axis: int | None, block: int) -
     return [g.constant(scales), g.constant(zero_points, g.scheme.codes)]
 
 
-def quantize(g: Sketch, steps: Sequence[float] = (), **layout: int) -> str:
+def quantize(g: Sketch, steps: Sequence[float] = (), **layout: Any) -> str:
     grid = _grid_along(g, (6, 6), layout.get("axis"), layout.get("block_size", 0))
     low, high = limits(g.scheme.codes)
     given = np.resize(steps, (6, 6)) if steps else g.floats(6, 6, size=0.6 * (high - low))
@@ -112,7 +112,7 @@ def quantize(g: Sketch, steps: Sequence[float] = (), **layout: int) -> str:
     return y if high - low >= 255 else g.node("DequantizeLinear", y, *grid, **layout)
 
 
-def dequantize(g: Sketch, **layout: int) -> str:
+def dequantize(g: Sketch, **layout: Any) -> str:
     grid = _grid_along(g, (6, 6), layout.get("axis"), layout.get("block_size", 0))
     codes = g.rng.integers(*limits(g.scheme.codes), (6, 6), endpoint=True)
     return g.node("DequantizeLinear", g.input(codes, g.scheme.codes), *grid, **layout)

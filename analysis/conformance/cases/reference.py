@@ -86,7 +86,7 @@ def windows(
     **given: Any,
 ) -> tuple[Shape, dict[Shape, tuple[list[Any], int]]]:
     """Map each output position to its (tap, input position) pairs, and its size with padding."""
-    rank, axes = len(sizes), []
+    rank, axes = len(sizes), list[tuple[list[Any], list[int]]]()
 
     def setting(name: str, default: int, index: int) -> int:
         return given[name][index] if name in given else default
@@ -102,7 +102,7 @@ def windows(
         inside = [[(k, at) for k, at in enumerate(taps) if 0 <= at < sizes[i]] for taps in reads]
         axes.append((inside, [sum(at in padded for at in taps) for taps in reads]))
     shape = tuple(len(inside) for inside, _ in axes)
-    found = {}
+    found: dict[Shape, tuple[list[Any], int]] = {}
     for place in np.ndindex(shape):
         pairs = itertools.product(*(axes[i][0][o] for i, o in enumerate(place)))
         found[place] = (
@@ -116,7 +116,7 @@ def convolve(
     x: Array, w: Array, group: int = 1, transposed: bool = False, **attributes: Any
 ) -> Array:
     shape, found = windows(x.shape[2:], w.shape[2:], transposed, **attributes)
-    parts = []
+    parts: list[Array] = []
     for image, weight in zip(np.split(x, group, 1), np.split(w, group), strict=True):
         weight = weight if transposed else weight.swapaxes(0, 1)
         y = np.zeros((len(x), weight.shape[1], *shape), x.dtype)
@@ -140,15 +140,15 @@ def pool(
     return y
 
 
-def along(parameter: Array, axis: int, rank: int) -> Any:
-    if parameter is None or parameter.ndim > 1:
+def along(parameter: Array, axis: int, rank: int) -> Array:
+    if parameter.ndim > 1:
         return parameter
     if parameter.size == 1:
         return parameter.reshape(())
     return parameter.reshape([-1 if i == axis % rank else 1 for i in range(rank)])
 
 
-def centred(codes: Array, zero_point: Array, axis: int = 1) -> Array:
+def centred(codes: Array, zero_point: Array | None, axis: int = 1) -> Array:
     return codes.astype(np.int64) - (
         0 if zero_point is None else along(zero_point, axis, codes.ndim)
     )
@@ -276,7 +276,7 @@ class Reference:
         pads: Array,
         fill: Array | None = None,
         axes: Array | None = None,
-        mode: str = "constant",
+        mode: Any = "constant",
     ) -> Array:
         widths = np.zeros((x.ndim, 2), int)
         widths[slice(None) if axes is None else axes] = pads.reshape(2, -1).T
@@ -287,7 +287,7 @@ class Reference:
         ]
         if not x.size or (mode != "constant" and (widths.max(1) >= x.shape).any()):
             raise Undefined
-        places = np.pad(np.arange(1, x.size + 1).reshape(x.shape), np.maximum(widths, 0), mode)
+        places: Any = np.pad(np.arange(1, x.size + 1).reshape(x.shape), np.maximum(widths, 0), mode)
         return np.append(np.array(0 if fill is None else fill, x.dtype), x)[places]
 
     def Reshape(self, x: Array, shape: Array) -> Array:
@@ -369,7 +369,7 @@ class Reference:
         return self.QuantizeLinear(y, ys, yz)
 
     def QLinearConcat(self, ys: Array, yz: Array, *parts: Array, axis: int) -> Unrounded:
-        reals = [self.DequantizeLinear(*parts[i : i + 3]) for i in range(0, len(parts), 3)]
+        reals = list(map(self.DequantizeLinear, parts[::3], parts[1::3], parts[2::3]))
         return self.QuantizeLinear(self.Concat(*reals, axis=axis), ys, yz)
 
     def QLinearAveragePool(

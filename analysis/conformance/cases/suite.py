@@ -134,6 +134,16 @@ _CONVOLUTIONS = [
 _MATRICES = _forms(
     "shapes", stack={"rows": (2, 3)}, row={"rows": (1,)}, odd={"depth": 67, "columns": 19}
 )
+_MATRICES += _forms(
+    "extreme-codes",
+    long_sum={
+        "depth": 16384,
+        "rows": (2,),
+        "columns": 2,
+        "has_extreme_codes": True,
+        "zero_point": 0,
+    },
+)
 _TRANSPOSED = _forms("shapes", transposed_b={"transB": 1, **_CHANNELS})
 _ALPHA = _forms("scales", alpha={"alpha": 0.5})
 _OPERANDS = [

@@ -16,7 +16,7 @@ from .drawing import Draw, Limits
 from .families import FAMILIES, OTHERS, RESCALING, Family
 from .probe import Probe
 from .result import Identification, Outcome, spelled
-from .search import Search, disowning, read_by
+from .search import Evidence, Search, disowning, read_by
 
 _ROUNDS = 3
 """Fresh probes that refute a target join the evidence for the next one, so many times."""
@@ -79,6 +79,23 @@ class _Inquiry:
                 evidence[family] = probes
         return evidence
 
+    def _confirmed(
+        self, evidence: Evidence, rounds: int
+    ) -> tuple[Search, str, Target, dict[Family, list[Probe]]]:
+        """The search, its base and target, and the fresh probes of the families that held."""
+        search = Search(evidence, self._deadline)
+        base, target = search.run()
+        target, fresh = self._with_refusals(target), self._evidence(search.fitted)
+        held = {f: probes for f, probes in fresh.items() if search.fits(_answered(probes), target)}
+        if len(held) == len(search.fitted) or rounds == 1:
+            return search, base, target, held
+        more = {
+            family: [*_answered(fresh.get(family, [])), *probes]
+            for family, probes in evidence.items()
+            if family not in self._left_out
+        }
+        return self._confirmed(more, rounds - 1)
+
     def run(self, wanted: Sequence[Family], other: DType) -> Identification:
         for family, pilot in self._taken(self._draw, wanted).items():
             if pilot.answer is None:
@@ -86,21 +103,8 @@ class _Inquiry:
         families = [family for family in wanted if family not in self._left_out]
         self._op_types = [_WEIGHTED[f.choice] for f in families if f.choice in _WEIGHTED]
         self._draw = replace(self._draw, limits=self._asker.limits(self._draw, self._op_types))
-        evidence = {
-            family: _answered(probes) for family, probes in self._evidence(families).items()
-        }
-        for remaining in reversed(range(_ROUNDS)):
-            search = Search(evidence, self._deadline)
-            base, target = search.run()
-            target, fresh = self._with_refusals(target), self._evidence(search.fitted)
-            confirmed = {f: p for f, p in fresh.items() if search.fits(_answered(p), target)}
-            if len(confirmed) == len(search.fitted) or not remaining:
-                break
-            evidence = {
-                family: [*_answered(fresh.get(family, [])), *probes]
-                for family, probes in evidence.items()
-                if family not in self._left_out
-            }
+        evidence = {f: _answered(probes) for f, probes in self._evidence(families).items()}
+        search, base, target, confirmed = self._confirmed(evidence, _ROUNDS)
         outcomes = [self._outcome(family, target, confirmed.get(family)) for family in wanted]
         # The rescaling families share choices, so none can be left out once it has had its say.
         needed = [f for f in evidence if f.is_essential or (f in RESCALING and f in search.fitted)]
@@ -154,9 +158,9 @@ class _Inquiry:
         if refused := [probe for probe in probes if probe.answer is None]:
             detail += f"; {len(refused)} of {len(probes)} probes did not run: "
             detail += str(self._asker.failures[refused[0]])
-        return Outcome(
-            family.choice, "identified", spelled(read_by(family, asdict(target))), detail
-        )
+        is_partial = any(not isinstance(self._asker.failures[p], CannotAsk) for p in refused)
+        formula = spelled(read_by(family, asdict(target)))
+        return Outcome(family.choice, "identified", formula, detail, is_partial)
 
 
 def _answered(probes: list[Probe]) -> list[Probe]:

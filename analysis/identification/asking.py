@@ -52,7 +52,8 @@ class Asker:
     def limits(self, draw: Draw, op_types: Sequence[str]) -> Limits:
         """How far it lets these layers go, so that later probes are not refused."""
         ends = Limits()
-        if not op_types or not self._try(limit_probes(draw, op_types, ends)):
+        hardest = limit_probes(draw, op_types, ends) + _per_channel(draw, op_types)
+        if not op_types or not self._try(hardest):
             return ends
 
         def furthest(steps: range, limits: Callable[[int], Limits]) -> int:
@@ -67,7 +68,13 @@ class Asker:
             furthest(range(2, ends.bias_bits + 1), lambda bits: Limits(bits, -2, -2)),
             furthest(range(-2, ends.least_exponent - 1, -1), lambda e: Limits(2, e, -2)),
             furthest(range(-2, ends.most_exponent + 1), lambda e: Limits(2, -2, e)),
+            per_channel=not self._try(_per_channel(draw, op_types)),
         )
+
+
+def _per_channel(draw: Draw, op_types: Sequence[str]) -> list[Probe]:
+    draw = replace(draw, limits=Limits(2, -2, -2))
+    return [dyadic(draw, op, "any", [1, 1], [-2, -2]) for op in op_types]
 
 
 def limit_probes(draw: Draw, op_types: Sequence[str], limits: Limits) -> list[Probe]:

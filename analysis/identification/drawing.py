@@ -20,6 +20,7 @@ class Limits(NamedTuple):
     least_exponent: int = -31
     most_exponent: int = 12
     """Of a multiplier."""
+    per_channel: bool = True
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,7 @@ class Probe:
             module = self._lowered(target)
             if self.may_be_marked and any(UNVERIFIED in op.attributes for op in module.walk()):
                 return 0
-            return float(np.mean(self._result(module) != self.answer))
+            return float(np.not_equal(self._result(module), np.asarray(self.answer)).mean())
         except Error:
             return 1
 

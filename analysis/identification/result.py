@@ -1,6 +1,7 @@
 """What identification found, and the target file that says it."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Literal, TypeAlias
 
@@ -18,6 +19,8 @@ class Outcome:
     formula: str | None = None
     """Its choices as a target file spells them, if it is identified."""
     detail: str = ""
+    is_partial: bool = False
+    """Whether the peer refused some of the probes."""
 
 
 @dataclass(frozen=True)
@@ -42,29 +45,34 @@ class Identification:
         return self.base if self.target and agrees else None
 
     @property
-    def summary(self) -> str:
-        gaps = [
-            f"{status}: {', '.join(names)}"
+    def _gaps(self) -> list[str]:
+        groups = {
+            status: [found.family for found in self.families if found.status == status]
             for status in ("no known formula", "refused", "not probed")
-            if (names := [found.family for found in self.families if found.status == status])
-        ]
+        } | {"some probes refused": [found.family for found in self.families if found.is_partial]}
+        return [f"{kind}: {', '.join(names)}" for kind, names in groups.items() if names]
+
+    @property
+    def summary(self) -> str:
+        gaps = self._gaps
         if not self.target:
             return "; ".join(["no target reproduces it", *gaps])
         name = self.built_in or f"{self.base} with {spelled(self.changes)}"
         only = f" on {self.target.activations} codes" * ("activations" in self.changes)
-        scope = ", but only in the ops that were identified" * bool(gaps)
-        return "; ".join([f"{name} reproduces it bit for bit{only}{scope}", *gaps])
+        if gaps:
+            return "; ".join([f"{name} reproduces the ops that were identified{only}", *gaps])
+        return f"{name} reproduces it bit for bit{only}"
 
     @property
     def toml(self) -> str | None:
         if not self.target:
             return None
-        gaps = [f"# {f.family}: {f.status}" for f in self.families if f.status != "identified"]
+        gaps = [f"# {gap}" for gap in self._gaps]
         choices = {"version": 2, "base": self.base} | self.changes
         head = "# Identified from probes on 8-bit codes. What they do not reach is as in the base."
         return "\n".join([head, *gaps, spelled(choices, "\n"), ""])
 
 
-def spelled(choices: dict[str, object], separator: str = ", ") -> str:
+def spelled(choices: Mapping[str, object], separator: str = ", ") -> str:
     values = (json.dumps(v) if isinstance(v, str | bool) else v for v in choices.values())
     return separator.join(f"{k} = {v}" for k, v in zip(choices, values, strict=True))

@@ -47,7 +47,7 @@ def with_sums(draw: Draw, op_type: str, aim: str, sums: ArrayLike, scales: list[
     )
     # The rest is a count of 255s, of 16s and of ones.
     many, few = np.divmod(np.abs(sums - bias), 255)
-    spread = np.arange(0, many.max() + 1, _SAFE_WEIGHT)
+    spread = np.arange(0, int(many.max()) + 1, _SAFE_WEIGHT)
     parts = [*np.divmod(few, 16), np.clip(many[:, None] - spread, 0, _SAFE_WEIGHT)]
     w = np.column_stack(
         [np.ones_like(sums), np.sign(sums - bias)[:, None] * np.column_stack(parts)]
@@ -66,7 +66,18 @@ def dyadic(draw: Draw, op_type: str, aim: str, sums: ArrayLike, exponents: Array
     return with_sums(draw, op_type, aim, sums, [2**-4, np.ldexp(1.0, exponents), 2**-4])
 
 
-def _beside_ties(draw: Draw, op_type: str, aim: str, exponents: range, most: int) -> Probe:
+def _channels(draw: Draw, op_type: str, aim: str, sums: Array, scales: list[Any]) -> list[Probe]:
+    """For a peer that takes only one scale, each of the first channels becomes a layer."""
+    if draw.limits.per_channel:
+        return [with_sums(draw, op_type, aim, sums, scales)]
+    x_scale, w_scales, y_scale = scales
+    return [
+        with_sums(draw, op_type, aim, [total], [x_scale, w_scale, y_scale])
+        for total, w_scale in zip(sums[:30], w_scales, strict=False)
+    ]
+
+
+def _beside_ties(draw: Draw, op_type: str, aim: str, exponents: range, most: int) -> list[Probe]:
     """Each channel has a multiplier of its own, which takes its sum very near a tie.
 
     Half of them go to a whole number instead, where a floor changes.
@@ -84,7 +95,7 @@ def _beside_ties(draw: Draw, op_type: str, aim: str, exponents: range, most: int
     distances[::3, 1:] = np.inf  # These keep float32's own error.
     best = np.arange(shape[0]), distances.argmin(axis=1)
     signed = sums[best] * rng.choice([-1, 1], shape[0])
-    return with_sums(draw, op_type, aim, signed, [x_scale, w_scales[best], y_scale])
+    return _channels(draw, op_type, aim, signed, [x_scale, w_scales[best], y_scale])
 
 
 def _accumulator_probes(draw: Draw, op_type: str) -> Iterator[Probe]:
@@ -92,7 +103,8 @@ def _accumulator_probes(draw: Draw, op_type: str) -> Iterator[Probe]:
     for powers, signs in ((np.arange(7, 22), (1, -1)), (np.arange(22, 32), (1,))):
         exponents = np.clip(6 - powers, draw.limits.least_exponent + 1, -1)
         sums = np.outer(signs, 2.0**powers * draw.rng.uniform(1.05, 1.1, powers.size)).ravel()
-        yield dyadic(draw, op_type, "accumulator", sums, np.tile(exponents, len(signs)))
+        scales = [2**-4, 2.0 ** np.tile(exponents, len(signs)), 2**-4]
+        yield from _channels(draw, op_type, "accumulator", sums, scales)
 
 
 def _ordinary(
@@ -118,17 +130,19 @@ def _ordinary(
 
 
 def _rescale_probes(draw: Draw, op_type: str) -> Iterator[Probe]:
-    _, least, most = draw.limits
+    least, most = draw.limits.least_exponent, draw.limits.most_exponent
     small = np.arange(-_NARROWEST, _NARROWEST, 2)
     yield dyadic(draw, op_type, "rounding", small, -2)
     for _ in range(6):
         scales = draw.factors(draw.fractions(-2)[0])
         yield with_sums(draw, op_type, "multiplier", small, scales)
-    yield _beside_ties(draw, op_type, "multiplier", range(max(least, -6), min(most, 6)), _NARROWEST)
+    yield from _beside_ties(
+        draw, op_type, "multiplier", range(max(least, -6), min(most, 6)), _NARROWEST
+    )
     yield from _accumulator_probes(draw, op_type)
     reach = min(_largest_bias(draw) + 2**20, 2**30)
     for _ in range(2):
-        yield _beside_ties(
+        yield from _beside_ties(
             draw, op_type, "shift", range(max(least, -reach.bit_length()), -1), reach
         )
     if most > 2 and not draw.is_tflite:  # No target promises LiteRT's results beyond int32.

@@ -10,15 +10,20 @@ from qopt.analysis.peers.process import Peer
 
 
 class Hidden(Peer):
-    """`plant(op_type, result, unlowered)` may change each output of a model of single layers."""
+    """`plant(op_type, result, unlowered)` may change each output of a model of single layers.
 
-    def __init__(self, target, plant=None):
+    `refuses(node)` says which nodes it does not take.
+    """
+
+    def __init__(self, target, plant=None, refuses=lambda node: False):
         super().__init__("hidden", [], TIME_LIMIT)
-        self._target, self._plant, self.runs = target, plant, 0
+        self._target, self._plant, self._refuses, self.runs = target, plant, refuses, 0
 
     def run(self, model, inputs, disabled=()):
         self.runs += 1
         proto = onnx.load_from_string(model.data)
+        if any(map(self._refuses, proto.graph.node)):
+            raise Failed("unsupported node")
         module = qopt.load(proto)
         try:
             results = qopt.Interpreter(qopt.lower(module, self._target), "numpy").run(inputs)

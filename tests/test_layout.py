@@ -18,7 +18,17 @@ ROOT = Path(__file__).parent.parent
 ORDER = ["cli", "analysis", "quantizer", "formats", "passes", "interpreter", "dialects", "numerics"]
 
 
-ANALYSIS = ["conformance", "compare", "check", "report", "diagnosis", "peers", "judging", "layers"]
+ANALYSIS = [
+    "conformance",
+    "identification",
+    "compare",
+    "check",
+    "report",
+    "diagnosis",
+    "peers",
+    "judging",
+    "layers",
+]
 
 
 def package_of(path):

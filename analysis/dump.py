@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,6 +27,7 @@ from ..numerics.arrays import Array, bit_width, integer_range, is_float
 from ..numerics.targets import Target, find_target
 from ..passes.rewriting import UNVERIFIED
 from ..text import printable
+from .directed.lowered import DirectedRun
 from .dump_header import write_header
 
 _FORMAT, _VERSION, _MANIFEST = "qopt-dump", 1, "manifest.json"
@@ -40,6 +41,7 @@ def dump(
     folder: str,
     declared_widths: bool = False,
     c_header: bool = False,
+    directed: Iterable[DirectedRun] = (),
 ) -> dict[str, Array]:
     """Run the module and give its outputs. The files appear in `folder` once all are complete."""
     function, root = entry(lowered), Path(folder)
@@ -50,6 +52,9 @@ def dump(
         with TemporaryDirectory(prefix=".qopt-", dir=root) as draft:
             recorder = _Recorder(Path(draft), find_target(target) if declared_widths else None)
             results = Routine(body_ops(function), [x.value for x in ports], recorder.engine)(given)
+            for number, piece, values in directed:
+                recorder.start_directed(number)
+                piece.run(values, engine=recorder.engine)
             header = {"format": _FORMAT, "version": _VERSION, "target": target}
             if c_header:
                 header["header"] = _HEADER
@@ -146,8 +151,12 @@ class _Recorder:
         self._widths = widths
         self.layers: list[dict[str, Any]] = []
         self._root, self._folder = root, ""
+        self._mark: dict[str, int] = {}
         self._previous: Op | None = None
         self._written: dict[SSAValue, dict[str, Any]] = {}
+
+    def start_directed(self, number: int) -> None:
+        self._previous, self._mark = None, {"directed": number}
 
     def engine(self, op: Op) -> Kernel:
         step = Step(op)
@@ -173,7 +182,7 @@ class _Recorder:
             words = re.findall("[A-Za-z0-9]+", source_name(op) or op.name)
             self._folder = "_".join([f"{len(self.layers):04}", *words])[:64]
             (self._root / self._folder).mkdir()
-            self.layers.append({"name": label(op), "ops": []})
+            self.layers.append({"name": label(op), **self._mark, "ops": []})
             self._written = {}
         self._previous, ops = op, self.layers[-1]["ops"]
         prefix = f"{self._folder}/{len(ops)}_{op.name.partition('.')[2]}_"

@@ -21,6 +21,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--dump-header", action="store_true", help="also write a C header")
     parser.add_argument(
+        "--dump-directed",
+        action="store_true",
+        help="add vectors for each layer's ties, thresholds, saturation and extreme sums",
+    )
+    parser.add_argument(
         "--expect",
         action=Tensors,
         nargs="+",
@@ -32,6 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from .. import lower, run
+    from ..analysis.directed.lowered import directed_runs
     from ..analysis.dump import dump
     from ..analysis.inputs import sample_inputs
     from ..dialects.program import entry, output_ports
@@ -47,6 +53,8 @@ def main(arguments: Namespace) -> int:
     extras = arguments.dump_declared_widths, arguments.dump_header
     if any(extras) and arguments.dump is None:
         raise Error("--dump-declared-widths and --dump-header need --dump DIR")
+    if arguments.dump_directed and arguments.dump is None:
+        raise Error("--dump-directed needs --dump DIR")
     for path in arguments.load_pass_plugin:
         load_plugin(path)
     module = load_file(arguments.model, example_inputs(arguments.input), arguments.signature)
@@ -55,13 +63,14 @@ def main(arguments: Namespace) -> int:
     if inputs is None and (inputs := sample_inputs(module)):
         note("No --input was given, so the inputs are seeded values.")
     target = "integer" if arguments.target is None else arguments.target
+    directed = directed_runs(module, inputs, target) if arguments.dump_directed else ()
     if arguments.target is not None or arguments.dump is not None:
         module = lower(module, target)
         note_float_ops(module)
     if arguments.dump is None:
         outputs = run(module, inputs)
     else:
-        outputs = dump(module, inputs, target, arguments.dump, *extras)
+        outputs = dump(module, inputs, target, arguments.dump, *extras, directed)
     note_borrowed_ops(module)
 
     if arguments.output is not None:

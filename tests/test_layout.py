@@ -25,6 +25,7 @@ ANALYSIS = [
     "check",
     "report",
     "diagnosis",
+    "directed",
     "peers",
     "judging",
     "layers",

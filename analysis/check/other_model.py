@@ -26,6 +26,7 @@ from ..report.borrowed import borrowed_ops
 from ..report.results import Tally
 from ..report.text import Report
 from ..report.whole_model import WholeModel
+from .directed import direct_model
 from .file_values import FileValues
 from .in_place import InPlace
 from .loop import Attempt, check
@@ -44,7 +45,14 @@ class Unreadable(Error):
 
 
 def check_file(module: ModuleOp, other: Load, name: str, samples: Iterable[Values]) -> Report:
-    tally = OtherModel(module, other, name).check(samples, Tally(WholeModel(), lowered_ops(module)))
+    subject = OtherModel(module, other, name)
+
+    def watch(values: Values) -> Sequence[tuple[Layer, Array]]:
+        subject.run_whole(values)
+        return subject.watch(values)
+
+    tally = subject.check(samples, Tally(WholeModel(), lowered_ops(module)))
+    direct_model(subject.function, watch, tally)
     return file_report(module, name, tally)
 
 

@@ -40,6 +40,7 @@ from ..layers.stages import Stage, run_stages
 from ..report.borrowed import borrowed_ops
 from ..report.results import Tally
 from ..report.text import Report
+from .directed import direct_layers
 from .loop import Attempt, Subject, check
 from .samples import one_sample
 
@@ -59,6 +60,8 @@ def check_passes(
         tally.samples = 0
         given = [one_sample(function, inputs)] if samples is None else samples
         check(subject := PassPipeline(function, stages), given, tally)
+        if any(stage.is_outside for stage in stages[function]):
+            direct_layers(subject, tally)  # `prove` settles qopt's own lowering.
         for layer, step in subject.never_run():
             judgement = Judgement("unjudged", 0, detail="these inputs do not reach it")
             tally.add(layer, {}, {step: judgement}, None, np.zeros(0), None)

@@ -30,6 +30,7 @@ from ..report.borrowed import borrowed_ops
 from ..report.results import Culprit, Tally
 from ..report.text import Report
 from ..report.whole_model import WholeModel
+from .directed import direct_layers, direct_model
 from .in_place import InPlace, attempt_in_place
 from .loop import Attempt, Run, Subject, check
 from .optimizers import find_culprit
@@ -56,6 +57,7 @@ def check_peer(
         subject = Isolated(module, peer) if isolate else Runtime(module, peer, whole, tally.lowered)
         check(subject, samples, tally)
         with np.errstate(all="ignore"):
+            subject.direct(tally)
             tally.culprit = subject.culprit(tally)
     ways = [] if isolate else [Way(rerun, peer.flags)]
     if tally.first_wrong is None or tally.first_wrong.merged <= 1:  # A window would be cut again.
@@ -145,6 +147,9 @@ class Isolated(Subject):
 
         attempt = Attempt(0, run, partial(judge_layer, layer, written))
         yield _impartial(attempt, self._peer, layer, written)
+
+    def direct(self, tally: Tally) -> None:
+        direct_layers(self, tally)
 
     def culprit(self, tally: Tally) -> Culprit | None:
         if (evidence := tally.evidence) is None or self._peer.switch is None:
@@ -242,6 +247,20 @@ class Runtime(InPlace):
     ) -> Distance | None:
         subject = self._isolated if self._seen is None else super()
         return subject.inherited(layer, run, written, got, own_results)
+
+    def direct(self, tally: Tally) -> None:
+        """In the way that the last sample was judged."""
+        if self._seen is None:
+            self._isolated.direct(tally)
+        elif self._path is self._root:
+            direct_model(self.function, self._watch_again, tally)
+
+    def _watch_again(self, values: Values) -> list[tuple[Layer, Array]]:
+        """One run, of the model that the samples have shown to be watchable."""
+        model = self._root.watcher.model
+        got = self._peer.run(model, _named(self.function, values))
+        self._seen = {value: got[name] for name, value in model.outputs.items()}
+        return self.watch(values)
 
     def culprit(self, tally: Tally) -> Culprit | None:
         peer, handover = self._peer, self._isolated.handover

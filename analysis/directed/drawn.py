@@ -20,21 +20,21 @@ from ...numerics.quantization import Quantization
 from ..judging.quantized_rules import Dequantize, Quantize
 from ..judging.reference import real_results
 from ..layers.split import Slice, Values
-from .aims import BANDS, Results
+from .aims import BANDS, Focus, Results
 
 _POINTWISE = (
     Elementwise | Quantize | Dequantize | torch.AddOp | torch.MulOp | torch.RequantizeOp
     | microsoft.QLinearBinary | microsoft.QLinearSigmoidOp | microsoft.QLinearLeakyReluOp
 )  # fmt: skip
-_DRAWN_ELEMENTS, _MOST_DRAWS, _WHOLE_DRAWS = 2**16, 2048, 48
+_DRAWN_ELEMENTS, _MOST_DRAWS, _WHOLE_DRAWS = 2**16, 4096, 256
 _ENOUGH_ELEMENTS, _FEWEST_TO_CHOOSE = 30, 16
 _FAR_OUT = 2.0**24
 """In steps. Beyond it lie poles, where ONNX does not say what a quantize gives."""
 
 
-def drawn_inputs(piece: Slice, written: Values, most: int) -> Iterator[Values]:
+def drawn_inputs(piece: Slice, written: Values, most: int, focus: Focus | None) -> Iterator[Values]:
     """For a layer that ends by rounding to codes."""
-    layer = _Layer(piece, written)
+    layer = _Layer(piece, written, focus)
     if not layer.free or not is_integer(written[piece.output].dtype):
         return
     if all(map(_is_pointwise, layer.ops)):
@@ -58,7 +58,8 @@ def _parameters(op: Op) -> list[SSAValue]:
 
 
 class _Layer:
-    def __init__(self, piece: Slice, written: Values) -> None:
+    def __init__(self, piece: Slice, written: Values, focus: Focus | None) -> None:
+        self._focus = focus
         self._written, self._output = written, piece.output
         self._random = np.random.default_rng(0)
         varying, self.ops = set(piece.inputs), list[Op]()
@@ -105,6 +106,8 @@ class _Layer:
             self._random.integers(low - 2, high + 2, shape) + 0.5 - quant.zero_point.astype(int)
         )
         shares = [way * sum(band) / 2 for band in (*BANDS, (0, 0), (0, 2**-20)) for way in (1, -1)]
+        if self._focus:
+            shares = np.linspace(*self._focus.band, 32)
         real = levels * (1 + self._random.choice(shares, shape)) * quant.real_scale
         return real.astype(self._written[value].dtype)
 
@@ -127,7 +130,7 @@ class _Layer:
             if size >= span ** len(free):
                 draws[value][0] = counting // span**number % span + low
             draws[value][1] = np.where(counting >> number & 1, high, low)
-        results = _results(self._real(draws)[0], quant)
+        results = Results.of(self._real(draws)[0], quant)
         is_usable = np.abs(results.steps) < _FAR_OUT
         for chosen in self._choices(results, most):
             yield {
@@ -139,15 +142,17 @@ class _Layer:
         """For each vector, the draw that each element takes."""
         size = results.steps[0].size
         places = np.arange(size)
-        if size >= 256:
+        if size >= 256 and not self._focus:
             yield np.where(places < max(size - 64, 256), 0, 1)
         if len(results.steps) < _FEWEST_TO_CHOOSE:
             return
-        hits = results.hits().reshape(len(results.steps), size, -1)
+        hits = results.hits(self._focus).reshape(len(results.steps), size, -1)
         count = hits.shape[-1]
         for number in range(min(3 + _ENOUGH_ELEMENTS // size, most)):
             # Every element meets both sides of the first band before the other aims.
             aims = (places + number) % 2 if number < 2 else (places + 5 * number) % (count + 4)
+            if self._focus:
+                aims = (places + 5 * number) % count
             fits = hits[:, places, aims % count] * 2 + hits[:, places, 4 + aims % 2]
             yield np.where(aims < count, (fits + self._random.random(fits.shape)).argmax(0), 1)
 
@@ -156,11 +161,11 @@ class _Layer:
         free = [x for x in self.free if is_integer(self._written[x].dtype)]
         if not free or not (quant := self._real({})[1]):
             return
-        count = min(_DRAWN_ELEMENTS * 16 // sum(self._written[x].size for x in free), _WHOLE_DRAWS)
+        count = min(_DRAWN_ELEMENTS * 4 // sum(self._written[x].size for x in free), _WHOLE_DRAWS)
         draws = [{x: self._levelled(x, end) for x in free} for end in (0, 1, *[None] * count)]
-        results = _results(np.array([self._real(draw)[0] for draw in draws]), quant)
-        best = islice(results.cover(), 4 if results.steps[0].size < 256 else 1)
-        for at in dict.fromkeys([0, 1, *best]):
+        results = Results.of(np.array([self._real(draw)[0] for draw in draws]), quant)
+        best = islice(results.cover(self._focus), 4 if results.steps[0].size < 256 else 1)
+        for at in dict.fromkeys(best if self._focus else [0, 1, *best]):
             if (np.abs(results.steps[at]) < _FAR_OUT).all():
                 yield draws[at]
 
@@ -172,11 +177,6 @@ class _Layer:
         level = self._codes(value, like.shape[:2] + (1,) * (like.ndim - 2)).astype(np.int64)
         noise = self._random.integers(-8, 9, like.shape)
         return np.asarray(np.clip(level + noise, *limits)).astype(like.dtype)
-
-
-def _results(real: Array, quant: Quantization) -> Results:
-    low, high = (end - quant.zero_point.astype(np.float64) for end in quant.code_range)
-    return Results(real / quant.real_scale, low, high)
 
 
 def _pick(draws: Array, chosen: Array) -> Array:

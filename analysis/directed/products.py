@@ -10,7 +10,7 @@ import numpy as np
 from ...dialects import qint
 from ...numerics.arrays import Array, integer_range
 from ..layers.split import Values
-from .aims import BANDS, Results
+from .aims import BANDS, Focus, Results
 from .sums import Terms, reach_sum, terms_of
 
 Element: TypeAlias = tuple[int, ...]
@@ -19,13 +19,15 @@ Aim: TypeAlias = Callable[[Element, Terms], Array]
 
 _MOST_AIMS, _MOST_TRIED = 48, 192
 """For each vector."""
-_MOST_CHANNELS, _SEARCHES = 32, 4
-_TARGETS, _DITHERS = 48, 32
+_MOST_CHANNELS, _SEARCHES = 32, 5
+_TARGETS, _DITHERS = 96, 32
 
 
-def product_codes(op: qint.Accumulating, written: Values, most: int) -> Iterator[Array]:
+def product_codes(
+    op: qint.Accumulating, written: Values, most: int, focus: Focus | None
+) -> Iterator[Array]:
     """Arrays for `op.x`. Elements that read different codes are aimed in the same array."""
-    product = _Product(op, written)
+    product = _Product(op, written, focus)
     aims = product.aims()
     for number in range(most):
         codes, is_taken = written[op.x].copy(), np.zeros(written[op.x].size, bool)
@@ -44,8 +46,11 @@ def product_codes(op: qint.Accumulating, written: Values, most: int) -> Iterator
 
 
 class _Product:
-    def __init__(self, op: qint.Accumulating, written: Values) -> None:
+    def __init__(self, op: qint.Accumulating, written: Values, focus: Focus | None) -> None:
         self._op, self._shape = op, written[op.result].shape
+        self._focus = focus
+        if focus:  # The layer may reshape its accumulator.
+            self._focus = focus._replace(elements=np.resize(focus.elements, self._shape))
         x, w, x_zero, w_zero, bias = (value and written[value] for value in op.inputs)
         assert x is not None and w is not None
         self.terms = partial(terms_of, op, x.shape, w, x_zero, w_zero)
@@ -70,7 +75,9 @@ class _Product:
         """Shuffled. The first two arrays start with the largest and the least bias."""
         size = self._bias.size
         flat = self._random.choice(size, min(size, _MOST_TRIED), replace=False).tolist()
-        if number < 2 and np.ptp(self._bias):
+        if self._focus:
+            flat = np.flatnonzero(self._focus.elements)[:_MOST_AIMS].tolist() + flat
+        elif number < 2 and np.ptp(self._bias):
             flat = [self._bias.argmax(), self._bias.argmin()][number:] + flat
         return [tuple(map(int, np.unravel_index(at, self._shape))) for at in flat]
 
@@ -79,6 +86,8 @@ class _Product:
         aims: list[Aim] = [partial(self._extreme, way) for way in (1, -1)]
         if not self._rescale:
             return aims * 2
+        if self._focus:
+            return [self._searched] * _MOST_AIMS
         aims += [self._searched] * _SEARCHES
         aims += [partial(self._tie, parity) for parity in (0, 1)]
         aims += [partial(self._end, way) for way in (1, -1)]
@@ -139,7 +148,7 @@ class _Product:
         channels = random.permutation(self._shape[axis])[:_MOST_TRIED] if element else ()
         row = [(*element[:axis], int(c), *element[axis + 1 :]) for c in channels] or [element]
         alike = ((x, t) for x in row if np.array_equal((t := self.terms(x)).places, terms.places))
-        found = dict(islice(alike, _MOST_CHANNELS)) or {element: terms}
+        found = {element: terms} | dict(islice(alike, _MOST_CHANNELS))
         gain, start, low, high = np.array(
             [
                 (self._gain[x], self._steps(x, np.zeros(())), self._low[x], self._high[x])
@@ -159,4 +168,6 @@ class _Product:
         reach = random.choice([1, 2, 2, 16], (len(codes), 1))
         dither = random.integers(-reach, reach + 1, (len(codes), len(some)))
         codes[:, some] = np.clip(codes[:, some] + dither, *self._range)
-        return (codes[at] for at in Results((codes - zero) @ matrix + start, low, high).cover())
+        results, focus = Results((codes - zero) @ matrix + start, low, high), self._focus
+        focus = focus and focus._replace(elements=np.array([focus.elements[x] for x in found]))
+        return (codes[at] for at in results.cover(focus))

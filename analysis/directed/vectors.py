@@ -20,16 +20,19 @@ from ..inputs import sample_function_inputs
 from ..layers.cuts import layer_ends, layers_between
 from ..layers.extract import cut_out
 from ..layers.split import Slice, Values
+from .aims import Focus
 from .backwards import pull_back, source_of
 from .drawn import drawn_inputs
 from .products import product_codes
 
 MOST_VECTORS = 8
 _SMALL_MODEL = 2**16
-"""Elements in all the results of its layers."""
+"""Elements in its inputs and in all the results of its layers."""
 
 
-def layer_vectors(piece: Slice, written: Values, most: int = MOST_VECTORS) -> list[Values]:
+def layer_vectors(
+    piece: Slice, written: Values, most: int = MOST_VECTORS, focus: Focus | None = None
+) -> list[Values]:
     """Values for the inputs of a layer of the source, in the shapes that its trace `written` has.
 
     There are none for a layer of a kind that cannot be aimed.
@@ -43,11 +46,13 @@ def layer_vectors(piece: Slice, written: Values, most: int = MOST_VECTORS) -> li
     given = {value: written[value] for value in piece.inputs}
     # A layer may not lower alone, and NumPy refuses some draws with a ValueError.
     with suppress(Error, ValueError), np.errstate(all="ignore"):
-        return [given | chosen for chosen in build(piece, written, most)]
+        return [given | chosen for chosen in build(piece, written, most, focus)]
     return []
 
 
-def _product_inputs(piece: Slice, written: Values, most: int) -> Iterator[Values]:
+def _product_inputs(
+    piece: Slice, written: Values, most: int, focus: Focus | None
+) -> Iterator[Values]:
     module, inputs = cut_out(piece, written)
     for step in lowering_passes():
         run_pass(step, module)
@@ -57,7 +62,7 @@ def _product_inputs(piece: Slice, written: Values, most: int) -> Iterator[Values
         if isinstance(op, qint.Accumulating) and source_of(op.x) in function.args:
             traced = _trace(function, bind_inputs(function, inputs))
             source = next(sources[x] for x in sources if x is source_of(op.x))
-            for codes in product_codes(op, traced, most):
+            for codes in product_codes(op, traced, most, focus):
                 yield {source: pull_back(op.x, codes, traced)}
             return
 
@@ -70,27 +75,47 @@ def _trace(function: FuncOp, values: Values) -> Values:
 
 def model_vectors(function: FuncOp, sample: Values) -> list[Values]:
     """Samples that direct the layers which read a small model's inputs, or their codes."""
-    layers = [layer.source for layer in layers_between(function, layer_ends(function))]
-    values, size, reached = dict(sample), 0, list[Slice]()
-    if sum(array.size for array in sample.values()) > _SMALL_MODEL:
+    size = sum(array.size for array in sample.values())
+    values, pieces = dict(sample), list[Slice]()
+    for layer in layers_between(function, layer_ends(function)) if size <= _SMALL_MODEL else ():
+        with np.errstate(all="ignore"):
+            values |= layer.source.trace(values)
+        if (size := size + values[layer.source.output].size) > _SMALL_MODEL:
+            return []
+        pieces.append(layer.source)
+    quantizes, others = list[list[Values]](), list[list[Values]]()
+    for piece in pieces:
+        group = quantizes if _reads_floats(piece, values) else others
+        group.append(_as_samples(piece, sample, values, MOST_VECTORS, None))
+    # A quantize's vectors displace those of the layer behind it, so it gets few.
+    return [
+        *_in_turn(others, MOST_VECTORS),
+        *_in_turn(quantizes, 2 if any(others) else MOST_VECTORS),
+    ]
+
+
+def focused_samples(
+    function: FuncOp, sample: Values, piece: Slice, most: int, focus: Focus
+) -> list[Values]:
+    """Further ones for one of its layers."""
+    return _as_samples(piece, sample, _trace(function, sample), most, focus)
+
+
+def _as_samples(
+    piece: Slice, sample: Values, values: Values, most: int, focus: Focus | None
+) -> list[Values]:
+    if not all(source_of(x) in sample for x in piece.inputs):
         return []
-    with suppress(Error), np.errstate(all="ignore"):
-        for piece in layers:
-            values |= piece.trace(values)
-            if (size := size + values[piece.output].size) > _SMALL_MODEL:
-                return []
-            if piece.ops and all(source_of(x) in sample for x in piece.inputs):
-                reached.append(piece)
-        found = [(piece, layer_vectors(piece, values)) for piece in reached]
-        # A quantize's vectors would displace those of the layer behind it, so it gets few.
-        quantizes = [v[:3] for piece, v in found if _reads_floats(piece, values)]
-        others = [v for piece, v in found if not _reads_floats(piece, values)]
-        if not any(others):
-            quantizes = [vectors for _, vectors in found]
+    with suppress(Error, ValueError), np.errstate(all="ignore"):
         return [
-            sample | {source_of(x): pull_back(x, array, values) for x, array in vector.items()}
-            for vector in (*_in_turn(others), *_in_turn(quantizes))
-        ][: MOST_VECTORS + 3]
+            sample
+            | {
+                source_of(x): pull_back(x, v, values)
+                for x, v in vector.items()
+                if v is not values[x]
+            }
+            for vector in layer_vectors(piece, values, most, focus)
+        ]
     return []
 
 
@@ -98,8 +123,8 @@ def _reads_floats(piece: Slice, values: Values) -> bool:
     return all(is_float(values[x].dtype) for x in piece.inputs)
 
 
-def _in_turn(groups: list[list[Values]]) -> Iterator[Values]:
-    return islice(filter(None, chain.from_iterable(zip_longest(*groups))), MOST_VECTORS)
+def _in_turn(groups: list[list[Values]], most: int) -> Iterator[Values]:
+    return islice(filter(None, chain.from_iterable(zip_longest(*groups))), most)
 
 
 def directed_inputs(module: ModuleOp, inputs: Inputs | None = None) -> list[dict[str, Array]]:

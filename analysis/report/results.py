@@ -42,6 +42,8 @@ class LayerReport:
     """How many of the source's layers were compared as this one."""
     sample: int = 0
     """The sample that the first wrong element and the cause are from."""
+    is_directed: bool = False
+    """Whether they are from a directed input instead."""
     cause: "Cause | None" = None
     diagnoses: int = 1
     """How many samples were searched for causes."""
@@ -103,7 +105,12 @@ class Tally:
         self.first_wrong: LayerReport | None = None
         self.evidence: Evidence | None = None
         """The first wrong layer's, unless it gave no result."""
-        self._rank = (math.inf, 0)
+        self.undirected: str | None = None
+        """Why the judged side could not be tried on some directed inputs."""
+        self._rank = (True, math.inf, 0)
+
+    def report_of(self, layer: Layer) -> LayerReport | None:
+        return self.layers.get(_key(layer))
 
     def add(
         self,
@@ -115,11 +122,7 @@ class Tally:
         inherited: Distance | None,
     ) -> None:
         """One sample. The judged side made `got` of `values`."""
-        # A layer without ops hands on another's result, and must not hide that one's report.
-        key = (
-            layer.source.output if layer.source.ops else (layer.stages or [layer.source])[-1].output
-        )
-        if key not in self.layers:
+        if (key := _key(layer)) not in self.layers:
             self.layers[key] = self._new_report(layer, expected)
         report = self.layers[key]
         report.merged = max(report.merged, layer.merged)
@@ -140,6 +143,25 @@ class Tally:
         elif is_wrong and got is not None and report.cause and report.diagnoses < _MOST_DIAGNOSES:
             _add_causes(report, evidence_of(layer.source, values, got, expected))
 
+    def add_directed(
+        self,
+        layer: Layer,
+        sample: Values,
+        values: Values,
+        judgements: dict[int, Judgement],
+        got: Array,
+        expected: Array,
+        pooled: Evidence | None,
+    ) -> None:
+        """A wrong result for a directed input. `pooled` holds the layer's results for them all."""
+        report = self.layers[_key(layer)]
+        if report.outcome.verdict != "wrong":
+            report.is_directed, self.sample = True, sample
+            self.add(layer, values, judgements, got, expected, None)
+            report.sample = self.samples - 1
+        if self._finds_causes and pooled and report.wrong_at == max(judgements):
+            report.cause = _find_cause(pooled) or report.cause
+
     def _new_report(self, layer: Layer, expected: Array) -> LayerReport:
         main = layer.main_op
         return LayerReport(
@@ -158,10 +180,15 @@ class Tally:
         report.sample, report.cause = self.samples, None
         if self._finds_causes and evidence and evidence.got.shape == expected.shape:
             report.cause = _find_cause(evidence)
-        rank = (report.wrong_at, report.position)
+        rank = (report.is_directed, report.wrong_at, report.position)
         if rank < self._rank:
             self._rank, self.first_wrong, self.evidence = rank, report, evidence
             self.witness = layer, self.sample
+
+
+def _key(layer: Layer) -> SSAValue:
+    """A layer without ops hands on another's result, and must not hide that one's report."""
+    return layer.source.output if layer.source.ops else (layer.stages or [layer.source])[-1].output
 
 
 def _find_cause(evidence: Evidence) -> "Cause | None":

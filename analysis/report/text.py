@@ -40,7 +40,7 @@ class Report:
         self._floats, self._unverified, self._whole = floats, unverified, tally.whole
         self._reproduction = Reproduction(tally.evidence, ways, whole_model)
         self._first, self._culprit, self._borrowed = tally.first_wrong, tally.culprit, borrowed
-        self._dumps = tally.dumps
+        self._dumps, self._undirected = tally.dumps, tally.undirected
 
     @property
     def verdict(self) -> Verdict:
@@ -132,8 +132,17 @@ class Report:
         unjudged = [
             (x.name, x.outcome.detail) for x in self._layers if x.outcome.verdict == "unjudged"
         ]
-        others = _grouped({"several layers judged as one": merged, "not judged": unjudged})
+        directed = [(x.name, "the samples do not show it") for x in self._layers if x.is_directed]
+        others = _grouped(
+            {
+                "several layers judged as one": merged,
+                "not judged": unjudged,
+                "wrong only on directed inputs": directed,
+            }
+        )
         notes = [describe_notes(self._floats, self._unverified), *describe_borrowed(self._borrowed)]
+        if self._undirected:
+            notes.append(f"directed inputs were left out: {printable(self._undirected)}")
         return "\n".join(filter(None, [*notes, others]))
 
     def _excerpts(self) -> str:
@@ -153,7 +162,7 @@ class Report:
         lines: list[str] = []
         if first := self._first:
             where = f"layer '{printable(first.name)}'"
-            if self._samples > 1:
+            if self._samples > 1 and not first.is_directed:
                 where += f", sample {first.sample}"
             step = printable(self._passes[max(first.judgements)])
             lines.append(f"first wrong: {step}, in {where}: {first.outcome.detail}")
@@ -185,6 +194,7 @@ def _layer_json(layer: LayerReport) -> dict[str, Any]:
         "cause": layer.cause and layer.cause.id,
         "causes": [cause.id for cause in layer.causes],
         "detail": layer.outcome.detail or None,
+        "directed": layer.is_directed,
         "own_error": layer.own_error,
         "inherited_error": layer.inherited_error,
     }

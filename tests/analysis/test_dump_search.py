@@ -67,6 +67,13 @@ def test_the_first_wrong_dump_is_found_by_judging_few(first):
     assert report.to_json()["dumps"]["judged"] <= 7
 
 
+@pytest.mark.parametrize("title", ["BadPass Failed (bad)", "BadPass Failed: bad{a=1}"])
+def test_the_dump_of_a_pass_that_failed_is_skipped(title):
+    log = f"{log_of(RIGHT)}// -----// IR Dump After {title} //----- //\n{WRONG}"
+    assert search(log).verdict in ("exact", "rounding")
+    assert blame(search(log.replace(" Failed", "")))[0] == "bad"
+
+
 def test_the_layer_is_shown_before_and_after():
     dumps = search(log_of(RIGHT, WRONG)).to_json()["dumps"]
     assert dumps["ir_before"] != dumps["ir_after"]

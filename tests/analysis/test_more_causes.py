@@ -66,6 +66,14 @@ LAYERS = {
         "q = QuantizeLinear(x0, xs, xz) r = DequantizeLinear(q, xs, xz) "
         "p = QuantizeLinear(r, ys, yz) y = DequantizeLinear(p, ys, yz)",
     ),
+    "residual": (
+        ROWS,
+        "uint8[8,4]",
+        f"{DQ} v = DequantizeLinear(m, ws) t = MatMul(a, v) "
+        "n = MatMul(a, v) p = QuantizeLinear(n, ys, yz) d = DequantizeLinear(p, ys, yz) "
+        "q = QuantizeLinear(t, c, yz) e = DequantizeLinear(q, c, yz) "
+        f"r = Add(d, e) {Q}",
+    ),
     "float weights": (ROWS, "uint8[8,4]", f"{DQ} t = Gemm(a, mf) y = QuantizeLinear(t, ys, yz)"),
 }
 
@@ -137,6 +145,7 @@ MUTANTS = [
     ("relu", {"text": ("Relu", "Identity")}, "activation-dropped", "Relu"),
     ("softmax", {"text": ("Softmax", "Identity")}, "op-dropped", "Softmax"),
     ("pairs", {"text": ("Linear(r,", "Linear(x0,")}, "pairs-merged", "removed"),
+    ("residual", {"text": ("Add(d, e)", "Add(n, t)")}, "pairs-merged", "; "),
     ("conv", {"text": (DQ, AS_SIGNED)}, "unsigned-as-signed", "uint8 codes were read as int8"),
     ("pool", {"text": ("pad=0", "pad=1")}, "pool-divisor", "by 9, not 4"),
     ("4-bit", {"text": ("N=4", "N=4, accuracy_level=4")}, "activations-quantized", "block of 32"),

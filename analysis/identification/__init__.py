@@ -120,7 +120,9 @@ class _Inquiry:
                     if search.fits(_answered(probes), marked := disowning(target, family)):
                         target = marked
         target = self._with_types(target, other, [f for f in confirmed if f.is_essential], search)
-        return Identification(outcomes, target, base)
+        refused = {p for p, why in self._asker.failures.items() if not isinstance(why, CannotAsk)}
+        partial = tuple(f.choice for f, probes in confirmed.items() if refused.intersection(probes))
+        return Identification(outcomes, target, base, partial)
 
     def _with_refusals(self, target: Target) -> Target:
         """With the limits that the peer showed by refusing, unless its widths imply them."""
@@ -158,9 +160,8 @@ class _Inquiry:
         if refused := [probe for probe in probes if probe.answer is None]:
             detail += f"; {len(refused)} of {len(probes)} probes did not run: "
             detail += str(self._asker.failures[refused[0]])
-        is_partial = any(not isinstance(self._asker.failures[p], CannotAsk) for p in refused)
         formula = spelled(read_by(family, asdict(target)))
-        return Outcome(family.choice, "identified", formula, detail, is_partial)
+        return Outcome(family.choice, "identified", formula, detail)
 
 
 def _answered(probes: list[Probe]) -> list[Probe]:

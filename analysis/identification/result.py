@@ -19,8 +19,6 @@ class Outcome:
     formula: str | None = None
     """Its choices as a target file spells them, if it is identified."""
     detail: str = ""
-    is_partial: bool = False
-    """Whether the peer refused some of the probes."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,8 @@ class Identification:
     """It gave the peer's bits on fresh probes, in each family that is identified."""
     base: str = "integer"
     """The nearest built-in target."""
+    partly_refused: tuple[str, ...] = ()
+    """Families that were identified although the peer refused some of their probes."""
 
     @property
     def changes(self) -> dict[str, object]:
@@ -49,7 +49,7 @@ class Identification:
         groups = {
             status: [found.family for found in self.families if found.status == status]
             for status in ("no known formula", "refused", "not probed")
-        } | {"some probes refused": [found.family for found in self.families if found.is_partial]}
+        } | {"some probes refused": self.partly_refused}
         return [f"{kind}: {', '.join(names)}" for kind, names in groups.items() if names]
 
     @property

@@ -13,18 +13,17 @@ from .cases.suite import Case, Graph
 from .trial import RIGHT, Result, Trial
 
 _BATCH = 16
-_MOST_FAILED_IN_A_ROW = 4
+_MOST_VAIN_BATCHES = 4
 """A peer that runs no batch may take only one input, and further batches would waste its time."""
 
 
 def try_cases(peer: Peer, cases: Iterable[Case]) -> Iterator[tuple[Case, Result]]:
-    remaining, failed = iter(cases), 0
-    while batch := list(
-        islice(remaining, _BATCH if peer.starts_slowly and failed < _MOST_FAILED_IN_A_ROW else 1)
-    ):
+    remaining, size = iter(cases), _BATCH if peer.starts_slowly else 1
+    tried, has_helped = 0, False
+    while batch := list(islice(remaining, size if has_helped or tried < _MOST_VAIN_BATCHES else 1)):
         graphs = {case: case.build() for case in batch}
         results, mixed = _try_together(peer, graphs)
-        failed = 0 if results else failed + 1
+        tried, has_helped = tried + 1, has_helped or bool(results)
         doubted = [case for case in batch if case not in results]
         for case in batch:
             if case in doubted:

@@ -62,6 +62,7 @@ class BuiltIn(NamedTuple):
     litert: LiteRTKernels | None = None
     """Its kernels, if it reads .tflite files."""
     resizes_inputs: bool = True
+    starts_slowly: bool = False
 
 
 _LITERT = {"ai_edge_litert": "ai-edge-litert"}
@@ -74,7 +75,10 @@ BUILT_IN = {
         takes_external_data=True,
         switch="onnxruntime.InferenceSession(model, disabled_optimizers={})",
     ),
-    "iree": BuiltIn({"iree.compiler": "iree-base-compiler", "iree.runtime": "iree-base-runtime"}),
+    "iree": BuiltIn(
+        {"iree.compiler": "iree-base-compiler", "iree.runtime": "iree-base-runtime"},
+        starts_slowly=True,
+    ),
     "openvino": BuiltIn({"openvino": "openvino"}, takes_external_data=True),
     "litert": BuiltIn(_LITERT, litert="optimized"),
     "litert-reference": BuiltIn(_LITERT, litert="reference"),
@@ -94,7 +98,7 @@ class Peer:
     keeps_tensors = False
     """Whether it can show any tensor of an unchanged file."""
     starts_slowly = False
-    """Whether each run, however small its model, starts a process."""
+    """Whether each new model, however small, starts a process."""
     packages: Sequence[str] = ()
 
     def __init__(self, name: str, flags: Sequence[str], time_limit: float) -> None:
@@ -241,7 +245,7 @@ class _Worker(Peer):
         super().__init__(name, ["--against", name], time_limit)
         self._kind, self.switch, self._script = kind, kind.switch, script
         self.litert, self.keeps_tensors = kind.litert, bool(kind.litert)
-        self.packages = list(kind.packages.values())
+        self.packages, self.starts_slowly = list(kind.packages.values()), kind.starts_slowly
         self._child: Child | None = None
         self._kept: dict[tuple[bytes, DataFile | None, *tuple[str, ...]], _Prepared] = {}
         """Each model with its disabled optimizers, oldest first."""

@@ -10,7 +10,7 @@ from ...formats import load
 from ..peers.process import Peer
 from ..report.text import worst
 from .cases.suite import Case, Graph
-from .trial import RIGHT, Result, Trial
+from .trial import RIGHT, Result, Trial, as_handed_over
 
 _BATCH = 16
 _MOST_VAIN_BATCHES = 4
@@ -28,7 +28,7 @@ def try_cases(peer: Peer, cases: Iterable[Case]) -> Iterator[tuple[Case, Result]
         for case in batch:
             if case in doubted:
                 model, inputs = graphs[case]
-                results[case] = Trial(peer, load(model), inputs).result
+                results[case] = Trial(peer, as_handed_over(peer, load(model)), inputs).result
             yield case, results[case]
         if mixed and all(results[case].outcome != "wrong" for case in doubted):
             # The fault needs several cases in one model.

@@ -68,7 +68,7 @@ def _try_random(peer: Peer, deadline: float) -> Iterator[tuple[Case, Result]]:
     def goes_on(_: Case) -> bool:
         return time.monotonic() < deadline and not peer.is_given_up
 
-    return try_cases(peer, takewhile(goes_on, random_cases()))
+    return try_cases(peer, takewhile(goes_on, random_cases(bool(peer.litert))))
 
 
 def _write_target(path: Path, toml: str | None) -> None:

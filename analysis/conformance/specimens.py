@@ -25,7 +25,7 @@ from ..peers.process import Peer
 from ..peers.run_onnxruntime import frame_int8
 from ..peers.tflite_models import hand_over
 from .findings import Finding
-from .trial import Result, Trial
+from .trial import Result, Trial, as_handed_over
 
 _MOST_CASES = 3
 _Small = tuple[ModuleOp, dict[str, Array]]
@@ -48,7 +48,7 @@ def specimens(peer: Peer, finding: Finding) -> Iterator[Specimen]:
     """Each was seen to fail in the finding's way. The smallest of a case come first."""
     for case, result in finding.cases[:_MOST_CASES]:
         model, inputs = case.build()
-        for small in _smaller(peer, load(model), inputs, result):
+        for small in _smaller(peer, as_handed_over(peer, load(model)), inputs, result):
             with suppress(Error, Failed), np.errstate(all="ignore"):
                 if found := _specimen(peer, *small, result):
                     yield found
@@ -110,6 +110,7 @@ def _framed(module: ModuleOp, inputs: dict[str, Array]) -> _Small:
 def _specimen(
     peer: Peer, module: ModuleOp, inputs: dict[str, Array], wanted: Result
 ) -> Specimen | None:
+    module = as_handed_over(peer, module)
     result = Trial(peer, module, inputs).result
     is_unexplained = wanted.outcome == result.outcome == "wrong" and not wanted.cause
     if result.peer_pass != wanted.peer_pass or not (

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -11,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from ...dialects.program import entry
+from ...formats import read
 from ...interpreter import bind_inputs
 from ...numerics.arrays import Array
 from ..check.loop import check
@@ -20,6 +22,7 @@ from ..judging.verdicts import Failed, Verdict
 from ..layers.split import Layer, Values
 from ..peers.child import Crashed
 from ..peers.process import CannotAsk, Malformed, Peer
+from ..peers.tflite_models import hand_over
 from ..report.results import Culprit, Tally
 from ..report.whole_model import WholeModel
 
@@ -57,6 +60,14 @@ class Result:
             wording = re.sub(r"(\W*[\w/.-]*\d[\w/.-]*\W*)+", "#", self.detail[:1000])
             parts = [self.outcome, hashlib.sha256(wording[:160].encode()).hexdigest()[:6]]
         return re.sub(r"[^\w-]", "_", "-".join(filter(None, [*parts, self.peer_pass])))
+
+
+def as_handed_over(peer: Peer, module: ModuleOp) -> ModuleOp:
+    """A peer answers for the file that it gets. A .tflite file has its own layers and biases."""
+    if peer.litert:
+        with suppress(CannotAsk):  # A trial will say so.
+            return read(hand_over(module, peer).plain.data, "model.tflite")
+    return module
 
 
 class _Subject(Runtime):

@@ -51,7 +51,7 @@ class Builder:
         self.dynamic_batch = self.chance(0.3)
         self.batch = self.number(1, 3)
         self.narrow = self.chance(0.4)  # Small sums make ties, and multipliers above 1, common.
-        self.opset = 22
+        self.opset, self.suits_tflite = 22, False
         self.scalar_shapes: tuple[Shape, ...] = ((), (), (1,))
         self.nodes, self.outputs = list[NodeProto](), list[str]()
         self.activations: list[Quantized] = []
@@ -90,6 +90,9 @@ class Builder:
                     table.clear()
                     getattr(table, "update" if hasattr(table, "keys") else "extend")(before)
         raise AssertionError("no layer fits")
+
+    def code_type(self) -> Any:
+        return np.int8 if self.suits_tflite else self.pick(*CODES)
 
     def shape(self, x: Quantized | str) -> Shape:
         return self.values[x.codes if isinstance(x, Quantized) else x].shape
@@ -173,7 +176,7 @@ class Builder:
         source: Callable[[Array, Any], str] | None = None,
     ) -> Quantized:
         """Random codes with their parameters: a constant, unless `source` declares them."""
-        dtype = dtype or self.pick(*CODES)
+        dtype = dtype or self.code_type()
         grid = self.grid(shape, dtype, axis, scale)
         centre = self.values[grid.zero_point].astype(int).reshape(-1)
         centre = centre.reshape(-1, *[1] * (len(shape) - 1 - (axis or 0) % len(shape)))
@@ -203,7 +206,7 @@ class Builder:
 
     def quantize(self, x: str, grid: Quantized | None = None) -> Quantized:
         axis = self.channel_axis(self.shape(x))
-        grid = grid or self.fitted(self.values[x], self.pick(*CODES), axis)
+        grid = grid or self.fitted(self.values[x], self.code_type(), axis)
         return grid._replace(codes=self._linear("QuantizeLinear", x, grid, np.uint8))
 
     def dequantize(self, x: Quantized) -> str:

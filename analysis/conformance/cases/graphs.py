@@ -77,7 +77,7 @@ def real(g: Builder, x: Quantized) -> str:
 
 
 def clamp(g: Builder, x: str) -> str:
-    if g.chance(0.5):
+    if g.suits_tflite or g.chance(0.5):
         return g.node("Relu", x)
     size = g.snap(np.abs(g.values[x]).max() / 2)
     low, high = size * g.pick(-1, 0, 0, 0.25), size * g.pick(0.125, 0.75, 1)
@@ -89,6 +89,10 @@ def weight(g: Builder, shape: Sequence[int], axis: int | None) -> tuple[str, Qua
     if g.unusual(0.1):
         axis = g.number(0, len(shape) - 1)
     axis = g.pick(None, axis, axis) if len(shape) > 1 else None
+    if g.suits_tflite:
+        w = g.tensor(shape, axis=axis)
+        w = w._replace(zero_point=g.constant(0 * g.values[w.zero_point], np.int8))
+        return g.dequantize(w), w
     if g.chance(0.15):
         perm = g.rng.permutation(len(shape)).tolist()
         stored = [shape[perm.index(i)] for i in range(len(perm))]
@@ -108,7 +112,8 @@ def bias(g: Builder, shape: Sequence[int], x: Quantized, w: Quantized) -> str:
     """None, or a float bias: on the accumulator's grid, off it, or far beyond it."""
     product = g.values[x.scale].flat[0] * g.values[w.scale].reshape(-1)
     unit, codes = abs(product[0]), g.codes(shape, np.int16)
-    match g.pick("none", "usual", "usual", "other", "float", "huge"):
+    others = () if g.suits_tflite else ("other", "float", "huge")
+    match g.pick("none", "usual", "usual", *others):
         case "usual" if shape and len(product) in (1, shape[-1]):
             scale = g.constant(product if len(product) > 1 else product[0])
             return g.node("DequantizeLinear", g.constant(codes, np.int32), scale, axis=-1)
@@ -469,11 +474,15 @@ def residual(g: Builder, x: Quantized) -> str:
     require(len(shape := g.shape(x)) > 2)
     b, w = weight(g, (shape[1], shape[1], *g.numbers(1, 3, len(shape) - 2)), 0)
     y = g.node("Conv", g.dequantize(x), b, bias(g, shape[1:2], x, w), auto_pad="SAME_UPPER")
-    return g.node("Add", g.dequantize(g.quantize(y)) if g.chance(0.8) else y, g.dequantize(x))
+    return g.node(
+        "Add",
+        g.dequantize(g.quantize(y)) if g.suits_tflite or g.chance(0.8) else y,
+        g.dequantize(x),
+    )
 
 
 def first_activation(g: Builder) -> Quantized:
-    rank = g.pick(0, 1, 1, 2, 2, 2, 3, 3)
+    rank = 2 if g.suits_tflite else g.pick(0, 1, 1, 2, 2, 2, 3, 3)
     shape = (g.batch, g.pick(1, 2, 3, 4, 6), *g.numbers(1, (0, 9, 6, 3)[rank], rank))
     require(math.prod(shape) <= MOST_ELEMENTS)
     return g.activation(shape, axis=g.channel_axis(shape))
@@ -483,7 +492,8 @@ def finish(g: Builder, x: Quantized, y: Quantized | str, may_stay_float: bool) -
     """Follow a layer's float result with a clamp, a move and a quantize, each at times."""
     if isinstance(y, Quantized) or g.values[y].dtype.kind != "f":
         return y
-    y = moved(g, clamp(g, y) if g.chance(0.3) else y)
+    y = clamp(g, y) if g.chance(0.3) else y
+    y = y if g.suits_tflite else moved(g, y)
     if may_stay_float and g.chance(0.25):
         return y
     return g.quantize(y, x if x.axis is None and g.chance(0.15) else None)
@@ -505,15 +515,21 @@ def random_layer(seed: int, kind: str, **options: bool) -> tuple[ModelProto, dic
     return g.model(), g.inputs
 
 
-def random_graph(seed: int, is_strict: bool = False) -> tuple[ModelProto, dict[str, Array]]:
+def random_graph(
+    seed: int, is_strict: bool = False, suits_tflite: bool = False
+) -> tuple[ModelProto, dict[str, Array]]:
     """A model of a few layers, with branches and several outputs, and its inputs by name.
 
     Exporters give per-tensor parameters the shape [1]. If it `is_strict`, they are scalars, which
-    is all that some ops' specifications allow.
+    is all that some ops' specifications allow. If it `suits_tflite`, it keeps to int8, and mostly
+    to the layers that such a file holds.
     """
     g = Builder(seed)
     g.scalar_shapes = ((),) if is_strict else g.scalar_shapes
-    g.run_time = g.chance(0.1)
+    g.run_time, kinds = g.chance(0.1), [*LAYERS.values()]
+    if suits_tflite:
+        g.suits_tflite, g.plain, g.run_time, g.dynamic_batch = True, True, False, False
+        kinds = [matmul, add, mul, max_pool, concat, requantize, activation, function]
 
     def start() -> Quantized:
         x = first_activation(g)
@@ -527,10 +543,10 @@ def random_graph(seed: int, is_strict: bool = False) -> tuple[ModelProto, dict[s
 
     def extend() -> None:
         x = g.activations[-1] if g.chance(0.8) else g.pick(*g.activations)
-        y = g.pick(residual, residual, conv, conv, *LAYERS.values())(g, x)
-        if isinstance(y, str) and g.chance(0.1):
+        y = g.pick(residual, residual, conv, conv, *kinds)(g, x)
+        if isinstance(y, str) and not suits_tflite and g.chance(0.1):
             g.outputs.append(y)
-        z = finish(g, x, y, may_stay_float=True)
+        z = finish(g, x, y, may_stay_float=not suits_tflite)
         if isinstance(z, Quantized):
             g.activations.append(z)
             if isinstance(y, str) and g.chance(0.1):

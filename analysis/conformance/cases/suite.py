@@ -376,5 +376,6 @@ def fixed_cases() -> Iterator[Case]:
             yield replace(case, build=partial(_build, case.name, function, choices))
 
 
-def random_cases() -> Iterator[Case]:
-    return (Case(RANDOM, "", str(seed), partial(random_graph, seed, True)) for seed in count())
+def random_cases(suits_tflite: bool) -> Iterator[Case]:
+    for seed in count():
+        yield Case(RANDOM, "", str(seed), partial(random_graph, seed, True, suits_tflite))

@@ -21,6 +21,7 @@ from .passes.plugins import as_pass
 
 if TYPE_CHECKING:
     from .analysis.conformance.report import Conformance
+    from .analysis.proving.report import Proof
     from .analysis.report.comparison import Comparison
     from .analysis.report.text import Report
 
@@ -33,6 +34,7 @@ __all__ = [
     "from_torch",
     "load",
     "lower",
+    "prove",
     "quantize",
     "run",
     "save",
@@ -135,6 +137,13 @@ def check(
 
     steps = lowering_passes(target) if passes is None else _pipeline(passes)
     return check_passes(module, steps, inputs, None if data is None else samples)[0]
+
+
+def prove(module: ModuleOp, target: str | Target = "integer") -> "Proof":
+    """Settle each integer layer for every input that it can be given, with no data."""
+    from .analysis.proving import prove_passes
+
+    return prove_passes(_verified(module), lowering_passes(target))
 
 
 def compare(

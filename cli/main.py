@@ -4,13 +4,14 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from ..errors import Error
-from . import check, compare, conform, lint, quantize, run
+from . import check, compare, conform, lint, prove, quantize, run
 from .command import add_inputs, add_model, execute, new_parser
 
 _SUBCOMMANDS = {
     "run": run,
     "check": check,
     "lint": lint,
+    "prove": prove,
     "compare": compare,
     "conform": conform,
     "quantize": quantize,

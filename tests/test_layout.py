@@ -19,6 +19,7 @@ ORDER = ["cli", "analysis", "quantizer", "formats", "passes", "interpreter", "di
 
 
 ANALYSIS = [
+    "proving",
     "conformance",
     "identification",
     "compare",

@@ -1,0 +1,87 @@
+"""The real value of a layer that is lowered already: its own formula, with no rounding or wrap."""
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects import qint, torch
+from ...dialects.base import Op
+from ...dialects.onnx.elementwise import AddOp, ClipOp, MulOp
+from ...dialects.tensors import dtype_of
+from ...numerics.arrays import Array, is_float
+from ...numerics.quantization import Quantization
+from .formulas import Apply, Node, Spread, Unprovable
+from .sum_tracing import SumTracer
+from .sums import Mean, Scaled
+from .tracing import applied, constant
+
+_FLOAT = np.dtype(np.float64)
+ARITHMETIC = (qint.Accumulating, qint.MulOp, qint.Rounded, qint.DequantizeOp)
+
+
+class RealTracer(SumTracer):
+    def traced(self, op: Op, value: SSAValue, elements: Array) -> Node:
+        node, shape = super().traced(op, value, elements), self.shape(value)
+        if not isinstance(op, ARITHMETIC):
+            if any(x and is_float(x.dtype) for x in node.operands) and not is_float(node.dtype):
+                raise Unprovable(f"it is lowered already, and {op.name} has no real value")
+            return node
+
+        def known(values: Array | float) -> Node:
+            return constant(np.asarray(values, float), shape, elements)
+
+        def combined(kind: type[Op], *operands: Node | None) -> Node:
+            return Apply(_FLOAT, kind, {}, operands=operands)
+
+        def term(index: int, zero_point: Array, factor: Array | float = 1) -> Node:
+            x = node.operands[index]
+            assert x
+            if not is_float(x.dtype):
+                settings = {"quant": Quantization(np.array(1.0), np.zeros((), x.dtype))}
+                x = applied(torch.DequantizeOp, [x], _FLOAT, settings, shape, elements)
+            return combined(MulOp, combined(AddOp, x, known(-1.0 * zero_point)), known(factor))
+
+        def clamped(real: Node, zero_point: Array | int = 0) -> Node:
+            low, high = (
+                known(default if limit is None else limit.astype(float) - zero_point)
+                for limit, default in ((op.min, -np.inf), (op.max, np.inf))
+            )
+            return combined(ClipOp, real, low, high)
+
+        if isinstance(op, qint.Accumulating):
+            is_last = value is self.piece.output
+            return (
+                node.operands[0]
+                if is_last and not op.bias
+                else Scaled(_FLOAT, 0, operands=node.operands)
+            )
+        if isinstance(op, qint.MulOp):
+            return combined(MulOp, term(0, op.a_zero_point), term(1, op.b_zero_point))
+        if isinstance(op, qint.DequantizeOp):
+            real = term(0, op.zero_point, op.scale)
+            return clamped(real if op.bias is None else combined(AddOp, real, known(op.bias)))
+        unit = 0.5**op.shift if isinstance(op, qint.FixedPoint) else 1 / _wide(op, "scale")
+        if isinstance(node, Mean):
+            gain = unit * _wide(op, "multiplier") * _wide(op, "x_scale")
+            spreads = {name: node.spreads[name] for name in ("centre", "count")}
+            spreads["x_scale"] = Spread(np.asarray(gain), shape, elements)
+            real = Scaled(_FLOAT, 0, spreads=spreads, operands=[node.operands[0], None])
+        elif isinstance(op, qint.AddOp | qint.AddFloatOp):
+            a, b = (unit * _wide(op, f"{x}_multiplier") * _wide(op, f"{x}_scale") for x in "ab")
+            real = combined(AddOp, term(0, op.a_zero_point, a), term(1, op.b_zero_point, b))
+        else:
+            assert isinstance(op, qint.RescaleOp | qint.RescaleFloatOp)
+            offset = _wide(op, "offset", 0)
+            offset = offset * (unit if isinstance(op, qint.RescaleOp) else op.multiplier)
+            real = combined(AddOp, term(0, op.x_zero_point, unit * op.multiplier), known(offset))
+        real = clamped(real, op.zero_point)
+        if value is not self.piece.output and dtype_of(value).itemsize > 2:
+            return combined(AddOp, real, known(op.zero_point))
+        if dtype_of(value).itemsize > 2:
+            raise Unprovable("it is lowered already, and its result is not codes")
+        settings = {"quant": Quantization(np.array(1.0), op.zero_point.astype(node.dtype))}
+        return applied(torch.QuantizeOp, [real], node.dtype, settings, shape, elements)
+
+
+def _wide(op: Op, name: str, default: float = 1) -> Array:
+    values = getattr(op, name, None)
+    return np.asarray(default if values is None else values, float)

@@ -1,0 +1,58 @@
+"""Times `qopt prove` on ResNet-50, and runs ResNet-18's witness of an overflow in onnxruntime.
+
+The folder holds resnet18-qdq.onnx and resnet50-qdq.onnx.
+"""
+
+import argparse
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnxruntime
+
+import qopt
+
+MOST_SECONDS = 30
+
+
+def is_quick(path: Path, target: str) -> bool:
+    start = time.process_time()
+    layers = qopt.prove(qopt.load(path), target).to_json()["layers"]
+    seconds, counts = time.process_time() - start, Counter(layer["verdict"] for layer in layers)
+    print(f"{path.name} under {target}: {seconds:.0f} s of CPU time, {dict(counts)}", flush=True)
+    return seconds < MOST_SECONDS and not counts["unjudged"]
+
+
+def shows_overflow(path: Path) -> bool:
+    """onnxruntime's integer kernel against its own float ops, so that qopt is not the judge."""
+    proof = qopt.prove(qopt.load(path), "onnxruntime")
+    wrong = [layer for layer in proof.to_json()["layers"] if layer["verdict"] == "wrong"]
+    if [layer["name"] for layer in wrong] != ["layer1.0.conv1"]:
+        return False
+    with TemporaryDirectory() as work:
+        (folder,) = (x for x in proof.write_witnesses(work) if x.name.endswith("layer1.0.conv1"))
+        inputs, results = dict(np.load(folder / "inputs.npz")), []
+        for level in ("ORT_ENABLE_ALL", "ORT_DISABLE_ALL"):
+            options = onnxruntime.SessionOptions()
+            options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+            options.add_session_config_entry("session.x64quantprecision", "1")
+            session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+            results.append(np.asarray(session.run(None, inputs)[0], int))
+    steps = np.abs(results[0] - results[1]).max()
+    print(f"layer1.0.conv1: {wrong[0]['max_steps']} steps proved, {steps} in onnxruntime")
+    return steps == wrong[0]["max_steps"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?", default=Path("build/models"))
+    folder = parser.parse_args().folder
+    passed = [is_quick(folder / "resnet50-qdq.onnx", name) for name in ("integer", "onnxruntime")]
+    return int(not all([*passed, shows_overflow(folder / "resnet18-qdq.onnx")]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

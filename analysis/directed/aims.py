@@ -50,7 +50,7 @@ class Results(NamedTuple):
         """
         steps, share = self.steps, self.shares()
         if focus:
-            edges = np.linspace(*sorted(focus.band), len(_WORTH) + 1)
+            edges = np.linspace(min(focus.band), max(focus.band), len(_WORTH) + 1)
             return np.stack([(a < share) & (share <= b) for a, b in pairwise(edges)], -1)
         near = [(a < side) & (side <= b) for a, b in BANDS for side in (share, -share)]
         ties = [(np.abs(share) < 2.0**-22) & (np.floor(steps) % 2 == odd) for odd in (0, 1)]
@@ -71,7 +71,7 @@ class Results(NamedTuple):
         """A wrong scale moves every result up to some share, on one side of the thresholds."""
         shares = self.shares()
         way = np.sign(np.nansum(np.sign(shares[is_moved])))
-        shares, elements = shares * way, is_moved.any(0)
+        shares, elements = shares * way, np.asarray(is_moved.any(0))
         if not (furthest := shares[is_moved & (shares > 0)].max(initial=0)):
             return None
         nearest = shares[elements & (shares > furthest)].min(initial=3 * furthest)

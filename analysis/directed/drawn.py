@@ -140,8 +140,8 @@ class _Layer:
 
     def _choices(self, results: Results, most: int) -> Iterator[Array]:
         """For each vector, the draw that each element takes."""
-        size = results.steps[0].size
-        places = np.arange(size)
+        size = math.prod(results.steps.shape[1:])
+        places = np.arange(int(size))
         if size >= 256 and not self._focus:
             yield np.where(places < max(size - 64, 256), 0, 1)
         if len(results.steps) < _FEWEST_TO_CHOOSE:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,7 @@ Aim: TypeAlias = Callable[[Element, Terms], Array]
 _MOST_AIMS, _MOST_TRIED = 48, 192
 """For each vector."""
 _MOST_CHANNELS, _SEARCHES = 32, 5
+_MANY_ELEMENTS = 2**13
 _TARGETS, _DITHERS = 96, 32
 
 
@@ -74,12 +75,12 @@ class _Product:
     def elements(self, number: int) -> list[Element]:
         """Shuffled. The first two arrays start with the largest and the least bias."""
         size = self._bias.size
-        flat = self._random.choice(size, min(size, _MOST_TRIED), replace=False).tolist()
+        flat: list[Any] = self._random.choice(size, min(size, _MOST_TRIED), replace=False).tolist()
         if self._focus:
             flat = np.flatnonzero(self._focus.elements)[:_MOST_AIMS].tolist() + flat
         elif number < 2 and np.ptp(self._bias):
             flat = [self._bias.argmax(), self._bias.argmin()][number:] + flat
-        return [tuple(map(int, np.unravel_index(at, self._shape))) for at in flat]
+        return [tuple(np.array(np.unravel_index(int(at), self._shape)).tolist()) for at in flat]
 
     def aims(self) -> list[Aim]:
         """The most telling ones come first."""
@@ -88,7 +89,8 @@ class _Product:
             return aims * 2
         if self._focus:
             return [self._searched] * _MOST_AIMS
-        aims += [self._searched] * _SEARCHES
+        # With many elements, some are near a threshold anyway.
+        aims += [self._searched] * _SEARCHES * (self._bias.size < _MANY_ELEMENTS)
         aims += [partial(self._tie, parity) for parity in (0, 1)]
         aims += [partial(self._end, way) for way in (1, -1)]
         shares = [0, *(sum(band) / 2 for band in BANDS)]
@@ -114,7 +116,7 @@ class _Product:
         reach = self._steps(element, (ends - terms.zero_points) @ terms.weights)
         low, high = max(self._low[element], reach.min()), min(self._high[element], reach.max())
         first = np.ceil(low - 0.5) + 0.5
-        found = np.arange(first, max(min(high, first + 2**16), first + 0.5))
+        found: Array = first + np.arange(int(np.clip(np.ceil(high - first), 1, 2**16)))
         return found[np.argsort(-np.abs(found), kind="stable")]
 
     def _tie(self, parity: int, element: Element, terms: Terms) -> Array:
@@ -155,19 +157,37 @@ class _Product:
                 for x in found
             ]
         ).T
-        matrix = np.array([own.weights for own in found.values()]).T * gain
-        # Least squares bring the channels far out, where a scale matters most.
-        shape = (_TARGETS, len(found))
-        is_high = random.random(shape) * (high**2 + low**2) < high**2
-        wanted = np.where(is_high, high, low) * random.uniform(0.7, 1, shape) - start
-        inverse, codes = np.linalg.pinv(matrix), np.zeros((_TARGETS, 1)) + zero
-        for _ in range(8):
-            codes = np.clip(codes + (wanted - (codes - zero) @ matrix) @ inverse, *self._range)
-        codes = np.rint(codes).astype(np.int32).repeat(_DITHERS, 0)
-        some = random.permutation(len(zero))[:24]
-        reach = random.choice([1, 2, 2, 16], (len(codes), 1))
-        dither = random.integers(-reach, reach + 1, (len(codes), len(some)))
-        codes[:, some] = np.clip(codes[:, some] + dither, *self._range)
-        results, focus = Results((codes - zero) @ matrix + start, low, high), self._focus
+        matrix: Array = np.array([own.weights for own in found.values()]).T * gain
+        steps, candidate = self._candidates(matrix, zero, start, low, high)
+        focus = self._focus
         focus = focus and focus._replace(elements=np.array([focus.elements[x] for x in found]))
-        return (codes[at] for at in results.cover(focus))
+        return map(candidate, Results(steps, low, high).cover(focus))
+
+    def _candidates(
+        self, matrix: Array, zero: Array, start: Array, low: Array, high: Array
+    ) -> tuple[Array, Callable[[int], Array]]:
+        """The values of `(codes - zero) @ matrix + start` for many codes, and how to get those."""
+        random, shape = self._random, (_TARGETS, len(start))
+        # Least squares bring the channels far out, where a scale matters most.
+        ends: Array = np.where(random.random(shape) * (high**2 + low**2) < high**2, high, low)
+        wanted: Array = ends * random.uniform(0.7, 1, shape) - start
+        inverse: Array = np.linalg.pinv(matrix.T @ matrix, hermitian=True) @ matrix.T
+        codes: Array = np.zeros((_TARGETS, 1)) + zero
+        for _ in range(8):
+            codes = np.rint(
+                np.clip(codes + (wanted - (codes - zero) @ matrix) @ inverse, *self._range)
+            )
+        some = random.permutation(len(zero))[:24]
+        before: Array = codes[:, some].repeat(_DITHERS, 0)
+        reach = random.choice([1, 2, 2, 16], (len(before), 1))
+        after: Array = np.clip(
+            before + random.integers(-reach, reach + 1, before.shape), *self._range
+        )
+
+        def candidate(at: int) -> Array:
+            chosen = codes[at // _DITHERS].astype(np.int64)
+            chosen[some] = after[at]
+            return chosen
+
+        steps = ((codes - zero) @ matrix + start).repeat(_DITHERS, 0)
+        return steps + (after - before) @ matrix[some], candidate

@@ -1,7 +1,7 @@
 """Input codes that give a wanted sum of products, and where a layer's input holds them."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -144,8 +144,9 @@ def _window(
 ) -> tuple[tuple[Array, ...], Array]:
     batch, channel, *position = element
     filters = output_major(w, op.group, op.transposed)
-    depth = np.arange(filters.shape[1])
-    taps, read = [depth], [depth + channel // (len(filters) // op.group) * len(depth)]
+    depth = np.arange(int(filters.shape[1]))
+    taps: list[Any] = [depth]
+    read: list[Any] = [[batch], depth + channel // (len(filters) // op.group) * len(depth)]
     for axis, at in zip(op.window.axes(tuple(x_shape[2:]), w.shape[2:]), position, strict=True):
         offsets = np.arange(axis.kernel) * axis.dilation - axis.before
         if op.transposed:
@@ -155,7 +156,7 @@ def _window(
         is_read = (places >= 0) & (places < axis.size) & (between == 0)
         taps.append(np.flatnonzero(is_read))
         read.append(places[is_read])
-    return np.ix_([batch], *read), filters[channel][np.ix_(*taps)].astype(np.int64)
+    return np.ix_(*read), filters[channel][np.ix_(*taps)].astype(np.int64)
 
 
 def _row_and_column(

@@ -7,14 +7,16 @@ import argparse
 import sys
 import time
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
-import onnxruntime
 
 import qopt
 
+onnxruntime: Any = import_module("onnxruntime")
 MOST_SECONDS = 30
 
 
@@ -34,7 +36,7 @@ def shows_overflow(path: Path) -> bool:
         return False
     with TemporaryDirectory() as work:
         (folder,) = (x for x in proof.write_witnesses(work) if x.name.endswith("layer1.0.conv1"))
-        inputs, results = dict(np.load(folder / "inputs.npz")), []
+        inputs, results = dict(np.load(folder / "inputs.npz")), list[Any]()
         for level in ("ORT_ENABLE_ALL", "ORT_DISABLE_ALL"):
             options = onnxruntime.SessionOptions()
             options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)

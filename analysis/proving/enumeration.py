@@ -120,6 +120,10 @@ def _beside_thresholds(case: Case, frees: list[Free]) -> Iterable[_Points]:
         way = np.where(side(at(last)) < side(at(-last)), -1, 1)
         return thresholds(lambda ranks: way * side(at(ranks)), way * levels, -last, last)
 
-    sides = (_Points.got, lambda x: x.source()[0], lambda x: x.source()[1].expected)
+    sides: list[Callable[[_Points], Array]] = [
+        _Points.got,
+        lambda x: x.source()[0],
+        lambda x: x.source()[1].expected,
+    ]
     found = [search(side) for side in sides]
     return [at(np.clip(ranks - back, -last, last)) for ranks in found for back in (0, 1)]

@@ -112,10 +112,10 @@ class FloatAdd(Apply):
         if any(spread.table.size > 1 for spread in self.spreads.values()):
             raise Unprovable("its float add has parameters for each channel")
         add, spare = prepare(op), (0, -len(a) % FBGEMM_VECTOR)
-        result = add(np.pad(a, spare), np.pad(b, spare))[: len(a)]
+        result: Array = add(np.pad(a, spare), np.pad(b, spare))[: len(a)]
         if is_other.any():  # Short rows, along which `a` is repeated, select it in both formulas.
-            other = add(a[:, None], np.stack([b, b], axis=1))[:, 0]
-            result = np.where(is_other, other, result)
+            other: Array = add(a[:, None], np.stack([b, b], axis=1))[:, 0]
+            return np.where(is_other, other, result)
         return result
 
 

@@ -15,13 +15,13 @@ from .sums import Mean, Scaled
 from .tracing import applied, constant
 
 _FLOAT = np.dtype(np.float64)
-ARITHMETIC = (qint.Accumulating, qint.MulOp, qint.Rounded, qint.DequantizeOp)
+_ARITHMETIC = (qint.Accumulating, qint.MulOp, qint.Rounded, qint.DequantizeOp)
 
 
 class RealTracer(SumTracer):
     def traced(self, op: Op, value: SSAValue, elements: Array) -> Node:
         node, shape = super().traced(op, value, elements), self.shape(value)
-        if not isinstance(op, ARITHMETIC):
+        if not isinstance(op, _ARITHMETIC):
             if any(x and is_float(x.dtype) for x in node.operands) and not is_float(node.dtype):
                 raise Unprovable(f"it is lowered already, and {op.name} has no real value")
             return node
@@ -41,19 +41,15 @@ class RealTracer(SumTracer):
             return combined(MulOp, combined(AddOp, x, known(-1.0 * zero_point)), known(factor))
 
         def clamped(real: Node, zero_point: Array | int = 0) -> Node:
-            low, high = (
-                known(default if limit is None else limit.astype(float) - zero_point)
-                for limit, default in ((op.min, -np.inf), (op.max, np.inf))
-            )
+            low = known(_wide(op, "min", -np.inf) - zero_point)
+            high = known(_wide(op, "max", np.inf) - zero_point)
             return combined(ClipOp, real, low, high)
 
         if isinstance(op, qint.Accumulating):
-            is_last = value is self.piece.output
-            return (
-                node.operands[0]
-                if is_last and not op.bias
-                else Scaled(_FLOAT, 0, operands=node.operands)
-            )
+            total, bias = node.operands
+            assert total
+            is_bare = value is self.piece.output and not bias
+            return total if is_bare else Scaled(_FLOAT, 0, operands=node.operands)
         if isinstance(op, qint.MulOp):
             return combined(MulOp, term(0, op.a_zero_point), term(1, op.b_zero_point))
         if isinstance(op, qint.DequantizeOp):

@@ -20,6 +20,7 @@ from .sums import RunningMean, Sum, Total
 from .trials import UNCONFIRMED, Claim, Expectation, Trials
 
 _CHANNELS_PROBED, _SUMS_PROBED, _CHANNELS_ENUMERATED = 4, 5, 64
+_NOT_CLOSE = "its sums may wrap, or its weights, scale or bias may not be the source's"
 _SATURATES = "pairs of its products can saturate int16"
 
 
@@ -39,7 +40,7 @@ def prove_sums(case: Case, arithmetic: Arithmetic, trials: Trials) -> Iterator[C
     if not (isinstance(case.source, Apply) and case.source.kind is torch.QuantizeOp):
         if not (is_same and not saturates and _is_close(reach, lowered, arithmetic)):
             _try_extremes(reach, trials)
-            raise Unprovable(_SATURATES if saturates else UNCONFIRMED)
+            raise Unprovable(_SATURATES if saturates else _NOT_CLOSE)
         yield Claim(np.inf if is_float(case.source.dtype) else 0)
     elif not is_same:
         _probe_weights(Rescaling(reach, case.lowered, arithmetic, trials), lowered.sum)
@@ -110,7 +111,8 @@ def _probe(
     first, last = rescaling.real.codes(rows[:2], ends).tolist()
     wanted = ends.tolist()
     if first != last:
-        codes = np.linspace(first + np.sign(last - first), last, len(rows)).astype(np.int64)
+        second = first + (1 if last > first else -1)
+        codes = np.asarray(np.linspace(second, last, len(rows)), np.int64)
         found = rescaling.real.first_sums(rows, codes)
         wanted += [*found.tolist(), *(found - 1).tolist()]
     for aim in wanted:

@@ -125,7 +125,8 @@ class Reach:
     def inputs(self, hit: Hit, inputs: Inputs) -> Values:
         ids, codes = hit.place.terms.places, hit.codes
         zero_ids = np.concatenate([f.zero_ids.ravel() for f in (self.sum.x, self.sum.w)])
-        parts = [(zero_ids, np.zeros(zero_ids.shape, np.int64))]
+        parts: list[tuple[Array, Array]] = [(zero_ids, np.zeros(zero_ids.shape, np.int64))]
         if (chosen := self._chosen_weights) is not None:
             parts.append((self.sum.w.full(self.sum.w.ids).ravel(), chosen.ravel()))
-        return inputs.holding(*map(np.concatenate, zip(*parts, (ids, codes), strict=True)))
+        ids, codes = map(np.concatenate, zip(*parts, (ids, codes), strict=True))
+        return inputs.holding(ids, codes)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +48,7 @@ class _Windows(NamedTuple):
 
     sum: Sum
     centre: Array
-    count: Array
+    divisor: Array
     scale: Array
 
 
@@ -103,12 +103,12 @@ class SumTracer(Tracer):
         rank, is_conv = len(self.shape(op.operands[0])), isinstance(op, Convolution)
         places: list[Any] = [quantized.per_row, quantized.per_column]
         if is_conv:
-            places = [lambda p: along(p, 1, rank), lambda p: along(p, 0, rank)]
+            places = [partial(along, axis=axis, rank=rank) for axis in (1, 0)]
         if isinstance(op, _FLOAT_PRODUCTS):
             return self._factor(inputs[0]), self._factor(inputs[1])
         if isinstance(op, _OPERATORS):
             if isinstance(op, microsoft.QGemmOp):
-                places[1] = lambda p: along(p, 0 if op.transB else 1, 2)
+                places[1] = partial(along, axis=0 if op.transB else 1, rank=2)
             x, w = (
                 self._factor(inputs[i], Quantization(*self.required(*inputs[i + 1 : i + 3])).map(f))
                 for i, f in zip((0, 3), places, strict=True)
@@ -145,7 +145,7 @@ class SumTracer(Tracer):
         if isinstance(op, layers.GeneralProduct):
             x, w = (f.moved(np.transpose) if t else f for f, t in ((x, op.transA), (w, op.transB)))
         x = x.moved(np.atleast_2d) if len(x.shape) == 1 else x
-        w = w.moved(lambda column: column[:, None]) if len(w.shape) == 1 else w
+        w = w.moved(partial(np.expand_dims, axis=1)) if len(w.shape) == 1 else w
         summed = shape_of(op.operands[0])[0 if getattr(op, "transA", False) else -1]
         if summed is None and not (x.is_constant or w.is_constant):
             raise Unprovable("the length of its sums is known only at run time")
@@ -204,7 +204,8 @@ class SumTracer(Tracer):
         if isinstance(op, torch.AveragePoolOp):
             quant = op.x_quant
         elif isinstance(op, microsoft.QLinearPool):
-            quant = grid(*self.required(*op.inputs[1:3]), dtype_of(value))
+            scale, zero_point = self.required(*op.inputs[1:3])
+            quant = grid(scale, zero_point, dtype_of(value))
         elif isinstance(op, qint.Mean):
             quant = Quantization(np.array(1.0), op.x_zero_point)
         x, is_last = self._factor(value, quant), getattr(op, "channels_last", False)
@@ -250,7 +251,7 @@ class SumTracer(Tracer):
     def _pool_node(self, op: Op, elements: Array) -> Node:
         windows, shape, dtype = self._windows(op), self.shape(op.result), dtype_of(op.result)
         total = _total(windows.sum, elements)
-        arrays = {"centre": collapse(windows.centre), "count": collapse(windows.count)}
+        arrays = {"centre": collapse(windows.centre), "count": collapse(windows.divisor)}
         if isinstance(op, qint.Mean):
             kind, settings = Mean, op.settings() | {"x_zero_point": None}
             if isinstance(op, qint.AveragePoolFloatOp):

@@ -40,7 +40,7 @@ class Factor:
         arrays = {
             name: move(np.broadcast_to(value, self.shape))
             for name, value in vars(self).items()
-            if isinstance(value, np.ndarray)
+            if name in ("ids", "codes", "zero_point", "zero_ids", "scale")
         }
         shape = arrays["ids"].shape
         return replace(self, shape=shape, **{k: collapse(v) for k, v in arrays.items()})

@@ -222,8 +222,8 @@ class Tracer:
         is_concat = isinstance(op, microsoft.QLinearConcatOp)
         data = list(op.operands[2::3]) if is_concat else data_of(op)
         starts = np.cumsum([1, *(math.prod(self.shape(x)) for x in data)])
-        numbers = [
-            np.arange(start, end).reshape(self.shape(x))
+        numbers: list[Array] = [
+            np.arange(int(start), int(end)).reshape(self.shape(x))
             for x, start, end in zip(data, starts, starts[1:], strict=False)
         ]
         if is_concat:

@@ -7,17 +7,15 @@ from fractions import Fraction
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from xdsl.passes import ModulePass
 
 import qopt
-from qopt.analysis.check.loop import check
 from qopt.analysis.check.passes import PassPipeline
 from qopt.analysis.check.samples import one_sample
 from qopt.analysis.layers.stages import run_stages
 from qopt.analysis.proving import prove_passes
-from qopt.analysis.report.results import Tally
 from qopt.cli.main import main
 from qopt.dialects import qint
 from qopt.dialects.onnx.constant import constant_value
@@ -109,36 +107,41 @@ PARAMETERS = st.tuples(
 )
 
 
-def assert_agrees(target, kind, parameters):
-    # 64 rows fill fbgemm's vectors, as all 65,536 do.
-    (layer,) = qopt.prove(small_layer(kind, 64, *parameters)[0], target).to_json()["layers"]
+def assert_agrees(targets, kind, parameters):
+    small = small_layer(kind, 64, *parameters)[0]  # 64 rows fill fbgemm's vectors, as 65,536 do.
     module, inputs, constants = small_layer(kind, 2**16, *parameters)
     expected = real_codes(kind, inputs, constants)
-    got = qopt.run(qopt.lower(module, target), inputs)["y"].reshape(expected.shape)
-    steps = np.abs(got - expected).max()
-    assert (layer["max_steps"], layer["complete"]) == (steps, True)
-    checked = check_verdict(module, inputs, target)
-    # The checker's float64 can fall on the other side of a tie, or beside one.
-    assert layer["verdict"] == ("wrong" if checked == "wrong" else "rounding" if steps else "exact")
-    return layer
+    for target in targets:
+        (layer,) = qopt.prove(small, target).to_json()["layers"]
+        got, is_wrong = run_and_check(module, inputs, target)
+        steps = np.abs(got.reshape(expected.shape) - expected).max()
+        verdict = "wrong" if is_wrong else "rounding" if steps else "exact"
+        found = layer["verdict"], layer["max_steps"], layer["complete"]
+        assert found == (verdict, steps, True), target.name
 
 
-def check_verdict(module, inputs, target):
-    """That of `qopt.check`, without its search for a cause."""
-    stages, _ = run_stages(module, lowering_passes(target))
-    function, tally = entry(module), Tally(finds_causes=False)
-    check(PassPipeline(function, stages), [one_sample(function, inputs)], tally)
-    return "wrong" if tally.first_wrong else "right"
+def run_and_check(module, inputs, target):
+    """The lowered result, and whether the checker calls it wrong."""
+    stages, function = run_stages(module, lowering_passes(target))[0], entry(module)
+    subject = PassPipeline(function, stages)
+    ((layer, written),) = subject.layers(one_sample(function, inputs), {})
+    *_, attempt = subject.attempts(layer, written)
+    got = attempt.run(written)
+    return got, attempt.judge(got)[0].verdict == "wrong"
 
 
-@pytest.mark.parametrize("name", EVERY_TARGET)
 @settings(max_examples=3)
-@given(st.sampled_from(["add", "mul", "pool"]), PARAMETERS)
-def test_it_agrees_with_trying_every_input(name, other, parameters):
-    if parameters[3] == (0, 0, 0, 0):  # Hypothesis starts with the dullest layer.
-        return
-    for kind in ("product", other):
-        assert_agrees(EVERY_TARGET[name], kind, parameters)
+@given(PARAMETERS)
+@example((np.uint8, (0.5, 0.25, 0.5), (128, 0, 101), (127, 3, 120, -128), 1500))
+def test_a_product_agrees_with_trying_every_input(parameters):
+    assert_agrees(EVERY_TARGET.values(), "product", parameters)
+
+
+@pytest.mark.parametrize("kind", ["add", "mul", "pool"])
+@settings(max_examples=6)
+@given(st.sampled_from([*EVERY_TARGET.values()]), PARAMETERS)
+def test_other_layers_agree_with_trying_every_input(kind, target, parameters):
+    assert_agrees([target], kind, parameters)
 
 
 def conv_model(bias=(40, -900), weights=None, y_scale=0.31, shape=(1, 3, 5, 5)):

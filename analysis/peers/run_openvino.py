@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
@@ -19,16 +20,17 @@ _SETTINGS = {
 }
 
 
-def _openvino() -> Any:
+@cache
+def _core() -> Any:
     """Its converter reports each import over the network. The runtime does without both modules."""
     cast(Any, sys.modules).update({"openvino.tools.ovc": None, "openvino_telemetry": None})
-    return import_module("openvino")
+    return import_module("openvino").Core()
 
 
 def prepare(path: Path, request: dict[str, Any]) -> Callable[[Arrays], Arrays]:
     ports = onnx.load_from_string(path.read_bytes()).graph.output
     names = [port.name for port in ports]
-    compiled = _openvino().Core().compile_model(str(path), "CPU", _SETTINGS)
+    compiled = _core().compile_model(str(path), "CPU", _SETTINGS)
 
     def run(inputs: Arrays) -> Arrays:
         # It drops unread inputs, and a tensor may have several names.

@@ -12,6 +12,7 @@ from onnx.reference import ReferenceEvaluator
 
 import qopt
 from qopt.analysis.conformance import bug_report
+from qopt.analysis.conformance.cases import suite
 from qopt.analysis.conformance.cases.suite import FEATURES, fixed_cases
 from qopt.analysis.peers import process
 from qopt.analysis.peers.child import Crashed
@@ -64,8 +65,16 @@ def test_names_are_unique_and_models_valid():
     cases = list(fixed_cases())
     assert len({case.name for case in cases}) == len(cases)
     assert {case.feature for case in cases} == set(FEATURES)
-    for case in {case.op: case for case in cases}.values():
+    for case in cases[::25]:
         onnx.checker.check_model(case.build()[0], full_check=True)
+
+
+def test_a_random_graph_that_qopt_refuses_is_left_out(monkeypatch):
+    drawn = suite._drawn
+    monkeypatch.setattr(
+        suite, "_drawn", lambda seed, _: drawn(0, _) if seed else (onnx.ModelProto(), {})
+    )
+    assert next(suite.random_cases(False)).name == "random/1"
 
 
 def test_it_names_onnxruntimes_optimizers(conform, peer_package):

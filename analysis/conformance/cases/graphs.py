@@ -94,7 +94,7 @@ def weight(g: Builder, shape: Sequence[int], axis: int | None) -> tuple[str, Qua
         w = w._replace(zero_point=g.constant(0 * g.values[w.zero_point], np.int8))
         return g.dequantize(w), w
     if g.chance(0.15):
-        perm = g.rng.permutation(len(shape)).tolist()
+        perm: list[int] = g.rng.permutation(len(shape)).tolist()
         stored = [shape[perm.index(i)] for i in range(len(perm))]
         w = g.tensor(stored, axis=None if axis is None else perm[axis])
         return g.node("Transpose", g.dequantize(w), perm=perm), w

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -104,10 +104,10 @@ def windows(
     shape = tuple(len(inside) for inside, _ in axes)
     found: dict[Shape, tuple[list[Any], int]] = {}
     for place in np.ndindex(shape):
-        pairs = itertools.product(*(axes[i][0][o] for i, o in enumerate(place)))
+        pairs: Iterable[Any] = itertools.product(*(axes[i][0][o] for i, o in enumerate(place)))
         found[place] = (
             [tuple(zip(*pair, strict=True)) for pair in pairs],
-            math.prod(axes[i][1][o] for i, o in enumerate(place)),
+            math.prod(axes[i][1][int(o)] for i, o in enumerate(place)),
         )
     return shape, found
 
@@ -243,7 +243,8 @@ class Reference:
         return np.broadcast_to(x, np.broadcast_shapes(x.shape, shape))
 
     def Slice(self, x: Array, starts: Array, ends: Array, axes: Array, steps: Array) -> Array:
-        return x.take(np.arange(x.shape[axes[0]])[starts[0] : ends[0] : steps[0]], axes[0])
+        places = range(x.shape[int(axes[0])])[starts[0] : ends[0] : steps[0]]
+        return x.take(np.array(places, int), axes[0])
 
     def Relu(self, x: Array) -> Array:
         return np.maximum(x, 0 * x)

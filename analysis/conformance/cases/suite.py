@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,6 +11,8 @@ import numpy as np
 from ml_dtypes import int4, uint4
 from onnx import ModelProto
 
+from ....errors import Error
+from ....formats import load
 from . import ops, patterns
 from .graphs import random_graph
 from .reference import Array
@@ -131,10 +133,10 @@ _CONVOLUTIONS = [
         "shapes", pointwise={"kernel": [1, 1]}, line={"kernel": [3]}, volume={"kernel": [2] * 3}
     ),
 ]
-_MATRICES = _forms(
+_SIZES = _forms(
     "shapes", stack={"rows": (2, 3)}, row={"rows": (1,)}, odd={"depth": 67, "columns": 19}
 )
-_MATRICES += _forms(
+_MATRICES = _SIZES + _forms(
     "extreme-codes",
     long_sum={
         "depth": 16384,
@@ -376,6 +378,16 @@ def fixed_cases() -> Iterator[Case]:
             yield replace(case, build=partial(_build, case.name, function, choices))
 
 
+@lru_cache(maxsize=32)
+def _drawn(seed: int, suits_tflite: bool) -> Graph:
+    return random_graph(seed, True, suits_tflite)
+
+
 def random_cases(suits_tflite: bool) -> Iterator[Case]:
     for seed in count():
-        yield Case(RANDOM, "", str(seed), partial(random_graph, seed, True, suits_tflite))
+        build = partial(_drawn, seed, suits_tflite)
+        try:
+            load(build()[0])
+        except Error:  # The specification leaves its result open.
+            continue
+        yield Case(RANDOM, "", str(seed), build)

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import numpy_helper
+from xdsl.passes import ModulePass
 
 import qopt
 from qopt.analysis.check.runtime import check_peer
@@ -19,7 +20,9 @@ from qopt.analysis.directed.vectors import directed_inputs
 from qopt.analysis.judging.verdicts import Failed
 from qopt.analysis.peers.process import Peer
 from qopt.cli.main import main
+from qopt.dialects.onnx.quantized import QuantizeLinearOp
 from qopt.dialects.program import entry
+from qopt.passes.rewriting import sweep
 from support.models import model_of, run_onnxruntime
 
 RANDOM = np.random.default_rng(0)
@@ -162,6 +165,22 @@ def test_another_compilers_file_gets_them():
     assert qopt.check(module, inputs, against=qopt.lower(module)).verdict == "exact"
     found = qopt.check(module, inputs, against=qopt.lower(qopt.load(faulty))).to_json()
     assert found["first_wrong"]["cause"] == "wrong-scale"
+
+
+def test_an_outside_pass_gets_them():
+    class Nudge(ModulePass):
+        name = "nudge"
+
+        def apply(self, ctx, module):
+            def nudged(op, builder):
+                scale = builder.constant(CONSTANTS["o"] * f32(1.001))
+                return builder.emit(QuantizeLinearOp, [op.x, scale, op.inputs[2]], op.result.type)
+
+            sweep(module, {QuantizeLinearOp: nudged})
+
+    model, inputs = layer("product")
+    found = qopt.check(qopt.load(model), inputs, passes=[Nudge]).to_json()["layers"][-1]
+    assert (found["cause"], found["directed"]) == ("wrong-scale", True)
 
 
 def test_dumped_sums_meet_every_aim(tmp_path, monkeypatch):

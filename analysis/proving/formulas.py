@@ -11,7 +11,7 @@ from xdsl.ir import Block, SSAValue
 from ...dialects import qint
 from ...dialects.base import Op
 from ...dialects.onnx.constant import ConstantOp
-from ...dialects.tensors import tensor_type
+from ...dialects.tensors import rank_of, tensor_type
 from ...interpreter.kernels.qint_float import FBGEMM_VECTOR
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, DType
@@ -86,7 +86,8 @@ class Apply(Node):
                 settings[name] = Quantization(*parts, limits=value.limits)
             elif name in self.spreads:
                 settings[name] = self.spreads[name].at(chosen)
-        return self.kind.of(operands, tensor_type([None], self.dtype), **settings)
+        rank = max(rank_of(operand) for operand in operands if operand)
+        return self.kind.of(operands, tensor_type([None] * rank, self.dtype), **settings)
 
     def compute(self, operands: Sequence[Array | None], chosen: Array, **changes: Any) -> Array:
         return prepare(self.op(placeholders(operands), chosen, **changes))(*operands)

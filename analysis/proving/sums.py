@@ -115,7 +115,13 @@ class Sum:
     def extremes(self) -> tuple[Array, Array]:
         """Bounds for each element. With constant weights and distinct inputs, they are reached."""
         (x, x_radius), (w, w_radius) = self.x.interval(), self.w.interval()
-        middle, radius = self._multiply(x, w), self._multiply(x_radius, np.abs(w) + w_radius)
+        sizes = np.abs(w) + w_radius
+        is_uniform = self.w.is_constant and self.x.centred.size == 1 and (self.x.ids >= 0).all()
+        if is_uniform and self.geometry and not self.geometry.window.transposed:
+            # One input channel can stand for all of its group, which is much quicker.
+            x, x_radius = (part[:, : self.geometry.group] for part in (x, x_radius))
+            w, sizes = (part.sum(axis=1, keepdims=True) for part in (w, sizes))
+        middle, radius = self._multiply(x, w), self._multiply(x_radius, sizes)
         if not self.w.is_constant:
             radius = radius + self._multiply(np.abs(x), w_radius)
         if (np.abs(middle) + radius).max() >= 2**50:

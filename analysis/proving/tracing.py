@@ -267,7 +267,7 @@ class Tracer:
             for at in case.channels
         )
         if not is_rising:
-            raise Unprovable("its max pool reads values that do not rise with their codes")
+            raise Unprovable("its max pool has a negative scale, or scales that vary in a window")
         ids = self.inputs.pooled(op, free.ids.reshape(shape))
 
         def pooled_node(elements: Array) -> Node:

@@ -3,17 +3,19 @@
 import json
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import assume, example, given, reject, settings
 from hypothesis import strategies as st
 from xdsl.passes import ModulePass
 
 import qopt
 from qopt.analysis.check.passes import PassPipeline
 from qopt.analysis.check.samples import one_sample
+from qopt.analysis.conformance.cases import graphs
 from qopt.analysis.layers.stages import run_stages
 from qopt.analysis.proving import prove_passes
 from qopt.cli.main import main
@@ -144,6 +146,26 @@ def test_other_layers_agree_with_trying_every_input(kind, target, parameters):
     assert_agrees([target], kind, parameters)
 
 
+@settings(max_examples=25)
+@given(st.integers(0, 2**32), st.sampled_from([*graphs.LAYERS]), st.sampled_from([*TARGETS]))
+def test_it_is_never_greener_than_a_check(seed, kind, target):
+    model, inputs = graphs.random_layer(seed, kind, plain=True)
+    module = qopt.load(model)
+    assume("i16" not in str(module))  # Their 65,535 thresholds a channel take too long.
+    try:
+        checked = qopt.check(module, inputs, target, quiet=True).verdict
+    except qopt.Error:
+        reject()
+    order = ["exact", "rounding", "wrong", "unjudged"]
+    assert order.index(qopt.prove(module, target).verdict) >= order.index(checked)
+
+
+@pytest.mark.parametrize("name", ["group-conv", "per-channel", "residual-cnn"])
+def test_the_examples_are_proved(name):
+    module = qopt.load(Path(__file__).parents[2] / "examples" / f"{name}.mlir")
+    assert qopt.prove(module, "fbgemm").verdict in ("exact", "rounding")
+
+
 def conv_model(bias=(40, -900), weights=None, y_scale=0.31, shape=(1, 3, 5, 5)):
     random = np.random.default_rng(1)
     weights = random.integers(-60, 60, (2, 3, 3, 3)) if weights is None else weights
@@ -267,6 +289,11 @@ def test_pair_saturation_in_a_long_sum_is_found():
     weights[1, :2, 0, 0] = 65
     layer = one_layer(conv_model(weights=weights), "onnxruntime-avx2")
     assert (layer["verdict"], layer["complete"]) == ("wrong", False)
+
+
+def test_a_scalar_constant_is_an_operand_like_any_other():
+    model = two_inputs("k = DequantizeLinear(z, sb) r = Add(xa, k)")
+    assert one_layer(model, "tflite")["verdict"] in ("exact", "rounding")
 
 
 def test_a_sum_that_no_input_gives_does_not_count():

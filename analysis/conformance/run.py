@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TypeVar
@@ -20,7 +19,6 @@ from .bug_report import versions, write_finding
 from .cases.suite import Case, fixed_cases, random_cases
 from .findings import Baseline, group
 from .report import Conformance
-from .trial import Result
 
 T = TypeVar("T")
 _SECONDS = 20.0
@@ -47,7 +45,8 @@ def conform(
 
     results = list(progress(try_cases(peer, cases), "fixed suite", len(cases)))
     if seconds:
-        results += progress(_try_random(peer, time.monotonic() + seconds), "random graphs")
+        drawn = _random_until(time.monotonic() + seconds, peer)
+        results += progress(try_cases(peer, drawn), "random graphs")
     findings, is_cut_short = group(results, known), peer.is_given_up
     if folder is not None:
         for finding in progress(findings, "reducing"):
@@ -64,11 +63,11 @@ def conform(
     return Conformance(peer.name, versions(peer), *found, known is not None, folder, is_cut_short)
 
 
-def _try_random(peer: Peer, deadline: float) -> Iterator[tuple[Case, Result]]:
-    def goes_on(_: Case) -> bool:
-        return time.monotonic() < deadline and not peer.is_given_up
-
-    return try_cases(peer, takewhile(goes_on, random_cases(bool(peer.litert))))
+def _random_until(deadline: float, peer: Peer) -> Iterator[Case]:
+    for case in random_cases(bool(peer.litert)):
+        yield case
+        if time.monotonic() >= deadline or peer.is_given_up:
+            return
 
 
 def _write_target(path: Path, toml: str | None) -> None:

@@ -127,7 +127,7 @@ def test_a_tflite_peer_is_asked_only_what_its_format_holds(conform, peer_package
 def test_a_right_command_passes_in_few_runs(conform, command):
     runs = []
     flags = command(lambda ops, outputs: runs.append(ops) or outputs)
-    outcome, report = conform(*flags, "--only", "Conv/bias", "two-pairs", "--seconds", 0.01)
+    outcome, report = conform(*flags, "--only", "Conv/bias", "two-pairs", "--seconds", 1e-9)
     assert (outcome.status, report["findings"]) == (0, [])
     assert report["verdict"] in ("exact", "rounding") and "random/0" in str(report["cases"])
     assert len(runs) < len(report["cases"]) / 2

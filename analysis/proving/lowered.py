@@ -7,7 +7,7 @@ from ...dialects import qint, torch
 from ...dialects.base import Op
 from ...dialects.onnx.elementwise import AddOp, ClipOp, MulOp
 from ...dialects.tensors import dtype_of
-from ...numerics.arrays import Array, is_float
+from ...numerics.arrays import Array, collapse, is_float
 from ...numerics.quantization import Quantization
 from .formulas import Apply, Node, Spread, Unprovable
 from .sum_tracing import SumTracer
@@ -27,7 +27,7 @@ class RealTracer(SumTracer):
             return node
 
         def known(values: Array | float) -> Node:
-            return constant(np.asarray(values, float), shape, elements)
+            return constant(collapse(np.asarray(values, float)), shape, elements)
 
         def combined(kind: type[Op], *operands: Node | None) -> Node:
             return Apply(_FLOAT, kind, {}, operands=operands)

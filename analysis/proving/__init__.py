@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from ...dialects import torch
+from ...dialects import qint, torch
 from ...dialects.base import Op
 from ...dialects.containers import is_container
 from ...dialects.locations import label
@@ -27,6 +27,7 @@ from ..check.samples import one_sample
 from ..judging.arithmetic import Arithmetic, arithmetic_of, is_fused
 from ..layers.split import Layer, Slice, Slicer, Values, split_layers, walk
 from ..layers.stages import Stage, run_stages
+from ..lint.sums import accumulator_overflow
 from .enumeration import enumerate_case
 from .formulas import Unprovable
 from .lowered import RealTracer
@@ -123,7 +124,7 @@ class _Prover:
             claims.append(Claim(doubt=str(reason), is_whole=False))
         if not trials.is_wrong and any(claim.doubt for claim in claims):
             trials.run_seeded()
-        return _concluded(name, layer.source, claims, trials)
+        return _concluded(name, layer, claims, trials)
 
     def _claims(self, layer: Layer, is_changed: bool, trials: Trials) -> Iterator[Claim]:
         lowered = layer.stages[-1]
@@ -155,7 +156,17 @@ def _outside_reason(piece: Slice) -> str | None:
     return None
 
 
-def _concluded(name: str, source: Slice, claims: list[Claim], trials: Trials) -> LayerProof:
+def _overflows(lowered: Slice) -> list[str]:
+    """What lint says of the accumulators that have a width of the target's."""
+    narrow = (op for op in lowered.ops if isinstance(op, qint.Accumulating))
+    found = (
+        accumulator_overflow(op) for op in narrow if op.bits or dtype_of(op.result) == np.int32
+    )
+    return [f"{finding.id}: {finding.detail}" for finding in found if finding]
+
+
+def _concluded(name: str, layer: Layer, claims: list[Claim], trials: Trials) -> LayerProof:
+    source = layer.source
     has_steps = not is_float(dtype_of(source.output))
     seen, is_whole = trials.worst.largest, all(claim.is_whole for claim in claims)
     witness = None
@@ -169,6 +180,8 @@ def _concluded(name: str, source: Slice, claims: list[Claim], trials: Trials) ->
     steps = whole_steps(max(most, seen)) if has_steps or verdict == "exact" else None
     tried = sum(claim.tried for claim in claims)
     share = sum(claim.differing for claim in claims) / tried if is_whole and tried else None
-    reason = trials.worst.detail if trials.is_wrong else ""
+    reason = (
+        "; ".join([trials.worst.detail, *_overflows(layer.stages[-1])]) if trials.is_wrong else ""
+    )
     share = 0 if verdict == "exact" else share
     return LayerProof(name, verdict, steps, is_whole, share, reason, witness=witness)

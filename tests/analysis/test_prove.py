@@ -269,6 +269,7 @@ def test_onnxruntime_gets_the_witness_of_an_overflow_wrong(tmp_path, capsys, pee
     assert main(["prove", str(path), *flags]) == 1
     (layer,) = json.loads(capsys.readouterr().out)["layers"]
     assert (layer["name"], layer["verdict"], layer["max_steps"]) == ("conv", "wrong", 255)
+    assert "accumulator-overflow: channel 1" in layer["reason"]
     (folder,) = (tmp_path / "out").iterdir()
     inputs = dict(np.load(folder / "inputs.npz"))
     (got,) = onnxruntime.InferenceSession(folder / "model.onnx").run(None, inputs)

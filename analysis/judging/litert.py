@@ -4,7 +4,7 @@ docs/correctness.md lists the figures. All are in steps of the layer's result.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from xdsl.ir import SSAValue
 from ...dialects import tflite
 from ...dialects.base import Op
 from ...dialects.onnx import activations, elementwise, functions, layers, reductions
-from ...dialects.onnx.moves import is_move
+from ...dialects.onnx.moves import data_of, is_move
 from ...dialects.onnx.normalization import SoftmaxOp
 from ...dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp, dynamic_range_steps
 from ...dialects.onnx.resize import ResizeOp
@@ -185,10 +185,11 @@ def litert_slack(
     for quantize in ops:
         if not isinstance(quantize, QuantizeLinearOp) or quantize.result not in grids:
             continue
-        *between, op = _chain(quantize, written)
-        if rule := _RULES.get(type(op)):
-            found = rule(_Site(op, written, grids[quantize.result], kernels == "optimized"))
-            slack[quantize] = largest(np.asarray(found)) if any(map(is_move, between)) else found
+        for op, is_moved in _computing_ops(quantize.operands[0], written):
+            if rule := _RULES.get(type(op)):
+                found = rule(_Site(op, written, grids[quantize.result], kernels == "optimized"))
+                found = largest(np.asarray(found)) if is_moved else found
+                slack[quantize] = np.maximum(found, slack.get(quantize, 0))
     return slack
 
 
@@ -200,16 +201,17 @@ def dynamic_steps(ops: Sequence[Op]) -> set[SSAValue]:
     return set(filter(None, map(dynamic_range_steps, ops)))
 
 
-def _chain(quantize: Op, written: Values) -> list[Op]:
-    """From a quantize back through clamps, moves and a bias, to the op that computes."""
-    chain = [quantize]
-    while isinstance(op := chain[-1].operands[0].owner, Op):
-        if not all(value in written for value in op.operands):
-            break
-        chain.append(op)
-        if not (op.has_trait(Clamps) or is_move(op) or _adds_bias(op)):
-            break
-    return chain
+def _computing_ops(value: SSAValue, written: Values) -> Iterator[tuple[Op, bool]]:
+    """Those behind clamps, moves and a bias, each with whether its elements were moved."""
+    pending, seen = [(value, False)], {value}
+    for value, is_moved in pending:
+        if not isinstance(op := value.owner, Op) or not all(x in written for x in op.operands):
+            continue
+        if op.has_trait(Clamps) or is_move(op) or _adds_bias(op):
+            pending += [(x, is_moved or is_move(op)) for x in data_of(op) if x not in seen]
+            seen.update(data_of(op))
+        else:
+            yield op, is_moved
 
 
 def _adds_bias(op: Op) -> bool:

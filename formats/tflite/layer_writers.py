@@ -93,6 +93,7 @@ class Writing(Draft):
 def _parameters(
     out: Writing,
     x: Tensor,
+    result: Quantization,
     weight: SSAValue,
     bias: SSAValue | None,
     axes: Sequence[int],
@@ -119,9 +120,12 @@ def _parameters(
             raise Unsupported("its bias does not run along its outputs")
         steps += real.ravel() / unit
         # The kernels take a bias in the accumulator's steps, whatever its own scale.
-        is_off_grid = np.abs(steps - np.rint(steps)) > 2.0**-22 * np.abs(steps)
-        if isinstance(op, DequantizeLinearOp) and is_off_grid.any():
+        moved = np.abs(steps - np.rint(steps))
+        if isinstance(op, DequantizeLinearOp) and (moved > 2.0**-22 * np.abs(steps)).any():
             raise Unsupported("its bias is not on its accumulator's grid")
+        # The checker excuses one step, and would blame the peer for more.
+        if (moved * np.abs(unit) > np.abs(result.real_scale).min()).any():
+            raise Unsupported("rounding its bias to the accumulator's grid would move its result")
         if not (np.abs(steps) < np.iinfo(dtype).max).all():
             raise Unsupported("its bias does not fit its accumulator")
     grid = Quantization(along(unit.astype(np.float32), 0, 1), np.zeros((), dtype))
@@ -171,10 +175,10 @@ def _conv(out: Writing, op: layers.ConvOp, fused: Fused) -> Tensor:
     options |= {"dilationHFactor": axes[0].dilation, "dilationWFactor": axes[1].dilation}
     y = out.result(op.result, fused.quant, CHANNELS_LAST)
     if op.group == channels > 1:
-        inputs = [x, *_parameters(out, x, op.w, op.bias, (1, 2, 3, 0), channel=3)]
+        inputs = [x, *_parameters(out, x, fused.quant, op.w, op.bias, (1, 2, 3, 0), channel=3)]
         options["depthMultiplier"] = kernel[0] // channels
         return out.operator("DEPTHWISE_CONV_2D", inputs, y, "DepthwiseConv2D", **options)
-    inputs = [x, *_parameters(out, x, op.w, op.bias, (0, 2, 3, 1))]
+    inputs = [x, *_parameters(out, x, fused.quant, op.w, op.bias, (0, 2, 3, 1))]
     return out.operator("CONV_2D", inputs, y, "Conv2D", **options)
 
 
@@ -186,7 +190,7 @@ def _conv_transpose(out: Writing, op: layers.ConvTransposeOp, fused: Fused) -> T
         raise Unsupported("it has groups, dilations or negative padding")
     sizes = [max((a.size - 1) * a.stride + a.extent, a.before + a.output) for a in axes]
     shape = (x.shape[0], *sizes, kernel[1])
-    weight, bias = _parameters(out, x, op.w, op.bias, (1, 2, 3, 0))
+    weight, bias = _parameters(out, x, fused.quant, op.w, op.bias, (1, 2, 3, 0))
     y = out.operator(
         "TRANSPOSE_CONV",
         [out.integers(shape), weight, x, bias],
@@ -215,7 +219,7 @@ def _fully_connected(out: Writing, op: layers.MatMulOp | layers.GemmOp, fused: F
     rows = math.prod(shape[:-1])
     x = out.reshaped(x, (rows, static_shape(op.a)[-1]))
     y = out.tensor((rows, shape[-1]), x.dtype, fused.quant)
-    inputs = [x, *_parameters(out, x, op.b, bias, axes)]
+    inputs = [x, *_parameters(out, x, fused.quant, op.b, bias, axes)]
     out.operator("FULLY_CONNECTED", inputs, y, "FullyConnected", **fused.options)
     return out.reshaped(y, shape)
 

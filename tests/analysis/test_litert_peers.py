@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import qopt
+from qopt.analysis.conformance.cases.suite import fixed_cases
 from qopt.analysis.judging.layer import judge_module
 from qopt.analysis.peers import process
 from qopt.analysis.peers.tflite_models import TfliteHandover
@@ -208,3 +209,12 @@ def test_a_missing_peer_names_its_package(monkeypatch, name, package):
     monkeypatch.setattr(process, "find_spec", lambda _: None)
     with pytest.raises(qopt.Error, match=f"pip install {package}"):
         process.find_peer(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"),
+    [("Concat/16-bit/signed", "rounding"), ("float-bias-fine-result/int8/conv", "unjudged")],
+)
+def test_a_peer_is_not_blamed_for_how_qopt_wrote_the_file(name, verdict):
+    model, inputs = next(case for case in fixed_cases() if case.name == name).build()
+    assert qopt.check(qopt.load(model), inputs, against="litert-reference").verdict == verdict

@@ -8,6 +8,7 @@ outside what any rule for ties could give, and the finding's expected value is i
 import argparse
 import subprocess
 import sys
+from copy import copy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -97,6 +98,21 @@ def widened(array):
     return array.astype(np.float64) if array.dtype.kind == "f" else array
 
 
+def in_standard_ops(node):
+    """onnxruntime defines its QLinear ops as the plain op between dequantizes and a quantize."""
+    if node.domain != "com.microsoft" or not node.op_type.startswith("QLinear"):
+        return [copy(node)]
+    kind, names, result = node.op_type.removeprefix("QLinear"), [*node.input], node.output[0]
+    grid, names = (names[:2], names[2:]) if kind == "Concat" else (names[-2:], names[:-2])
+    reads = [
+        helper.make_node("DequantizeLinear", names[i : i + 3], [f"{result}/{i}"])
+        for i in range(0, len(names), 3)
+    ]
+    plain = helper.make_node(kind, [read.output[0] for read in reads], [f"{result}/real"])
+    plain.attribute.extend(a for a in node.attribute if a.name != "opset")
+    return [*reads, plain, helper.make_node("QuantizeLinear", [*plain.output, *grid], [result])]
+
+
 def onnx_in_float64(path, inputs, nudge):
     class QuantizeLinear(OpRun):
         def _run(self, x, scale, zero_point=None, axis=1, block_size=0, output_dtype=0, **_):
@@ -111,21 +127,15 @@ def onnx_in_float64(path, inputs, nudge):
             zero_point = np.zeros(scale.shape) if zero_point is None else zero_point
             return (dequantize(x, *(spread(p, x, axis, block_size) for p in (scale, zero_point))),)
 
-    class QLinearSoftmax(OpRun):
-        op_domain = "com.microsoft"
-
-        def _run(self, x, x_scale, x_zero_point, scale, zero_point, axis=-1, **_):
-            powers = np.exp(dequantize(x, x_scale, x_zero_point))
-            return (quantize(powers / powers.sum(axis, keepdims=True), scale, zero_point, nudge),)
-
     model = onnx.load(path)
+    nodes = [part for node in model.graph.node for part in in_standard_ops(node)]
+    model.graph.ClearField("node")
+    model.graph.node.extend(nodes)
     for tensor in model.graph.initializer:
         tensor.CopyFrom(
             numpy_helper.from_array(widened(numpy_helper.to_array(tensor)), tensor.name)
         )
-    evaluator = ReferenceEvaluator(
-        model, new_ops=[QuantizeLinear, DequantizeLinear, QLinearSoftmax]
-    )
+    evaluator = ReferenceEvaluator(model, new_ops=[QuantizeLinear, DequantizeLinear])
     return evaluator.run(None, {name: widened(values) for name, values in inputs.items()})
 
 

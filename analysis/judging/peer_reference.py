@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from ...dialects.base import Op
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.elementwise import CastOp
-from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
+from ...dialects.onnx.quantized import DequantizeLinearOp, DynamicQuantizeLinearOp
 from ...dialects.onnx.shapes import ShapeOp, SizeOp
 from ...dialects.shared import Elementwise
 from ...dialects.tensors import FLOATS, dtype_of
@@ -155,6 +155,8 @@ class PeerReference:
         found = [error.astype(np.float64, copy=False) for error in arrays_of(found)]
         if op.result is self._output and self._given_grid:
             found[0] = at.error(0)
+        if op.result is self._output and (span := self._span_of_pair(op)) is not None:
+            found[0] = found[0] + arithmetic.rounding_error(span, 4)
         for index, result in enumerate(op.results):
             value, error = self._exact.values[result], found[index]
             if result in self._regridded:
@@ -166,6 +168,16 @@ class PeerReference:
                 error = np.where(np.isfinite(self._exact.position(result)), error, 0)
             found[index] = np.broadcast_to(error, value.shape)
         return found
+
+    def _span_of_pair(self, op: Op) -> Array | None:
+        """A peer may fuse a quantize and its dequantize, and count from the end of their range."""
+        if not isinstance(op, DequantizeLinearOp) or op.x not in self._exact.rounded:
+            return None
+        if dtype_of(op.result) != np.float32 or dtype_of(op.x).itemsize > 2:
+            return None
+        quant = self._exact.rounded[op.x][1]
+        low, high = quant.code_range
+        return np.abs(quant.real_scale) * (high - low)
 
     def _arithmetics(self) -> dict[Op, Arithmetic]:
         slack: dict[Op, Any] = raw_code_slack(self.ops, self._written, self.grids)

@@ -17,3 +17,12 @@ def test_it_is_judged_in_place_without_loading_its_telemetry(peer_package, monke
     report = qopt.check(qopt.load(model), x, against="openvino").to_json()
     assert report["whole_model"]["verdict"] in ("exact", "rounding")
     assert report["coverage"]["judged"] == 2
+
+
+def test_a_fused_pair_may_err_by_float32s_rounding_of_its_range(peer_package):
+    peer_package("openvino")
+    x = {"x": np.arange(-128, 128).astype(np.int8).reshape(4, 64)}
+    nodes = "d = DequantizeLinear(x, s, z) r = Relu(d) q = QuantizeLinear(r, s, z)"
+    grid = {"s": np.float32(0.0274837), "z": np.int8(-15)}
+    module = qopt.load(model_of(f"{nodes} y = DequantizeLinear(q, s, z)", x, **grid))
+    assert qopt.check(module, x, against="openvino").to_json()["verdict"] == "rounding"

@@ -17,7 +17,8 @@ import models
 import numpy as np
 import onnx
 from iree import runtime
-from speed import SCRIPTS, in_turns
+from start_up import SCRIPTS
+from timing import in_turns
 
 import qopt
 from qopt.dialects.program import entry, input_ports

@@ -13,7 +13,8 @@ from pathlib import Path
 import models
 import numpy as np
 import onnx
-from speed import in_turns, session
+from speed import session
+from timing import in_turns
 from xdsl.dialects.builtin import ModuleOp
 
 import qopt

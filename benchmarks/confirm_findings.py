@@ -1,8 +1,8 @@
 """Confirm the findings of `qopt conform --out DIR` without qopt.
 
-Each reproducer is run in the peer through its own API, and evaluated in float64: an ONNX model by
-onnx.reference, a .tflite file by the few formulas here. A wrong number is confirmed if the peer is
-outside what any rule for ties could give, and the finding's expected value is inside.
+Each reproducer is run in the peer through its own API, and evaluated by onnx.reference in float64.
+A wrong number is confirmed if the peer is outside what any rule for ties could give, and the
+finding's expected value is inside. A refusal is confirmed if the peer fails here too.
 """
 
 import argparse
@@ -113,7 +113,7 @@ def in_standard_ops(node):
     return [*reads, plain, helper.make_node("QuantizeLinear", [*plain.output, *grid], [result])]
 
 
-def onnx_in_float64(path, inputs, nudge):
+def in_float64(path, inputs, nudge):
     class QuantizeLinear(OpRun):
         def _run(self, x, scale, zero_point=None, axis=1, block_size=0, output_dtype=0, **_):
             if zero_point is None:
@@ -139,30 +139,6 @@ def onnx_in_float64(path, inputs, nudge):
     return evaluator.run(None, {name: widened(values) for name, values in inputs.items()})
 
 
-def tflite_in_float64(path, inputs, nudge):
-    from ai_edge_litert import schema_py_generated as schema
-
-    model = schema.ModelT.InitFromPackedBuf(Path(path).read_bytes(), 0)
-    graph = model.subgraphs[0]
-    names = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
-    types = {code: name for name, code in vars(schema.TensorType).items() if name.isupper()}
-    values = dict(zip(graph.inputs, inputs.values(), strict=True))
-
-    def grid(index):
-        tensor = graph.tensors[index]
-        zero_point = tensor.quantization.zeroPoint.astype(types[tensor.type].lower())
-        return tensor.quantization.scale.astype(np.float64), zero_point
-
-    for op in graph.operators:
-        kind = names[model.operatorCodes[op.opcodeIndex].builtinCode]
-        if kind not in ("QUANTIZE", "CONCATENATION"):
-            raise NotImplementedError(f"this script has no formula for {kind}")
-        parts = [dequantize(values[index], *grid(index)) for index in op.inputs]
-        real = np.concatenate(parts, op.builtinOptions.axis if parts[1:] else 0)
-        values[op.outputs[0]] = quantize(real, *grid(op.outputs[0]), nudge)
-    return [values[index] for index in graph.outputs]
-
-
 def excess(got, references):
     """How far the peer is outside the references: in codes, or in a float output's own units."""
     references = np.array(references, np.float64)
@@ -183,8 +159,9 @@ def judge(peer, folder):
         if path.endswith(".onnx"):
             onnx.checker.check_model(path, full_check=True)
         return not is_wrong_number, f"the peer fails: {' '.join(str(error).split())[:100]}"
-    evaluate = onnx_in_float64 if path.endswith(".onnx") else tflite_in_float64
-    references = zip(*(evaluate(path, inputs, nudge) for nudge in NUDGES), strict=True)
+    if not path.endswith(".onnx"):
+        return False, "there is no reference for a .tflite file's numbers here"
+    references = zip(*(in_float64(path, inputs, nudge) for nudge in NUDGES), strict=True)
     claims = np.load(folder / "expected.npz").values()
     for got, claimed, wanted in zip(results, claims, references, strict=True):
         if got.shape != wanted[1].shape:
@@ -192,7 +169,7 @@ def judge(peer, folder):
         if (outside := excess(got, wanted) * (excess(claimed, wanted) == 0)).any():
             worst = outside.argmax()
             return True, (
-                f"{got.flat[worst]:.6g} for {wanted[1].flat[worst]:.6g}; "
+                f"{got.flat[worst]:.9g} for {wanted[1].flat[worst]:.9g}; "
                 f"{np.count_nonzero(outside)} of {got.size} are wrong"
             )
     return False, "the reference does not side with the finding"

@@ -14,6 +14,8 @@ from timing import in_turns
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 
+# With no garbage collection and no clean-up, this is the least that any command can take.
+IMPORTS = "import gc, os; gc.disable(); import numpy, onnx, xdsl.dialects.func; os._exit(0)"
 PREPARE = """
 import sys, time, numpy, qopt
 lowered, x = qopt.lower(qopt.load(sys.argv[1])), numpy.zeros((1, 3, 224, 224), "float32")
@@ -40,13 +42,17 @@ def start_up(rounds: int) -> None:
             run([SCRIPTS / "torch-mlir-opt", flag, imported, "-o", output])
 
         ours = partial(run, [SCRIPTS / "qopt-opt", path, "-p", "lower-to-integer", "-o", output])
-        theirs, lowering = in_turns([peers, ours], rounds, warm=False)
+        imports = partial(run, [SCRIPTS / "python", "-c", IMPORTS])
+        theirs, lowering, floor = in_turns([peers, ours, imports], rounds, warm=False)
     command = [SCRIPTS / "python", "-c", PREPARE, models.model("resnet50", "qdq")]
     preparing = statistics.median(float(run(command).stdout) for _ in range(rounds))
-    print("| Work | Time |\n|---|---|")
-    print(f"| `iree-import-onnx`, then `torch-mlir-opt` to linalg, on resnet18 | {theirs:.2f} s |")
-    print(f"| `qopt-opt -p lower-to-integer` on resnet18 | {lowering:.2f}x |")
-    print(f"| Preparing resnet50 for the native engine, and one run | {preparing / theirs:.2f}x |")
+    print("| Work | Time | Target |\n|---|---|---|")
+    print(f"| `iree-import-onnx`, then `torch-mlir-opt` to linalg | {theirs:.2f} s | |")
+    print(f"| `qopt-opt -p lower-to-integer` | {lowering:.2f}x | 0.6x |")
+    print(f"| Only importing NumPy, onnx and xDSL | {floor:.2f}x | |")
+    print(
+        f"| Preparing resnet50 for the native engine, and one run | {preparing / theirs:.2f}x | |"
+    )
 
 
 if __name__ == "__main__":

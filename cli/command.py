@@ -11,7 +11,6 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from importlib.metadata import version
 from typing import Any, BinaryIO, TextIO
 
 from ..errors import Error
@@ -23,9 +22,19 @@ FINE, WRONG, UNUSABLE = 0, 1, 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
+class _Version(argparse.Action):
+    """argparse's own needs the version beforehand, and finding it takes 20 ms."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(parser.prog, version("qopt-compiler"))
+        parser.exit()
+
+
 def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(name, description=description, allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=f"{name} {version('qopt-compiler')}")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     return parser
 
 

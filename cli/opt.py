@@ -1,5 +1,6 @@
 """Read a model, apply passes to it, and write it as MLIR text, ONNX, upstream linalg or TOSA."""
 
+import gc
 import math
 import re
 import sys
@@ -119,6 +120,7 @@ def _parser() -> ArgumentParser:
 
 
 def _optimize(arguments: Namespace) -> int:
+    gc.set_threshold(1_000_000)  # Nearly all that it makes, imports too, lives to the end.
     from .driver import Driver
 
     return Driver(arguments).run()

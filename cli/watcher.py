@@ -1,6 +1,5 @@
 """Running passes while printing their times, and the module before and after them, to stderr."""
 
-import hashlib
 import sys
 import time
 from argparse import Namespace
@@ -71,5 +70,7 @@ class Watcher:
 
 def _digest(module: ModuleOp) -> bytes:
     """Of the whole text: a pass may change only a constant that the dump elides."""
+    from hashlib import sha256
+
     print_module(module, text := StringIO())
-    return hashlib.sha256(text.getvalue().encode(errors="backslashreplace")).digest()
+    return sha256(text.getvalue().encode(errors="backslashreplace")).digest()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -72,7 +73,13 @@ class Property(property):
 
 
 def _encode_int(value: int) -> Attribute:
-    return IntegerAttr(value.__index__(), builtin.i64)
+    return _integer(value.__index__(), builtin.i64)
+
+
+@lru_cache(maxsize=1024)
+def _integer(value: int, type: builtin.IntegerType) -> Attribute:
+    """xDSL is slow to make an attribute, and a model repeats a few small numbers."""
+    return IntegerAttr(value, type)
 
 
 def _decode_int(attribute: Any) -> int | None:
@@ -110,7 +117,7 @@ def encode_array(values: Array) -> Attribute:
     element: Any = builtin.i64 if values.dtype == np.int64 else ELEMENT_TYPES[values.dtype.name]
     if is_float(values.dtype):
         return FloatAttr(float(values), element)
-    return IntegerAttr(int(values), element)
+    return _integer(int(values), element)
 
 
 def array_kind(elements: TensorOf) -> Kind:

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import secrets
 import shutil
 from collections.abc import Generator
 from contextlib import contextmanager, nullcontext, suppress
@@ -72,7 +71,7 @@ class Draft(BufferedWriter):
 
 
 def _hidden_beside(path: Path) -> Path:
-    return path.with_name(f".qopt-{secrets.token_hex(8)}.tmp")
+    return path.with_name(f".qopt-{os.urandom(8).hex()}.tmp")
 
 
 def read_bytes(path: Path, name: str) -> bytes:

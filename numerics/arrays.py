@@ -21,10 +21,12 @@ MAX_RANK = 16
 
 
 @cache
+@cache
 def is_integer(dtype: DType) -> bool:
     return dtype.name.startswith(("int", "uint"))
 
 
+@cache
 @cache
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.name

@@ -2,7 +2,6 @@
 
 import math
 import os
-import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args, get_origin, get_type_hints
@@ -302,6 +301,8 @@ def find_target(target: "str | os.PathLike[str] | Target") -> Target:
         return TARGETS[name.lower()]
     if not name.lower().endswith(".toml"):
         raise Error(f"unknown target '{name}'; choose a .toml file or one of {', '.join(TARGETS)}")
+    import tomllib
+
     try:
         text = decode(Path(name).read_bytes())
         if not (choices := tomllib.loads(text.replace("\xa0", " "))):

@@ -1,6 +1,5 @@
 """Passes from outside qopt: in a Python file, or in a package's `xdsl.universe` entry point."""
 
-import hashlib
 import inspect
 import os
 import sys
@@ -32,7 +31,9 @@ def run_plugin(path: str) -> ModuleType:
         source = Path(path).read_bytes()
     except OSError as error:
         raise Error(f"{shown}: cannot read the plugin: {error.strerror}") from None
-    digest = hashlib.sha256(os.fsencode(os.path.realpath(path)) + source).hexdigest()
+    from hashlib import sha256
+
+    digest = sha256(os.fsencode(os.path.realpath(path)) + source).hexdigest()
     name = PLUGIN_PREFIX + digest[:16]
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)  # Dataclasses look their module up.

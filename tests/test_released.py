@@ -1,0 +1,93 @@
+"""Files that earlier releases wrote still open, and their commands still give what they gave.
+
+Each folder in released/ was written by that commit, through released/record.py.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from released.record import invoke, surface
+
+import qopt
+from qopt.dialects.program import entry, input_ports
+
+RELEASES = [path.parent for path in sorted(Path(__file__).parent.glob("released/*/surface.json"))]
+STEPS = [
+    pytest.param(release, step, id=f"{release.name}: {step['command']}")
+    for release in RELEASES
+    for step in map(json.loads, (release / "commands.jsonl").read_text().splitlines())
+]
+WORDING = {"detail", "message", "reason"}
+
+
+def assert_holds(new, old, key=""):
+    """Keys may be added, and sentences reworded."""
+    assert type(new) is type(old), key
+    if isinstance(old, dict):
+        assert old.keys() <= new.keys()
+        for name in old:
+            assert_holds(new[name], old[name], name)
+    elif isinstance(old, list):
+        for pair in zip(new, old, strict=True):
+            assert_holds(*pair, key)
+    elif key not in WORDING:
+        assert new == (pytest.approx(old) if isinstance(old, float) else old), key
+
+
+def assert_same_arrays(new, old, tolerance=0.0):
+    assert list(new) == list(old)
+    for name in old:
+        most = tolerance * np.abs(old[name]).max()
+        np.testing.assert_allclose(new[name], old[name], rtol=0, atol=most, strict=True)
+
+
+def noise(model):
+    rng = np.random.default_rng(0)
+    arrays = []
+    for port in input_ports(entry(model)):
+        shape = [size or 8 for size in port.shape]
+        is_float = port.dtype.kind == "f"
+        values = rng.normal(size=shape) if is_float else rng.integers(256, size=shape)
+        arrays.append(values.astype(port.dtype))
+    return arrays
+
+
+def assert_same_file(new, old, command):
+    # Only the float model is allowed an error: float32's own, or that of other 8-bit grids.
+    tolerance = 1e-6 if "float" in command else 0
+    if "insert-qdq" in command or "qopt quantize" in command:
+        tolerance = 8 / 255
+    if old.suffix == ".json":
+        assert_holds(json.loads(new.read_text()), json.loads(old.read_text()))
+    elif old.suffix == ".npz":
+        assert_same_arrays(np.load(new), np.load(old), tolerance)
+    elif old.suffix in (".mlir", ".onnx"):
+        models = [qopt.load(new), qopt.load(old)]
+        inputs = [np.load("samples/x.npy")] if tolerance else noise(models[1])
+        assert_same_arrays(*(qopt.run(model, inputs) for model in models), tolerance)
+    else:
+        assert new.read_bytes() == old.read_bytes()
+
+
+@pytest.mark.parametrize(("release", "step"), STEPS)
+def test_a_command_gives_what_it_gave(release, step, tmp_path, monkeypatch, peer_package):
+    if "peer.py" in step["command"]:
+        peer_package("onnxruntime")
+    monkeypatch.chdir(shutil.copytree(release, tmp_path / "files"))
+    for name in step["writes"]:
+        Path(name).unlink()
+    status, printed = invoke(step["command"])
+    assert status == step["status"], printed
+    for name in step["writes"]:
+        assert_same_file(Path(name), release / name, step["command"])
+
+
+def test_every_flag_function_argument_and_op_is_still_there():
+    today = surface()
+    assert RELEASES
+    for release in RELEASES:
+        for name, words in json.loads((release / "surface.json").read_text()).items():
+            assert set(words) <= set(today[name]), name

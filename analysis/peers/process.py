@@ -250,9 +250,13 @@ class _Worker(Peer):
         self._kept: dict[tuple[bytes, DataFile | None, *tuple[str, ...]], _Prepared] = {}
         """Each model with its disabled optimizers, oldest first."""
         self._numbers = count()
-        for module, package in self._kind.packages.items():
-            if not (find_spec(module.partition(".")[0]) and find_spec(module)):
-                raise Error(f"checking against {name} needs `pip install {package}`")
+        missing = [
+            package
+            for module, package in kind.packages.items()
+            if not (find_spec(module.partition(".")[0]) and find_spec(module))
+        ]
+        if missing:
+            raise Error(f"checking against {name} needs `pip install {' '.join(missing)}`")
 
     def carries(self, dtype: DType) -> bool:
         return self._kind.takes_narrow_types or super().carries(dtype)

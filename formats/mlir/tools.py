@@ -54,5 +54,5 @@ def to_generic(data: bytes, name: str) -> str:
         raise Error(max(complaints, key=lambda complaint: complaint[0])[1])
     raise Error(
         f"{name}: bytecode and custom syntax need one of {', '.join(_TOOLS)} on the PATH; "
-        "or print it with --mlir-print-op-generic"
+        "`pip install iree-base-compiler` gives iree-opt, or print it with --mlir-print-op-generic"
     )

@@ -19,10 +19,7 @@ def _torch(name: str) -> Any:
     try:
         return import_module("torch")
     except ImportError:
-        raise Error(
-            f"{name}: reading PyTorch models needs torch; install qopt with its `torch` extra, "
-            "or run `pip install torch`"
-        ) from None
+        raise Error(f"{name}: reading PyTorch models needs `pip install torch`") from None
 
 
 def from_torch(model: Any, example_inputs: Sequence[Any] = ()) -> ModuleOp:

@@ -273,5 +273,5 @@ def test_float_modules_and_pt2_files(torch, tmp_path):
 
 def test_without_torch_the_message_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(qopt.Error, match="`torch` extra"):
+    with pytest.raises(qopt.Error, match="pip install torch"):
         qopt.from_torch(object(), ())

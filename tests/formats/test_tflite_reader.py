@@ -194,5 +194,5 @@ def test_a_missing_extra_is_named(monkeypatch):
     data = network()
     monkeypatch.setitem(sys.modules, "ai_edge_litert.schema_py_generated", None)
     tflite_file.schema.cache_clear()
-    with pytest.raises(qopt.Error, match=r"pip install 'qopt-compiler\[tflite\]'"):
+    with pytest.raises(qopt.Error, match="pip install ai-edge-litert"):
         load(data)

@@ -1,8 +1,7 @@
 """Running a whole program on a user's inputs."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import Any, TypeAlias, cast
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,58 +15,44 @@ from ..dialects.tensors import takes_sign
 from ..errors import Error
 from ..numerics.arrays import Array, compatible, format_shape, is_float
 from ..text import printable
+from .execution import check_execution, current_engine, native_fault, serial_blas
 from .forks import fork_safe_lock
 from .routine import Routine, Scheduler
 
 Inputs: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike]
-ENGINES = ("auto", "numpy", "native")
 
 
 class Interpreter:
     """Prepares a module once, and runs it on any number of inputs."""
 
     def __init__(self, module: ModuleOp, engine: str = "auto", threads: int = 1) -> None:
-        if engine not in ENGINES:
-            raise Error(f"unknown engine '{engine}'; choose from {', '.join(ENGINES)}")
-        if not isinstance(cast(object, threads), int) or threads < 1:
-            raise Error(f"threads must be a whole number from 1, not {threads!r}")
+        check_execution(engine, threads)
         verify(module)
-        self._function, self._threads = entry(module), threads
+        self._function = entry(module)
         self._outputs = output_ports(self._function)
         returned = [port.value for port in self._outputs]
         self._lock = fork_safe_lock()  # Runs share their buffers.
         with self._lock:
-            scheduler = None if engine == "numpy" else native_engine(threads, engine == "native")
+            scheduler = native_engine(int(threads), engine)
             self._routine = Routine(body_ops(self._function), returned, scheduler=scheduler)
 
     def run(self, inputs: Inputs) -> dict[str, Array]:
         """The outputs by name, for inputs given by name or in argument order."""
         given = bind_inputs(self._function, inputs)
-        with self._lock, _blas().limit(limits=self._threads):
+        with self._lock, serial_blas():
             results = self._routine(given)
         # A copy, since a result may be a view of an input or of the module's constants.
         pairs = zip(self._outputs, results, strict=True)
         return {port.name: np.array(result, order="C") for port, result in pairs}
 
 
-def native_engine(
-    threads: int = 1, required: bool = False, floats: bool = True
-) -> Scheduler | None:
-    """`None` where llvmlite cannot load. Without `floats`, it leaves float ops to NumPy."""
-    try:
-        from .native import Engine
-    except (ImportError, OSError, RuntimeError) as error:
-        if required:
-            raise Error(f"the native engine needs llvmlite, which cannot load: {error}") from None
+def native_engine(threads: int = 1, engine: str = "auto", floats: bool = True) -> Scheduler | None:
+    """`None` for NumPy, or where llvmlite cannot load. Without `floats`, float ops stay NumPy's."""
+    if (current_engine() if engine == "auto" else engine) == "numpy" or native_fault():
         return None
+    from .native import Engine
+
     return Engine(threads, floats=floats)
-
-
-@cache
-def _blas() -> Any:
-    import threadpoolctl  # pyright: ignore[reportMissingTypeStubs]
-
-    return threadpoolctl.ThreadpoolController()
 
 
 def bind_inputs(function: FuncOp, inputs: Inputs) -> dict[SSAValue, Array]:

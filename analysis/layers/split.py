@@ -22,6 +22,7 @@ from ...dialects.onnx.moves import is_move
 from ...dialects.program import Body, body_ops, returned_values, values_of
 from ...dialects.traits import Borrowed, Clamps, Dequantizes, Product, Quantizes
 from ...interpreter import Routine
+from ...interpreter.execution import current_engine
 from ...interpreter.registry import Kernel
 from ...interpreter.routine import Scheduler
 from ...interpreter.runner import native_engine
@@ -34,9 +35,9 @@ LiteRTKernels: TypeAlias = Literal["reference", "optimized"]
 
 
 @lru_cache(maxsize=8)
-def _integer_engine(thread: int) -> Scheduler | None:
+def _integer_engine(thread: int, engine: str) -> Scheduler | None:
     """A thread's slices share its buffers. Floats must have NumPy's bits, as the reference's do."""
-    return native_engine(floats=False)
+    return native_engine(engine=engine, floats=False)
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,9 @@ class Slice:
             return None
         if any(op.regions for op in self.ops):
             return None
-        return Routine(self.ops, [self.output], scheduler=_integer_engine(get_ident()))
+        return Routine(
+            self.ops, [self.output], scheduler=_integer_engine(get_ident(), current_engine())
+        )
 
     def trace(self, values: Values) -> Values:
         """Every value that a slice of the source reads or defines, as written."""

@@ -130,9 +130,10 @@ class Value:
     def any(self) -> "Value":
         return self.code.call(f"llvm.vector.reduce.or.{self.type.suffix}", type_of(np.bool_), self)
 
-    def pick(self, lanes: list[int]) -> "Value":
+    def pick(self, lanes: list[int], more: "Value | None" = None) -> "Value":
+        """The lanes of `more` are numbered after these."""
         mask = type_of(np.int32, len(lanes)).raw(lanes)
-        raw = self.code.raw.shuffle_vector(self.raw, self.raw, mask)
+        raw = self.code.raw.shuffle_vector(self.raw, (more or self).raw, mask)
         return Value(self.code, replace(self.type, lanes=len(lanes)), raw)
 
 
@@ -266,7 +267,9 @@ class Code:
         self.raw.position_at_end(rest)
 
     @contextmanager
-    def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Generator[Value]:
+    def loop(
+        self, start: Value | int, stop: Value | int, step: Value | int = 1
+    ) -> Generator[Value]:
         counter = self.variable(self.index(start))
         with self.forever() as after:
             self.leave_unless((index := counter.value) < stop, after)

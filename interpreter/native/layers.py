@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -11,17 +11,19 @@ from ...dialects import qint
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.layers import MatMulOp
 from ...dialects.tensors import dtype_of, rank_of
-from ...numerics.accumulators import centred, saturating_pairs
-from ...numerics.arrays import Array, along, with_rank
+from ...numerics.accumulators import centred, centred_range, saturating_pairs, sum_bound
+from ...numerics.arrays import Array, along, largest_magnitude, with_rank
 from ...numerics.windows import Axis
 from .. import sliding
 from . import rescales
 from .jit import Processor, Reach, whole
 from .plan import Plan, Unsuitable, aligned, all_of, in_memory_order
 from .products import ROWS, Tile, blocks, write_product
-from .windows import canvas_of, geometry
+from .vectors import packed_order
+from .windows import canvas_of, geometry, raw_type, tiles_by_border
 
 BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
+WORDS = (np.dtype(np.int16), np.dtype(np.uint16))
 _MOST_EXTRA_STEPS = 0.3
 """As a share of the steps. Up to it, pairs of bytes are faster than words."""
 
@@ -44,10 +46,40 @@ def _in_steps(by_tap: Array, element: type[np.integer]) -> Array:
     return np.pad(by_tap.astype(element, order="C"), [(0, 0), (0, 0), (0, spare)])
 
 
+def _in_fours(taps: Array) -> Array:
+    """`[channel, tap]` as one run. A leftover tap has a step of its own, at its channel's byte."""
+    fours, byte = taps.shape[1] // 4 * 4, np.arange(len(taps)) // 4 % 4
+    leftover = taps[:, fours:, None] * (byte[:, None, None] == np.arange(4))
+    return np.concatenate([taps[:, :fours], leftover.reshape(len(taps), -1)], 1)[:, None]
+
+
 def _aligned_copy(words: Array) -> Reach:
     copy = aligned(words.nbytes).view(np.int32).reshape(words.shape)
     copy[...] = words
     return all_of(copy)
+
+
+def largest_sum(op: qint.Accumulating) -> int:
+    """A bound on the magnitude of the sums before they wrap, from the weights and the bias."""
+    zero_point = constant_value(op.x_zero_point) if op.x_zero_point else np.zeros(1, np.int32)
+    weight = _centred_weight(op)
+    x_range = centred_range(dtype_of(op.x), zero_point)
+    return sum_bound(weight.reshape(len(weight), -1), 1, x_range) + largest_magnitude(
+        _constant(op.bias)
+    )
+
+
+def _centred_weight(op: qint.Accumulating) -> Array:
+    """As `[out, in / group, ...]`."""
+    w, zero_point = _constant(op.w), _constant(op.w_zero_point)
+    if not w.size or w.itemsize > 2 or (op.pair_saturation and zero_point.any()):
+        raise Unsuitable
+    if isinstance(op, qint.ConvOp):
+        weight = sliding.forward_weight(w, op.group, op.window)
+        return centred(weight, along(zero_point, 0, w.ndim))
+    if w.ndim != 2:
+        raise Unsuitable
+    return centred(w, zero_point).T
 
 
 class Product:
@@ -56,7 +88,10 @@ class Product:
     def __init__(self, op: qint.Accumulating, rescale: Any, processor: Processor) -> None:
         self.op, self.result = op, (rescale or op).result
         self.is_conv = isinstance(op, qint.ConvOp)
-        weight, self.groups = self._centred_weight()
+        if dtype_of(op.x) not in BYTES + WORDS or (op.bits and largest_sum(op) >> op.bits - 1):
+            raise Unsuitable
+        weight, self.groups = _centred_weight(op), op.group if isinstance(op, qint.ConvOp) else 1
+        self.codes, self.sums = raw_type(dtype_of(op.x)), dtype_of(op.result).name
         self.is_depthwise = (
             self.is_conv and self.groups > 1 and weight.shape[:2] == (self.groups, 1)
         )
@@ -71,40 +106,34 @@ class Product:
         described = rescales.describe(rescale) if rescale else (None, dict[str, Array]())
         if described is None:
             raise Unsuitable
-        self.tile = Tile(self._dot(by_tap, processor), self._vectors(processor), described[0])
-        self.width = self.tile.vectors * processor.lanes
-        self.arguments: dict[str, Reach | int] = {"channels": self.channels, **self._packed(by_tap)}
-        vectors = {"bias": _constant(op.bias).astype(np.int32), **described[1]}
-        self.arguments |= {
-            name: whole(self._in_panels(self._by_channel(v))) for name, v in vectors.items()
+        dot = self._dot(by_tap, processor, described[0] is not None)
+        self.tile = Tile(dot, *self._vectors(dot, processor), described[0], self.codes, self.sums)
+        self.width = self.tile.width
+        self.arguments = self._packed(by_tap)
+        vectors = {
+            "bias": self._by_channel(_constant(op.bias).astype(self.sums)),
+            "w_sums": by_tap.sum((1, 2), self.sums),
+            **{name: self._by_channel(values) for name, values in described[1].items()},
         }
-        self.arguments["w_sums"] = whole(self._in_panels(by_tap.sum((1, 2), np.int32)))
+        # Spare lanes repeat a channel, since parameters of 0 would put each row in doubt.
+        self.arguments |= {name: whole(self._in_panels(v, "edge")) for name, v in vectors.items()}
 
-    def _centred_weight(self) -> tuple[Array, int]:
-        """As `[out, in / group, ...]`, and the number of groups."""
-        op = self.op
-        w, zero_point = _constant(op.w), _constant(op.w_zero_point)
-        is_plain = (
-            dtype_of(op.result) == np.int32 and op.bits is None and w.size and w.itemsize == 1
-        )
-        if not is_plain or dtype_of(op.x) not in BYTES or (op.pair_saturation and zero_point.any()):
-            raise Unsuitable
-        if not isinstance(op, qint.ConvOp):
-            if w.ndim != 2:
-                raise Unsuitable
-            return centred(w, zero_point).T, 1
-        weight = sliding.forward_weight(w, op.group, op.window)
-        return centred(weight, along(zero_point, 0, w.ndim)), op.group
-
-    def _dot(self, by_tap: Array, processor: Processor) -> Any:
+    def _dot(self, by_tap: Array, processor: Processor, is_rescaled: bool) -> Any:
+        self.safe_steps = 1
+        """So many steps of two int16 products cannot leave int32."""
         if self.op.pair_saturation:
-            if by_tap.shape[1] > 1 and by_tap.shape[2] % 2:
-                raise Unsuitable  # Pairs would straddle two runs.
+            if self.sums != "int32" or (by_tap.shape[1] > 1 and by_tap.shape[2] % 2):
+                raise Unsuitable  # In the latter case, pairs would straddle two runs.
             self.is_depthwise = False
             return "pairs"
+        low, high = int(by_tap.min()), int(by_tap.max())
+        if max(-low, high) >= 2**15:
+            raise Unsuitable
+        self.safe_steps = (2**15 - 1) // max(-low, high, 1)
+        is_narrow = (self.codes, self.sums) == ("uint8", "int32") and low >= -128 and high <= 127
         if self.is_depthwise:
-            return "depthwise"
-        if by_tap.min() < -128 or by_tap.max() > 127:
+            return "taps" if is_narrow and is_rescaled and processor.has_vnni else "depthwise"
+        if not is_narrow:
             return "words"
         if processor.has_vnni:
             return "bytes"
@@ -117,11 +146,15 @@ class Product:
         """How many ranges of channels no panel may straddle."""
         return 1 if self.is_depthwise else self.groups
 
-    def _vectors(self, processor: Processor) -> int:
-        """As many as the registers hold, unless fewer waste less."""
-        needed = -(-self.channels // self._bands // processor.lanes)
-        choices = (4, 3, 2) if processor.lanes == 16 and not self.is_depthwise else (2,)
-        return min(choices, key=lambda count: -needed % count)
+    def _vectors(self, dot: str, processor: Processor) -> tuple[int, int]:
+        """As many as the registers hold, unless fewer waste less. And the lanes of each."""
+        lanes = processor.lanes
+        if dot == "taps":
+            return 4, 8 if 0 < self.channels % 64 <= 32 else lanes
+        needed = -(-self.channels // self._bands // lanes)
+        has_room = lanes == 16 and not self.is_depthwise and self.sums == "int32"
+        choices = (1,) if needed == 1 else (4, 3, 2) if has_room else (2,)
+        return min(choices, key=lambda count: -needed % count), lanes
 
     def _by_channel(self, values: Any) -> Array:
         values = with_rank(np.asarray(values), rank := rank_of(self.result))
@@ -129,19 +162,20 @@ class Product:
             raise Unsuitable
         return np.broadcast_to(values.ravel(), self.channels)
 
-    def _in_panels(self, values: Array) -> Array:
-        """`[channel, ...]` as `[panel, width, ...]`, filled up with zeros."""
+    def _in_panels(self, values: Array, fill: Literal["constant", "edge"] = "constant") -> Array:
+        """`[channel, ...]` as `[panel, width, ...]`, in the order of the kernel's lanes."""
         bands = values.reshape(self._bands, -1, *values.shape[1:])
-        panels = np.zeros(
-            (len(bands), -(-bands.shape[1] // self.width) * self.width, *bands.shape[2:]),
-            values.dtype,
-        )
-        panels[:, : bands.shape[1]] = bands
-        return panels.reshape(-1, self.width, *values.shape[1:])
+        if spare := -bands.shape[1] % self.width:
+            bands = np.pad(bands, [(0, 0), (0, spare), *[(0, 0)] * (values.ndim - 1)], fill)
+        panels = bands.reshape(-1, self.width, *values.shape[1:])
+        return panels[:, packed_order(self.tile.lanes)] if self.tile.dot == "taps" else panels
 
     def _packed(self, by_tap: Array) -> dict[str, Reach | int]:
         """Weights in the order in which the kernel reads them: `[panel, tap, step, channel]`."""
-        self.code = "int16" if self.tile.dot == "words" else "uint8"
+        self.code = "int16" if self.tile.dot == "words" else self.codes
+        tap_count = by_tap.shape[1]
+        if self.tile.dot == "taps":
+            by_tap = _in_fours(by_tap[..., 0])
         lanes = _in_steps(by_tap, np.int16 if self.tile.dot in ("words", "depthwise") else np.int8)
         (channels, taps, run), extra = by_tap.shape, np.zeros_like(lanes)
         if self.tile.dot == "pairs" and not self.op.pair_saturation:
@@ -155,11 +189,16 @@ class Product:
         band = channels // self._bands
         group, start = np.divmod(np.arange(len(panels)), len(panels) // self._bands)
         start *= self.width
-        x_start = start if self.is_depthwise else group * run * np.dtype(self.code).itemsize
+        x_start = (start if self.is_depthwise else group * run) * np.dtype(self.code).itemsize
         self.layout = np.stack(
             [x_start, group * band + start, np.minimum(band - start, self.width)], 1
         )
-        sizes = {"tap_count": taps, "steps": self.steps, "panels": len(panels)}
+        sizes = {
+            "tap_count": tap_count,
+            "steps": self.steps,
+            "safe_steps": self.safe_steps,
+            "panels": len(panels),
+        }
         return {
             "w": _aligned_copy(panels),
             "extra_w": _aligned_copy(extra[owners, :, *self.extra_steps]),
@@ -186,6 +225,23 @@ class Product:
         )
         return spread, [axis._replace(size=axis.reach, before=0) for axis in axes]
 
+    def _tiles(self, canvas: Array, axes: list[Axis], taps: int, flip: int) -> tuple[Array, Array]:
+        """The order of the positions, and each tile's range of taps and of steps.
+
+        Padding whose raw code is 0, as after a ReLU, is left out.
+        """
+        op = self.op
+        zero_point = constant_value(op.x_zero_point) if op.x_zero_point else np.zeros(1, np.uint8)
+        is_zero = zero_point is not None and int(zero_point.ravel()[0]) == -flip
+        if self.is_depthwise or not is_zero or not any(axis.before or axis.after for axis in axes):
+            count = len(canvas) * math.prod(axis.output for axis in axes)
+            return np.arange(count), np.tile([0, taps, 0, self.steps], (-(-count // ROWS), 1))
+        order, spans = tiles_by_border(len(canvas), axes, ROWS)
+        spans[:, :2] = spans[:, :2] * (taps // axes[0].kernel) if self.tapped else (0, taps)
+        ends = (spans[:, 2:] * canvas.shape[-1] * canvas.itemsize + (0, 3)) // 4
+        spans[:, 2:] = ends if self.tapped < len(axes) else (0, self.steps)
+        return order, spans
+
     def plan(self, plan: Plan) -> None:
         op = self.op
         if op.x_zero_point and math.prod(plan.shapes[op.x_zero_point]) != 1:
@@ -193,16 +249,21 @@ class Product:
         zero_point = all_of(
             plan.small_operand(op.x_zero_point) if op.x_zero_point else np.zeros(1, dtype_of(op.x))
         )
-        flip = 0x80 if dtype_of(op.x) == np.int8 else 0
+        flip = {"int8": 0x80, "uint16": -0x8000}.get(dtype_of(op.x).name, 0)
         x, axes = self._image(plan, zero_point)
         canvas = canvas_of(plan, x, axes, zero_point, self.code, flip)
         rows, taps = geometry(canvas, axes, self.tapped)
-        touched = self.width if self.is_depthwise else 4 * self.steps
+        order, spans = self._tiles(canvas, axes, len(taps), flip)
+        order = np.pad(order, (0, ROWS), "edge")
+        touched = self.width * canvas.itemsize if self.is_depthwise else 4 * self.steps
         job = plan.kernel(write_product, self.tile).bind(
             blocks(len(rows)) * len(self.layout),
             x=Reach(canvas.view(np.uint8), int(rows[-1] + taps[-1] + self.layout[-1, 0]) + touched),
             y=Reach(plan.result(self.result, self.is_conv), len(rows) * self.channels),
-            rows=whole(np.pad(rows, (0, ROWS), "edge")),
+            rows=whole(rows[order]),
+            places=whole(order * self.channels, np.int64),
+            spans=whole(spans, np.int64),
+            y_flip=0x80 * (dtype_of(self.result) == np.int8),
             taps=whole(taps),
             extra_taps=whole(taps[self.extra_steps[0]] + 4 * self.extra_steps[1], np.int64),
             positions=len(rows),

@@ -2,13 +2,15 @@
 
 It keeps a tile of output positions by output channels in registers. A position's inputs lie at
 `rows[position] + taps[tap]`, in runs that are contiguous, so tables hold all the geometry: any
-rank, stride and dilation. Sums wrap in int32, like the op's.
+rank, stride and dilation. Sums wrap in int32 or int64, like the op's.
 """
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from itertools import chain
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,8 +18,11 @@ from numpy.typing import DTypeLike
 from ...numerics.accumulators import PAIR_RANGE
 from .ir import Code, Pointer, Value, Variable, type_of
 from .jit import Processor
-from .rescales import Fixed, Float
+from .rescales import Emitters, Fixed, Float, Load
+from .vectors import SEGMENT, interleaved, joined, narrowed, packed, store_first
 
+Totals: TypeAlias = list[list[Variable]]
+"""By row and vector."""
 ROWS = 6
 _ROWS_PER_TASK = 8 * ROWS
 _MOST_SINGLE_ROWS = 2
@@ -26,11 +31,19 @@ _MOST_SINGLE_ROWS = 2
 
 @dataclass(frozen=True)
 class Tile:
-    dot: Literal["bytes", "pairs", "words", "depthwise"]
+    dot: Literal["bytes", "pairs", "words", "depthwise", "taps"]
     """One int32 lane sums four uint8 x int8 products, or those as two pairs that saturate int16, or
-    two int16 products, or one of each channel."""
+    two int16 products. In a depthwise layer it takes one product, or four taps of uint8 x int8."""
     vectors: int
+    lanes: int
     rescale: Fixed | Float | None
+    codes: str = "uint8"
+    """Or int16. The other signedness is flipped to these."""
+    sums: str = "int32"
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
 
 
 def _pair_sums(products: Value) -> Value:
@@ -69,51 +82,95 @@ def _dot(dot: str, total: Value, x: Value, w: Value, processor: Processor) -> Va
     return _dot_words(total, pairs, pairs.like(1), processor)
 
 
+def _accumulate_taps(
+    code: Code, tile: Tile, totals: Totals, rows: list[Pointer], panel: Value, processor: Processor
+) -> None:
+    """Four taps are interleaved, which leaves the channels in `packed_order`.
+
+    A tap that is left over is only put in that order: three of each lane's weights are 0.
+    """
+    taps, count = code.array("taps", np.int64), code.size("tap_count")
+    fours, w = count // 4, code.array("w", np.int32) + panel * code.size("steps") * tile.width
+
+    def four_taps(row: Pointer, step: Value) -> list[Value]:
+        a, b, c, d = ((row + taps[step * 4 + i]).load(tile.width) for i in range(4))
+        halves = zip(interleaved(a, b), interleaved(c, d), strict=True)
+        return [x for ab, cd in halves for x in interleaved(ab.view(np.int16), cd.view(np.int16))]
+
+    def one_tap(row: Pointer, step: Value) -> list[Value]:
+        order = np.arange(tile.width).reshape(-1, 4, SEGMENT // 4).swapaxes(1, 2).ravel()
+        return [(row + taps[step + fours * 3]).load(tile.width).pick(order.tolist())] * 4
+
+    for read, start, stop in ((four_taps, 0, fours), (one_tap, fours, code.size("steps"))):
+        with code.loop(start, stop) as step:
+            columns = [(w + step * tile.width + v * tile.lanes).load(tile.lanes) for v in range(4)]
+            for sums, xs in zip(totals, [read(row, step) for row in rows], strict=True):
+                for total, x, column in zip(sums, xs, columns, strict=True):
+                    total.set(_dot("bytes", total.value, x, column, processor))
+
+
+@contextmanager
+def _in_int32(
+    code: Code, tile: Tile, totals: Totals, start: Value, stop: Value
+) -> Generator[tuple[Totals, Value, Value]]:
+    """Gives int32 sums and a range of steps. For int64 sums, that is a piece that cannot wrap."""
+    if tile.sums == "int32":
+        yield totals, start, stop
+        return
+    with code.loop(start, stop, length := code.size("safe_steps")) as first:
+        zero = code.constant(0, type_of(np.int32, tile.lanes))
+        pieces = [[code.variable(zero) for _ in line] for line in totals]
+        yield pieces, first, (first + length).at_most(stop)
+        for total, piece in zip(chain(*totals), chain(*pieces), strict=True):
+            total.set(total.value + piece.value.to(np.int64))
+
+
 def _accumulate(
     code: Code,
     processor: Processor,
     tile: Tile,
-    totals: list[list[Variable]],
+    totals: Totals,
     rows: list[Pointer],
     panel: Value,
+    spans: Pointer,
 ) -> None:
-    lanes, steps, tap_count = processor.lanes, code.size("steps"), code.size("tap_count")
-    vectors, width = range(tile.vectors), tile.vectors * lanes
+    """`spans` holds the range of taps and of steps outside which the rows have only zeros."""
+    lanes, steps, tap_count = tile.lanes, code.size("steps"), code.size("tap_count")
+    vectors, width = range(tile.vectors), tile.width
 
-    def step(offset: Value, weights: Pointer, vectors: Sequence[int]) -> None:
+    def step(totals: Totals, offset: Value, weights: Pointer, vectors: Sequence[int]) -> None:
         columns = {v: (weights + index * lanes).load(lanes) for index, v in enumerate(vectors)}
         for row, sums in zip(rows, totals, strict=True):
             for v, column in columns.items():
-                if tile.dot == "depthwise":  # The upper int16 of each lane is 0.
-                    x = (row + offset + v * lanes).load(lanes).to(np.int32)
+                if tile.dot == "depthwise":  # The upper int16 of each weight is 0.
+                    x = ((row + offset).view(tile.codes) + v * lanes).load(lanes).to(np.int32)
                 else:
                     x = (row + offset).view(np.int32).load().splat(lanes)
                 sums[v].set(_dot(tile.dot, sums[v].value, x, column, processor))
 
-    with code.loop(0, tap_count) as tap:
-        start = code.array("taps", np.int64)[tap]
-        w = code.array("w", np.int32) + (panel * tap_count + tap) * steps * width
-        if tile.dot == "depthwise":
-            step(start, w, vectors)
-        else:
-            with code.loop(0, steps) as k:
-                step(start + k * 4, w + k * width, vectors)
+    taps, w = (
+        code.array("taps", np.int64),
+        code.array("w", np.int32) + panel * tap_count * steps * width,
+    )
+    if tile.dot == "depthwise":
+        with (
+            _in_int32(code, tile, totals, spans[0], spans[1]) as (sums, *ends),
+            code.loop(*ends) as tap,
+        ):
+            step(sums, taps[tap], w + tap * width, vectors)
+        return
+    with code.loop(spans[0], spans[1]) as tap:
+        start = taps[tap]
+        with (
+            _in_int32(code, tile, totals, spans[2], spans[3]) as (sums, *ends),
+            code.loop(*ends) as k,
+        ):
+            step(sums, start + k * 4, w + (tap * steps + k) * width, vectors)
     for v in vectors if tile.dot == "pairs" else ():
         bounds = code.array("extra_bounds", np.int64) + panel * tile.vectors + v
         with code.loop(bounds[0], bounds[1]) as k:
             w = code.array("extra_w", np.int32) + k * lanes
-            step(code.array("extra_taps", np.int64)[k], w, [v])
-
-
-def _store(code: Code, values: Value, target: Pointer, count: Value) -> None:
-    """The first `count` lanes."""
-    with code.when(count >= values.type.lanes):
-        target.store(values)
-    with code.when(count < values.type.lanes, likely=False):
-        spill = code.scratch(target.dtype, values.type.lanes)
-        spill.store(values)
-        size, plain = count * target.dtype.itemsize, code.constant(0, type_of(np.bool_))
-        code.call("llvm.memcpy.p0.p0.i64", None, target, spill, size, plain)
+            step(totals, code.array("extra_taps", np.int64)[k], w, [v])
 
 
 def blocks(positions: int) -> int:
@@ -121,13 +178,26 @@ def blocks(positions: int) -> int:
     return max((positions - ROWS) // _ROWS_PER_TASK + 1, 1)
 
 
+def _loads(code: Code, tile: Tile, panel: Value) -> list[Load]:
+    def load(name: str, dtype: DTypeLike, vector: int) -> Value:
+        return (code.array(name, dtype) + panel * tile.width + vector * tile.lanes).load(tile.lanes)
+
+    return [partial(load, vector=vector) for vector in range(tile.vectors)]
+
+
 def write_product(code: Code, processor: Processor, tile: Tile) -> None:
-    """A task is a block of positions and a panel: `vectors` vectors of one group's channels."""
-    lanes, width = processor.lanes, tile.vectors * processor.lanes
-    positions, panels = code.size("positions"), code.size("panels")
-    finished = code.scratch(np.int32, (_ROWS_PER_TASK + ROWS) * width)
-    y = code.array("y", np.uint8 if tile.rescale else np.int32)
-    zero_point = code.array("x_zero_point", np.uint8)[0] ^ code.size("flip").to(np.uint8)
+    """A task is a block of positions and a panel: `vectors` vectors of one group's channels.
+
+    A position's results go to `places[position]`. Rows in doubt are done again after the block.
+    """
+    positions, panels, places = (
+        code.size("positions"),
+        code.size("panels"),
+        code.array("places", np.int64),
+    )
+    doubted_sums = code.scratch(np.int32, (_ROWS_PER_TASK + ROWS) * tile.width)
+    doubted_places = code.scratch(np.int64, _ROWS_PER_TASK + ROWS)
+    zero_point = code.array("x_zero_point", tile.codes)[0] ^ code.size("flip").to(tile.codes)
     with code.loop(code.begin, code.end) as task:
         panel, first = task % panels, task // panels * _ROWS_PER_TASK
         x_start, y_start, columns = (
@@ -136,29 +206,47 @@ def write_product(code: Code, processor: Processor, tile: Tile) -> None:
         left = positions - first
         count = left.where(left < _ROWS_PER_TASK + ROWS, _ROWS_PER_TASK)
         tiled = (count + (ROWS - 1 - _MOST_SINGLE_ROWS)) // ROWS * ROWS
+        loads, doubts = _loads(code, tile, panel), code.variable(code.index(0))
+        emit = Emitters(lambda row: (joined(row), None))
+        if tile.rescale:
+            emit = tile.rescale.prepare(loads, packed if tile.dot == "taps" else narrowed)
 
-        def parameter(name: str, dtype: DTypeLike, column: Value | int, lanes: int) -> Value:
-            return (code.array(name, dtype) + panel * width + column).load(lanes)
+        def store(values: Value, place: Value) -> None:
+            if values.type.dtype == np.uint8:
+                values ^= code.size("y_flip").to(np.uint8)
+            y = code.array("y", values.type.dtype) + y_start
+            store_first(processor, values, y + place, columns)
+
+        def finish(sums: list[Value], place: Value) -> None:
+            values, is_in_doubt = emit.quick(sums)
+            store(values, place)
+            if is_in_doubt:
+                with code.when(is_in_doubt, likely=False):
+                    (doubted_sums + doubts.value * tile.width).store(joined(sums))
+                    doubted_places[doubts.value] = place
+                    doubts.set(doubts.value + 1)
 
         # Raw codes are multiplied, and the zero point's share is taken off beforehand.
         starts = [
-            parameter("bias", np.int32, c, lanes)
-            - parameter("w_sums", np.int32, c, lanes) * zero_point.to(np.int32)
-            for c in range(0, width, lanes)
+            load("bias", tile.sums) - load("w_sums", tile.sums) * zero_point.to(tile.sums)
+            for load in loads
         ]
-        for start, stop, height in ((0, tiled, ROWS), (tiled, count, 1)):
-            with code.loop(start, stop, height) as row:
-                offsets = [code.array("rows", np.int64)[first + row + r] for r in range(height)]
+        # Interleaving taps needs the registers of half the rows.
+        heights = ((0, tiled, ROWS), (tiled, count, 1))
+        for start, stop, height in ((0, count, ROWS // 2),) if tile.dot == "taps" else heights:
+            with code.loop(first + start, first + stop, height) as row:
+                offsets = [code.array("rows", np.int64)[row + r] for r in range(height)]
                 rows = [code.array("x", np.uint8) + x_start + offset for offset in offsets]
                 totals = [[code.variable(start) for start in starts] for _ in rows]
-                _accumulate(code, processor, tile, totals, rows, panel)
-                for index, total in enumerate(total for line in totals for total in line):
-                    (finished + row * width + index * lanes).store(total.value)
-        chunk = min(width, 16)  # As bytes, it fills a register.
-        with code.loop(0, columns, chunk) as column:
-            load = partial(parameter, column=column, lanes=chunk)
-            rescale = tile.rescale and tile.rescale.prepare(load)
-            with code.loop(0, count) as row:
-                sums = (finished + row * width + column).load(chunk)
-                target = y + (first + row) * code.size("channels") + y_start + column
-                _store(code, rescale(sums) if rescale else sums, target, columns - column)
+                if tile.dot == "taps":
+                    _accumulate_taps(code, tile, totals, rows, panel, processor)
+                else:
+                    spans = code.array("spans", np.int64) + row // ROWS * 4
+                    _accumulate(code, processor, tile, totals, rows, panel, spans)
+                for r, line in enumerate(totals):
+                    finish([total.value for total in line], places[row + r])
+        if emit.exact:
+            with code.loop(0, doubts.value) as n:
+                sums = doubted_sums + n * tile.width
+                vectors = [(sums + v * tile.lanes).load(tile.lanes) for v in range(tile.vectors)]
+                store(emit.exact(vectors), doubted_places[n])

@@ -1,11 +1,12 @@
-"""What a product kernel does to a vector of accumulators before it stores them.
+"""What a product kernel does to a row of accumulators before it stores them.
 
 Each rescale has one parameter of each kind for every output channel. The formulas are those of
-`qint.rescale` and `qint.rescale_float`.
+`qint.rescale` and `qint.rescale_float`. They give unsigned codes: int8 ones count as 128 higher.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -16,12 +17,22 @@ from ...dialects.tensors import dtype_of
 from ...numerics.arrays import Array, integer_range, largest_magnitude
 from ...numerics.rounding import DIRECTED
 from .ir import Value
+from .vectors import truncated
 
 Load: TypeAlias = Callable[[str, DTypeLike], Value]
-RescaleEmitter: TypeAlias = Callable[[Value], Value]
-"""From int32 sums to bytes."""
-_ROUNDER = 1.5 * 2**23
-"""Adding it to a float32 leaves the nearest integer in the low bits."""
+"""Gives a parameter for one vector's channels."""
+Narrow: TypeAlias = Callable[[list[Value]], Value]
+"""Saturates a row's vectors to bytes, in the order of their channels."""
+_FRACTION_BITS = 16
+
+
+@dataclass(frozen=True)
+class Emitters:
+    """From the vectors of a row's sums to what is stored."""
+
+    quick: Callable[[list[Value]], tuple[Value, Value | None]]
+    """Also gives whether its result is in doubt."""
+    exact: Callable[[list[Value]], Value] | None = None
 
 
 def shift_right(total: Value, shift: Value, rounding: str) -> Value:
@@ -41,26 +52,32 @@ def shift_right(total: Value, shift: Value, rounding: str) -> Value:
 
 @dataclass(frozen=True)
 class Fixed:
-    """64-bit lanes are slow, so float32 decides each vector that has no value near a tie."""
+    """64-bit lanes are slow, so float32 decides each row that has no value near a tie."""
 
     rounding: str
     twice: bool
 
-    def prepare(self, load: Load) -> RescaleEmitter:
-        factor, addend, clear = (load(name, np.float32) for name in ("factor", "addend", "clear"))
-        low, high = (load(name, np.int32).to(np.float32) for name in ("low", "high"))
-        rounder = load("zero_point", np.int32).to(np.float32) + _ROUNDER
+    def prepare(self, loads: list[Load], narrow: Narrow) -> Emitters:
+        low, high = (
+            narrow([load(end, np.int32) + load("zero_point", np.int32) for load in loads])
+            for end in ("low", "high")
+        )
+        doubt = reduce(Value.at_least, (load("doubt", np.int32) for load in loads))
 
-        def rescale(sums: Value) -> Value:
-            steps = sums.to(np.float32).call("fmuladd", factor, addend).at_least(low).at_most(high)
-            shifted = steps + rounder
-            codes = sums.code.variable(shifted.view(np.int32).to(np.uint8))
-            is_close = (steps - (shifted - rounder)).call("fabs") >= clear
-            with sums.code.when(is_close.any(), likely=False):
-                codes.set(self._exact(load, sums).to(np.uint8))
-            return codes.value
+        def quick(row: list[Value]) -> tuple[Value, Value]:
+            estimates = [*map(self._estimate, loads, row)]
+            least = reduce(Value.at_most, (estimate.view(np.uint16) for estimate in estimates))
+            codes = narrow([estimate >> _FRACTION_BITS for estimate in estimates])
+            is_close = least.view(np.int32) & 2**_FRACTION_BITS - 1 < doubt
+            return codes.at_least(low).at_most(high), is_close.any()
 
-        return rescale
+        return Emitters(quick, lambda row: narrow([*map(self._exact, loads, row)]))
+
+    def _estimate(self, load: Load, sums: Value) -> Value:
+        addend = load("addend", np.float32)
+        if self.twice and self.rounding == "half_away":
+            addend = load("negative_addend", np.float32).where(sums < 0, addend)
+        return truncated(sums.to(np.float32).call("fmuladd", load("factor", np.float32), addend))
 
     def _exact(self, load: Load, sums: Value) -> Value:
         multiplier, shift, low, high = (
@@ -75,39 +92,50 @@ class Fixed:
         return steps.at_least(low).at_most(high).to(np.int32) + load("zero_point", np.int32)
 
 
-def _estimate(op: qint.RescaleOp, reach: Array) -> dict[str, Array]:
-    """The rescale in float32, and how far from an integer its result surely rounds to that.
+def _estimate(op: qint.RescaleOp, zero_point: Array) -> dict[str, Array]:
+    """`factor * sum + addend` lies above the code plus a half, by less than `doubt`.
 
-    Five roundings move a result of at most `reach` steps by under `2^-22 (reach + |addend|)`.
+    All are in units of the fraction's last bit. So unless the estimate's fraction is below
+    `doubt`, its whole part is the code. Each of the estimate's four roundings to float32 moves it
+    by at most `2^-24 (260 + |addend|)` codes, or else it saturates all the same.
     """
-    shift = op.shift.astype(np.float64)
+    shift, unit = op.shift.astype(np.float64), 2.0**_FRACTION_BITS
     factor, addend = (np.float64(v) / 2**shift for v in (op.multiplier, op.offset))
-    error = 2.0**-21 * (reach + np.abs(addend))
+    addend = addend + zero_point + 0.5
+    error, nudge = 2.0**-22 * (262 + np.abs(addend)), np.zeros(())
     if op.double_rounding:
-        error = error + 2 ** (30 - shift)
-    # The estimate is rounded to the nearest integer, so it decides nothing for a floor.
-    clear = 0 if op.rounding in DIRECTED else 0.5 - error
-    estimate = {"factor": factor, "addend": addend, "clear": clear}
-    return {name: np.asarray(values, np.float32) for name, values in estimate.items()}
+        # Rounding twice moves each tie by half a unit of the first rounding, as ties go.
+        moved = np.where(shift > 31, 2 ** (30 - shift), 0)
+        follows_sum = op.rounding == "half_away" and not op.offset.any() and (factor >= 0).all()
+        if follows_sum or op.rounding == "half_up":
+            nudge = moved
+        else:
+            error = error + moved
+        error = np.where(shift < 31, 1, error)  # The left shift may wrap.
+    error = np.ceil(unit * np.minimum(1 if op.rounding in DIRECTED else error, 1))
+    estimate = {
+        "factor": factor * unit,
+        "addend": (addend + nudge) * unit + error,
+        "negative_addend": (addend - nudge) * unit + error,
+    }
+    floats = {name: np.asarray(values, np.float32) for name, values in estimate.items()}
+    return floats | {"doubt": np.asarray(2 * error, np.int32)}
 
 
 @dataclass(frozen=True)
 class Float:
     overflows: bool
 
-    def prepare(self, load: Load) -> RescaleEmitter:
-        multiplier, offset = load("multiplier", np.float32), load("offset", np.float32)
-        low, high = (load(name, np.int32).to(np.float32) for name in ("low", "high"))
-        zero_point = load("zero_point", np.int32)
+    def prepare(self, loads: list[Load], narrow: Narrow) -> Emitters:
+        return Emitters(lambda row: (narrow([*map(self._codes, loads, row)]), None))
 
-        def rescale(sums: Value) -> Value:
-            steps = (sums.to(np.float32) + offset) * multiplier
-            if self.overflows:
-                steps = steps.where(steps < 2.0**31, low)
-            steps = steps.at_least(low).at_most(high).call("roundeven")
-            return (steps.to(np.int32) + zero_point).to(np.uint8)
-
-        return rescale
+    def _codes(self, load: Load, sums: Value) -> Value:
+        low, high = (load(name, np.float32) for name in ("low", "high"))
+        steps = (sums.to(np.float32) + load("offset", np.float32)) * load("multiplier", np.float32)
+        if self.overflows:
+            steps = steps.where(steps < 2.0**31, low)
+        steps = steps.at_least(low).at_most(high).call("roundeven")
+        return steps.to(np.int32) + load("zero_point", np.int32)
 
 
 def describe(
@@ -119,7 +147,7 @@ def describe(
         return None
     zero_point, (smallest, largest) = op.zero_point.astype(np.int32), integer_range(dtype)
     parameters = {
-        "zero_point": zero_point,
+        "zero_point": zero_point - smallest,
         "low": (smallest if op.min is None else op.min.astype(np.int32)) - zero_point,
         "high": (largest if op.max is None else op.max.astype(np.int32)) - zero_point,
     }
@@ -128,13 +156,13 @@ def describe(
         is_plain = op.rounding == "half_even" and not op.zero_point_inside
         if not (is_plain and op.multiplier.dtype == offset.dtype == np.float32):
             return None
+        parameters |= {end: parameters[end].astype(np.float32) for end in ("low", "high")}
         return Float(op.overflows), parameters | {"multiplier": op.multiplier, "offset": offset}
     limits = (op.multiplier, 2**31), (op.offset, 2**61), (op.shift, 63)
     if any(largest_magnitude(values) >= limit for values, limit in limits):
         return None
     shift = op.shift.astype(np.int32)
-    reach = np.maximum(*(np.abs(parameters[end]) for end in ("low", "high"))) + 1.0
-    parameters |= _estimate(op, reach + np.abs(zero_point))
+    parameters |= _estimate(op, parameters["zero_point"])
     return Fixed(op.rounding, op.double_rounding), parameters | {
         "multiplier": op.multiplier.astype(np.int32),
         "offset": op.offset.astype(np.int64),

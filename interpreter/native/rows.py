@@ -11,15 +11,15 @@ from .jit import Processor
 ELEMENTS_PER_TASK = 4096
 
 
-def write_stage(code: Code, processor: Processor, dtype: str) -> None:
-    """Copy 8-bit codes into a padded canvas of `dtype`. A source of -1 is a line of padding."""
-    flip = code.size("flip").to(np.uint8)
-    fill = (code.array("fill", np.uint8)[0] ^ flip).to(dtype)
+def write_stage(code: Code, processor: Processor, codes: str, dtype: str) -> None:
+    """Copy codes into a padded canvas of `dtype`. A source of -1 is a line of padding."""
+    flip = code.size("flip").to(codes)
+    fill = (code.array("fill", codes)[0] ^ flip).to(dtype)
     length, before = code.size("length"), code.size("before")
     with code.loop(code.begin, code.end) as line:
         source = code.array("sources", np.int64)[line]
         count = code.size("count").where(source >= 0, 0)
-        x, y = code.array("x", np.uint8) + source, code.array("y", dtype) + line * length
+        x, y = code.array("x", codes) + source, code.array("y", dtype) + line * length
         for start, stop in ((0, before), (before + count, length)):
             with code.loop(start, stop) as i:
                 y[i] = fill

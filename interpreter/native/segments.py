@@ -117,7 +117,9 @@ class Engine:
 
     def _product(self, ops: list[Any]) -> Node | None:
         # Weights are packed at the first run, and once, whatever the shapes.
-        if len(ops) > 1 and rescales.describe(ops[1]) is None:
+        if len(ops) > 1 and (
+            dtype_of(ops[0].result) != np.int32 or rescales.describe(ops[1]) is None
+        ):
             return None
         pack = cache(
             lambda: layers.Product(ops[0], ops[1] if len(ops) > 1 else None, self.processor)

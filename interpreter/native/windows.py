@@ -9,7 +9,7 @@ from ...dialects import qint
 from ...dialects.onnx.layers import MaxPoolOp
 from ...dialects.shared import Pooling
 from ...dialects.tensors import dtype_of
-from ...numerics.arrays import Array, integer_range
+from ...numerics.arrays import Array, DType, integer_range
 from ...numerics.windows import Axis
 from .. import sliding
 from ..kernels.qint import scaled_mean
@@ -24,21 +24,31 @@ def _offsets(counts: list[int], steps: list[int]) -> Array:
     return reduce(np.add.outer, lines, np.zeros((), np.int64)).ravel()
 
 
+def raw_type(dtype: DType) -> str:
+    """As which type the kernels read codes of this one."""
+    return "uint8" if dtype.itemsize == 1 else "int16"
+
+
 def canvas_of(plan: Plan, x: Array, axes: list[Axis], fill: Reach, dtype: str, flip: int) -> Array:
-    """`x`, which is `[batch, ..., channel]`, padded and as unsigned or wider codes."""
+    """`x`, which is `[batch, ..., channel]`, padded and as uint8 or int16 codes."""
     is_padded = any(axis.before or axis.reach > axis.size for axis in axes)
-    if not (is_padded or flip or dtype != "uint8"):
+    if not (is_padded or flip or np.dtype(dtype).itemsize > x.itemsize):
         return x
     canvas = plan.buffer((len(x), *(axis.reach for axis in axes), x.shape[-1]), dtype)
+    _stage(plan, x, canvas, axes, fill, flip)
+    return canvas
+
+
+def _stage(plan: Plan, x: Array, canvas: Array, axes: list[Axis], fill: Reach, flip: int) -> None:
     *outer, last = axes
-    sources = _offsets(list(x.shape[:-2]), list(x.strides[:-2])).reshape(x.shape[:-2])
+    sources = np.arange(0, x.size, math.prod(x.shape[-2:])).reshape(x.shape[:-2])
     widths = [
         (0, 0),
         *((axis.before, max(axis.reach - axis.before - axis.size, 0)) for axis in outer),
     ]
     sources = np.pad(sources, widths, constant_values=-1)[tuple(map(slice, canvas.shape[:-2]))]
     before = min(last.before, last.reach)
-    job = plan.kernel(write_stage, dtype).bind(
+    job = plan.kernel(write_stage, raw_type(x.dtype), raw_type(canvas.dtype)).bind(
         sources.size,
         x=all_of(x),
         y=all_of(canvas),
@@ -50,7 +60,6 @@ def canvas_of(plan: Plan, x: Array, axes: list[Axis], fill: Reach, dtype: str, f
         count=min(last.size, last.reach - before) * x.shape[-1],
     )
     plan.actions.append(job)
-    return canvas
 
 
 def geometry(canvas: Array, axes: list[Axis], tapped: int) -> tuple[Array, Array]:
@@ -65,6 +74,36 @@ def geometry(canvas: Array, axes: list[Axis], tapped: int) -> tuple[Array, Array
     return rows, _offsets(
         [a.kernel for a in axes[:tapped]], [a.dilation * s for a, s in pairs[:tapped]]
     )
+
+
+def _inside(axis: Axis) -> Array:
+    """`[2, output]`: the range of each window's taps that are not padding."""
+    start = np.arange(axis.output) * axis.stride - axis.before
+    return np.clip(-((start - [[0], [axis.size]]) // axis.dilation), 0, axis.kernel)
+
+
+def tiles_by_border(batch: int, axes: list[Axis], rows: int) -> tuple[Array, Array]:
+    """An order of the positions in which tiles of `rows` lie along one border where they can.
+
+    Also `[tile, 4]`: the range of taps that are not all padding on the first axis, and on the last.
+    """
+    index = np.indices((batch, *(axis.output for axis in axes))).reshape(len(axes) + 1, -1)
+    ranges = np.concatenate([_inside(axes[0])[:, index[1]], _inside(axes[-1])[:, index[-1]]])
+    is_free, order = np.ones(index.shape[1], bool), list[Array]()
+    # Going round, each border leaves its last corner to the next one.
+    for is_cut in (
+        ranges[0] > 0,
+        ranges[2] > 0,
+        ranges[1] < axes[0].kernel,
+        ranges[3] < axes[-1].kernel,
+    ):
+        border = np.flatnonzero(is_cut & is_free)
+        order.append(border[: len(border) // rows * rows])
+        is_free[order[-1]] = False
+    positions = np.concatenate([*order, np.flatnonzero(is_free)])
+    ends = zip((np.minimum, np.maximum) * 2, ranges[:, positions], strict=True)
+    starts = np.arange(0, len(positions), rows)
+    return positions, np.stack([widest.reduceat(end, starts) for widest, end in ends], 1)
 
 
 def _pool(plan: Plan, op: Pooling, fill: Array | int, y: Array) -> list[Axis]:

@@ -13,7 +13,18 @@ def differs(first: Array, second: Array) -> Array:
     """Where two results are not the same number. NaN equals NaN."""
     if first.dtype.hasobject:  # Sequences, which differ tensor by tensor.
         return ~np.fromiter(map(is_same, first, second), bool)
+    if first.dtype.kind in "iub" or second.dtype.kind in "iub":
+        return np.asarray(first != second)
     return np.asarray((first != second) & ((first == first) | (second == second)))
+
+
+def places_that_differ(first: Array, second: Array) -> tuple[Array, ...]:
+    """As `np.nonzero` gives them, but in the order in which they lie in memory."""
+    mismatch = differs(first, second)
+    axes = sorted(range(mismatch.ndim), key=lambda axis: -mismatch.strides[axis])
+    in_memory = mismatch.transpose(axes)
+    places = np.unravel_index(np.flatnonzero(in_memory), in_memory.shape)
+    return tuple(places[axes.index(axis)] for axis in range(mismatch.ndim))
 
 
 def is_same(first: Array, second: Array) -> bool:
@@ -51,6 +62,8 @@ class Distance:
 def distance(got: Array, expected: Array) -> Distance:
     if expected.dtype.hasobject:
         return distance(differs(got, expected), np.zeros(expected.shape, bool))
+    if got.dtype == expected.dtype and got.dtype.kind in "iu" and got.itemsize == 1 and got.ndim:
+        return _between_bytes(got, expected)
     mismatch, counts_steps = differs(got, expected), expected.dtype.kind in "iub"
     gaps = np.abs(got[mismatch].astype(np.float64) - expected[mismatch].astype(np.float64))
     unit = got.size if counts_steps else _power(expected)
@@ -62,6 +75,14 @@ def distance(got: Array, expected: Array) -> Distance:
         float(np.square(gaps).sum()),
         unit,
     )
+
+
+def _between_bytes(got: Array, expected: Array) -> Distance:
+    if not (count := int(np.count_nonzero(got != expected))):
+        return Distance(True, got.size, 0, 0.0, 0.0, got.size)
+    gaps = (np.maximum(got, expected) - np.minimum(got, expected)).view(np.uint8)
+    noise = np.square(gaps, dtype=np.uint16).sum(dtype=np.uint64)
+    return Distance(True, got.size, count, float(gaps.max()), float(noise), got.size)
 
 
 def _power(values: Array) -> float:

@@ -97,6 +97,7 @@ def direct_layers(subject: Subject, tally: Tally) -> None:
     sample = tally.sample
     for layer, written in subject.layers(dict(sample), {}) if tally.samples else ():
         if _can_tell_more(tally.report_of(layer)):
+            written = written | layer.source.trace(written)
             site = _Alone(subject, layer, sample, written)
             trials = site.trials(layer_vectors(layer.source, written))
             _add_fault(tally, site, list(_while_answered(trials, tally)))

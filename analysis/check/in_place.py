@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+import numpy as np
 from xdsl.dialects.func import FuncOp
 
 from ...dialects.base import Op
@@ -14,7 +15,7 @@ from ...errors import Error
 from ...numerics.arrays import Array
 from ...numerics.distance import Distance, distance, is_same
 from ..judging.layer import judge_layer
-from ..layers.split import Layer, Values, walk
+from ..layers.split import Layer, Trace, Values, walk
 from .loop import Attempt, Run, Subject
 
 
@@ -31,12 +32,15 @@ class InPlace(Subject):
     def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
         watched = self.watch(values)
         seen = {layer.source.output: got for layer, got in reversed(watched)} | values
-        walked = walk([layer for layer, _ in watched], values, own_results)
+        walked = walk([layer for layer, _ in watched], values, own_results, lazily=True)
         for (layer, self._as_written), (_, got) in zip(walked, watched, strict=True):
+            output = layer.source.output
+            if layer.source.ops and seen[output] is got:
+                seen[output] = got = _in_layout_of(self._as_written[output], got)
             try:
                 written = self._as_written
                 if not all(is_same(seen[value], written[value]) for value in layer.reads):
-                    written = layer.source.trace(seen)
+                    written = _trace_on(seen, layer, written)
                 self._attempts = [attempt_in_place(layer, written, got, seen)]
             except Error as error:  # An earlier layer gave a wrong shape, or NaN for a scale.
                 written = self._as_written
@@ -46,11 +50,31 @@ class InPlace(Subject):
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
         return iter(self._attempts)
 
+    def as_written(self, layer: Layer, written: Values) -> Array:
+        return self._as_written[layer.source.output]
+
     def inherited(
         self, layer: Layer, run: Run, written: Values, got: Array, own_results: Values
     ) -> Distance | None:
         expected = self._as_written[layer.source.output]
         return distance(got, expected) if got.shape == expected.shape else None
+
+
+def _in_layout_of(model: Array, codes: Array) -> Array:
+    """Arrays are compared far faster if their elements lie in the same order."""
+    if codes.itemsize > 1 or codes.shape != model.shape or codes.strides == model.strides:
+        return codes
+    copy = np.empty_like(model, codes.dtype)
+    copy[...] = codes
+    return copy
+
+
+def _trace_on(seen: Values, layer: Layer, as_written: Values) -> Values:
+    """Raises `Error` for unusable inputs. A product takes any codes of the right shape."""
+    trace = Trace(layer.source, seen)
+    if not layer.source.product or any(seen[x].shape != as_written[x].shape for x in layer.reads):
+        trace[layer.source.output] = layer.source.result(seen)
+    return trace
 
 
 def attempt_in_place(layer: Layer, written: Values, got: Array, seen: Values) -> Attempt:

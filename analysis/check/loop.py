@@ -1,9 +1,12 @@
 """The one loop of every check: take a sample, walk the layers, attempt each, and tally."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from contextvars import copy_context
+from dataclasses import dataclass, field
 from typing import NoReturn, Self, TypeAlias
 
 import numpy as np
@@ -13,12 +16,14 @@ from ...dialects.onnx.borrowed import borrowed_in
 from ...dialects.program import body_ops, output_ports
 from ...errors import Error
 from ...interpreter import Routine
+from ...interpreter.execution import current_threads, serial_blas
 from ...numerics.arrays import Array, compatible
 from ...numerics.distance import Distance, distance, is_same
 from ..judging.verdicts import Failed, Judgement, failed
+from ..layers.engines import keeping_weights
 from ..layers.split import Layer, Values
 from ..peers.process import CannotAsk
-from ..report.results import Tally
+from ..report.results import Outcome, Tally
 from ..report.whole_model import WholeModel
 
 Run: TypeAlias = Callable[[Values], Array]
@@ -48,6 +53,9 @@ class Attempt:
 class Subject(ABC):
     """What is being checked: qopt's passes, another runtime, or another compiler's file."""
 
+    is_parallel = False
+    """Whether its layers may be judged while other samples are."""
+
     def __init__(self, function: FuncOp) -> None:
         self.function = function
 
@@ -55,12 +63,20 @@ class Subject(ABC):
         """Its outputs for a new sample, if the tally has a whole model. Raises as a `Run` does."""
         raise NotImplementedError
 
+    def for_sample(self, values: Values) -> tuple["Subject", Values]:
+        """What judges the layers of the sample that was just run, and the sample in its terms."""
+        return self, values
+
     @abstractmethod
     def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
         """Each layer, with the values that it reads and those that it then defines as written."""
 
     @abstractmethod
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]: ...
+
+    def as_written(self, layer: Layer, written: Values) -> Array:
+        """The layer's result when the whole model runs as written."""
+        return written[layer.source.output]
 
     def inherited(
         self, layer: Layer, run: Run, written: Values, got: Array, own_results: Values
@@ -78,41 +94,106 @@ class Subject(ABC):
         return distance(result, expected)
 
 
+@dataclass
+class _Sample:
+    values: Values
+    outputs: list[Array] | Failed | CannotAsk | None = None
+    """The subject's, for the whole model."""
+    written: list[Array] = field(default_factory=list[Array])
+    outcomes: Iterable[Outcome] = ()
+
+
 def check(subject: Subject, samples: Iterable[Values], tally: Tally) -> None:
-    with np.errstate(all="ignore"):
+    """The subject runs the samples in order, and the tally gets them so, on any number of threads."""
+    # The lender of a borrowed op may not be thread-safe.
+    threads = 1 if borrowed_in(subject.function) else current_threads()
+    pending = deque[Future[_Sample]]()
+
+    def finish(but: int) -> None:
+        while len(pending) > but:
+            _add(subject.function, pending.popleft().result(), tally)
+
+    with (
+        np.errstate(all="ignore"),
+        serial_blas(),
+        keeping_weights(samples),
+        ThreadPoolExecutor(threads) as pool,
+    ):
         for values in samples:
-            tally.sample = dict(values)
+            sample = _Sample(dict(values))
             if tally.whole:
-                _compare_whole(subject, tally.sample, tally.whole)
-            own_results = dict(values)
-            for layer, written in subject.layers(values, own_results):
-                _judge_until_wrong(subject, layer, written, own_results, tally)
-            tally.samples += 1
+                sample.outputs = _run_whole(subject, sample.values)
+            judge, values = subject.for_sample(values)
+            if judge.is_parallel and threads > 1:
+                pending.append(pool.submit(copy_context().run, _judged, judge, values, sample))
+                finish(but=threads)
+                continue
+            finish(but=0)
+            _add(subject.function, _judged(judge, values, sample), tally)
+        finish(but=0)
 
 
-def _compare_whole(subject: Subject, values: Values, whole: WholeModel) -> None:
-    ports = output_ports(subject.function)
-    written = Routine(body_ops(subject.function), [port.value for port in ports])(values)
+def _run_whole(subject: Subject, values: Values) -> list[Array] | Failed | CannotAsk:
     try:
-        for port, got, expected in zip(ports, subject.run_whole(values), written, strict=True):
+        return subject.run_whole(values)
+    except (Failed, CannotAsk) as failure:
+        return failure
+
+
+@np.errstate(all="ignore")
+def _judged(subject: Subject, values: Values, sample: _Sample) -> _Sample:
+    ports = [] if sample.outputs is None else [x.value for x in output_ports(subject.function)]
+    returned: Values = {}
+
+    def outcomes() -> Iterator[Outcome]:
+        own_results = dict(values)
+        for layer, written in subject.layers(values, own_results):
+            if subject.is_parallel and layer.source.output in ports:
+                returned[layer.source.output] = subject.as_written(layer, written)
+            yield _judge_until_wrong(subject, layer, written, own_results)
+
+    if subject.is_parallel:
+        sample.outcomes = list(outcomes())
+        sample.written = [returned[port] for port in ports]
+    else:  # Its layers need not be all of the model's.
+        sample.outcomes = outcomes()
+        sample.written = Routine(body_ops(subject.function), ports)(values)
+    return sample
+
+
+def _add(function: FuncOp, sample: _Sample, tally: Tally) -> None:
+    tally.sample = sample.values
+    if tally.whole:
+        _compare_whole(function, sample, tally.whole)
+    for outcome in sample.outcomes:
+        tally.add(outcome)
+    tally.samples += 1
+
+
+def _compare_whole(function: FuncOp, sample: _Sample, whole: WholeModel) -> None:
+    try:
+        if isinstance(sample.outputs, Exception):
+            raise sample.outputs
+        ports = output_ports(function)
+        for port, got, expected in zip(ports, sample.outputs or (), sample.written, strict=True):
             if got.shape != expected.shape:
                 # A flipped tie or another draw may change a count, such as that of detections.
-                if compatible(got.shape, port.shape) and borrowed_in(subject.function):
+                if compatible(got.shape, port.shape) and borrowed_in(function):
                     continue
                 raise Failed(f"an output has shape {list(got.shape)}, not {list(expected.shape)}")
             whole.add(port.name, distance(got, expected))
     except Failed as failure:
         if not whole.failure:
-            whole.failure, whole.wrong_on = str(failure), values
+            whole.failure, whole.wrong_on = str(failure), sample.values
     except CannotAsk as error:
-        whole.add_judgement(Judgement("unjudged", 0, detail=str(error)), values)
+        whole.add_judgement(Judgement("unjudged", 0, detail=str(error)), sample.values)
 
 
 def _judge_until_wrong(
-    subject: Subject, layer: Layer, written: Values, own_results: Values, tally: Tally
-) -> None:
+    subject: Subject, layer: Layer, written: Values, own_results: Values
+) -> Outcome:
     judgements: dict[int, Judgement] = {}
-    got = expected = written[layer.source.output]
+    got = expected = subject.as_written(layer, written)
     run: Run = layer.source.result
     for attempt in subject.attempts(layer, written):
         run = attempt.run
@@ -128,4 +209,4 @@ def _judge_until_wrong(
         if judgement.verdict == "wrong":
             break
     inherited = None if got is None else subject.inherited(layer, run, written, got, own_results)
-    tally.add(layer, written, judgements, got, expected, inherited)
+    return Outcome.of(layer, written, judgements, got, expected, inherited)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -22,7 +22,7 @@ from ...errors import Error
 from ...interpreter import Inputs, Interpreter
 from ...interpreter.registry import Kernel
 from ...numerics.arrays import Array
-from ...numerics.distance import differs, is_same
+from ...numerics.distance import is_same
 from ...numerics.rounding import DIRECTED, ROUNDINGS
 from ...numerics.targets import TARGETS, Target
 from ...passes.convert_torch_to_qint import ConvertTorchToQint
@@ -31,6 +31,7 @@ from ...passes.pipelines import lowering_passes
 from ...passes.plugins import plugin_flags
 from ..diagnosis.reproduction import Way
 from ..judging.arithmetic import Arithmetic, arithmetic_of, is_fused
+from ..judging.exact_sums import judge_stage_by_sums
 from ..judging.layer import judge_layer
 from ..judging.reference import Reference, takes_as_written
 from ..judging.verdicts import Failed, Judgement, judge
@@ -38,7 +39,7 @@ from ..layers.bodies import ControlKernels, body_runs
 from ..layers.split import Layer, Slice, Values, foldable_values, split_layers, walk
 from ..layers.stages import Stage, run_stages
 from ..report.borrowed import borrowed_ops
-from ..report.results import Tally
+from ..report.results import Outcome, Tally
 from ..report.text import Report
 from .directed import direct_layers
 from .loop import Attempt, Subject, check
@@ -64,7 +65,7 @@ def check_passes(
             direct_layers(subject, tally)  # `prove` settles qopt's own lowering.
         for layer, step in subject.never_run():
             judgement = Judgement("unjudged", 0, detail="these inputs do not reach it")
-            tally.add(layer, {}, {step: judgement}, None, np.zeros(0), None)
+            tally.add(Outcome.of(layer, {}, {step: judgement}, None, np.zeros(0), None))
 
     def rerun(module: ModuleOp, inputs: Mapping[str, Array]) -> Array:
         return next(iter(Interpreter(run_stages(module, passes)[1]).run(inputs).values()))
@@ -99,8 +100,19 @@ def _spelled(step: ModulePass) -> str:
     return str(step.spec())
 
 
+class _Change(NamedTuple):
+    """What one pass made of a layer."""
+
+    step: int
+    piece: Slice
+    arithmetic: Arithmetic
+    as_peer: bool
+
+
 class PassPipeline(Subject):
     """One function's stages. Each pass that changes a layer is an attempt at it."""
+
+    is_parallel = True
 
     def __init__(self, function: FuncOp, stages: Mapping[Body, list[Stage]]) -> None:
         super().__init__(function)
@@ -109,6 +121,7 @@ class PassPipeline(Subject):
         self._foldable = set[SSAValue]()
         self._judged = set[int]()
         """The layers that have run, by identity."""
+        self._known_changes: dict[int, list[_Change]] = {}
         pending: list[Body] = [function]
         for body in pending:
             self._foldable |= foldable_values(body)
@@ -127,7 +140,7 @@ class PassPipeline(Subject):
     ) -> Iterator[tuple[Layer, Values]]:
         """A control-flow op comes after the layers inside it, and is judged without them."""
         entered = set[Op]()
-        for layer, written in walk(self._layers[body], values, own_results):
+        for layer, written in walk(self._layers[body], values, own_results, lazily=True):
             for op in layer.source.ops:
                 if (
                     isinstance(op, ControlFlow)
@@ -156,6 +169,8 @@ class PassPipeline(Subject):
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
         result = written[layer.source.output]
         reference = cache(lambda: Reference(layer.source, written, self._foldable))
+        product = layer.source.product
+        exact = cache(lambda: product and product.rounded(written[layer.source.inputs[product.x]]))
 
         def run(piece: Slice, values: Values) -> Array:
             try:
@@ -166,28 +181,38 @@ class PassPipeline(Subject):
         def judge_stage(
             piece: Slice, arithmetic: Arithmetic, got: Array
         ) -> tuple[Judgement, Array]:
-            if not is_fused(piece) and got.shape == result.shape and not differs(got, result).any():
+            if not is_fused(piece) and is_same(got, result):
                 return Judgement("exact", result.size), result
             if result.dtype.hasobject:
                 if is_same(got, result):
                     return Judgement("exact", result.size), result
                 return Judgement("wrong", result.size, 1, np.inf, 0, "a sequence differs"), result
+            if (rounded := exact()) and (found := judge_stage_by_sums(rounded, got, arithmetic)):
+                return found, rounded.codes
             ties = partial(_own_ties, piece, written, got)
             return judge(got, reference(), result, arithmetic, ties), reference().expected
 
+        for index, piece, arithmetic, as_peer in self._changes(layer):
+            strictly = partial(judge_stage, piece, arithmetic)
+            judged = partial(_judge_as_peer, layer, written, strictly) if as_peer else strictly
+            yield Attempt(index, partial(run, piece), judged)
+
+    def _changes(self, layer: Layer) -> list[_Change]:
+        if id(layer) in self._known_changes:
+            return self._known_changes[id(layer)]
         previous = unlowered = layer.source
-        as_peer = False
+        as_peer, changes = False, list[_Change]()
         for index, piece in enumerate(layer.stages):
             if piece.structure != previous.structure:
                 arithmetic = arithmetic_of(piece, self._stages[index].target, unlowered)
                 # qopt's passes leave such ops as written, but another pass need not.
                 as_peer |= self._stages[index].is_outside and takes_as_written(layer.source)
-                strictly = partial(judge_stage, piece, arithmetic)
-                judged = partial(_judge_as_peer, layer, written, strictly) if as_peer else strictly
-                yield Attempt(index, partial(run, piece), judged)
+                changes.append(_Change(index, piece, arithmetic, as_peer))
             if any(isinstance(op, torch.Fused) for op in piece.ops):
                 unlowered = piece
             previous = piece
+        self._known_changes[id(layer)] = changes
+        return changes
 
 
 def _judge_as_peer(

@@ -14,7 +14,6 @@ from ...dialects.base import Op
 from ...dialects.program import entry, input_ports, output_ports
 from ...errors import Error
 from ...numerics.arrays import Array
-from ...numerics.distance import Distance
 from ..diagnosis.reproduction import Way
 from ..judging.borrowed import unless_lent_by
 from ..judging.layer import judge_layer, judge_module
@@ -32,7 +31,7 @@ from ..report.text import Report
 from ..report.whole_model import WholeModel
 from .directed import direct_layers, direct_model
 from .in_place import InPlace, attempt_in_place
-from .loop import Attempt, Run, Subject, check
+from .loop import Attempt, Subject, check
 from .optimizers import find_culprit
 from .paths import Path
 from .watching import CannotWatch
@@ -41,7 +40,10 @@ _OLD_OPSET = 13
 
 
 def check_peer(
-    module: ModuleOp, peer: Peer, samples: Iterable[Values], isolate: bool = False
+    module: ModuleOp,
+    peer: Peer,
+    samples: Iterable[Values],
+    isolate: bool = False,
 ) -> Report:
     def rerun(module: ModuleOp, inputs: Mapping[str, Array], is_cut_out: bool = False) -> Array:
         with peer:
@@ -164,7 +166,23 @@ class Isolated(Subject):
         return find_culprit(self._peer, Handover(evidence.module, is_cut_out=True).plain, is_right)
 
 
-class Runtime(InPlace):
+class _Watched(InPlace):
+    """One sample, with the peer's own results. It needs the peer no more."""
+
+    is_parallel = True
+
+    def __init__(self, function: FuncOp, watched: list[tuple[Layer, Array]], peer: Peer) -> None:
+        super().__init__(function)
+        self._watched, self._peer = watched, peer
+
+    def watch(self, values: Values) -> list[tuple[Layer, Array]]:
+        return self._watched
+
+    def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
+        return (_impartial(x, self._peer, layer, written) for x in super().attempts(layer, written))
+
+
+class Runtime(Subject):
     """Where the peer fails on the model or cannot be watched, its layers are cut out instead."""
 
     def __init__(self, module: ModuleOp, peer: Peer, whole: WholeModel, lowered: set[Op]) -> None:
@@ -174,7 +192,8 @@ class Runtime(InPlace):
         self._root = self._path = Path(module, self._isolated.handover, peer)
         self._paths, self._lowered = set[Path](), lowered
         self._outputs: dict[str, Array] | None = None
-        self._seen: Values | None = None
+        self._is_watched, self._unwatched = False, ""
+        self._known_windows: tuple[object, list[Layer]] = None, []
         self._models: list[tuple[Path, PeerModel] | None] = []
         """For each sample so far, what was watched."""
 
@@ -185,27 +204,32 @@ class Runtime(InPlace):
         self._outputs = dict(zip(names, outputs, strict=True))
         return outputs
 
-    def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
-        self._seen = None
+    def for_sample(self, values: Values) -> tuple[Subject, Values]:
+        seen, self._unwatched = None, ""
         if self._outputs is not None:
             self._path = self._root.taken_by(values)
             try:
-                self._seen = self._path.watcher.watch(_named(self.function, values), self._outputs)
+                seen = self._path.watcher.watch(_named(self.function, values), self._outputs)
             except CannotWatch as reason:
-                self._judge_as_one_window(values, self._outputs, str(reason))
-        if self._seen is None:
+                self._unwatched = str(reason)
+        self._is_watched = seen is not None
+        if seen is None:
             self._models.append(None)
-            return self._isolated.layers(values, own_results)
+            return self, values
         path, values = self._path, self._path.own(values)
         if path not in self._paths:
             self._paths.add(path)
             self._lowered |= lowered_ops(path.module) if path is not self._root else set()
-            self._seen = self._look_into_windows(values, self._seen)
+            seen = self._look_into_windows(values, seen)
         self._models.append((path, path.watcher.model))
-        return super().layers(values, own_results)
+        return _Watched(path.function, self._with_results(seen), self._peer), values
 
-    def watch(self, values: Values) -> list[tuple[Layer, Array]]:
-        seen = self._seen or {}
+    def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
+        if self._unwatched and self._outputs is not None:
+            self._judge_as_one_window(values, self._outputs, self._unwatched)
+        return self._isolated.layers(values, own_results)
+
+    def _with_results(self, seen: Values) -> list[tuple[Layer, Array]]:
         return [(layer, seen[layer.source.output]) for layer in self._windows(seen)]
 
     def _windows(self, cuts: Iterable[SSAValue]) -> list[Layer]:
@@ -215,7 +239,10 @@ class Runtime(InPlace):
                 layer, merged=sum(any(x in self._path.ends for x in op.results) for op in ops)
             )
 
-        return list(map(counted, layers_between(self._path.function, cuts, self._peer.litert)))
+        if self._known_windows[0] != (key := (self._path, set(cuts))):
+            layers = layers_between(self._path.function, cuts, self._peer.litert)
+            self._known_windows = key, list(map(counted, layers))
+        return self._known_windows[1]
 
     def _look_into_windows(self, values: Values, seen: Values) -> Values:
         """Where a window is not right, watch more of it, so that the blame falls on fewer ops."""
@@ -238,19 +265,11 @@ class Runtime(InPlace):
                 self._whole.add_judgement(judgement, values)
 
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
-        if self._seen is None:
-            return self._isolated.attempts(layer, written)
-        return (_impartial(x, self._peer, layer, written) for x in super().attempts(layer, written))
-
-    def inherited(
-        self, layer: Layer, run: Run, written: Values, got: Array, own_results: Values
-    ) -> Distance | None:
-        subject = self._isolated if self._seen is None else super()
-        return subject.inherited(layer, run, written, got, own_results)
+        return self._isolated.attempts(layer, written)
 
     def direct(self, tally: Tally) -> None:
         """In the way that the last sample was judged."""
-        if self._seen is None:
+        if not self._is_watched:
             self._isolated.direct(tally)
         elif self._path is self._root:
             direct_model(self.function, self._watch_again, tally)
@@ -259,8 +278,7 @@ class Runtime(InPlace):
         """One run, of the model that the samples have shown to be watchable."""
         model = self._root.watcher.model
         got = self._peer.run(model, _named(self.function, values))
-        self._seen = {value: got[name] for name, value in model.outputs.items()}
-        return self.watch(values)
+        return self._with_results({value: got[name] for name, value in model.outputs.items()})
 
     def culprit(self, tally: Tally) -> Culprit | None:
         peer, handover = self._peer, self._isolated.handover

@@ -40,6 +40,9 @@ class Samples:
             found, self.activity, total, leave=False, unit=" samples", disable=self.quiet
         )
 
+    def __length_hint__(self) -> int:
+        return 1 if self.data is None else NotImplemented
+
     def repeatable(self) -> Callable[[], Iterable[Values]]:
         """A file is read again each time. An iterable may not give its samples twice."""
         if isinstance(self.data, str | PathLike):

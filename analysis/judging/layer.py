@@ -18,6 +18,7 @@ from ..layers.split import Layer, LiteRTKernels, Slice, Slicer, Values
 from ..layers.unroll import TooLong, needs_unrolling, unrolled
 from .allowances import Biases, rounded_biases
 from .borrowed import judge_draws
+from .exact_sums import judge_peer_by_sums
 from .lstm import is_known_lstm
 from .peer_reference import PeerReference, given_grid, root_mean_square, signal_of
 from .peer_verdicts import Finding, assess
@@ -49,6 +50,8 @@ def judge_layer(
 
     `siblings` are the peer's other results of the op that gives the layer's.
     """
+    if found := judge_peer_by_sums(layer.source, written, got):
+        return found
     judgement, expected = _judge_by_bounds(layer.source, written, got, siblings)
     if judgement.verdict == "unjudged" and layer.source.litert:
         # A bound grows loose over an LSTM's steps, but the kernels' own bits are known.
@@ -68,7 +71,7 @@ def _judge_by_bounds(
         return drawn, got
     if got.shape != result.shape:
         return misshapen(got, result), result
-    if not differs(got, result).any():
+    if is_same(got, result):
         return Judgement("exact", result.size), result
     if needs_unrolling(piece):
         try:

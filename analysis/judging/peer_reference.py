@@ -1,7 +1,7 @@
 """The reference for a peer, which may compute any op in its own way. See docs/correctness.md."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -19,7 +19,7 @@ from ...errors import Error
 from ...numerics.arrays import Array
 from ...numerics.quantization import Quantization, dynamic_grid, grid
 from ..layers.split import LiteRTKernels, Slice, Values
-from .allowances import Biases, raw_code_slack
+from .allowances import Biases, Grids, raw_code_slack
 from .arithmetic import Arithmetic, peer_arithmetic
 from .litert import dynamic_steps, litert_slack
 from .reference import real_results
@@ -180,12 +180,7 @@ class PeerReference:
         return np.abs(quant.real_scale) * (high - low)
 
     def _arithmetics(self) -> dict[Op, Arithmetic]:
-        slack: dict[Op, Any] = raw_code_slack(self.ops, self._written, self.grids)
-        if self._litert:
-            for op, more in litert_slack(self.ops, self._written, self.grids, self._litert).items():
-                slack[op] = slack.get(op, 0) + more
-        usual = {op: peer_arithmetic(op) for op in self.ops}
-        return {op: replace(own, slack=own.slack + slack.get(op, 0)) for op, own in usual.items()}
+        return peer_arithmetics(self.ops, self._written, self.grids, self._litert)
 
     def bound(self) -> Array:
         """How far from `real` each element may be. Codes inside are followed as intervals."""
@@ -246,6 +241,17 @@ class PeerReference:
                 return None
             spread = np.fmax(spread, np.abs(position - self.real))
         return spread
+
+
+def peer_arithmetics(
+    ops: Sequence[Op], written: Values, grids: Grids, litert: LiteRTKernels | None
+) -> dict[Op, Arithmetic]:
+    slack: dict[Op, Any] = raw_code_slack(ops, written, grids)
+    if litert:
+        for op, more in litert_slack(ops, written, grids, litert).items():
+            slack[op] = slack.get(op, 0) + more
+    usual = {op: peer_arithmetic(op) for op in ops}
+    return {op: replace(own, slack=own.slack + slack.get(op, 0)) for op, own in usual.items()}
 
 
 def ordinary(values: Array) -> Array:

@@ -12,9 +12,9 @@ from ...numerics.arrays import Array, float_info, is_float
 from ...numerics.distance import differs
 from .peer_reference import PeerReference, ordinary, root_mean_square, signal_of
 
-_NEGLIGIBLE = 2.0**-16
+NEGLIGIBLE = 2.0**-16
 """Of the signal: a difference that needs no more than its bound to excuse it."""
-_SMALL = 0.1
+SMALL = 0.1
 """Of the signal: a bound that still says something."""
 _FAR = 3
 """Times the spread: where no right execution lands."""
@@ -51,8 +51,8 @@ def assess(got: Array, reference: PeerReference, written: Array) -> Finding:
     doubt = ""
     if borrowed := borrowed_in(*reference.ops):
         # It has no rule, so only what is negligible in the result's own type passes for rounding.
-        share = max(_NEGLIGIBLE, 4 * float(float_info(got.dtype).eps)) if is_float(got.dtype) else 0
-        allowed = _NEGLIGIBLE * signal if quant else share * (signal + np.abs(real))
+        share = max(NEGLIGIBLE, 4 * float(float_info(got.dtype).eps)) if is_float(got.dtype) else 0
+        allowed = NEGLIGIBLE * signal if quant else share * (signal + np.abs(real))
         if (nearest <= allowed)[differing].all():
             return Finding(wrong)
         doubt = f"no error bound is known for {borrowed[0].title}, which is borrowed"
@@ -60,9 +60,9 @@ def assess(got: Array, reference: PeerReference, written: Array) -> Finding:
         doubt = f"no error bound is known for {reference.without_rule.name} here"
     elif quant and (np.abs(wide - reference.expected.astype(np.float64))[differing] > 1).any():
         doubt = "its error bound allows more than one step"
-    elif (nearest <= _NEGLIGIBLE * (signal + (0 if quant else np.abs(real))))[differing].all():
+    elif (nearest <= NEGLIGIBLE * (signal + (0 if quant else np.abs(real))))[differing].all():
         return Finding(wrong)
-    elif root_mean_square(bound[counted]) > _SMALL * signal:
+    elif root_mean_square(bound[counted]) > SMALL * signal:
         doubt = "its error bound is not small beside its values"
     sums = sum(op.has_trait(Product) or isinstance(op, _SUMS) for op in reference.ops)
     if not doubt and sums < 2 and not reference.rounds_inside:

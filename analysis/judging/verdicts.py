@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ...numerics.arrays import Array, is_float
-from ...numerics.distance import differs
+from ...numerics.distance import differs, distance
 from .arithmetic import Arithmetic
 from .reference import Reference
 
@@ -52,12 +52,11 @@ def judge(
     if not mismatch.any():
         return Judgement("exact", got.size)
     wide = got.astype(np.float64)
-    distance = _distance(got, expected)
     # What the model gives as written is never a pass's fault, however inexact its floats are.
     excused = ~differs(got, written)
     if quant:
         real = real + quant.zero_point.astype(np.float64)
-        is_near = distance <= arithmetic.most_steps
+        is_near = np.abs(wide - expected.astype(np.float64)) <= arithmetic.most_steps
         excused |= is_near & (np.abs(wide - real) <= 0.5 + reference.error(arithmetic))
         tied = mismatch & (reference.unrounded % 1 == 0.5)
         if own_ties and arithmetic.ties_to_even and tied.any():
@@ -72,18 +71,14 @@ def misshapen(got: Array, expected: Array) -> Judgement:
     return Judgement("wrong", expected.size, expected.size, np.inf, 0, detail)
 
 
-def _distance(got: Array, expected: Array) -> Array:
-    return np.abs(got.astype(np.float64) - expected.astype(np.float64))
-
-
 def summarize(
     got: Array, expected: Array, wrong: Array, unrounded: Array | None, note: str = ""
 ) -> Judgement:
     """The verdict, given the `wrong` elements. If there are none, a `note` is a doubt."""
-    mismatch = differs(got, expected)
-    if not mismatch.any():
+    found = distance(got, expected)
+    if not (count := found.mismatches):
         return Judgement("exact", got.size)
-    count, largest = int(mismatch.sum()), float(_distance(got, expected)[mismatch].max())
+    largest = found.largest
     if not wrong.any():
         return Judgement("unjudged" if note else "rounding", got.size, count, largest, detail=note)
     index = int(np.argmax(wrong))

@@ -33,9 +33,11 @@ class ControlKernels:
         op = self.sources.get(op, op)
 
         def run(*operands: Array) -> Any:
-            if op not in self._last or not all(map(is_same, operands, self._last[op][0])):
-                self._last = {op: (operands, prepare(op)(*operands))}
-            return self._last[op][1]
+            last = self._last.get(op)  # Another thread may replace it.
+            if last is None or not all(map(is_same, operands, last[0])):
+                last = operands, prepare(op)(*operands)
+                self._last = {op: last}
+            return last[1]
 
         return run
 

@@ -5,9 +5,10 @@ A layer ends at a value that every stage still has, and reaches back to the near
 
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from threading import get_ident
+from functools import cached_property
+from threading import local
 from typing import Literal, TypeAlias
 
 from xdsl.ir import SSAValue
@@ -17,27 +18,22 @@ from ...dialects.base import Op
 from ...dialects.containers import is_container
 from ...dialects.locations import label
 from ...dialects.onnx import movement
-from ...dialects.onnx.constant import ConstantOp
+from ...dialects.onnx.constant import ConstantOp, constant_value
 from ...dialects.onnx.moves import is_move
 from ...dialects.program import Body, body_ops, returned_values, values_of
 from ...dialects.traits import Borrowed, Clamps, Dequantizes, Product, Quantizes
+from ...errors import Error
 from ...interpreter import Routine
-from ...interpreter.execution import current_engine
 from ...interpreter.registry import Kernel
-from ...interpreter.routine import Scheduler
-from ...interpreter.runner import native_engine
 from ...numerics.arrays import Array
 from .bodies import ControlKernels
+from .engines import integer_engine
+from .prepared import real_weights, with_packed_weights
+from .products import ProductLayer, product_layer
 from .stages import Stage
 
 Values: TypeAlias = dict[SSAValue, Array]
 LiteRTKernels: TypeAlias = Literal["reference", "optimized"]
-
-
-@lru_cache(maxsize=8)
-def _integer_engine(thread: int, engine: str) -> Scheduler | None:
-    """A thread's slices share its buffers. Floats must have NumPy's bits, as the reference's do."""
-    return native_engine(engine=engine, floats=False)
 
 
 @dataclass(frozen=True)
@@ -51,6 +47,7 @@ class Slice:
     kernels: ControlKernels = field(default_factory=ControlKernels, compare=False, repr=False)
     litert: LiteRTKernels | None = None
     """The kernels whose arithmetic is allowed for, if a peer gets the slice in a .tflite file."""
+    _local: local = field(default_factory=local, init=False, compare=False, repr=False)
 
     @cached_property
     def structure(self) -> list[object]:
@@ -71,28 +68,69 @@ class Slice:
         engine: Callable[[Op], Kernel] | None = None,
     ) -> list[Array]:
         """`outputs`, by default the slice's own, given the source's `values`."""
-        routine = None if outputs or engine else self._native_routine
-        routine = routine or Routine(self.ops, outputs or [self.output], engine or self.kernels)
-        return routine({value: values[source] for value, source in self.inputs.items()})
+        routine = Routine(self.ops, outputs or [self.output], engine or self.kernels)
+        return routine(self._given(values))
+
+    def _given(self, values: Values) -> Values:
+        return {value: values[source] for value, source in self.inputs.items()}
 
     def result(self, values: Values) -> Array:
-        return self.run(values)[0]
+        given = self._given(values)
+        # A fused op is defined by its real value.
+        if self.ops and self.ops[-1].has_trait(Product) and self.product:
+            with suppress(Error):  # The op itself words it better.
+                if exact := self.product.rounded(given[self.product.x]):
+                    return exact.codes
+        if not hasattr(self._local, "routine"):
+            self._local.routine = self._routine()
+        return self._local.routine(given | self._weights)[0]
 
     @cached_property
-    def _native_routine(self) -> Routine | None:
-        """Kept, so that a data set packs the weights once."""
-        if not any(isinstance(op, qint.Accumulating) for op in self.ops):
-            return None
-        if any(op.regions for op in self.ops):
-            return None
-        return Routine(
-            self.ops, [self.output], scheduler=_integer_engine(get_ident(), current_engine())
-        )
+    def op_set(self) -> frozenset[Op]:
+        return frozenset(self.ops)
+
+    @cached_property
+    def product(self) -> ProductLayer | None:
+        return product_layer(self.ops, self.inputs, self.output)
+
+    @cached_property
+    def _weights(self) -> Values:
+        return real_weights(self.ops)
+
+    def _routine(self) -> Routine:
+        """Each thread keeps its own, so that a data set packs the weights once."""
+        ops = [op for op in self.ops if op.result not in self._weights]
+        has_sums = any(isinstance(op, qint.Accumulating) for op in ops)
+        if has_sums and not any(op.regions for op in ops):
+            return Routine(ops, [self.output], scheduler=integer_engine())
+        return Routine(ops, [self.output], with_packed_weights(self.kernels))
 
     def trace(self, values: Values) -> Values:
         """Every value that a slice of the source reads or defines, as written."""
         kept = [*self.inputs, *(result for op in self.ops for result in op.results)]
         return dict(zip(kept, self.run(values, kept), strict=True))
+
+
+class Trace(Values):
+    """A slice's `trace`, of which each part is computed when it is first read."""
+
+    def __init__(self, piece: Slice, values: Values) -> None:
+        super().__init__({value: values[value] for value in piece.inputs.values()})
+        self._piece = piece
+
+    def __contains__(self, value: object) -> bool:
+        return super().__contains__(value) or getattr(value, "owner", None) in self._piece.op_set
+
+    def __missing__(self, value: SSAValue) -> Array:
+        if value not in self:
+            raise KeyError(value)
+        if (constant := constant_value(value)) is not None:
+            return constant
+        if value is self._piece.output:
+            self[value] = self._piece.result(self)
+        else:
+            self.update(self._piece.trace(self))
+        return self[value]
 
 
 @dataclass(frozen=True)
@@ -131,15 +169,17 @@ class Layer:
 
 
 def walk(
-    layers: Sequence[Layer], values: Values, own_results: Values
+    layers: Sequence[Layer], values: Values, own_results: Values, lazily: bool = False
 ) -> Iterator[tuple[Layer, Values]]:
     """Each layer with its values as written. Results leave both dicts after their last use."""
     reads = [layer.reads for layer in layers]
     readers = Counter(value for read in reads for value in read)
     for layer, read in zip(layers, reads, strict=True):
-        written, output = layer.source.trace(values), layer.source.output
+        piece, output = layer.source, layer.source.output
+        written = Trace(piece, values) if lazily else piece.trace(values)
         values[output] = written[output]
-        yield layer, {value: values[value] for value in read} | written
+        written.update({value: values[value] for value in read})
+        yield layer, written
         readers.subtract(read)
         for value in {*read, output}:
             if not readers[value]:

@@ -35,11 +35,12 @@ from . import TIME_LIMIT
 from .child import Child, Crashed
 from .data_file import DataFile
 from .models import PeerModel
-from .worker import FILES, save_arrays
+from .worker import FILES, PLAIN_FILE, load_plain, save_arrays
 
 PEER_NAME = re.compile(r"[A-Za-z][\w-]*")
 LOADING = "QOPT_LOADING_PEER"
 """Set in a worker while it loads a peer's file, which must not start a worker in turn."""
+_Arrays = Mapping[str, Array]
 _MOST_TIME_OUTS = 3
 _MOST_KEPT_MODELS, _MOST_KEPT_BYTES = 2048, 2**28
 
@@ -135,13 +136,12 @@ class Peer:
             _, given, results = (Path(folder, name) for name in FILES)
             feeds = model.feeds(inputs)
             self._check_sizes(model, feeds)
-            save_arrays(given, {k: v.astype(numpy_dtype(v.dtype)) for k, v in feeds.items()})
-            self._execute(Path(folder), model, disabled)
+            save_arrays(
+                given, {k: v.astype(numpy_dtype(v.dtype), copy=False) for k, v in feeds.items()}
+            )
+            outputs = self._execute(Path(folder), model, disabled)
             try:
-                if results.exists() and not results.is_file():
-                    raise Error(f"{results.name} is not a file")
-                limits = {model.key(k, v): _most_bytes([v]) for k, v in model.outputs.items()}
-                outputs = read_npz(str(results), limits)
+                outputs = outputs or _read_results(results, model)
                 return {
                     k: _as_declared(model.key(k, v), outputs, v, model.order(v))
                     for k, v in model.outputs.items()
@@ -153,7 +153,8 @@ class Peer:
         """Those that change the model, in the order in which they run, each with its rules."""
         return {}
 
-    def _execute(self, folder: Path, model: PeerModel, disabled: Sequence[str]) -> None:
+    def _execute(self, folder: Path, model: PeerModel, disabled: Sequence[str]) -> _Arrays | None:
+        """Gives the results, or leaves them in the folder."""
         raise NotImplementedError
 
     def _check_sizes(self, model: PeerModel, feeds: Mapping[str, Array]) -> None:
@@ -171,6 +172,14 @@ class Peer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _read_results(path: Path, model: PeerModel) -> _Arrays:
+    if path.exists() and not path.is_file():
+        raise Error(f"{path.name} is not a file")
+    return read_npz(
+        str(path), {model.key(k, v): _most_bytes([v]) for k, v in model.outputs.items()}
+    )
 
 
 def _most_bytes(values: Iterable[SSAValue]) -> int:
@@ -274,7 +283,7 @@ class _Worker(Peer):
         with TemporaryDirectory(prefix="qopt-") as folder, model.placed_in(Path(folder)):
             return self._ask(Path(folder), model, action="optimizers")
 
-    def _execute(self, folder: Path, model: PeerModel, disabled: Sequence[str]) -> None:
+    def _execute(self, folder: Path, model: PeerModel, disabled: Sequence[str]) -> _Arrays | None:
         if model.external and not self._kind.takes_external_data:
             raise CannotAsk("this peer reads no external data, which weights beyond 2 GiB need")
         key = (model.data, model.external, *model.watched, *disabled)
@@ -287,8 +296,11 @@ class _Worker(Peer):
             size -= self._kept.pop(next(iter(self._kept))).size
         kept = [prepared.number for prepared in self._kept.values()]
         with nullcontext() if known else model.placed_in(folder):
-            self._ask(folder, model, action="run", number=number, kept=kept, disabled=disabled)
+            layout = self._ask(
+                folder, model, action="run", number=number, kept=kept, disabled=disabled
+            )
         self._kept[key] = _Prepared(number, model.size)
+        return load_plain(folder / PLAIN_FILE, layout) if layout else None
 
     def _ask(self, folder: Path, model: PeerModel, **request: Any) -> Any:
         if model.places is not None:

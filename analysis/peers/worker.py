@@ -18,7 +18,10 @@ from typing import Any
 import numpy as np
 
 FILES = ("model.onnx", "inputs.npz", "outputs.npz")
+PLAIN_FILE = "outputs.bin"
 Arrays = Mapping[str, Any]
+Layout = list[tuple[str, str, tuple[int, ...]]]
+"""The name, type and shape of each array in the `PLAIN_FILE`, which answers a run that wrote it."""
 
 
 def save_arrays(path: Path, arrays: Arrays) -> None:
@@ -27,6 +30,27 @@ def save_arrays(path: Path, arrays: Arrays) -> None:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
                 np.save(stream, array, allow_pickle=False)
+
+
+def _save_plain(path: Path, arrays: Arrays) -> Layout:
+    """One after the other, with no header or checksum."""
+    with path.open("wb") as stream:
+        for array in arrays.values():
+            stream.write(np.ascontiguousarray(array).reshape(-1).data)
+    return [(name, array.dtype.str, array.shape) for name, array in arrays.items()]
+
+
+def load_plain(path: Path, layout: Layout) -> dict[str, Any]:
+    arrays = {name: np.empty(shape, dtype) for name, dtype, shape in layout}
+    with path.open("rb") as stream:
+        for array in arrays.values():
+            if stream.readinto(array.reshape(-1).data) != array.nbytes:
+                raise EOFError("the peer's results are cut short")
+    return arrays
+
+
+def _is_plain(array: Any) -> bool:
+    return type(array) is np.ndarray and array.dtype.kind in "biuf"
 
 
 def _serve(name: str) -> None:
@@ -47,8 +71,10 @@ def _serve(name: str) -> None:
         if number not in prepared:
             prepared[number] = peer["prepare"](model, request)
         with np.load(inputs) as arrays:
-            save_arrays(outputs, prepared[number](dict(arrays)))
-        return None
+            results = prepared[number](dict(arrays))
+        if name != "outside" and results and all(map(_is_plain, results.values())):
+            return _save_plain(outputs.with_name(PLAIN_FILE), results)
+        return save_arrays(outputs, results)
 
     for line in sys.stdin.buffer:
         try:

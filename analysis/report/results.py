@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -77,6 +77,36 @@ class LayerReport:
         return max(self.judgements) if self.outcome.verdict == "wrong" else math.inf
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """One layer on one sample. It holds arrays only if the layer is wrong."""
+
+    layer: Layer
+    judgements: dict[int, Judgement]
+    elements: int
+    counts_steps: bool
+    own: Distance | None
+    inherited: Distance | None
+    fault: tuple[Values, Array | None, Array] | None
+    """The layer's values, what the judged side made of them, and what was expected."""
+
+    @classmethod
+    def of(
+        cls,
+        layer: Layer,
+        values: Values,
+        judgements: dict[int, Judgement],
+        got: Array | None,
+        expected: Array,
+        inherited: Distance | None,
+    ) -> Self:
+        own = distance(got, expected) if got is not None and got.shape == expected.shape else None
+        is_wrong = any(judgement.verdict == "wrong" for judgement in judgements.values())
+        fault = (values, got, expected) if is_wrong else None
+        counts_steps = expected.dtype.kind in "iub"
+        return cls(layer, judgements, expected.size, counts_steps, own, inherited, fault)
+
+
 class Culprit(NamedTuple):
     """The pass of another stack that is to blame."""
 
@@ -112,35 +142,28 @@ class Tally:
     def report_of(self, layer: Layer) -> LayerReport | None:
         return self.layers.get(_key(layer))
 
-    def add(
-        self,
-        layer: Layer,
-        values: Values,
-        judgements: dict[int, Judgement],
-        got: Array | None,
-        expected: Array,
-        inherited: Distance | None,
-    ) -> None:
-        """One sample. The judged side made `got` of `values`."""
+    def add(self, outcome: Outcome) -> None:
+        layer, judgements = outcome.layer, outcome.judgements
         if (key := _key(layer)) not in self.layers:
-            self.layers[key] = self._new_report(layer, expected)
+            self.layers[key] = self._new_report(layer, outcome.counts_steps)
         report = self.layers[key]
         report.merged = max(report.merged, layer.merged)
         was_wrong_at = report.wrong_at
-        report.elements += expected.size
-        if got is not None and got.shape == expected.shape:
-            report.own = _summed(report.own, distance(got, expected))
-        report.inherited = _summed(report.inherited, inherited)
+        report.elements += outcome.elements
+        report.own = _summed(report.own, outcome.own)
+        report.inherited = _summed(report.inherited, outcome.inherited)
         for index, judgement in judgements.items():
             if index <= report.wrong_at:
                 report.judgements[index] = _merged(report.judgements.get(index), judgement)
             if judgement.verdict == "wrong":
                 report.judgements = {i: x for i, x in report.judgements.items() if i <= index}
                 _locate(report, layer, judgement.wrong)
-        is_wrong = any(judgement.verdict == "wrong" for judgement in judgements.values())
+        if outcome.fault is None:
+            return
+        values, got, expected = outcome.fault
         if report.wrong_at < was_wrong_at:
             self._explain(report, layer, values, got, expected)
-        elif is_wrong and got is not None and report.cause and report.diagnoses < _MOST_DIAGNOSES:
+        elif got is not None and report.cause and report.diagnoses < _MOST_DIAGNOSES:
             _add_causes(report, evidence_of(layer.source, values, got, expected))
 
     def add_directed(
@@ -157,18 +180,18 @@ class Tally:
         report = self.layers[_key(layer)]
         if report.outcome.verdict != "wrong":
             report.is_directed, self.sample = True, sample
-            self.add(layer, values, judgements, got, expected, None)
+            self.add(Outcome.of(layer, values, judgements, got, expected, None))
             report.sample = self.samples - 1
         if self._finds_causes and pooled and report.wrong_at == max(judgements):
             report.cause = _find_cause(pooled) or report.cause
 
-    def _new_report(self, layer: Layer, expected: Array) -> LayerReport:
+    def _new_report(self, layer: Layer, counts_steps: bool) -> LayerReport:
         main = layer.main_op
         return LayerReport(
             layer.name,
             main.title if isinstance(main, BorrowedOp) else main.name if main else "",
             position=len(self.layers),
-            counts_steps=expected.dtype.kind in "iub",
+            counts_steps=counts_steps,
             is_lowered=is_lowered(layer.stages[-1]) if layer.stages else main in self.lowered,
             is_borrowed=bool(borrowed_in(*layer.source.ops)),
         )

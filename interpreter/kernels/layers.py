@@ -17,9 +17,15 @@ def _ordered(x: Array) -> Array:
     return np.asarray(widened(x), order="C")
 
 
+def ordered_filters(w: Array) -> Array:
+    """With channels last, as `convolve` multiplies them."""
+    return np.moveaxis(_ordered(np.moveaxis(w, 1, -1)), -1, 1)
+
+
 @kernel(ops.ConvOp, ops.ConvTransposeOp)
 def conv(op: ops.FloatConvolution, x: Array, w: Array, bias: Array | None) -> Array:
-    sums = sliding.convolve(widened(x), _ordered(w), op.group, op.window)
+    w = _ordered(w) if op.TRANSPOSED else ordered_filters(w)
+    sums = sliding.convolve(widened(x), w, op.group, op.window)
     return sums if bias is None else sums + along(widened(bias), 1, sums.ndim)
 
 

@@ -1,0 +1,45 @@
+"""What the layers of a check share: each thread's native engine, and room for prepared weights."""
+
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from operator import length_hint
+
+from ...interpreter.execution import current_engine, per_thread
+from ...interpreter.routine import Scheduler
+from ...interpreter.runner import native_engine
+
+_MOST_KEPT_BYTES = 2**29
+_native = per_thread(lambda: native_engine(floats=False))
+
+
+def integer_engine() -> Scheduler | None:
+    """A thread's layers share its buffers. Floats must have NumPy's bits, as references do."""
+    return None if current_engine() == "numpy" else _native()
+
+
+@dataclass
+class _Room:
+    bytes: int
+
+
+_room = ContextVar[_Room | None]("room", default=None)
+
+
+@contextmanager
+def keeping_weights(samples: Iterable[object]) -> Generator[None]:
+    """Inside, layers keep their weights prepared, unless there is only one sample."""
+    token = _room.set(_Room(_MOST_KEPT_BYTES) if length_hint(samples, 2) > 1 else None)
+    try:
+        yield
+    finally:
+        _room.reset(token)
+
+
+def may_keep(size: int) -> bool:
+    """Takes so many bytes of the room, if they are left. The answer never changes a result."""
+    if (room := _room.get()) is None or size > room.bytes:
+        return False
+    room.bytes -= size
+    return True

@@ -1,106 +1,147 @@
-"""The kernel for chains of elementwise ops, which it computes in one pass over memory."""
+"""The kernel for formulas of elementwise ops and of sums along rows. A row stays in the cache."""
 
-import math
 from collections.abc import Callable
-from functools import cache, partial
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
-from ...numerics.arrays import Array
-from ...numerics.rounding import ROUNDINGS
-from .ir import Code, Value
+from .functions import FUNCTIONS
+from .ir import Code, Pointer, Type, Value, type_of
 from .jit import Processor
-from .rescales import shift_right
-from .rows import polynomial
 
-_ERF_LIMIT = 4.0
-"""From here on, erf is 1 in float32."""
-
-
-@cache
-def _erf_coefficients() -> list[float]:
-    """Of `erf(x) / x`, to 1e-14, in a variable that goes from -1 to 1 as `x^2` covers its range."""
-
-    def ratio(points: Array) -> Array:
-        return np.array([math.erf(x) / x for x in np.sqrt((points + 1) / 2) * _ERF_LIMIT])
-
-    series = Chebyshev.interpolate(ratio, 25)
-    return series.convert(kind=Polynomial).coef.tolist()
+REDUCTIONS = ("sum", "mean", "peak")
+"""Of a row. The first two are in float64."""
+LONGEST_KEPT_ROW = 4096
 
 
-def _erf(x: Value) -> Value:
-    x = _minimum(_maximum(x, x.like(-_ERF_LIMIT)), x.like(_ERF_LIMIT)).to(np.float64)
-    return (x * polynomial(x * x * (2 / _ERF_LIMIT**2) - 1, _erf_coefficients())).to(np.float32)
-
-
-def _maximum(x: Value, bound: Value) -> Value:
-    """NaN stays."""
-    return bound.where(x < bound, x)
-
-
-def _minimum(x: Value, bound: Value) -> Value:
-    return bound.where(bound < x, x)
-
-
-def _clamp(x: Value, low: Value, high: Value) -> Value:
-    return x.at_least(low).at_most(high)
-
-
-def _quantize(steps: Value, zero_point: Value, low: Value, high: Value) -> Value:
-    codes = steps.call("roundeven") + zero_point.to(steps.type.dtype)
-    return _clamp(codes, low, high).to(np.int32)
-
-
-_UNARY: dict[str, Callable[[Value], Value]] = {
-    "square": lambda x: x * x,
-    "sqrt": lambda x: x.call("sqrt"),
-    "erf": _erf,
-    "float": lambda x: x.to(np.float32),
-    "double": lambda x: x.to(np.float64),
-    "long": lambda x: x.to(np.int64),
-}
-FUNCTIONS: dict[str, Callable[..., Value]] = {
-    "add": Value.__add__,
-    "subtract": Value.__sub__,
-    "multiply": Value.__mul__,
-    "divide": Value.__truediv__,
-    "quantize": _quantize,
-    "clamp": _clamp,
-    **{rounding: partial(shift_right, rounding=rounding) for rounding in ROUNDINGS},
-    **_UNARY,
-}
-
-
-class Expression(NamedTuple):
-    """A function of other expressions, or of operands by their number."""
+class Term(NamedTuple):
+    """A function of operands and earlier terms. They are numbered in that order."""
 
     function: str
-    arguments: "tuple[Expression | int, ...]"
+    arguments: tuple[int, ...]
+
+
+class Rows(NamedTuple):
+    operands: tuple[tuple[str, bool], ...]
+    """Each one's type, and whether it varies along a row."""
+    is_reduced: bool
+    """Whether the result has one element for each row."""
+    are_kept: bool
+    """Whether what a reduction reads is kept for later passes, or computed again."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """A vector of a row. The last one has a mask, and touches no memory outside it."""
+
+    start: Value
+    lanes: int
+    mask: Value | None
+
+    def load(self, line: Pointer) -> Value:
+        if self.mask is None:
+            return (line + self.start).load(self.lanes)
+        type = Type(line.dtype, self.lanes)
+        name, zeros = f"llvm.masked.load.{type.suffix}.p0", line.code.constant(0, type)
+        return line.code.call(name, type, line + self.start, _unaligned(line), self.mask, zeros)
+
+    def store(self, line: Pointer, values: Value) -> None:
+        if self.mask is None:
+            return (line + self.start).store(values)
+        name = f"llvm.masked.store.{values.type.suffix}.p0"
+        line.code.call(name, None, values, line + self.start, _unaligned(line), self.mask)
+
+    def masked(self, values: Value, otherwise: Value) -> Value:
+        return values if self.mask is None else values.where(self.mask, otherwise)
+
+
+def _unaligned(line: Pointer) -> Value:
+    return line.code.constant(1, type_of(np.int32))
+
+
+def sweep(length: Value, lanes: int, visit: Callable[[Span], None]) -> None:
+    code, whole = length.code, length & -lanes
+    with code.loop(0, whole, lanes) as start:
+        visit(Span(start, lanes, None))
+    with code.when(whole < length):
+        type = type_of(np.int32, lanes)
+        numbers = Value(code, type, type.raw(list(range(lanes))))
+        visit(Span(whole, lanes, numbers < (length - whole).to(np.int32)))
+
+
+def fold(values: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """A vector's lanes as one scalar."""
+    while (half := values.type.lanes // 2) > 1:
+        values = combine(values.pick([*range(half)]), values.pick([*range(half, 2 * half)]))
+    lanes = (values.code.raw.extract_element(values.raw, values.code.index(i).raw) for i in (0, 1))
+    return combine(*(Value(values.code, type_of(values.type.dtype), raw) for raw in lanes))
+
+
+class _Row:
+    """The operands and terms of one row. A reduction takes a pass over it."""
+
+    def __init__(self, code: Code, lanes: int, terms: tuple[Term, ...], rows: Rows, row: Value):
+        self._code, self._lanes, self.length = code, lanes, code.size("length")
+        self._terms, self._are_kept = dict(enumerate(terms, len(rows.operands))), rows.are_kept
+        self.scalars: dict[int, Value] = {}
+        self._lines: dict[int, Pointer] = {}
+        self._kept: dict[int, Pointer] = {}
+        starts = code.array("starts", np.int64) + row * len(rows.operands)
+        for number, (dtype, varies) in enumerate(rows.operands):
+            self._lines[number] = line = code.array(f"x{number}", dtype) + starts[number]
+            if not varies:
+                self.scalars[number] = line[0]
+        for number, (function, arguments) in self._terms.items():
+            if function in REDUCTIONS:
+                self.scalars[number] = self._reduce(function, *arguments)
+            elif all(argument in self.scalars for argument in arguments):
+                self.scalars[number] = FUNCTIONS[function](*map(self.scalars.get, arguments))
+
+    def vector(self, number: int, span: Span, known: dict[int, Value]) -> Value:
+        if number in known:
+            return known[number]
+        if number in self.scalars:
+            known[number] = self.scalars[number].splat(span.lanes)
+        elif number in self._lines:
+            known[number] = span.load(self._lines[number])
+        elif number in self._kept:
+            known[number] = (self._kept[number] + span.start).load(span.lanes)
+        else:
+            function, arguments = self._terms[number]
+            known[number] = FUNCTIONS[function](*(self.vector(n, span, known) for n in arguments))
+        return known[number]
+
+    def _reduce(self, function: str, number: int) -> Value:
+        code, is_peak = self._code, function == "peak"
+        start, dtype = (-np.inf, np.float32) if is_peak else (0, np.float64)
+        combine = Value.at_least if is_peak else Value.__add__
+        total = code.variable(code.constant(start, type_of(dtype, self._lanes)))
+        kept: dict[int, Pointer] = {}
+
+        def visit(span: Span) -> None:
+            values = self.vector(number, span, {})
+            if self._are_kept:
+                if not kept:
+                    kept[number] = code.scratch(values.type.dtype, LONGEST_KEPT_ROW + span.lanes)
+                (kept[number] + span.start).store(values)
+            total.set(span.masked(combine(values.to(dtype), total.value), total.value))
+
+        sweep(self.length, self._lanes, visit)
+        self._kept |= kept
+        result = fold(total.value, combine)
+        return result / self.length.to(dtype) if function == "mean" else result
 
 
 def write_map(
-    code: Code,
-    processor: Processor,
-    root: Expression,
-    result: str,
-    operands: tuple[tuple[str, bool], ...],
+    code: Code, processor: Processor, terms: tuple[Term, ...], result: str, rows: Rows
 ) -> None:
-    """An operand is a type, and whether it varies along a row. A table gives each row's starts."""
-    length = code.size("length")
-    with code.loop(code.begin, code.end) as row:
-        starts = code.array("starts", np.int64) + row * len(operands)
-        lines = [code.array(f"x{n}", dtype) + starts[n] for n, (dtype, _) in enumerate(operands)]
-        values = [line[0] for line in lines]
-        y = code.array("y", result) + row * length
-
-        def evaluate(term: Expression | int) -> Value:
-            if isinstance(term, int):
-                return values[term]
-            return FUNCTIONS[term.function](*map(evaluate, term.arguments))
-
-        with code.loop(0, length) as i:
-            for n, (_, varies) in enumerate(operands):
-                values[n] = lines[n][i] if varies else values[n]
-            y[i] = evaluate(root).to(result)
+    """The result is the last term. A table gives the operands' starts for each row."""
+    y, last = code.array("y", result), len(rows.operands) + len(terms) - 1
+    with code.loop(code.begin, code.end) as index:
+        row = _Row(code, processor.lanes, terms, rows, index)
+        if rows.is_reduced:
+            y[index] = row.scalars[last]
+        else:
+            line = y + index * row.length
+            sweep(row.length, processor.lanes, lambda s: s.store(line, row.vector(last, s, {})))

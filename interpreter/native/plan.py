@@ -1,7 +1,7 @@
 """A plan: the buffers and the calls that compute some ops for one set of shapes."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 from xdsl.ir import SSAValue
 
-from ...dialects.onnx.constant import constant_value
 from ...dialects.tensors import dtype_of
 from ...numerics.arrays import Array, check_size
+from .copies import copy_job
 from .jit import Job, Kernel, Processor, Reach, compiled
 
 Sizes: TypeAlias = tuple[int, ...]
@@ -45,7 +45,9 @@ class Arena:
 
 
 def is_channels_last(array: Array) -> bool:
-    return array.ndim > 2 and not array.flags.c_contiguous
+    if array.ndim < 3 or array.flags.c_contiguous:
+        return False
+    return array.transpose(0, *range(2, array.ndim), 1).flags.c_contiguous
 
 
 def in_memory_order(array: Array, channels_last: bool) -> Array:
@@ -70,6 +72,13 @@ class Plan:
         self._blocks: dict[SSAValue | None, list[Array]] = defaultdict(list)
         self.given: dict[SSAValue, Array] = {}
         """The values from outside, while the plan runs."""
+        self.known: dict[SSAValue, Array] = {}
+        """Constants, and the values that follow from shapes."""
+        self.tables: dict[Hashable, Any] = {}
+        """What layers of the same shapes can share."""
+        self.refused = np.zeros(1, np.uint8)
+        """A kernel sets it where NumPy's would raise an error."""
+        self._holders = Counter[int]()
 
     def kernel(self, write: Callable[..., None], *variant: Hashable) -> Kernel:
         return compiled(write, self.processor, *variant)
@@ -85,6 +94,7 @@ class Plan:
         check_size(shape, np.uint8)
         size = math.prod(shape) * np.dtype(dtype).itemsize
         self._blocks[owner].append(block := self._arena.take(size))
+        self._holders[id(block)] = 1
         if not channels_last:
             return block[:size].view(dtype).reshape(shape)
         return np.moveaxis(block[:size].view(dtype).reshape(shape[0], *shape[2:], shape[1]), -1, 1)
@@ -92,6 +102,15 @@ class Plan:
     def result(self, value: SSAValue, channels_last: bool = False) -> Array:
         self.results[value] = self.buffer(self.shapes[value], dtype_of(value), channels_last, value)
         return self.results[value]
+
+    def share(self, value: SSAValue, view: Array, owner: SSAValue) -> None:
+        """The value is a view of the owner's buffer, which stays until both are released."""
+        self.results[value], self._blocks[value] = view, list(self._blocks[owner])
+        self._holders.update(map(id, self._blocks[owner]))
+
+    def copy(self, target: Array, source: Array) -> None:
+        job = copy_job(self.processor, target, source)
+        self.actions.append(job or (lambda: _copy(target, source)))
 
     def operand(self, value: SSAValue, channels_last: bool = False) -> Array:
         """The value in a buffer with this layout. It is copied there if need be."""
@@ -102,9 +121,9 @@ class Plan:
             self.shapes[value], dtype_of(value), channels_last, None if held is not None else value
         )
         if held is not None:
-            self.actions.append(lambda: _copy(copy, held))
+            self.copy(copy, held)
             return copy
-        constant = constant_value(value)
+        constant = self.known.get(value)
         self.actions.append(
             lambda: _copy(copy, self.given[value] if constant is None else constant)
         )
@@ -113,13 +132,15 @@ class Plan:
 
     def small_operand(self, value: SSAValue, channels_last: bool = False) -> Array:
         """For a kernel that reads nothing beyond its operand, so that a constant can stay put."""
-        if (constant := constant_value(value)) is not None and not channels_last:
-            return np.require(constant, requirements=("C", "A"))
+        if (constant := self.known.get(value)) is not None and not channels_last:
+            return np.asarray(constant, order="C") if constant.flags.aligned else constant.copy()
         return self.operand(value, channels_last)
 
     def release(self, owner: SSAValue | None) -> None:
         for block in self._blocks.pop(owner, ()):
-            self._arena.give_back(block)
+            self._holders[id(block)] -= 1
+            if not self._holders[id(block)]:
+                self._arena.give_back(block)
 
     def release_all(self) -> None:
         for owner in list(self._blocks):

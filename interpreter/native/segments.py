@@ -1,12 +1,12 @@
 """Joining neighbouring ops into segments, each of which runs as one plan."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -21,20 +21,21 @@ from ...dialects.onnx.reductions import ReduceMeanOp
 from ...dialects.tensors import dtype_of, shape_of
 from ...numerics.arrays import Array, check_size
 from ..routine import Runnable, Step, check_shape
-from . import elementwise, layers, rescales, windows
+from . import dynamic, elementwise, layers, rescales, sizes, windows
+from .chains import Chain, chains_of
 from .jit import HOST, Job, Processor
 from .plan import Arena, Plan, Sizes, Unsuitable
-from .sizes import SizeStep, ops_on_sizes
 from .threads import Batch
 
-_LONGEST_CHAIN = 12
+_KEPT_PLANS = 64
+"""For each segment. Sentences come in some dozens of lengths."""
 
 
 class Node(NamedTuple):
     """Ops that one kernel computes. Only the last one's results are kept."""
 
     ops: list[Op]
-    plan: Callable[[Plan], None]
+    plan: Callable[[Plan], None] | Literal["size", "view", "formula"]
 
     @property
     def operands(self) -> list[SSAValue]:
@@ -52,23 +53,22 @@ class Engine:
     def __call__(self, ops: Sequence[Op], outputs: Sequence[SSAValue]) -> Iterator[Runnable]:
         uses = Counter([*outputs, *(x for op in ops for x in set(op.operands))])
         found: dict[Op, Node | None] = {}
-        on_sizes = ops_on_sizes(ops)
+        on_sizes = sizes.ops_on_sizes(ops)
         for op in ops:
             private = [x.owner for x in dict.fromkeys(op.operands) if uses[x] == 1]
             producers = [
                 node for owner in private if isinstance(owner, Op) and (node := found.get(owner))
             ]
-            found[op] = node = None if op in on_sizes else self._node(op, producers)
+            found[op] = node = Node([op], "size") if op in on_sizes else self._node(op, producers)
             for absorbed in node.ops[:-1] if node else ():
                 found.pop(absorbed, None)
-        for is_native, group in groupby(found, lambda op: found[op] is not None):
-            if not is_native:
-                yield from (SizeStep(op) if op in on_sizes else Step(op) for op in group)
+        for stage in _stages(found, on_sizes):
+            if isinstance(stage, Op):
+                yield Step(stage)
                 continue
-            nodes = [node for op in group if (node := found[op])]
-            inside = Counter(x for node in nodes for op in node.ops for x in set(op.operands))
-            kept = [x for node in nodes for x in node.ops[-1].results if uses[x] > inside[x]]
-            yield Segment(self, nodes, kept)
+            inside = Counter(x for node in stage for op in node.ops for x in set(op.operands))
+            kept = [x for node in stage for x in node.ops[-1].results if uses[x] > inside[x]]
+            yield Segment(self, stage, kept, on_sizes)
 
     def _node(self, op: Op, producers: list[Node]) -> Node | None:
         """`producers` are those of its operands that nothing else reads, or watches."""
@@ -95,25 +95,14 @@ class Engine:
         if isinstance(op, MatMulOp) and dtype_of(op.result) == np.float32:
             return Node([op], partial(layers.float_matmul, op=op))
         if elementwise.formula(op):
-            chain: list[Op] = []
-            for node in producers:
-                if (
-                    elementwise.formula(node.ops[-1])
-                    and dtype_of(node.ops[-1].result) == np.float32
-                ):
-                    chain += node.ops if len(chain) + len(node.ops) < _LONGEST_CHAIN else ()
-            return Node([*chain, op], partial(elementwise.chain, ops=[*chain, op]))
+            return Node([op], "formula")
         if (
             isinstance(op, DynamicQuantizeLinearOp)
             and len(op.results) == 3
             and dtype_of(op.x) == np.float32
         ):
-            return Node([op], partial(elementwise.dynamic_quantize, op=op))
-        return (
-            Node([op], partial(elementwise.along_rows, op=op))
-            if elementwise.is_along_rows(op)
-            else None
-        )
+            return Node([op], dynamic.quantizer(op))
+        return None
 
     def _product(self, ops: list[Any]) -> Node | None:
         # Weights are packed at the first run, and once, whatever the shapes.
@@ -131,60 +120,127 @@ class Engine:
         return None if constant_value(ops[0].w) is None else Node(ops, plan_product)
 
 
-class Segment:
-    """Planned anew whenever the shapes of its inputs change."""
+def _stages(found: dict[Op, Node | None], on_sizes: set[object]) -> Iterator[Op | list[Node]]:
+    """An op of NumPy's ends a segment only if it reads from it, and otherwise goes before it."""
+    nodes: dict[object, Node] = {}
+    for op, node in found.items():
+        if node is None and sizes.is_view(op, on_sizes):
+            source = nodes.get(op.operands[0].owner)
+            node = Node([op], "view") if source and source.plan != "size" else None
+        if node:
+            nodes[op] = node
+            continue
+        if any(x.owner in nodes for x in op.operands):
+            yield list(nodes.values())
+            nodes = {}
+        yield op
+    if nodes:
+        yield list(nodes.values())
 
-    def __init__(self, engine: Engine, nodes: list[Node], results: Sequence[SSAValue]) -> None:
-        self._engine, self._nodes, self.results = engine, nodes, results
-        self._steps = {op: Step(op) for node in nodes for op in node.ops}
+
+def _with_chains(nodes: list[Node], kept: Sequence[SSAValue]) -> list[Node]:
+    """The nodes that have work to do. A measure needs a shape only, so it keeps no value alive."""
+    others = (node for node in nodes if node.plan not in ("formula", "size"))
+    read = {*kept, *(x for node in others for x in node.operands)}
+    chains = chains_of([node.ops[0] for node in nodes if node.plan == "formula"], read)
+    joined: list[Node] = []
+    for node in nodes:
+        if node.plan not in ("formula", "size"):
+            joined.append(node)
+        elif ops := chains.get(node.ops[0]):
+            formulas: dict[SSAValue, Any] = {op.result: elementwise.formula(op) for op in ops}
+            joined.append(Node(ops, Chain(formulas).plan))
+    return joined
+
+
+class Segment:
+    """Has a plan for each set of input shapes, and of the sizes that are among its inputs."""
+
+    def __init__(
+        self, engine: Engine, nodes: list[Node], results: Sequence[SSAValue], on_sizes: set[object]
+    ) -> None:
+        self._engine, self.results = engine, results
+        self._nodes = [(node, node.operands) for node in _with_chains(nodes, results)]
+        self._kinds = {op: node.plan for node in nodes for op in node.ops}
+        self._steps = {op: Step(op) for op in self._kinds}
         inner = {result for op in self._steps for result in op.results}
-        self.inputs = [
-            x for x in dict.fromkeys(x for op in self._steps for x in op.operands) if x not in inner
-        ]
-        self._planned: tuple[list[Sizes], Plan, list[Callable[[], object]]] | None = None
+        outer = {x: constant_value(x) for op in self._steps for x in op.operands if x not in inner}
+        self._constants = {x: constant for x, constant in outer.items() if constant is not None}
+        self.inputs = [x for x in outer if x not in self._constants]
+        self._sizes = [x for x in self.inputs if x.owner in on_sizes]
+        self._plans: dict[Hashable, tuple[Hashable, Plan, list[Callable[[], object]]]] = {}
 
     def __call__(self, operands: Sequence[Any]) -> list[Array]:
-        shapes = [operand.shape for operand in operands]
-        if self._planned is None or self._planned[0] != shapes:
-            plan = self._plan(dict(zip(self.inputs, shapes, strict=True)))
-            self._planned = shapes, plan, self._batched(plan)
-        _, plan, actions = self._planned
-        plan.given = dict(zip(self.inputs, operands, strict=True))
+        given = dict(zip(self.inputs, operands, strict=True))
+        key = *(x.shape for x in operands), *(given[x].tobytes() for x in self._sizes)
+        if (planned := self._plans.pop(key, None)) is None:
+            plan = self._plan(given)
+            planned = key, plan, self._batched(plan)
+        self._plans[key] = self._planned = _, plan, actions = planned
+        if len(self._plans) > _KEPT_PLANS:
+            del self._plans[next(iter(self._plans))]
+        plan.given, plan.refused[0] = given, 0
         try:
             for action in actions:
                 action()
         finally:
             plan.given = {}
-        return [plan.results[value].copy("K") for value in self.results]
+        if plan.refused[0]:  # NumPy's kernel says why.
+            values = _run(self._steps.values(), self._constants | given)
+            return [values[value] for value in self.results]
+        return [
+            plan.known[x] if x in plan.known else plan.results[x].copy("K") for x in self.results
+        ]
 
-    def _plan(self, shapes: dict[SSAValue, Sizes]) -> Plan:
-        for op in self._steps:
-            with blame(op):
-                shapes |= _result_shapes(op, shapes)
+    def _plan(self, given: dict[SSAValue, Array]) -> Plan:
+        shapes = {x: array.shape for x, array in (self._constants | given).items()}
         plan = Plan(self._engine.processor, self._engine.arena, shapes)
-        readers = Counter([*self.results, *(x for node in self._nodes for x in node.operands)])
-        for node in self._nodes:
-            with blame(node.ops[0]):
-                self._plan_node(plan, node)
-            readers.subtract(node.operands)
-            for value in (None, *node.operands, *node.ops[-1].results):
-                if not (value and readers[value]):
-                    plan.release(value)
-        plan.release_all()
+        plan.known = self._constants | {x: given[x] for x in self._sizes}
+        for step in self._steps.values():
+            self._find_shapes(plan, step)
+        readers = Counter([*self.results, *(x for _, operands in self._nodes for x in operands)])
+        try:
+            for node, operands in self._nodes:
+                self._plan_node(plan, node, operands)
+                readers.subtract(operands)
+                for value in (None, *operands, *node.ops[-1].results):
+                    if not (value and readers[value]):
+                        plan.release(value)
+        finally:
+            plan.release_all()
+        plan.tables.clear()
         return plan
 
-    def _plan_node(self, plan: Plan, node: Node) -> None:
-        if all(0 not in plan.shapes[x] for op in node.ops for x in (*op.operands, *op.results)):
-            with suppress(Unsuitable):
+    def _find_shapes(self, plan: Plan, step: Step) -> None:
+        op, kind = step.op, self._kinds[step.op]
+        if kind not in ("size", "view"):
+            with blame(op):
+                plan.shapes |= _result_shapes(step, plan.shapes)
+            return
+        operands = [None if x is None else plan.known.get(x) for x in step.inputs]
+        if operands[0] is None:
+            x = op.operands[0]
+            operands[0] = sizes.stand_in(
+                plan.shapes[x], dtype_of(x) if kind == "view" else np.uint8
+            )
+        for result, array in zip(op.results, step(operands), strict=True):
+            plan.shapes[result] = array.shape
+            if kind == "size":
+                plan.known[result] = array
+
+    def _plan_node(self, plan: Plan, node: Node, operands: list[SSAValue]) -> None:
+        steps = [self._steps[op] for op in node.ops]
+        if all(0 not in plan.shapes[x] for x in (*operands, *node.ops[-1].results)):
+            if isinstance(node.plan, str):
+                return sizes.view(plan, steps[0])
+            with suppress(Unsuitable), blame(node.ops[0]):
                 return node.plan(plan)
-        held = {x: plan.results[x] for x in node.operands if x in plan.results}
+        held = {x: plan.results.get(x, plan.known.get(x)) for x in operands}
+        held = {x: array for x, array in held.items() if array is not None}
         targets = {result: plan.result(result) for result in node.ops[-1].results}
 
         def run_in_numpy() -> None:
-            values = plan.given | held
-            for step in map(self._steps.__getitem__, node.ops):
-                operands = [None if x is None else values[x] for x in step.inputs]
-                values.update(zip(step.results, step(operands), strict=True))
+            values = _run(steps, plan.given | held)
             for result, target in targets.items():
                 np.copyto(target, values[result])
 
@@ -200,10 +256,17 @@ class Segment:
         return actions
 
 
-def _result_shapes(op: Op, shapes: dict[SSAValue, Sizes]) -> dict[SSAValue, Sizes]:
+def _run(steps: Iterable[Step], values: dict[SSAValue, Array]) -> dict[SSAValue, Array]:
+    for step in steps:
+        operands = [None if x is None else values[x] for x in step.inputs]
+        values.update(zip(step.results, step(operands), strict=True))
+    return values
+
+
+def _result_shapes(step: Step, shapes: dict[SSAValue, Sizes]) -> dict[SSAValue, Sizes]:
     """By the op's own rule, which also refuses operands that do not fit together."""
-    given = [None if x is None else shapes[x] for x in op.inputs]
-    shape: Any = op.infer_shape(*given)
+    op = step.op
+    shape: Any = op.infer_shape(*(None if x is None else shapes[x] for x in step.inputs))
     if isinstance(op, ReduceMeanOp):
         shape = (*shapes[op.operands[0]][:-1], 1)
     check_size(shape, dtype_of(op.result))

@@ -1,0 +1,141 @@
+"""The functions that formulas are made of. Those that are approximated work in float64."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from ...numerics.rounding import ROUNDINGS
+from .ir import Value
+from .rescales import shift_right
+
+_ERF_LIMIT = 4.0
+"""From here on, erf is 1 in float32."""
+_ERFC_LIMIT = 11.0
+"""From here on, erfc is 0 in float32."""
+_LEAST_EXPONENT = -709.0
+"""Its power of two is -1023, whose bits are those of 0."""
+
+
+def _polynomial(x: Value, coefficients: list[float]) -> Value:
+    """From the constant term up, by Estrin's scheme, whose short chains hide latency."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = [
+            high.call("fmuladd", x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)
+        ]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]
+
+
+@cache
+def _fit(function: Callable[[float], float], degree: int) -> list[float]:
+    """A polynomial for a function on -1 to 1."""
+    series = Chebyshev.interpolate(np.vectorize(function), degree)
+    return series.convert(kind=Polynomial).coef.tolist()
+
+
+def _maximum(x: Value, bound: Value) -> Value:
+    """NaN stays."""
+    return bound.where(x < bound, x)
+
+
+def _minimum(x: Value, bound: Value) -> Value:
+    return bound.where(bound < x, x)
+
+
+def _exp_parts(x: Value) -> tuple[Value, Value]:
+    """For `x <= 0`, `power * (1 + fraction)` is `exp(x)` to 1e-14."""
+    x = _maximum(x, x.like(_LEAST_EXPONENT))
+    rounder = 1.5 * 2**52 + 1023  # Adding it leaves the biased exponent in the low bits.
+    shifted = x.call("fmuladd", 1 / math.log(2), rounder)
+    rest = (shifted - rounder).call("fmuladd", -math.log(2), x)
+    fraction = rest * _polynomial(rest, [1 / math.factorial(n) for n in range(1, 12)])
+    return (shifted.view(np.int64) << 52).view(np.float64), fraction
+
+
+def _exp(x: Value) -> Value:
+    power, fraction = _exp_parts(x)
+    return power.call("fmuladd", fraction, power)
+
+
+def _sigmoid(x: Value) -> Value:
+    small = _exp(x.call("fabs") * -1)
+    return small.where(x < 0, 1) / (small + 1)
+
+
+def _tanh(x: Value) -> Value:
+    power, fraction = _exp_parts(x.call("fabs") * -2)
+    below_one = power.call("fmuladd", fraction, power - 1)
+    return (below_one / (below_one + 2)).call("copysign", x)
+
+
+def _erf_ratio(point: float) -> float:
+    """`erf(x) / x`, in a variable that goes from -1 to 1 as `x^2` covers its range."""
+    x = math.sqrt((point + 1) / 2) * _ERF_LIMIT
+    return math.erf(x) / x
+
+
+def _erf(x: Value) -> Value:
+    """Of a float32."""
+    x = _minimum(_maximum(x, x.like(-_ERF_LIMIT)), x.like(_ERF_LIMIT)).to(np.float64)
+    return x * _polynomial(x.call("fmuladd", x * (2 / _ERF_LIMIT**2), -1), _fit(_erf_ratio, 25))
+
+
+_ERFC_POLE = 3.0
+_ERFC_SLOPE = 1 + 2 * _ERFC_POLE / _ERFC_LIMIT
+
+
+def _erfc_ratio(point: float) -> float:
+    """`erfc(x) / exp(-x^2)`, in the variable `(slope * x - pole) / (x + pole)`."""
+    x = _ERFC_POLE * (1 + point) / (_ERFC_SLOPE - point)
+    return math.erfc(x) * math.exp(x * x)
+
+
+def _erfc(x: Value) -> Value:
+    size = x.call("fabs").at_most(_ERFC_LIMIT)
+    point = size.call("fmuladd", _ERFC_SLOPE, -_ERFC_POLE) / (size + _ERFC_POLE)
+    tail = _exp(x * x * -1) * _polynomial(point, _fit(_erfc_ratio, 17))
+    return (x.like(2) - tail).where(x < 0, tail)
+
+
+def _clamp(x: Value, low: Value, high: Value) -> Value:
+    return x.at_least(low).at_most(high)
+
+
+def _quantize(steps: Value, zero_point: Value, low: Value, high: Value) -> Value:
+    codes = steps.call("roundeven") + zero_point.to(steps.type.dtype)
+    return _clamp(codes, low, high).to(np.int32)
+
+
+def _where(condition: Value, chosen: Value, otherwise: Value) -> Value:
+    return chosen.where(condition >= 1, otherwise)
+
+
+_UNARY: dict[str, Callable[[Value], Value]] = {
+    "square": lambda x: x * x,
+    "sqrt": lambda x: x.call("sqrt"),
+    "erf": _erf,
+    "erfc": _erfc,
+    "exp": _exp,
+    "sigmoid": _sigmoid,
+    "tanh": _tanh,
+    "float": lambda x: x.to(np.float32),
+    "double": lambda x: x.to(np.float64),
+    "long": lambda x: x.to(np.int64),
+}
+_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "int64", "float32")
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "add": Value.__add__,
+    "subtract": Value.__sub__,
+    "multiply": Value.__mul__,
+    "divide": Value.__truediv__,
+    "where": _where,
+    "quantize": _quantize,
+    "clamp": _clamp,
+    **{rounding: partial(shift_right, rounding=rounding) for rounding in ROUNDINGS},
+    **{name: partial(Value.to, dtype=name) for name in _TYPES},
+    **_UNARY,
+}

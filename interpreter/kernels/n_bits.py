@@ -26,6 +26,11 @@ def unpacked(packed: Array, bits: int) -> Array:
     return codes
 
 
+def column_bands(op: MatMulNBitsOp) -> list[slice]:
+    width = max(_BAND_ELEMENTS // max(op.K, 1), 1)
+    return [slice(start, min(start + width, op.N)) for start in range(0, op.N, width)]
+
+
 def _bands(op: MatMulNBitsOp, dtype: DTypeLike, *operands: Any) -> Iterator[tuple[slice, Array]]:
     """Ranges of columns, each with its part of the real weight, transposed."""
     b, scales, zero_points, g_idx, _ = operands
@@ -39,9 +44,7 @@ def _bands(op: MatMulNBitsOp, dtype: DTypeLike, *operands: Any) -> Iterator[tupl
     groups: Array | None = None if g_idx is None else g_idx[: op.K]
     if groups is not None and (groups.min() < 0 or groups.max() >= blocks):
         raise Error(f"g_idx must lie between 0 and {blocks - 1}")
-    width = max(_BAND_ELEMENTS // max(op.K, 1), 1)
-    for start in range(0, op.N, width):
-        band = slice(start, start + width)
+    for band in column_bands(op):
         quant, codes = Quantization(scales[band], zero_points[band]), unpacked(b[band], op.bits)
         if groups is None:
             by_block = codes.reshape(len(codes), blocks, -1)
@@ -61,10 +64,10 @@ def n_bits_weight(op: MatMulNBitsOp, dtype: DTypeLike, *operands: Any) -> Array:
 
 @kernel(MatMulNBitsOp)
 def matmul_n_bits(op: MatMulNBitsOp, a: Array, *operands: Any) -> Array:
-    rows = widened(a).reshape(math.prod(a.shape[:-1]), op.K)
+    rows = np.asarray(widened(a), order="C").reshape(math.prod(a.shape[:-1]), op.K)
     real = np.empty((len(rows), op.N), rows.dtype)
     for band, part in _bands(op, rows.dtype, *operands):
-        real[:, band] = rows @ part.T
+        np.matmul(rows, part.T, out=real[:, band])
     if op.bias:
         real += widened(operands[-1])
     return real.reshape(*a.shape[:-1], op.N)

@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 from ...dialects.base import Op
 from ...dialects.tensors import dtype_of
 from ...numerics.arrays import Array, broadcasts_to
+from .copies import table_of_starts
 from .jit import Reach, whole
 from .maps import LONGEST_KEPT_ROW, REDUCTIONS, Rows, Term, write_map
 from .plan import Plan, Sizes, Unsuitable, in_memory_order, is_channels_last
@@ -35,7 +36,7 @@ def chains_of(ops: Sequence[Op], read_elsewhere: Collection[SSAValue]) -> dict[O
     return chains
 
 
-def prefers_channels_last(plan: Plan, values: Sequence[Any], shape: Sizes) -> bool:
+def prefers_channels_last(plan: Plan, values: Sequence[SSAValue | Array], shape: Sizes) -> bool:
     held = (plan.results.get(value) for value in values if isinstance(value, SSAValue))
     return any(x is not None and x.shape == shape and is_channels_last(x) for x in held)
 
@@ -126,9 +127,7 @@ def _rows(
     count = math.prod(sizes) // length
     if length < 8 and count * length > ELEMENTS_PER_TASK:
         raise Unsuitable  # The tables would outweigh the data.
-    starts = np.zeros((1, len(leaves)), np.int64)
-    for size, step in zip(shape, steps.T, strict=True):
-        starts = (starts[:, None] + np.arange(size)[:, None] * step).reshape(-1, len(leaves))
+    starts = table_of_starts(zip(shape, steps.T, strict=True), len(leaves))
     reaches = starts[-1] + np.where(varies, length, 1)  # No step is negative.
     types = ("uint8" if leaf.dtype == np.bool_ else leaf.dtype.name for leaf in leaves)
     return tuple(zip(types, varies.tolist(), strict=True)), length, whole(starts), reaches.tolist()

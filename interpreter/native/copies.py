@@ -1,5 +1,8 @@
 """Kernels that copy a view into a buffer of another layout."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
 from ...numerics.arrays import Array
@@ -22,6 +25,7 @@ def _write_lines(code: Code, processor: Processor, dtype: str) -> None:
 def _write_transpose(code: Code, processor: Processor, dtype: str) -> None:
     """A task is a matrix. The last tiles overlap those before."""
     height, length, x_step, y_step = map(code.size, ("height", "length", "x_step", "y_step"))
+    turns = [start + i for i in range(_TILE) for start in (0, _TILE)]
     with code.loop(code.begin, code.end) as matrix:
         starts = code.array("starts", np.int64) + matrix * 2
         with code.loop(0, length, _TILE) as left, code.loop(0, height, _TILE) as top:
@@ -31,9 +35,19 @@ def _write_transpose(code: Code, processor: Processor, dtype: str) -> None:
             lines = [(x + x_step * i).load(_TILE) for i in range(_TILE)]
             for _ in range(_TILE.bit_length() - 1):
                 pairs = zip(lines[: _TILE // 2], lines[_TILE // 2 :], strict=True)
-                lines = [half for a, b in pairs for half in a.interleave(b)]
+                lines = [
+                    a.pick(half, b) for a, b in pairs for half in (turns[:_TILE], turns[_TILE:])
+                ]
             for i, line in enumerate(lines):
                 (y + y_step * i).store(line)
+
+
+def table_of_starts(axes: Iterable[tuple[int, Any]], operands: int) -> Array:
+    """Each operand's offset at each index, given the axes' sizes and the operands' steps."""
+    starts: Array = np.zeros((1, operands), np.int64)
+    for size, steps in axes:
+        starts = np.add(starts[:, None], np.outer(np.arange(size), steps)).reshape(-1, operands)
+    return starts
 
 
 def copy_job(processor: Processor, target: Array, source: Array) -> Job | None:
@@ -53,9 +67,8 @@ def copy_job(processor: Processor, target: Array, source: Array) -> Job | None:
     across = next((axis for axis in axes if axis[1] == 1), None)
     if across is None or min(axes[0][2], across[2]) < _TILE or min(source.strides) < 0:
         return None
-    starts = np.zeros((1, 2), np.int64)
-    for y_step, x_step, size in reversed([axis for axis in axes[1:] if axis != across]):
-        starts = (starts[:, None] + np.arange(size)[:, None] * (x_step, y_step)).reshape(-1, 2)
+    outer = [axis for axis in reversed(axes[1:]) if axis != across]
+    starts = table_of_starts([(size, (x_step, y_step)) for y_step, x_step, size in outer], 2)
     write = _write_lines if across == axes[0] else _write_transpose
     return compiled(write, processor, f"uint{8 * unit}").bind(
         len(starts),

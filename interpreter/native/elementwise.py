@@ -77,7 +77,10 @@ def formula(op: Op) -> tuple[Any, ...] | None:
 
 def _dequantized(op: qint.DequantizeOp) -> tuple[Any, ...] | None:
     wide, codes = op.scale.dtype, dtype_of(op.x)
-    is_plain = op.settings().keys() <= {"scale", "zero_point"} and wide in (np.float32, np.float64)
+    is_plain = op.settings().keys() <= {"scale", "zero_point"} and wide.name in (
+        "float32",
+        "float64",
+    )
     if not is_plain or codes not in (*BYTES, np.int16, np.uint16, np.int32, np.int64):
         return None
     widen = "float" if wide == np.float32 else "double"

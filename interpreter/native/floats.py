@@ -79,8 +79,8 @@ def _along_rows(op: Op, x: SSAValue) -> Formula | None:
     if isinstance(op, normalization.SoftmaxOp) and [op.axis] in last:
         powers = ("exp", ("subtract", ("double", x), ("double", ("peak", x))))
         return ("multiply", powers, ("divide", _double(1), ("sum", powers)))
-    norms = normalization.LayerNormalizationOp | normalization.RMSNormalizationOp
-    if not isinstance(op, norms) or [op.axis] not in last:
+    is_norm = isinstance(op, normalization.LayerNormalizationOp | normalization.RMSNormalizationOp)
+    if not is_norm or [op.axis] not in last:
         return None
     if any(dtype_of(operand) != np.float32 for operand in op.operands):
         return None

@@ -136,14 +136,6 @@ class Value:
         raw = self.code.raw.shuffle_vector(self.raw, (more or self).raw, mask)
         return Value(self.code, replace(self.type, lanes=len(lanes)), raw)
 
-    def interleave(self, other: "Value") -> "list[Value]":
-        """Lanes of the two in turns, as two vectors."""
-        lanes = self.type.lanes
-        order = [start + i for i in range(lanes) for start in (0, lanes)]
-        masks = (type_of(np.int32, lanes).raw(half) for half in (order[:lanes], order[lanes:]))
-        shuffle = self.code.raw.shuffle_vector
-        return [replace(self, raw=shuffle(self.raw, other.raw, mask)) for mask in masks]
-
 
 @dataclass(frozen=True)
 class Pointer:

@@ -44,20 +44,16 @@ class Span:
             return (line + self.start).load(self.lanes)
         type = Type(line.dtype, self.lanes)
         name, zeros = f"llvm.masked.load.{type.suffix}.p0", line.code.constant(0, type)
-        return line.code.call(name, type, line + self.start, _unaligned(line), self.mask, zeros)
+        return line.code.call(name, type, line + self.start, self.mask, zeros)
 
     def store(self, line: Pointer, values: Value) -> None:
         if self.mask is None:
             return (line + self.start).store(values)
         name = f"llvm.masked.store.{values.type.suffix}.p0"
-        line.code.call(name, None, values, line + self.start, _unaligned(line), self.mask)
+        line.code.call(name, None, values, line + self.start, self.mask)
 
     def masked(self, values: Value, otherwise: Value) -> Value:
         return values if self.mask is None else values.where(self.mask, otherwise)
-
-
-def _unaligned(line: Pointer) -> Value:
-    return line.code.constant(1, type_of(np.int32))
 
 
 def sweep(length: Value, lanes: int, visit: Callable[[Span], None]) -> None:

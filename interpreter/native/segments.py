@@ -18,10 +18,11 @@ from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.layers import MatMulOp, MaxPoolOp
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 from ...dialects.onnx.reductions import ReduceMeanOp
+from ...dialects.onnx.weight_only import MatMulNBitsOp
 from ...dialects.tensors import dtype_of, shape_of
 from ...numerics.arrays import Array, check_size
 from ..routine import Runnable, Step, check_shape
-from . import dynamic, elementwise, layers, rescales, sizes, windows
+from . import dynamic, elementwise, layers, n_bits, rescales, sizes, windows
 from .chains import Chain, chains_of
 from .jit import HOST, Job, Processor
 from .plan import Arena, Plan, Sizes, Unsuitable
@@ -92,6 +93,8 @@ class Engine:
             return Node([op], partial(elementwise.by_table, op=op))
         if not (self._floats or op.dialect_name() == "qint"):
             return None
+        if isinstance(op, MatMulNBitsOp) and n_bits.is_plain(op):
+            return Node([op], partial(n_bits.product, op=op))
         if isinstance(op, MatMulOp) and dtype_of(op.result) == np.float32:
             return Node([op], partial(layers.float_matmul, op=op))
         if elementwise.formula(op):

@@ -307,7 +307,7 @@ class AddFloatOp(Rounded):
     """`(A * a_scale + B * b_scale) / scale` as codes, in float32, by one back end's formula.
 
     fbgemm rounds the last `n mod 64` elements of each row in memory differently; `channels_last`
-    gives their order. docs/targets.md has both formulas.
+    gives their order. docs/formulas.md has both formulas.
     """
 
     a = operand_def(CODES)
@@ -345,8 +345,8 @@ class AveragePoolOp(FixedPoint, Mean):
 class AveragePoolFloatOp(Mean):
     """`mean(x - x_zero_point) * x_scale / scale` as codes, in float32, by one back end's formula.
 
-    fbgemm rounds differently in the channels that fill no whole vector. docs/targets.md has all the
-    formulas.
+    fbgemm rounds differently in the channels that fill no whole vector. docs/formulas.md has all
+    the formulas.
     """
 
     x_scale = array_prop(FLOATS)

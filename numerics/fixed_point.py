@@ -1,6 +1,6 @@
 """Real multipliers as integers and shifts, for the `integer` target.
 
-docs/correctness.md derives `ROUNDOFF` and `ABSOLUTE_ERROR` from the widths chosen here.
+docs/bounds.md derives `ROUNDOFF` and `ABSOLUTE_ERROR` from the widths chosen here.
 """
 
 from typing import NamedTuple

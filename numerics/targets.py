@@ -1,4 +1,4 @@
-"""Targets: whose arithmetic a lowering reproduces. docs/targets.md gives every formula."""
+"""Targets: whose arithmetic a lowering reproduces. docs/formulas.md gives every formula."""
 
 import math
 import os

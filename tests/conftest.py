@@ -39,6 +39,12 @@ def _missing(peer):
 
 
 @pytest.fixture(scope="session")
+def missing_peer():
+    """`missing_peer("torch")` skips the test, or with CI=true fails it."""
+    return _missing
+
+
+@pytest.fixture(scope="session")
 def peer_module():
     """`peer_module("onnxruntime")` imports a peer, or skips the test (with CI=true, fails it)."""
 

@@ -14,12 +14,25 @@ def test_generated_pages_are_current(name):
     assert text == PAGES[name](), "run python docs/generate.py"
 
 
-def test_links_lead_to_files():
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    found = re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8"))
+    return [((page.parent / (file or page.name)).resolve(), anchor) for file, anchor in found]
+
+
+def test_links_lead_to_files_and_headings():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")]
-    links = [
-        page.parent / target
-        for page in pages
-        for target in re.findall(r"\]\((?!http)([\w./-]+)[)#]", page.read_text(encoding="utf-8"))
-    ]
-    assert links
-    assert [link for link in links if not link.exists()] == []
+    found = [(page.name, *link) for page in pages for link in links(page)]
+    assert found
+    assert [link for link in found if not link[1].exists()] == []
+    assert [link for link in found if link[2] and link[2] not in anchors(link[1])] == []
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {file.name for file, _ in links(index)}
+    assert {page.name for page in ROOT.glob("docs/*.md")} <= listed

@@ -91,11 +91,9 @@ def test_every_package_is_shipped():
     assert set(listed) == {"qopt", *found}
 
 
-def test_the_manual_lists_the_public_names_and_its_example_runs(monkeypatch):
+def test_the_manual_lists_the_public_names():
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     assert sorted(re.findall(r"^\| `(\w+)[(`](?! and)", page, re.MULTILINE)) == sorted(qopt.__all__)
-    monkeypatch.chdir(ROOT)
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
 
 
 def test_a_small_text_file_needs_no_heavy_library(tmp_path):

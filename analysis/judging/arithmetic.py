@@ -1,4 +1,4 @@
-"""How inexact a layer's arithmetic is allowed to be. docs/correctness.md derives the figures."""
+"""How inexact a layer's arithmetic is allowed to be. docs/bounds.md derives the figures."""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""How far a target's own kernel for a float op may stray. docs/targets.md lists the bounds.
+"""How far a target's own kernel for a float op may stray. docs/formulas.md lists the bounds.
 
 They cover the roundings inside a kernel, not a coarse table or position: those are `wrong`.
 """

@@ -1,4 +1,4 @@
-"""The reference for a peer, which may compute any op in its own way. See docs/correctness.md."""
+"""The reference for a peer, which may compute any op in its own way. See docs/bounds.md."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

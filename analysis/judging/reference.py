@@ -1,6 +1,6 @@
 """A layer's real value in float64, and how far from it a pass's arithmetic may land.
 
-The bound is a running error analysis, which docs/correctness.md sets out. An op with no rule for
+The bound is a running error analysis, which docs/bounds.md sets out. An op with no rule for
 passes is taken as written, with no error: no pass may change what it gives.
 """
 

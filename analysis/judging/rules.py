@@ -1,4 +1,4 @@
-"""The table from ops to their error rules. docs/correctness.md sets the rules out."""
+"""The table from ops to their error rules. docs/bounds.md sets the rules out."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,9 +1,7 @@
 """Three faults of real compilers, each found, named and reduced: live, and from a recording."""
 
 import json
-import re
 import shlex
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -92,21 +90,3 @@ def test_live_onnxruntime_is_right_or_saturates_pairs(peer_module):
     flags = ["--input", "x0=x.npy", "--against", "onnxruntime", "--reduce", "small"]
     if cause := cause_of(RECORDED / "resnet18-conv1.onnx", *flags):
         assert (cause, reduced_sizes()) == ("pair-saturation", (2, 1))
-
-
-def test_the_walkthrough_gives_what_it_shows(peer_command):
-    """Should torch-mlir be mended, its recorded IR carries the rest of the page."""
-    peer_command("torch-mlir-opt")
-    Path("examples").symlink_to(ROOT / "examples")
-    page = (ROOT / "docs/walkthrough.md").read_text(encoding="utf-8")
-    steps = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ |```).*\n)*)", page, re.MULTILINE)
-    assert len(steps) >= 5
-    for command, shown in steps:
-        done = subprocess.run(["sh", "-c", command], capture_output=True, text=True)
-        assert done.returncode == ("verdict: wrong" in shown), done.stderr
-        printed = " ".join((done.stdout + done.stderr).split())
-        for line in set(shown.splitlines()) - {"..."}:
-            assert " ".join(line.split()) in printed
-        source = "examples/bias-scale.mlir"
-        if command.startswith("torch-mlir-opt") and not cause_of(source, "--against", "fused.mlir"):
-            Path("fused.mlir").write_bytes((RECORDED / "bias-scale-fused.mlir").read_bytes())

@@ -10,6 +10,7 @@ from qopt.dialects.program import entry, input_ports
 from qopt.formats import read
 
 RELU, RELU6 = schema.ActivationFunctionType.RELU, schema.ActivationFunctionType.RELU6
+TANH = schema.ActivationFunctionType.TANH
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 
 
@@ -92,6 +93,38 @@ class File:
         builder = flatbuffers.Builder()
         builder.Finish(self.model.Pack(builder), b"TFL3")
         return bytes(builder.Output())
+
+
+def lstm(shape=(2, 24, 19), units=21, cell_bits=12, gain=1, is_float=False, edit=None, **options):
+    """A file, and an input for it."""
+    rng, f = np.random.default_rng(cell_bits), File()
+    options = {"fusedActivationFunction": TANH, "timeMajor": False} | options
+    batch, h_grid = shape[options["timeMajor"]], (0.0073, -4)
+
+    def typed(dtype, quant):
+        return ("float32",) if is_float else (dtype, quant)
+
+    def constant(shape, dtype, peak, scale):
+        codes = rng.integers(-peak, peak + 1, shape)
+        values = np.float32(codes * scale) if is_float else codes
+        return f.constant(values, *typed(dtype, (scale, 0)))
+
+    scales = gain * rng.uniform(0.002, 0.006, 8)
+    operands = [f.input(shape, *typed("int8", (0.011, 9)))] + [None] * 23
+    for gate in range(4):
+        operands[1 + gate] = constant((units, shape[2]), "int8", 127, scales[gate])
+        operands[5 + gate] = constant((units, units), "int8", 127, scales[4 + gate])
+        operands[12 + gate] = constant((units,), "int32", 30000, 0.011 * scales[gate])
+    operands[18] = f.tensor((batch, units), *typed("int8", h_grid), isVariable=True)
+    operands[19] = f.tensor((batch, units), *typed("int16", (2**-cell_bits, 0)), isVariable=True)
+    inner = [f.tensor((0,)) for _ in range(4)] + [f.tensor((0,), "int8", h_grid)]
+    y = f.tensor((*shape[:2], units), *typed("int8", h_grid))
+    if edit:
+        edit(f, operands)
+    kind, table = "UNIDIRECTIONAL_SEQUENCE_LSTM", "UnidirectionalSequenceLSTM"
+    f.op(kind, operands, y, table, intermediates=None if is_float else inner, **options)
+    x = rng.integers(-128, 128, shape).astype(np.int8)
+    return f.finish(y), np.float32(x * 0.011) if is_float else x
 
 
 def load(data):

@@ -1,6 +1,7 @@
 """The functions that `qopt` exports."""
 
 from collections.abc import Iterable
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,6 +15,7 @@ from .errors import Error
 from .formats import load
 from .formats.pytorch import from_torch
 from .interpreter import Inputs, Interpreter
+from .interpreter.execution import executing
 from .numerics.arrays import Array
 from .numerics.targets import Target
 from .passes.pipelines import lowering_passes, parse_pipeline, run_pass
@@ -61,9 +63,11 @@ def lower(module: ModuleOp, target: str | Target = "integer") -> ModuleOp:
     return lowered
 
 
-def run(module: ModuleOp, inputs: Inputs) -> dict[str, Array]:
+def run(
+    module: ModuleOp, inputs: Inputs, *, engine: str = "auto", threads: int = 1
+) -> dict[str, Array]:
     """Execute a module as written, on inputs given by name or in argument order."""
-    return Interpreter(_verified(module)).run(inputs)
+    return Interpreter(_verified(module), engine, threads).run(inputs)
 
 
 def quantize(
@@ -78,6 +82,8 @@ def quantize(
     keep_float: str | Iterable[str] = (),
     min_sqnr: float | None = None,
     quiet: bool = False,
+    engine: str = "auto",
+    threads: int = 1,
 ) -> ModuleOp:
     """A new quantized module from a float one. Unless `quiet`, progress and a report go to stderr.
 
@@ -86,16 +92,17 @@ def quantize(
     """
     from . import quantizer
 
-    return quantizer.quantize(
-        _verified(module),
-        calibration,
-        observer,
-        target,
-        quiet,
-        keep_float=keep_float,
-        min_sqnr=min_sqnr,
-        mode=quantizer.Mode(mode, weight_bits, block_size),
-    )
+    with executing(engine, threads):
+        return quantizer.quantize(
+            _verified(module),
+            calibration,
+            observer,
+            target,
+            quiet,
+            keep_float=keep_float,
+            min_sqnr=min_sqnr,
+            mode=quantizer.Mode(mode, weight_bits, block_size),
+        )
 
 
 def check(
@@ -110,6 +117,8 @@ def check(
     time_limit: float = TIME_LIMIT,
     isolate: bool = False,
     quiet: bool = False,
+    engine: str = "auto",
+    threads: int = 1,
 ) -> "Report":
     """Judge every layer: after every pass of a lowering, or in the hands of another stack.
 
@@ -127,23 +136,32 @@ def check(
     if passes is not None and (has_target or isolate or (against, against_command) != (None, None)):
         raise Error("passes take no peer, and a target only as in lower-to-integer{target=tflite}")
     samples = Samples(entry(_verified(module)), inputs, data, quiet)
-    if against is not None or against_command is not None or isolate:
-        from .analysis.check.against import check_against
+    with executing(engine, threads):
+        if against is not None or against_command is not None or isolate:
+            from .analysis.check.against import check_against
 
-        if isinstance(against, ModuleOp):
-            _verified(against)
-        return check_against(module, against, against_command, samples, time_limit, isolate)
-    from .analysis.check.passes import check_passes
+            if isinstance(against, ModuleOp):
+                _verified(against)
+            return check_against(module, against, against_command, samples, time_limit, isolate)
+        from .analysis.check.passes import check_passes
 
-    steps = lowering_passes(target) if passes is None else _pipeline(passes)
-    return check_passes(module, steps, inputs, None if data is None else samples)[0]
+        steps = lowering_passes(target) if passes is None else _pipeline(passes)
+        return check_passes(module, steps, inputs, None if data is None else samples)[0]
 
 
-def prove(module: ModuleOp, target: str | Target = "integer") -> "Proof":
+def prove(
+    module: ModuleOp,
+    target: str | Target = "integer",
+    *,
+    quiet: bool = False,
+    engine: str = "auto",
+    threads: int = 1,
+) -> "Proof":
     """Settle each integer layer for every input that it can be given, with no data."""
     from .analysis.proving import prove_passes
 
-    return prove_passes(_verified(module), lowering_passes(target))
+    with executing(engine, threads):
+        return prove_passes(_verified(module), lowering_passes(target), quiet)
 
 
 def compare(
@@ -152,6 +170,8 @@ def compare(
     data: str | PathLike[str] | Iterable[Any],
     *,
     quiet: bool = False,
+    engine: str = "auto",
+    threads: int = 1,
 ) -> "Comparison":
     """Rank the layers by the accuracy that they lose. Unless `quiet`, progress goes to stderr."""
     from .analysis import compare
@@ -160,7 +180,8 @@ def compare(
     if cast(object, data) is None:
         raise Error("a comparison needs data")
     source, other = entry(_verified(float_model)), entry(_verified(quantized))
-    return compare.compare(source, other, Samples(source, None, data, quiet, "comparing"))
+    with executing(engine, threads):
+        return compare.compare(source, other, Samples(source, None, data, quiet, "comparing"))
 
 
 def conform(
@@ -173,6 +194,8 @@ def conform(
     only: str | Iterable[str] = (),
     time_limit: float = TIME_LIMIT,
     quiet: bool = False,
+    engine: str = "auto",
+    threads: int = 1,
 ) -> "Conformance":
     """Test a peer on a fixed suite and `seconds` of random graphs, and identify its arithmetic.
 
@@ -180,13 +203,17 @@ def conform(
     report's JSON file. `only` names parts of the suite. Unless `quiet`, progress goes to stderr.
     """
     from .analysis.conformance import run
+    from .analysis.conformance.batches import Peers
     from .analysis.peers.process import find_peer
 
     if (against is None) == (against_command is None):
         raise Error("give either a peer or a command, as in 'qopt conform --against onnxruntime'")
     parts = [only] if isinstance(only, str) else list(only)
-    with find_peer(against, against_command, time_limit) as peer:
-        return run.conform(peer, out, seconds, baseline, parts, quiet)
+    with (
+        executing(engine, threads),
+        Peers(partial(find_peer, against, against_command, time_limit)) as peers,
+    ):
+        return run.conform(peers, out, seconds, baseline, parts, quiet)
 
 
 def quantizer_passes() -> dict[str, type[ModulePass]]:

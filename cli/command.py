@@ -10,7 +10,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, BinaryIO, TextIO
 
 from ..errors import Error
@@ -77,6 +77,53 @@ def add_target(
     parser.add_argument("--target", default=default, help=description)
 
 
+def add_data(parser: argparse.ArgumentParser, purpose: str, *flags: str, **options: Any) -> None:
+    description = f"{purpose}: an .npz or .npy file of samples, or a folder of them"
+    parser.add_argument("--data", *flags, help=description, **options)
+
+
+def add_peers(parser: argparse.ArgumentParser, others: str = "") -> None:
+    add = parser.add_argument_group("another stack").add_argument
+    names = "onnxruntime, iree, openvino, litert, litert-reference, tflite-micro"
+    add("--against", metavar="PEER", help=f"judge {names} or a plugin's peer{others}")
+    add("--against-command", metavar="CMD", help="judge `CMD MODEL.onnx INPUTS.npz OUTPUTS.npz`")
+    add("--time-limit", metavar="SECONDS", type=float, help="for each run of a peer (default: 300)")
+
+
+def add_plugins(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--load-pass-plugin",
+        metavar="FILE.py",
+        action="append",
+        default=[],
+        help="run this Python file, and offer the passes, ops and peers that it defines",
+    )
+
+
+def add_execution(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("running the model").add_argument
+    add("--engine", default="auto", help="auto (the default), numpy or native")
+    add("--threads", metavar="N", default="1", help="how many cores to use (default: 1)")
+
+
+def execution_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """`engine` and `threads` as the Python functions take them, refused before any long work."""
+    from ..interpreter.execution import check_execution
+
+    threads: str | int = arguments.threads
+    with suppress(ValueError):
+        threads = int(threads)
+    check_execution(arguments.engine, threads)
+    return {"engine": arguments.engine, "threads": threads}
+
+
+def peer_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = {
+        name: getattr(arguments, name) for name in ("against", "against_command", "time_limit")
+    }
+    return {name: value for name, value in given.items() if value is not None}
+
+
 def execute(
     parser: argparse.ArgumentParser,
     argv: Sequence[str] | None,
@@ -123,13 +170,3 @@ def binary_output(path: str) -> AbstractContextManager[BinaryIO]:
 
 def text_output(path: str) -> AbstractContextManager[TextIO]:
     return nullcontext(sys.stdout) if path == "-" else write_text(path)
-
-
-def add_plugins(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--load-pass-plugin",
-        metavar="FILE.py",
-        action="append",
-        default=[],
-        help="run this Python file, and offer the passes, ops and peers that it defines",
-    )

@@ -13,15 +13,17 @@ from typing import BinaryIO
 from xdsl.dialects.builtin import ModuleOp, UnregisteredOp
 from xdsl.passes import ModulePass
 
+from ..api import quantizer_passes
 from ..dialects.base import Op
 from ..dialects.locations import blame
 from ..dialects.program import verify
 from ..errors import Error
 from ..formats import FORMATS, Source, detect_format, named_format, open_file, read_source, write
 from ..formats.detect import decode_text
+from ..interpreter.execution import executing
 from ..passes.pipelines import PASSES, UnknownPass, parse_pipeline
 from ..text import printable
-from .command import FINE, UNUSABLE, WRONG, binary_output, note
+from .command import FINE, UNUSABLE, WRONG, binary_output, execution_options, note
 from .diagnostics import Expectation, mismatches, read_expectations
 from .printing import note_borrowed_ops, note_float_ops
 from .tensor_arguments import example_inputs, read_inputs
@@ -43,18 +45,12 @@ class _Part:
     is_blank: bool = False
 
 
-def _quantizer_passes() -> dict[str, type[ModulePass]]:
-    from ..quantizer import PASSES
-
-    return PASSES
-
-
 def is_own_pass(name: str) -> bool:
-    return name in PASSES or name in _quantizer_passes()
+    return name in PASSES or name in quantizer_passes()
 
 
 def _passes(flags: Namespace) -> list[ModulePass]:
-    parse = partial(parse_pipeline, others=_quantizer_passes, plugins=flags.load_pass_plugin)
+    parse = partial(parse_pipeline, others=quantizer_passes, plugins=flags.load_pass_plugin)
     if not flags.pass_flag:
         if len(flags.passes) > 1:
             dropped = ", ".join(f"'{printable(text)}'" for text in flags.passes[:-1])
@@ -85,6 +81,7 @@ def _dimension_sizes(flags: list[str]) -> dict[str, int]:
 class Driver:
     def __init__(self, flags: Namespace) -> None:
         self.flags = flags
+        self.execution = execution_options(flags)
         self.passes = _passes(flags)
         self.path = None if flags.model in (None, "-") else str(flags.model)
         self.name = printable(str(flags.model), 1000) if self.path else "<stdin>"
@@ -232,7 +229,10 @@ class Driver:
     def _check(self, module: ModuleOp) -> ModuleOp:
         from ..analysis.check.passes import check_passes
 
-        report, module = check_passes(module, self.passes, read_inputs(self.flags.input, module))
+        with executing(**self.execution):
+            report, module = check_passes(
+                module, self.passes, read_inputs(self.flags.input, module)
+            )
         note(str(report))
         if report.verdict == "wrong":
             raise _Failed("a pass changed the model's values, so no output is written")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..errors import Error
 from . import check, compare, conform, lint, prove, quantize, run
-from .command import add_inputs, add_model, execute, new_parser
+from .command import add_execution, add_inputs, add_model, add_plugins, execute, new_parser
 
 _SUBCOMMANDS = {
     "run": run,
@@ -31,10 +31,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         if subcommand not in (compare, conform, quantize):
             add_inputs(subparser)
         subcommand.add_arguments(subparser)
+        add_plugins(subparser)
+        subparser.add_argument("--quiet", action="store_true", help="print no progress or notes")
+        if subcommand is not lint:
+            add_execution(subparser)
     return execute(parser, argv, _dispatch)
 
 
 def _dispatch(arguments: Namespace) -> int:
     if getattr(arguments, "model", "") is None:
         raise Error(f"a model is needed, as in 'qopt {arguments.command} model.onnx'")
+    if arguments.load_pass_plugin:
+        from ..passes.plugins import load_plugin
+
+        for path in arguments.load_pass_plugin:
+            load_plugin(path)
     return _SUBCOMMANDS[arguments.command].main(arguments)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..formats import FORMATS
-from .command import add_inputs, add_model, execute, new_parser
+from .command import add_execution, add_inputs, add_model, add_plugins, execute, new_parser
 
 _SWITCHES = {
     "--check-each": "compare each layer before and after each pass, and print a table to stderr",
@@ -86,13 +86,8 @@ def _parser() -> ArgumentParser:
         "or 'builtin.module(func.func(cse))'",
     )
     add("--pass-flag", action="append", default=[], help=SUPPRESS)
-    add(
-        "--load-pass-plugin",
-        metavar="FILE.py",
-        action="append",
-        default=[],
-        help="run this Python file, and offer each ModulePass that it defines under its name",
-    )
+    add_plugins(parser)
+    add_execution(parser)
     add("-o", "--output-file", metavar="FILE", default="-", help="(default: stdout)")
     readable = [format.name for format in FORMATS.values() if format.read]
     add("-f", "--frontend", choices=readable, help="the input's format (default: detected)")

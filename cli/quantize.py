@@ -2,16 +2,18 @@
 
 from argparse import ArgumentParser, Namespace
 
-from .command import FINE, Tensors, add_target
+from .command import (
+    FINE,
+    Tensors,
+    add_data,
+    add_target,
+    execution_options,
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--calibration",
-        metavar="DATA",
-        help="an .npz or .npy file with samples along the first axis, or a folder of them",
-    )
+    add_data(parser, "calibrate on these", "--calibration")
     add("-o", "--output", metavar="OUT", required=True, help="an .onnx or .mlir file")
     add(
         "--mode",
@@ -19,8 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="static",
         help="static (the default) writes a QDQ model, and is the only one that needs DATA",
     )
-    add("--weight-bits", type=int, choices=(4, 8), help="for --mode weights; 4 by default")
-    add("--block-size", metavar="N", type=int, help="weights for each scale; 32 by default")
+    add("--weight-bits", type=int, choices=(4, 8), help="for --mode weights (default: 4)")
+    add("--block-size", metavar="N", type=int, help="weights for each scale (default: 32)")
     add("--observer", help="how ranges are chosen: auto (default), minmax, percentile or histogram")
     add_target(parser, "the back end to suit")
     add(
@@ -37,7 +39,6 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=float,
         help="give few layers 16 bits or float, so that every output has this SQNR",
     )
-    add("--quiet", action="store_true", help="print neither progress nor the report")
 
 
 def main(arguments: Namespace) -> int:
@@ -46,7 +47,8 @@ def main(arguments: Namespace) -> int:
     from ..formats.data.datasets import first_sample
     from ..formats.files import write_bytes
 
-    format, data = output_format(arguments.output), arguments.calibration
+    format, data = output_format(arguments.output), arguments.data
+    options = execution_options(arguments)
     # Opened first, so that an output that cannot be written is known before the long work.
     with write_bytes(arguments.output) as stream:
         quantized = quantize(
@@ -64,6 +66,7 @@ def main(arguments: Namespace) -> int:
             keep_float=arguments.keep_float,
             min_sqnr=arguments.min_sqnr,
             quiet=arguments.quiet,
+            **options,
         )
         write(quantized, stream, format)
     return FINE

@@ -1,13 +1,30 @@
 """Execute a model as it is written, or after lowering it."""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
+from typing import TYPE_CHECKING
 
-from .command import FINE, WRONG, Tensors, add_plugins, add_target, note
+from ..errors import Error
+from ..text import printable
+from .command import (
+    FINE,
+    WRONG,
+    Tensors,
+    add_data,
+    add_target,
+    execution_options,
+    note,
+)
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+    from ..numerics.arrays import Array
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_target(parser, "lower to this arithmetic first", None)
-    add_plugins(parser)
+    add_data(parser, "run all of these, and stack their outputs")
     parser.add_argument(
         "-o", "--output", metavar="OUT.npz", help="save the outputs, not print them"
     )
@@ -36,42 +53,27 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from .. import lower, run
-    from ..analysis.directed.lowered import directed_runs
-    from ..analysis.dump import dump
-    from ..analysis.inputs import sample_inputs
     from ..dialects.program import entry, output_ports
-    from ..errors import Error
     from ..formats import load_file
+    from ..formats.data.datasets import first_sample
     from ..formats.data.tensors import write_npz
-    from ..passes.plugins import load_plugin
-    from ..text import printable
+    from ..interpreter.execution import executing
     from .expect import difference
-    from .printing import format_tensor, note_borrowed_ops, note_float_ops
-    from .tensor_arguments import example_inputs, read_inputs, read_tensors
+    from .printing import format_tensor, note_borrowed_ops
+    from .tensor_arguments import load_model, read_tensors
 
-    extras = arguments.dump_declared_widths, arguments.dump_header
-    if any(extras) and arguments.dump is None:
-        raise Error("--dump-declared-widths and --dump-header need --dump DIR")
-    if arguments.dump_directed and arguments.dump is None:
-        raise Error("--dump-directed needs --dump DIR")
-    for path in arguments.load_pass_plugin:
-        load_plugin(path)
-    module = load_file(arguments.model, example_inputs(arguments.input), arguments.signature)
-    inputs = read_inputs(arguments.input, module)
-    expected = read_tensors(arguments.expect, output_ports(entry(module)), "output")
-    if inputs is None and (inputs := sample_inputs(module)):
-        note("No --input was given, so the inputs are seeded values.")
-    target = "integer" if arguments.target is None else arguments.target
-    directed = directed_runs(module, inputs, target) if arguments.dump_directed else ()
-    if arguments.target is not None or arguments.dump is not None:
-        module = lower(module, target)
-        note_float_ops(module)
-    if arguments.dump is None:
-        outputs = run(module, inputs)
+    _check_flags(arguments)
+    options, has_data = execution_options(arguments), arguments.data is not None
+    if has_data:
+        examples = partial(first_sample, arguments.data)
+        module = load_file(arguments.model, examples, arguments.signature)
     else:
-        outputs = dump(module, inputs, target, arguments.dump, *extras, directed)
-    note_borrowed_ops(module)
+        module = load_model(arguments)
+    expected = read_tensors(arguments.expect, output_ports(entry(module)), "output")
+    with executing(**options):
+        outputs = (_run_all if has_data else _run_one)(module, arguments)
+    if not arguments.quiet:
+        note_borrowed_ops(module)
 
     if arguments.output is not None:
         write_npz(arguments.output, outputs)
@@ -83,3 +85,58 @@ def main(arguments: Namespace) -> int:
         found = differences.get(name, "not compared") or "matches"
         print(f"{printable(name)}: {found}")
     return WRONG if any(differences.values()) else FINE
+
+
+def _check_flags(arguments: Namespace) -> None:
+    if arguments.dump is None:
+        if arguments.dump_declared_widths or arguments.dump_header:
+            raise Error("--dump-declared-widths and --dump-header need --dump DIR")
+        if arguments.dump_directed:
+            raise Error("--dump-directed needs --dump DIR")
+    elif arguments.engine == "native":
+        raise Error("--dump shows each step's integers, which the native engine does not keep")
+    if arguments.data is not None:
+        if arguments.input:
+            raise Error("give either --input or --data, not both")
+        if arguments.expect or arguments.dump is not None:
+            raise Error("--expect and --dump take one sample, from --input")
+
+
+def _lowered(module: "ModuleOp", target: str | None, quiet: bool) -> "ModuleOp":
+    from .. import lower
+    from .printing import note_float_ops
+
+    if target is not None:
+        module = lower(module, target)
+        if not quiet:
+            note_float_ops(module)
+    return module
+
+
+def _run_one(module: "ModuleOp", arguments: Namespace) -> dict[str, "Array"]:
+    from .. import run
+    from .tensor_arguments import read_inputs
+
+    if (inputs := read_inputs(arguments.input, module)) is None:
+        from ..analysis.inputs import sample_inputs
+
+        if (inputs := sample_inputs(module)) and not arguments.quiet:
+            note("No --input was given, so the inputs are seeded values.")
+    if arguments.dump is None:
+        module = _lowered(module, arguments.target, arguments.quiet)
+        return run(module, inputs, **execution_options(arguments))
+    from ..analysis.directed.lowered import directed_runs
+    from ..analysis.dump import dump
+
+    target = "integer" if arguments.target is None else arguments.target
+    directed = directed_runs(module, inputs, target) if arguments.dump_directed else ()
+    module = _lowered(module, target, arguments.quiet)
+    extras = arguments.dump_declared_widths, arguments.dump_header
+    return dump(module, inputs, target, arguments.dump, *extras, directed)
+
+
+def _run_all(module: "ModuleOp", arguments: Namespace) -> dict[str, "Array"]:
+    from ..analysis.stacked import run_data_set
+
+    module = _lowered(module, arguments.target, arguments.quiet)
+    return run_data_set(module, arguments.data, arguments.quiet)

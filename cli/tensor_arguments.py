@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from xdsl.ir import Block
 from ..dialects.program import Port, entry, input_ports
 from ..dialects.tensors import ELEMENT_TYPES, tensor_type
 from ..errors import Error
-from ..formats import Examples
+from ..formats import Examples, load_file
 from ..formats.data.tensors import exactly_as, numpy_dtype, read_npy, read_npz, read_pb, read_raw
 from ..numerics.arrays import Array, DType, check_size, is_float, named_dtype
 from ..text import printable
@@ -22,6 +23,10 @@ _NAMES = {str(element): name for name, element in ELEMENT_TYPES.items()}
 _TYPED = re.compile(
     r"(?P<sizes>(?:\d{1,20}x)*)(?P<element>(?:[su]?i|b?f)\d+)(?:=(?P<data>.*))?", re.DOTALL
 )
+
+
+def load_model(arguments: Namespace) -> ModuleOp:
+    return load_file(arguments.model, example_inputs(arguments.input), arguments.signature)
 
 
 def example_inputs(arguments: Sequence[str]) -> Examples | None:

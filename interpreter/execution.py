@@ -6,7 +6,7 @@ follow its own number of threads, keeps to one.
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
@@ -70,8 +70,8 @@ def _blas() -> Any:
     return threadpoolctl.ThreadpoolController()
 
 
-def in_order(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map` on the current threads, a few items ahead. An item's own work gets one thread."""
+def in_order(work: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iterator[R]:
+    """`map` on the current threads, each a few items `ahead`. An item gets one thread."""
     if (threads := current_threads()) == 1:
         yield from map(work, items)
         return
@@ -80,10 +80,15 @@ def in_order(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     with ThreadPoolExecutor(threads) as pool:
         for future in _started(pool, work, items):
             pending.append(future)
-            if len(pending) >= 2 * threads:
+            if len(pending) >= ahead * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def at_once(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`in_order`, where a slow item holds no thread up."""
+    return list(in_order(work, items, len(items)))
 
 
 def _started(

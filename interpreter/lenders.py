@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 from importlib import import_module
+from threading import Lock
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -30,6 +31,8 @@ _SLOW = {
 _MANY_ELEMENTS = 10_000
 # The reference ignores some of their attributes and operands, so it is always second choice.
 _PARTIAL = {"GRU", "LSTM", "RNN"}
+_LENDING = Lock()
+"""The filters of warnings, and the seed of some reference ops, are the whole process's."""
 
 
 def schema_of(op_type: str, domain: str, opset: int) -> Any:
@@ -200,7 +203,7 @@ class Loan:
         for lender in order:
             if run := self._open(lender):
                 try:
-                    with warnings.catch_warnings(action="ignore"):
+                    with _LENDING, warnings.catch_warnings(action="ignore"):
                         return lender, list(map(np.asarray, run(feeds)))
                 except Exception as error:
                     failure = f"{op.title} fails in {lender}: {summary(error)}"

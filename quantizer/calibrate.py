@@ -1,7 +1,6 @@
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from xdsl.context import Context
@@ -15,6 +14,7 @@ from ..dialects.onnx.normalization import SoftmaxOp
 from ..dialects.program import body_ops, entry
 from ..errors import Error
 from ..formats.data.datasets import samples
+from ..interpreter.execution import Turn, in_turns
 from ..numerics.arrays import Array, is_float
 from .bias_correction import InputMeans
 from .harm import spare_harmed_ops
@@ -52,10 +52,7 @@ def calibrate(function: FuncOp, data: Iterable[tuple[str, Sample]], observer: st
         if linear:
             linear.update(value, array)
 
-    for label, given in data:
-        # An iterable may refill the same buffers, and some samples are kept for a trial.
-        sample = {value: array.copy() for value, array in given.items()}
-        run_refusing_nan(function, run, label, sample, partial(observe, sample))
+    for sample in observe_samples(function, run, data, observe):
         if len(first) < _TRIAL_SAMPLES:
             first.append(sample)
     means.note()
@@ -96,7 +93,30 @@ def _choose_by_error(
     return whole | trials.ranges(observed, balanced) | balanced
 
 
-def run_refusing_nan(
+def observe_samples(
+    function: FuncOp,
+    run: Watcher,
+    data: Iterable[tuple[str, Sample]],
+    observe: Callable[[Sample, SSAValue, Array], None],
+) -> Iterator[Sample]:
+    """Gives each sample once it has run. Each value is observed in the order of the samples."""
+
+    def work(item: tuple[str, Sample], turn: Turn) -> Sample:
+        label, sample = item
+
+        def in_turn(value: SSAValue, array: Array) -> None:
+            with turn:
+                observe(sample, value, array)
+
+        _run_refusing_nan(function, run, label, sample, in_turn)
+        return sample
+
+    # An iterable may refill the same buffers, and some samples are kept for a trial.
+    copies = ((label, {x: array.copy() for x, array in given.items()}) for label, given in data)
+    return in_turns(work, copies)
+
+
+def _run_refusing_nan(
     function: FuncOp,
     run: Watcher,
     label: str,

@@ -15,6 +15,7 @@ from ..dialects.onnx.moves import is_move
 from ..dialects.onnx.normalization import LogSoftmaxOp, SoftmaxOp
 from ..dialects.program import Port, entry, output_ports
 from ..interpreter import Interpreter
+from ..interpreter.execution import in_order, per_thread
 from ..numerics.arrays import Array, is_float
 from ..numerics.distance import decibels, powers
 from .marks import PRODUCTS
@@ -99,8 +100,8 @@ def worst_sqnr(by_output: Array) -> float:
 
 
 def runner(module: ModuleOp) -> Run:
-    interpreter = Interpreter(module)
-    return lambda arguments: list(interpreter.run(arguments).values())
+    interpreter = per_thread(lambda: Interpreter(module))
+    return lambda arguments: list(interpreter().run(arguments).values())
 
 
 class Reference:
@@ -125,9 +126,11 @@ class Reference:
     def _pairs(
         self, run: Run, samples: Iterable[tuple[int, list[Array]]]
     ) -> Iterator[list[tuple[Array, Array]]]:
-        for index, arguments in samples:
-            expected, got = self._expected(index, arguments), run(arguments)
-            yield [(expected[i], got[i]) for i in self._ports]
+        def pair(sample: tuple[int, list[Array]]) -> list[tuple[Array, Array]]:
+            expected, got = self._expected(*sample), run(sample[1])
+            return [(expected[i], got[i]) for i in self._ports]
+
+        return in_order(pair, samples, ahead=1)
 
     def powers(self, run: Run, samples: Iterable[tuple[int, list[Array]]]) -> Iterator[Array]:
         """For each numbered sample, the signal and the noise of each output."""

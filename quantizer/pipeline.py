@@ -15,6 +15,7 @@ from ..numerics.arrays import Array
 from ..numerics.targets import Target, find_target
 from ..passes.clean_up import CleanUp
 from ..passes.pipelines import run_pass
+from ..progress import counter, progress
 from . import summary
 from .annotate import AnnotateQuantization, refuse_quantized
 from .budget import Search, check_budget
@@ -44,12 +45,8 @@ class _Data:
         self._kept: list[list[Array]] = []
 
     def stream(self) -> Iterator[tuple[str, Sample]]:
-        from tqdm import tqdm
-
         found = samples(self._source, self._function)
-        for name, sample in tqdm(
-            found, "calibrating", self._total, disable=self._quiet, unit="sample"
-        ):
+        for name, sample in progress(found, "calibrating", "samples", self._quiet, self._total):
             if self._keeps_all or len(self._kept) < _OUTPUT_SAMPLES:
                 self._kept.append([sample[argument].copy() for argument in self._function.args])
             yield name, sample
@@ -72,8 +69,6 @@ def quantize(
     min_sqnr: float | None = None,
     mode: Mode,
 ) -> ModuleOp:
-    from tqdm import tqdm
-
     mode.check(source is not None, observer is not None, min_sqnr is not None)
     observer = DEFAULT_OBSERVER if observer is None else observer
     check_observer(observer)
@@ -102,7 +97,7 @@ def quantize(
     else:
         # No back end but qopt's own has a formula for a layer that mixes 8 and 16 bits.
         can_widen = mode.name == "static" and target.activations == "any"
-        with tqdm(desc="searching", unit=" models", disable=quiet) as bar:
+        with counter("searching", "models", quiet) as bar:
             search = Search(module, rewrite, Reference(original, data.again), can_widen, bar.update)
             outcome = search.meet(float(min_sqnr))
         model = outcome.draft

@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 from ..dialects.onnx.constant import constant_value
 from ..dialects.onnx.layers import MatMulOp
 from ..dialects.program import body_ops
+from ..interpreter.execution import at_once
 from ..numerics.arrays import Array, is_float
 from ..numerics.distance import decibels
 from .grids import activation_grid, rounded
@@ -47,7 +48,7 @@ class Trials:
 
     @cached_property
     def _expected(self) -> list[list[Array]]:
-        return [self._run(sample) for sample in self._samples]
+        return at_once(self._run, self._samples)
 
     def _sqnr(
         self, changes: Mapping[SSAValue, Callable[[Array], Array]], count: int | None = None
@@ -57,14 +58,15 @@ class Trials:
         def change(value: SSAValue, array: Array) -> Array:
             return changes[value](array) if value in changes else array
 
+        outputs = at_once(lambda sample: self._run(sample, change), self._samples[:count])
         with np.errstate(all="ignore"):
             totals = [
                 [
                     _powers(*pair)
-                    for pair in zip(expected, self._run(sample, change), strict=True)
+                    for pair in zip(expected, got, strict=True)
                     if pair[0].dtype.kind in "fiub"
                 ]
-                for sample, expected in zip(self._samples[:count], self._expected, strict=False)
+                for got, expected in zip(outputs, self._expected, strict=False)
             ]
         return min((decibels(*total) for total in np.sum(totals, 0)), default=np.inf)
 

@@ -11,10 +11,12 @@ from ..dialects.onnx.indexing import GatherOp
 from ..dialects.onnx.movement import ReshapeOp
 from ..dialects.onnx.weight_only import GatherBlockQuantizedOp, MatMulNBitsOp
 from ..dialects.tensors import shape_of, tensor_type
+from ..interpreter.execution import in_order
 from ..numerics.arrays import Array
 from ..passes.rewriting import Builder
+from ..progress import progress
 from .block_rounding import Blocks, Moments, round_blocks
-from .calibrate import run_refusing_nan
+from .calibrate import observe_samples
 from .matrices import Emit, Matrix, is_transposed, left_factor, step
 from .watching import Sample, Watcher
 
@@ -37,27 +39,34 @@ def input_moments(
                     readers.setdefault(value, []).append((shared[inputs], transposed))
             found[matrix] = shared[inputs]
 
-    def observe(value: SSAValue, array: Array) -> None:
-        for moments, transposed in readers.get(value, ()):
-            moments.add((array.T if transposed else array).reshape(-1, len(moments.total)))
+    # Sums must grow in one order, so those that several values feed wait for their sample's end.
+    mixed = {id(moments) for inputs, moments in shared.items() if len(inputs) > 1}
+    waiting: dict[int, list[tuple[Moments, Array]]] = {}
 
-    run = Watcher(function)
-    for name, sample in data:
-        run_refusing_nan(function, run, name, sample, observe)
+    def observe(sample: Sample, value: SSAValue, array: Array) -> None:
+        for moments, transposed in readers.get(value, ()):
+            vectors = (array.T if transposed else array).reshape(-1, len(moments.total))
+            if id(moments) in mixed:
+                waiting.setdefault(id(sample), []).append((moments, vectors))
+            else:
+                moments.add(vectors)
+
+    for sample in observe_samples(function, Watcher(function), data, observe):
+        for moments, vectors in waiting.pop(id(sample), ()):
+            moments.add(vectors)
     return found
 
 
 def emit_blocks(
     matrices: list[Matrix], moments: dict[Matrix, Moments], bits: int, size: int, quiet: bool
 ) -> Emit:
-    from tqdm import tqdm
-
     small = _SMALL_TABLE * sum(matrix.rows.size for matrix in matrices)
     widths = {x: 8 if not x.products and x.rows.size < small else bits for x in matrices}
-    rounded = {
-        x: round_blocks(x.rows, widths[x], size, moments.pop(x, None))
-        for x in tqdm(matrices, "rounding", disable=quiet, unit="matrix")
-    }
+    blocks = in_order(
+        lambda x: round_blocks(x.rows, widths[x], size, moments.pop(x, None)), matrices
+    )
+    shown = progress(blocks, "rounding", "matrices", quiet, len(matrices))
+    rounded = dict(zip(matrices, shown, strict=True))
 
     def emit(matrix: Matrix, ops: list[Op]) -> Iterator[SSAValue]:
         as_table = all(isinstance(op, GatherOp) for op in ops)

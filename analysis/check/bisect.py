@@ -4,6 +4,7 @@ Every dump is interpreted as it stands. Finishing it with that compiler would ru
 """
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from io import StringIO
@@ -18,6 +19,7 @@ from ...dialects.program import all_ops
 from ...errors import Error
 from ...formats.mlir.dumps import CutShort, Dump, fingerprint, resources_of
 from ...formats.mlir.reader import parse_text
+from ...progress import counter
 from ..judging.verdicts import Verdict
 from ..layers.lowered import lowered_ops
 from ..layers.split import Slice, Values
@@ -51,10 +53,8 @@ def check_dumps(
     samples: Callable[[], Iterable[Values]],
     quiet: bool,
 ) -> Report:
-    from tqdm import tqdm
-
-    with tqdm(desc="searching", unit=" dumps", leave=False, disable=quiet or None) as progress:
-        tally = _Search(module, dumps, name, samples, progress.update).run()
+    with counter("searching", "dumps", quiet or not sys.stderr.isatty()) as shown:
+        tally = _Search(module, dumps, name, samples, shown.update).run()
     return file_report(module, name, tally)
 
 

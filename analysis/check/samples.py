@@ -8,6 +8,7 @@ from os import PathLike
 from xdsl.dialects.func import FuncOp
 
 from ...interpreter import Inputs, bind_inputs
+from ...progress import progress
 from ..inputs import sample_function_inputs
 from ..layers.split import Values
 
@@ -30,15 +31,11 @@ class Samples:
         if self.data is None:
             yield one_sample(self.function, self.inputs)
             return
-        from tqdm import tqdm
-
         from ...formats.data import datasets
 
         found = (values for _, values in datasets.samples(self.data, self.function))
         total = datasets.sample_count(self.data, self.function)
-        yield from tqdm(
-            found, self.activity, total, leave=False, unit=" samples", disable=self.quiet
-        )
+        yield from progress(found, self.activity, "samples", self.quiet, total)
 
     def __length_hint__(self) -> int:
         return 1 if self.data is None else NotImplemented

@@ -1,6 +1,7 @@
 """Where a quantized model lost the float model's accuracy. See docs/compare.md."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
@@ -9,6 +10,7 @@ from xdsl.ir import SSAValue
 from ...dialects.locations import label, position
 from ...errors import Error
 from ...interpreter import Routine
+from ...interpreter.execution import at_once, current_threads
 from ...numerics.arrays import Array
 from ...text import printable
 from ..layers.split import Values
@@ -59,9 +61,12 @@ class _Study:
         self._followed, self._largest = np.zeros((2, len(self._meters)))
         """The power of those errors: in all, and the most in one sample."""
 
-    def add(self, sample: Values) -> None:
+    def run(self, sample: Values) -> tuple[Values, Values]:
+        """The values of the float model, and those of the quantized one."""
         real = self._ours.run(sample, self._ours.values)
-        held = self._theirs.run(their_inputs(self._inputs, sample), self._known)
+        return real, self._theirs.run(their_inputs(self._inputs, sample), self._known)
+
+    def add(self, real: Values, held: Values) -> None:
         for link in self._known.values():
             if real[link.ours].size != held[link.theirs].size:
                 raise Error(f"sample {self._count}: the two models' values differ in size")
@@ -70,7 +75,9 @@ class _Study:
             self._plain[index] += signal_and_noise(*pair)
             self._powers[index] += signal_and_noise(*(self._counted(link.ours, x) for x in pair))
         worst = np.argsort(-self._harms())[:_ALWAYS_TRIED]
-        for index, meter in enumerate(self._meters):
+
+        def measure(index: int) -> None:
+            meter = self._meters[index]
             damaged, noise = meter.measure(real, held)
             is_due = (
                 self._count < _FULL_SAMPLES or index in worst or noise > 4 * self._largest[index]
@@ -79,6 +86,10 @@ class _Study:
                 self._caused[index] += self._follow(meter, real, damaged)
                 self._followed[index] += noise
                 self._largest[index] = max(noise, self._largest[index])
+
+        # Those that are surely followed take longest, so they go first.
+        order = sorted(range(len(self._meters)), key=lambda index: index not in worst)
+        at_once(measure, order)
         self._count += 1
 
     def _follow(self, meter: Meter, real: Values, damaged: Array) -> list[float]:
@@ -119,15 +130,19 @@ class _Study:
 
 
 def compare(source: FuncOp, quantized: FuncOp, samples: Iterable[Values]) -> Comparison:
+    # An iterable may refill the same buffers.
+    copies = ({value: array.copy() for value, array in sample.items()} for sample in samples)
     study = None
     with np.errstate(all="ignore"):
-        for sample in samples:
+        while batch := list(islice(copies, current_threads())):
             try:
-                study = study or _Study(Graph(source), Graph(quantized), sample)
+                study = study or _Study(Graph(source), Graph(quantized), batch[0])
             except UnrelatedError as why:
                 first = printable(position(source), 1000) or "the first"
                 second = printable(position(quantized), 1000) or "the second model"
                 raise Error(f"{second} is not a quantized form of {first}: {why}") from None
-            study.add(sample)
+            runs = at_once(study.run, batch)
+            while runs:
+                study.add(*runs.pop(0))
         assert study, "a data set is never empty"
         return study.report()

@@ -15,6 +15,7 @@ from ...dialects.shared import Convolution
 from ...dialects.tensors import CODES, dtype_of
 from ...dialects.traits import Clamps, Dequantizes, Product, Quantizes
 from ...interpreter import Routine
+from ...interpreter.runner import native_engine
 from ...numerics.arrays import is_float
 from ...numerics.quantization import Quantization, grid
 from ..layers.cuts import varying_values
@@ -41,7 +42,9 @@ class Graph:
 
     def run(self, given: Values, wanted: Iterable[SSAValue]) -> Values:
         kept = list(wanted)
-        return dict(zip(kept, Routine(self.ops, kept)(given), strict=True))
+        is_lowered = any(op.dialect_name() == "qint" for op in self.ops)
+        scheduler = native_engine(floats=False) if is_lowered else None
+        return dict(zip(kept, Routine(self.ops, kept, scheduler=scheduler)(given), strict=True))
 
     def slice(self, output: SSAValue, known: Container[SSAValue]) -> Slice:
         return self._slicer.slice(output, known)

@@ -1,12 +1,14 @@
 """Trying a peer on many cases. One that is slow to start gets them side by side in one model."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import Any, cast
 
 from onnx import ModelProto, compose
 
 from ...formats import load
+from ...interpreter.execution import in_order
 from ..peers.process import Peer
 from ..report.text import worst
 from .cases.suite import Case, Graph
@@ -17,23 +19,60 @@ _MOST_VAIN_BATCHES = 4
 """A peer that runs no batch may take only one input, and further batches would waste its time."""
 
 
-def try_cases(peer: Peer, cases: Iterable[Case]) -> Iterator[tuple[Case, Result]]:
-    remaining, size = iter(cases), _BATCH if peer.starts_slowly else 1
-    tried, has_helped = 0, False
-    while batch := list(islice(remaining, size if has_helped or tried < _MOST_VAIN_BATCHES else 1)):
-        graphs = {case: case.build() for case in batch}
-        results, mixed = _try_together(peer, graphs)
-        tried, has_helped = tried + 1, has_helped or bool(results)
-        doubted = [case for case in batch if case not in results]
-        for case in batch:
-            if case in doubted:
-                model, inputs = graphs[case]
-                results[case] = Trial(peer, as_handed_over(peer, load(model)), inputs).result
-            yield case, results[case]
-        if mixed and all(results[case].outcome != "wrong" for case in doubted):
-            # The fault needs several cases in one model.
-            model, inputs = mixed.build()
-            yield mixed, Trial(peer, load(model), inputs).result
+class Peers(ExitStack):
+    """Copies of one peer: as many as there are threads that need one at the same time."""
+
+    def __init__(self, start: Callable[[], Peer]) -> None:
+        super().__init__()
+        self._start, self.first = start, self.enter_context(start())
+        self._all, self._idle = [self.first], [self.first]
+
+    @property
+    def is_given_up(self) -> bool:
+        return any(peer.is_given_up for peer in self._all)
+
+    @contextmanager
+    def lend(self) -> Generator[Peer]:
+        try:
+            peer = self._idle.pop()
+        except IndexError:
+            self._all.append(peer := self.enter_context(self._start()))
+        try:
+            yield peer
+        finally:
+            self._idle.append(peer)
+
+
+def try_cases(peers: Peers, cases: Iterable[Case]) -> Iterator[tuple[Case, Result]]:
+    def attempt(batch: list[Case]) -> tuple[list[tuple[Case, Result]], bool]:
+        with peers.lend() as peer:
+            return _try_batch(peer, batch)
+
+    remaining, has_helped = iter(cases), False
+    for _ in range(_MOST_VAIN_BATCHES if peers.first.starts_slowly else 0):
+        results, has_helped = attempt(list(islice(remaining, _BATCH)))
+        yield from results
+        if has_helped:
+            break
+    batches = iter(lambda: list(islice(remaining, _BATCH if has_helped else 1)), [])
+    for results, _ in in_order(attempt, batches):
+        yield from results
+
+
+def _try_batch(peer: Peer, batch: list[Case]) -> tuple[list[tuple[Case, Result]], bool]:
+    """The results, and whether one model settled any of them together."""
+    graphs = {case: case.build() for case in batch}
+    results, mixed = _try_together(peer, graphs)
+    doubted = [case for case in batch if case not in results]
+    for case in doubted:
+        model, inputs = graphs[case]
+        results[case] = Trial(peer, as_handed_over(peer, load(model)), inputs).result
+    found = [(case, results[case]) for case in batch]
+    if mixed and all(results[case].outcome != "wrong" for case in doubted):
+        # The fault needs several cases in one model.
+        model, inputs = mixed.build()
+        found.append((mixed, Trial(peer, load(model), inputs).result))
+    return found, len(doubted) < len(batch)
 
 
 def _try_together(peer: Peer, graphs: dict[Case, Graph]) -> tuple[dict[Case, Result], Case | None]:

@@ -10,10 +10,9 @@ from typing import Any, Self
 from ...errors import Error
 from ...formats.files import read_bytes
 from ...text import printable
+from ..report.json_form import heading
 from .cases.suite import Case
 from .trial import FAULTS, Result
-
-FORMAT = {"format": "qopt-conform", "version": 1}
 
 
 @dataclass
@@ -57,7 +56,7 @@ class Baseline:
         data = read_bytes(Path(path), name)
         try:
             report = json.loads(data)
-            if {key: report[key] for key in FORMAT} == FORMAT:
+            if all(report[key] == value for key, value in heading("conform").items()):
                 outcomes = {case["name"]: case["outcome"] for case in report["cases"]}
                 return cls(frozenset(finding["id"] for finding in report["findings"]), outcomes)
         except (ValueError, KeyError, TypeError, RecursionError):

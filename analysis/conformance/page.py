@@ -1,12 +1,12 @@
 """A conformance run as one page: a matrix of ops and features, and the findings."""
 
 # pyright: reportPrivateUsage=false
-# The page is another view of `Conformance`, drawn with the parts of the checker's page.
+# The page is another view of `Conformance`.
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ...text import first_few
-from ..report.html import _STYLE, _badge, _preformatted, _text
+from ..report.page import badge, document, escaped, paragraph, preformatted
 from .cases.suite import FEATURES, Case
 from .findings import Finding
 from .report import Conformance
@@ -37,7 +37,7 @@ def _cell(results: _Results) -> str:
     mark = _MARKS[worst.outcome]
     if worst.outcome in FAULTS:
         mark = f'<a href="#{worst.finding}">{mark} {count}/{len(results)}</a>'
-    tip = "&#10;".join(_text(f"{case.name}: {result.outcome}") for case, result in results)
+    tip = "&#10;".join(escaped(f"{case.name}: {result.outcome}") for case, result in results)
     return f'<td class="{worst.outcome}" title="{tip}">{mark}</td>'
 
 
@@ -60,10 +60,6 @@ def _matrix(results: _Results) -> str:
     )
 
 
-def _lines(lines: Iterable[str]) -> str:
-    return f"<p>{'<br>'.join(map(_text, lines))}</p>"
-
-
 def _section(finding: Finding, has_baseline: bool) -> str:
     case, result = finding.cases[0]
     lines = [f"{case.name}: {result.detail}"]
@@ -74,8 +70,8 @@ def _section(finding: Finding, has_baseline: bool) -> str:
     cases = first_few([case.name for case, _ in finding.cases], 12)
     kind = ' class="refusal"' * (result.outcome == "refused")
     return (
-        f'<section id="{finding.id}"{kind}><h3>{finding.id} <small>{_badge(result.outcome)} {age}'
-        f"</small></h3>{_lines(lines)}<p><small>{_text(cases)}</small></p></section>"
+        f'<section id="{finding.id}"{kind}><h3>{finding.id} <small>{badge(result.outcome)} {age}'
+        f"</small></h3>{paragraph(lines)}<p><small>{escaped(cases)}</small></p></section>"
     )
 
 
@@ -83,29 +79,20 @@ def _arithmetic(report: Conformance) -> str:
     if not (found := report._arithmetic):
         return ""
     rows = "".join(
-        f"<tr><th>{_text(x.family)}</th><td>{_text(x.formula or x.status)}</td>"
-        f"<td>{_text(x.detail)}</td></tr>"
+        f"<tr><th>{escaped(x.family)}</th><td>{escaped(x.formula or x.status)}</td>"
+        f"<td>{escaped(x.detail)}</td></tr>"
         for x in found.families
     )
     table = f'<div class="scroll"><table id="arithmetic">{rows}</table></div>'
-    return _lines([found.summary]) + table + _preformatted(found.toml or "")
+    return paragraph([found.summary]) + table + preformatted(found.toml or "")
 
 
-def page(report: Conformance) -> str:
+def page(report: Conformance, title: str) -> str:
     parts = {
         "Ops and features": _matrix(report._results),
         "Findings": "\n".join(_section(x, report._has_baseline) for x in report._findings),
         "Arithmetic": _arithmetic(report),
-        "Versions": _lines(f"{name} {value}" for name, value in report._versions.items()),
+        "Versions": paragraph(f"{name} {value}" for name, value in report._versions.items()),
     }
-    title = _text(report._peer)
-    return (
-        '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">\n'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f"<title>{title}: {report.verdict}</title><style>{_STYLE}{_OWN_STYLE}</style>"
-        "</head><body>\n"
-        f"<h1>{title}: {_badge(report.verdict)}</h1>"
-        f"{_lines([*report._counts(), *report._conclusion()])}\n"
-        + "".join(f"<h2>{heading}</h2>{body}\n" for heading, body in parts.items() if body)
-        + "</body></html>\n"
-    )
+    summary = [*report._counts(), *report._conclusion()]
+    return document(title, report.verdict, summary, parts, _OWN_STYLE)

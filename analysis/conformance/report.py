@@ -8,9 +8,10 @@ from typing import Any
 from ...text import first_few, printable
 from ..identification.result import Identification
 from ..judging.verdicts import VERDICTS, Verdict
+from ..report.json_form import json_report
 from ..report.text import table, worst
 from .cases.suite import RANDOM, Case
-from .findings import FORMAT, Finding
+from .findings import Finding
 from .trial import OUTCOMES, RIGHT, Outcome, Result
 
 _VERDICTS: dict[Outcome, Verdict] = {
@@ -56,7 +57,7 @@ class Conformance:
     def to_json(self) -> dict[str, Any]:
         """What `qopt conform --json` writes."""
         found = self._arithmetic
-        return FORMAT | {
+        fields = {
             "peer": self._peer,
             "versions": self._versions,
             "verdict": self.verdict,
@@ -74,6 +75,7 @@ class Conformance:
                 for case, result in self._results
             ],
         }
+        return json_report("conform", fields)
 
     def _counts(self) -> list[str]:
         lines: list[str] = []

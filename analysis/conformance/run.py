@@ -2,32 +2,28 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TypeVar
-
-from tqdm import tqdm
 
 from ...errors import Error
 from ...formats.files import write_text
+from ...progress import counter, progress
 from ...text import printable
 from ..identification import identify
-from ..peers.process import Peer
-from .batches import try_cases
+from .batches import Peers, try_cases
 from .bug_report import versions, write_finding
 from .cases.suite import Case, fixed_cases, random_cases
 from .findings import Baseline, group
 from .report import Conformance
 
-T = TypeVar("T")
 _SECONDS = 20.0
 _ARITHMETIC = "arithmetic"
 _SECONDS_TO_IDENTIFY = 600
 
 
 def conform(
-    peer: Peer,
+    peers: Peers,
     out: str | os.PathLike[str] | None,
     seconds: float | None,
     baseline: str | os.PathLike[str] | None,
@@ -40,22 +36,22 @@ def conform(
     cases, known = _selected(only), None if baseline is None else Baseline.read(baseline)
     folder = None if out is None else _writable(os.fspath(out))
 
-    def progress(items: Iterable[T], activity: str, total: int | None = None) -> Iterable[T]:
-        return tqdm(items, activity, total, leave=False, unit="", disable=quiet)
-
-    results = list(progress(try_cases(peer, cases), "fixed suite", len(cases)))
+    peer = peers.first
+    results = list(progress(try_cases(peers, cases), "fixed suite", "cases", quiet, len(cases)))
     if seconds:
-        drawn = _random_until(time.monotonic() + seconds, peer)
-        results += progress(try_cases(peer, drawn), "random graphs")
-    findings, is_cut_short = group(results, known), peer.is_given_up
+        drawn = _random_until(time.monotonic() + seconds, peers)
+        results += progress(try_cases(peers, drawn), "random graphs", "cases", quiet)
+    findings, is_cut_short = group(results, known), peers.is_given_up
     if folder is not None:
-        for finding in progress(findings, "reducing"):
+        for finding in progress(findings, "reducing", "findings", quiet):
             peer.forget_time_outs()
             if write_finding(peer, finding, Path(folder, finding.id)):
                 finding.reproducer = os.path.join(folder, finding.id)
     arithmetic = None
     if not only or _ARITHMETIC in only:
-        with tqdm(desc="identifying", bar_format="{desc}", leave=False, disable=quiet):
+        with counter("identifying", "", quiet) as shown:
+            shown.bar_format = "{desc}"
+            shown.refresh()
             arithmetic = identify(peer, time.monotonic() + _SECONDS_TO_IDENTIFY)
         if folder is not None:
             _write_target(Path(folder, "target.toml"), arithmetic.toml)
@@ -63,10 +59,10 @@ def conform(
     return Conformance(peer.name, versions(peer), *found, known is not None, folder, is_cut_short)
 
 
-def _random_until(deadline: float, peer: Peer) -> Iterator[Case]:
-    for case in random_cases(bool(peer.litert)):
+def _random_until(deadline: float, peers: Peers) -> Iterator[Case]:
+    for case in random_cases(bool(peers.first.litert)):
         yield case
-        if time.monotonic() >= deadline or peer.is_given_up:
+        if time.monotonic() >= deadline or peers.is_given_up:
             return
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...numerics.arrays import Array
 from ...text import printable
+from ..report.json_form import json_report
 
 Severity: TypeAlias = Literal["error", "warning", "info"]
 _SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
@@ -31,15 +32,14 @@ class Findings:
     ruled_out: dict[str, tuple[int, int]]
     """For an id, in how many layers it is impossible, and how many were examined."""
 
-    @property
-    def has_errors(self) -> bool:
-        return any(finding.severity == "error" for finding in self.found)
+    def has(self, severity: Severity) -> bool:
+        return any(finding.severity == severity for finding in self.found)
 
     def _ordered(self) -> list[Finding]:
         return sorted(self.found, key=lambda finding: _SEVERITIES.index(finding.severity))
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        fields = {
             "findings": [
                 {
                     "id": x.id,
@@ -54,11 +54,15 @@ class Findings:
                 for id, (safe, total) in self.ruled_out.items()
             ],
         }
+        return json_report("lint", fields)
 
     def __str__(self) -> str:
         groups: dict[tuple[str, str, str], list[Finding]] = {}
         for finding in self._ordered():
             groups.setdefault((finding.severity, finding.id, finding.advice), []).append(finding)
+        return "\n\n".join([*map(_paragraph, groups.values()), "\n".join(self.summary())])
+
+    def summary(self) -> list[str]:
         counts = Counter(finding.severity for finding in self.found)
         summary = [
             f"{id}: proved impossible in {safe} of {counted(total, 'layer')}"
@@ -68,7 +72,7 @@ class Findings:
             f"{counted(counts['error'], 'error')}, {counted(counts['warning'], 'warning')}, "
             f"{counts['info']} for information"
         )
-        return "\n\n".join([*map(_paragraph, groups.values()), "\n".join(summary)])
+        return summary
 
 
 def _paragraph(group: list[Finding]) -> str:

@@ -19,9 +19,11 @@ from ...dialects.program import entry, values_of
 from ...dialects.tensors import CODES, dtype_of, shape_of
 from ...dialects.traits import Borrowed
 from ...errors import Error
+from ...interpreter.execution import in_order
 from ...numerics.arrays import check_size, is_float, is_integer
 from ...numerics.targets import Target
 from ...passes.list_float_ops import float_reason, unverified_ops
+from ...progress import progress
 from ..check.passes import PassPipeline
 from ..check.samples import one_sample
 from ..judging.arithmetic import Arithmetic, arithmetic_of, is_fused
@@ -43,13 +45,14 @@ _ANY_BACK_END = Target(conv="float32")
 """Lowered text does not say whose it is, so it may have float32 steps and any tie rule."""
 
 
-def prove_passes(module: ModuleOp, passes: Sequence[ModulePass]) -> Proof:
+def prove_passes(module: ModuleOp, passes: Sequence[ModulePass], quiet: bool = True) -> Proof:
     """Compare what the last pass leaves of each layer with the real value of its source."""
     stages, result = run_stages(module, passes)
     function = entry(module)
     prover = _Prover(function, stages[function], PassPipeline(function, stages))
     with np.errstate(all="ignore"):
-        layers = [prover.prove(layer) for layer in prover.layers]
+        proofs = in_order(prover.prove, prover.layers, ahead=4)
+        layers = list(progress(proofs, "proving", "layers", quiet, len(prover.layers)))
     unverified = [(label(op), reason) for op, reason in unverified_ops(result)]
     return Proof(stages[function][-1].target.name, layers, unverified)
 

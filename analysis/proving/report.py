@@ -10,13 +10,15 @@ from typing import Any
 
 from ...text import first_few, printable
 from ..judging.verdicts import VERDICTS, Verdict
+from ..report.json_form import json_report
 from ..report.text import describe_notes, table, worst
 from .witnesses import Witness, write_witnesses
 
-_FREE_INPUTS = (
+FREE_INPUTS = (
     "Each layer's inputs are taken as free, so the earlier layers may never produce the codes on "
     "which it differs."
 )
+COLUMNS = ("layer", "verdict", "max steps", "share that differs")
 _MOST_ROWS, _MOST_REASONS = 60, 10
 
 
@@ -74,12 +76,13 @@ class Proof:
 
     def to_json(self) -> dict[str, Any]:
         """What `qopt prove --json` writes."""
-        return {
+        fields = {
             "verdict": self.verdict,
             "target": self._target,
             "layers": [layer.to_json() for layer in self._layers],
             "unverified": [{"name": name, "reason": reason} for name, reason in self._unverified],
         }
+        return json_report("prove", fields)
 
     def write_witnesses(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write a folder with `model.onnx` and `inputs.npz` for each layer that can differ."""
@@ -94,23 +97,25 @@ class Proof:
         return [f"unjudged: {first_few(x, 3)}: {printable(reason)}" for reason, x in names.items()]
 
     def __str__(self) -> str:
-        counts = Counter(layer.verdict for layer in self._layers)
         listed = [x for x in self._layers if x.verdict in ("rounding", "wrong")]
         kept = {id(x) for x in sorted(listed, key=lambda x: x.verdict != "wrong")[:_MOST_ROWS]}
         parts: list[str] = []
         if listed:
             rows = [layer.row() for layer in listed if id(layer) in kept]
-            parts.append(table(("layer", "verdict", "max steps", "share that differs"), rows))
+            parts.append(table(COLUMNS, rows))
             if rest := len(listed) - len(rows):
                 parts[-1] += f"\nand {rest} more, which --json lists"
         wrong = [layer for layer in listed if layer.verdict == "wrong"][:_MOST_REASONS]
         notes = [f"wrong: '{printable(x.name, 80)}': {printable(x.reason, 300)}" for x in wrong]
         notes += [*self._unjudged(), describe_notes([], self._unverified)]
-        parts += ["\n".join(filter(None, notes)), fill(_FREE_INPUTS, 100) if listed else ""]
+        parts += ["\n".join(filter(None, notes)), fill(FREE_INPUTS, 100) if listed else ""]
+        return "\n\n".join(filter(None, [*parts, self._summary()]))
+
+    def _summary(self) -> str:
+        counts = Counter(layer.verdict for layer in self._layers)
         summary = ", ".join(
             f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict]
         )
         if self._proves_nothing:
             summary = "no layer of integer arithmetic was proved"
-        parts.append(f"{self.verdict} under {printable(self._target, 80)}: {summary}")
-        return "\n\n".join(filter(None, parts))
+        return f"{self.verdict} under {printable(self._target, 80)}: {summary}"

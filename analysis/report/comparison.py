@@ -6,6 +6,7 @@ from ...numerics.arrays import Array
 from ...numerics.distance import decibels
 from ...text import first_few, printable
 from .advice import advice
+from .json_form import json_report
 from .losses import SHARES, LayerLoss
 
 _MOST_ROWS, _MOST_ADVISED, _LEAST_GAIN, _MOST_DECIBELS = 10, 3, 0.1, 200.0
@@ -68,7 +69,7 @@ class Comparison:
             }
             for layer in self._ranked
         ]
-        return {
+        fields = {
             "output_sqnr": self.output_sqnr,
             "outputs": [
                 {"name": name, "sqnr": x, "centred_sqnr": self._centred.get(name)}
@@ -78,6 +79,7 @@ class Comparison:
             "layers": layers,
             "unmatched": self._unmatched,
         }
+        return json_report("compare", fields)
 
     def _summary(self) -> str:
         name = printable(min(self._outputs, key=self._outputs.__getitem__))

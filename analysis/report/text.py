@@ -10,6 +10,7 @@ from ..diagnosis.reproduction import Reproduction, Way
 from ..judging.verdicts import VERDICTS, Verdict
 from ..peers.models import PeerModel
 from .borrowed import Entry, describe_borrowed
+from .json_form import json_report
 from .results import LayerReport, Tally
 
 Notes = Sequence[tuple[str, str]]
@@ -75,7 +76,7 @@ class Report:
                 if self._culprit
                 else self._dumps and self._dumps.peer_pass,
             }
-        return {
+        fields = {
             "verdict": self.verdict,
             "samples": self._samples,
             "coverage": self._coverage,
@@ -87,6 +88,7 @@ class Report:
             "unverified": [{"name": name, "reason": reason} for name, reason in self._unverified],
             "borrowed_ops": [entry.to_json() for entry in self._borrowed],
         }
+        return json_report("check", fields)
 
     def __str__(self) -> str:
         differing = [layer for layer in self._layers if layer.outcome.verdict != "exact"]

@@ -153,7 +153,7 @@ def test_ctrl_c_is_quiet_and_leaves_no_file(qopt_opt, examples, monkeypatch):
     def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("qopt.formats.mlir.printer.print_module", interrupt)
+    monkeypatch.setattr("xdsl.printer.Printer.print_op", interrupt)
     done = qopt_opt(examples / "multiplier.mlir", "-o", "out.mlir")
     assert (done.status, done.err, os.listdir()) == (130, "", [])
 

@@ -1,8 +1,8 @@
 """The native engine: kernels that llvmlite compiles for this processor, and plans that call them.
 
-`ir` and `jit` turn typed Python into machine code. `products`, `rows` and `maps` are the kernels,
-which take their shapes at run time. `layers` and `elementwise` choose kernels for ops, and
-`segments` joins them into plans, which `threads` executes.
+`ir` and `jit` turn typed Python into machine code. `products`, `rows`, `maps` and `tables` are the
+kernels, which take their shapes at run time. `layers`, `pools`, `fixed_point` and `elementwise`
+choose kernels for ops, and `segments` joins them into plans, which `threads` executes.
 """
 
 from .jit import HOST, Processor

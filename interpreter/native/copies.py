@@ -42,6 +42,17 @@ def _write_transpose(code: Code, processor: Processor, dtype: str) -> None:
                 (y + y_step * i).store(line)
 
 
+def _write_interleave(code: Code, processor: Processor, dtype: str, channels: int) -> None:
+    """A transpose whose rows are too short for tiles, such as the colours of pixels."""
+    height, x_step = code.size("height"), code.size("x_step")
+    with code.loop(code.begin, code.end) as matrix:
+        starts = code.array("starts", np.int64) + matrix * 2
+        x, y = code.array("x", dtype) + starts[0], code.array("y", dtype) + starts[1]
+        with code.loop(0, height) as i:
+            for channel, value in enumerate([x[x_step * c + i] for c in range(channels)]):
+                y[i * channels + channel] = value
+
+
 def table_of_starts(axes: Iterable[tuple[int, Any]], operands: int) -> Array:
     """Each operand's offset at each index, given the axes' sizes and the operands' steps."""
     starts: Array = np.zeros((1, operands), np.int64)
@@ -65,12 +76,15 @@ def copy_job(processor: Processor, target: Array, source: Array) -> Job | None:
         elif size > 1:
             axes.append((y_step, x_step, size))
     across = next((axis for axis in axes if axis[1] == 1), None)
-    if across is None or min(axes[0][2], across[2]) < _TILE or min(source.strides) < 0:
+    if across is None or across[2] < _TILE or min(source.strides) < 0:
+        return None
+    if (is_short := axes[0][2] < _TILE) and (axes[0][2] > 4 or across != axes[1]):
         return None
     outer = [axis for axis in reversed(axes[1:]) if axis != across]
     starts = table_of_starts([(size, (x_step, y_step)) for y_step, x_step, size in outer], 2)
     write = _write_lines if across == axes[0] else _write_transpose
-    return compiled(write, processor, f"uint{8 * unit}").bind(
+    write, *variant = (_write_interleave, axes[0][2]) if is_short else (write,)
+    return compiled(write, processor, f"uint{8 * unit}", *variant).bind(
         len(starts),
         starts=whole(starts),
         x=Reach(source, sum(x_step * (size - 1) for _, x_step, size in axes) + 1),

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from ...numerics.rounding import ROUNDINGS
-from .ir import Value
+from .ir import INT128, Value
 from .rescales import shift_right
 
 _ERF_LIMIT = 4.0
@@ -110,6 +111,12 @@ def _quantize(steps: Value, zero_point: Value, low: Value, high: Value) -> Value
     return _clamp(codes, low, high).to(np.int32)
 
 
+def _quarters(x: Value, divisor: Value) -> Value:
+    """`4 x / divisor`, made odd if it is inexact, so that it rounds as the exact quotient does."""
+    halves = replace(x, raw=x.code.raw.sdiv((x * 2).raw, divisor.raw))
+    return halves * 2 + (x * 2 - halves * divisor).at_least(-1).at_most(1)
+
+
 def _where(condition: Value, chosen: Value, otherwise: Value) -> Value:
     return chosen.where(condition >= 1, otherwise)
 
@@ -125,6 +132,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "float": lambda x: x.to(np.float32),
     "double": lambda x: x.to(np.float64),
     "long": lambda x: x.to(np.int64),
+    "int128": lambda x: x.to(INT128),
 }
 _TYPES = ("int8", "uint8", "int16", "uint16", "int32", "int64", "float32")
 FUNCTIONS: dict[str, Callable[..., Value]] = {
@@ -135,6 +143,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "where": _where,
     "quantize": _quantize,
     "clamp": _clamp,
+    "quarters": _quarters,
     **{rounding: partial(shift_right, rounding=rounding) for rounding in ROUNDINGS},
     **{name: partial(Value.to, dtype=name) for name in _TYPES},
     **_UNARY,

@@ -12,6 +12,8 @@ from numpy.typing import DTypeLike
 
 llvm: Any = _llvm
 Operand: TypeAlias = "Value | int | float"
+INT128 = np.dtype("V16")
+"""NumPy has no such integer, so 16 plain bytes stand for it."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def _binary(integer: str, real: str = "") -> "Callable[[Value, Operand], Value]"
 
 def _comparison(symbol: str) -> "Callable[[Value, Operand], Value]":
     def apply(self: "Value", other: Operand) -> "Value":
-        kinds = {"f": "fcmp_ordered", "i": "icmp_signed", "u": "icmp_unsigned"}
+        kinds = {"f": "fcmp_ordered", "i": "icmp_signed", "V": "icmp_signed", "u": "icmp_unsigned"}
         raw = getattr(self.code.raw, kinds[self.type.dtype.kind])(
             symbol, self.raw, self.like(other).raw
         )
@@ -107,7 +109,7 @@ class Value:
     def to(self, dtype: DTypeLike) -> "Value":
         """The same number in another type. A float that becomes an integer must fit it."""
         old, new = self.type, type_of(dtype, self.type.lanes)
-        signed, grows = old.dtype.kind == "i", new.bits > old.bits
+        signed, grows = old.dtype.kind in "iV", new.bits > old.bits
         name = {
             (False, False): ("sext" if signed else "zext") if grows else "trunc",
             (False, True): "sitofp" if signed else "uitofp",
@@ -275,6 +277,15 @@ class Code:
             self.leave_unless((index := counter.value) < stop, after)
             yield index
             counter.set(index + step)
+
+    @contextmanager
+    def loop_at_least_once(self, start: Value, stop: Value) -> Generator[Value]:
+        """With no way around the loop, LLVM need not copy the sums that it carries."""
+        counter = self.variable(start)
+        with self.forever() as after:
+            yield (index := counter.value)
+            counter.set(index + 1)
+            self.leave_unless(index + 1 < stop, after)
 
     @contextmanager
     def when(self, condition: Value, likely: bool | None = None) -> Generator[None]:

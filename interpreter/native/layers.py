@@ -20,10 +20,8 @@ from .jit import Processor, Reach, whole
 from .plan import Plan, Unsuitable, aligned, all_of, in_memory_order
 from .products import ROWS, Tile, blocks, write_product
 from .vectors import packed_order
-from .windows import canvas_of, geometry, raw_type, tiles_by_border
+from .windows import BYTES, WORDS, canvas_of, geometry, raw_type, tiles_by_border
 
-BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
-WORDS = (np.dtype(np.int16), np.dtype(np.uint16))
 _MOST_EXTRA_STEPS = 0.3
 """As a share of the steps. Up to it, pairs of bytes are faster than words."""
 
@@ -53,13 +51,13 @@ def _in_fours(taps: Array) -> Array:
     return np.concatenate([taps[:, :fours], leftover.reshape(len(taps), -1)], 1)[:, None]
 
 
-def _aligned_copy(words: Array) -> Reach:
-    copy = aligned(words.nbytes).view(np.int32).reshape(words.shape)
-    copy[...] = words
+def _aligned_copy(values: Array) -> Reach:
+    copy = aligned(values.nbytes).view(values.dtype).reshape(values.shape)
+    copy[...] = values
     return all_of(copy)
 
 
-def largest_sum(op: qint.Accumulating) -> int:
+def _largest_sum(op: qint.Accumulating) -> int:
     """A bound on the magnitude of the sums before they wrap, from the weights and the bias."""
     zero_point = constant_value(op.x_zero_point) if op.x_zero_point else np.zeros(1, np.int32)
     weight = _centred_weight(op)
@@ -88,7 +86,7 @@ class Product:
     def __init__(self, op: qint.Accumulating, rescale: Any, processor: Processor) -> None:
         self.op, self.result = op, (rescale or op).result
         self.is_conv = isinstance(op, qint.ConvOp)
-        if dtype_of(op.x) not in BYTES + WORDS or (op.bits and largest_sum(op) >> op.bits - 1):
+        if dtype_of(op.x) not in BYTES + WORDS or (op.bits and _largest_sum(op) >> op.bits - 1):
             raise Unsuitable
         weight, self.groups = _centred_weight(op), op.group if isinstance(op, qint.ConvOp) else 1
         self.codes, self.sums = raw_type(dtype_of(op.x)), dtype_of(op.result).name
@@ -116,7 +114,9 @@ class Product:
             **{name: self._by_channel(values) for name, values in described[1].items()},
         }
         # Spare lanes repeat a channel, since parameters of 0 would put each row in doubt.
-        self.arguments |= {name: whole(self._in_panels(v, "edge")) for name, v in vectors.items()}
+        self.arguments |= {
+            name: _aligned_copy(self._in_panels(v, "edge")) for name, v in vectors.items()
+        }
 
     def _dot(self, by_tap: Array, processor: Processor, is_rescaled: bool) -> Any:
         self.safe_steps = 1
@@ -240,6 +240,8 @@ class Product:
         spans[:, :2] = spans[:, :2] * (taps // axes[0].kernel) if self.tapped else (0, taps)
         ends = (spans[:, 2:] * canvas.shape[-1] * canvas.itemsize + (0, 3)) // 4
         spans[:, 2:] = ends if self.tapped < len(axes) else (0, self.steps)
+        # The kernel takes at least one tap and one step, even where all is padding.
+        spans[:, ::2] = np.minimum(spans[:, ::2], (taps - 1, self.steps - 1))
         return order, spans
 
     def plan(self, plan: Plan) -> None:

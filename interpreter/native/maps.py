@@ -134,10 +134,12 @@ def write_map(
 ) -> None:
     """The result is the last term. A table gives the operands' starts for each row."""
     y, last = code.array("y", result), len(rows.operands) + len(terms) - 1
+    # No vector holds 128-bit integers, so more lanes would only be more code.
+    lanes = 2 if any(term.function == "int128" for term in terms) else processor.lanes
     with code.loop(code.begin, code.end) as index:
-        row = _Row(code, processor.lanes, terms, rows, index)
+        row = _Row(code, lanes, terms, rows, index)
         if rows.is_reduced:
             y[index] = row.scalars[last]
         else:
             line = y + index * row.length
-            sweep(row.length, processor.lanes, lambda s: s.store(line, row.vector(last, s, {})))
+            sweep(row.length, lanes, lambda s: s.store(line, row.vector(last, s, {})))

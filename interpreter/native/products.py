@@ -155,15 +155,15 @@ def _accumulate(
     if tile.dot == "depthwise":
         with (
             _in_int32(code, tile, totals, spans[0], spans[1]) as (sums, *ends),
-            code.loop(*ends) as tap,
+            code.loop_at_least_once(*ends) as tap,
         ):
             step(sums, taps[tap], w + tap * width, vectors)
         return
-    with code.loop(spans[0], spans[1]) as tap:
+    with code.loop_at_least_once(spans[0], spans[1]) as tap:
         start = taps[tap]
         with (
             _in_int32(code, tile, totals, spans[2], spans[3]) as (sums, *ends),
-            code.loop(*ends) as k,
+            code.loop_at_least_once(*ends) as k,
         ):
             step(sums, start + k * 4, w + (tap * steps + k) * width, vectors)
     for v in vectors if tile.dot == "pairs" else ():

@@ -39,14 +39,16 @@ def shift_right(total: Value, shift: Value, rounding: str) -> Value:
     if rounding == "floor":
         return total >> shift
     if rounding == "truncate":
-        sign = total >> 63
+        sign = total >> total.type.bits - 1
         return (total + (sign - (sign << shift))) >> shift
     rounds = shift.at_most(1)
     half = rounds << shift - rounds
     if rounding == "half_even":
         return (total + (half - rounds) + (total >> shift & rounds)) >> shift
     return (
-        total + half - (total >> 63 & rounds) if rounding == "half_away" else total + half
+        total + half - (total >> total.type.bits - 1 & rounds)
+        if rounding == "half_away"
+        else total + half
     ) >> shift
 
 

@@ -36,13 +36,3 @@ def write_pool(code: Code, processor: Processor, dtype: str, lanes: int, sums: b
             codes = (x + taps[tap]).load(lanes).to(result)
             pooled.set(pooled.value + codes if sums else pooled.value.at_least(codes))
         (code.array("y", result) + position * channels + channel).store(pooled.value)
-
-
-def write_lookup(code: Code, processor: Processor, operands: int) -> None:
-    """`table[a]` or `table[a, b]`, by the operands' bytes."""
-    stop = (code.end * ELEMENTS_PER_TASK).at_most(code.size("count"))
-    with code.loop(code.begin * ELEMENTS_PER_TASK, stop) as i:
-        index = code.index(0)
-        for name in "ab"[:operands]:
-            index = index * 256 + code.array(name, np.uint8)[i].to(np.int64)
-        code.array("y", np.uint8)[i] = code.array("table", np.uint8)[index]

@@ -16,13 +16,25 @@ from ...dialects.base import Op
 from ...dialects.locations import blame
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.layers import MatMulOp, MaxPoolOp
+from ...dialects.onnx.movement import PadOp
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 from ...dialects.onnx.reductions import ReduceMeanOp
 from ...dialects.onnx.weight_only import MatMulNBitsOp
 from ...dialects.tensors import dtype_of, shape_of
 from ...numerics.arrays import Array, check_size
 from ..routine import Runnable, Step, check_shape
-from . import dynamic, elementwise, layers, n_bits, rescales, sizes, windows
+from . import (
+    dynamic,
+    elementwise,
+    fixed_point,
+    layers,
+    n_bits,
+    pools,
+    rescales,
+    sizes,
+    tables,
+    windows,
+)
 from .chains import Chain, chains_of
 from .jit import HOST, Job, Processor
 from .plan import Arena, Plan, Sizes, Unsuitable
@@ -85,12 +97,15 @@ class Engine:
                 and (node := self._product([first, op]))
             ):
                 return node
-        if isinstance(op, MaxPoolOp) and dtype_of(op.x) in layers.BYTES and len(op.results) == 1:
-            return Node([op], partial(windows.max_pool, op=op))
-        if isinstance(op, qint.AveragePoolOp) and dtype_of(op.x) in layers.BYTES:
-            return Node([op], partial(windows.average_pool, op=op))
-        if op.dialect_name() == "qint" and elementwise.is_tabular(op):
-            return Node([op], partial(elementwise.by_table, op=op))
+        has_codes = dtype_of(op.operands[0]) in windows.BYTES + windows.WORDS
+        if isinstance(op, MaxPoolOp) and has_codes and len(op.results) == 1:
+            return Node([op], partial(pools.max_pool, op=op))
+        if isinstance(op, qint.AveragePoolOp) and has_codes:
+            return Node([op], partial(pools.average_pool, op=op))
+        if isinstance(op, PadOp) and windows.is_border(op):
+            return Node([op], partial(windows.pad, op=op))
+        if tables.is_tabular([op]) and not elementwise.formula(op):
+            return Node([op], partial(tables.by_table, ops=[op]))
         if not (self._floats or op.dialect_name() == "qint"):
             return None
         if isinstance(op, MatMulNBitsOp) and n_bits.is_plain(op):
@@ -145,6 +160,7 @@ def _with_chains(nodes: list[Node], kept: Sequence[SSAValue]) -> list[Node]:
     """The nodes that have work to do. A measure needs a shape only, so it keeps no value alive."""
     others = (node for node in nodes if node.plan not in ("formula", "size"))
     read = {*kept, *(x for node in others for x in node.operands)}
+    read.update(x for node in nodes for x in fixed_point.codes_of(node.ops[0]))
     chains = chains_of([node.ops[0] for node in nodes if node.plan == "formula"], read)
     joined: list[Node] = []
     for node in nodes:
@@ -152,7 +168,9 @@ def _with_chains(nodes: list[Node], kept: Sequence[SSAValue]) -> list[Node]:
             joined.append(node)
         elif ops := chains.get(node.ops[0]):
             formulas: dict[SSAValue, Any] = {op.result: elementwise.formula(op) for op in ops}
-            joined.append(Node(ops, Chain(formulas).plan))
+            chain, is_fixed_point = Chain(formulas), all(map(fixed_point.is_fixed_point, ops))
+            choose = partial(fixed_point.plan_chain, ops=ops, chain=chain)
+            joined.append(Node(ops, choose if is_fixed_point else chain.plan))
     return joined
 
 

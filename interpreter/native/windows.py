@@ -1,21 +1,21 @@
-"""Planning sliding windows, and the pools."""
+"""Planning sliding windows, and their padding."""
 
 import math
 from functools import reduce
 
 import numpy as np
 
-from ...dialects import qint
-from ...dialects.onnx.layers import MaxPoolOp
-from ...dialects.shared import Pooling
+from ...dialects.onnx.constant import constant_value
+from ...dialects.onnx.movement import PadOp
 from ...dialects.tensors import dtype_of
-from ...numerics.arrays import Array, DType, integer_range
+from ...numerics.arrays import Array, DType
 from ...numerics.windows import Axis
-from .. import sliding
-from ..kernels.qint import scaled_mean
 from .jit import Reach, whole
-from .plan import Plan, Unsuitable, all_of, in_memory_order
-from .rows import write_pool, write_stage
+from .plan import Plan, all_of, in_memory_order
+from .rows import write_stage
+
+BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
+WORDS = (np.dtype(np.int16), np.dtype(np.uint16))
 
 
 def _offsets(counts: list[int], steps: list[int]) -> Array:
@@ -106,39 +106,21 @@ def tiles_by_border(batch: int, axes: list[Axis], rows: int) -> tuple[Array, Arr
     return positions, np.stack([widest.reduceat(end, starts) for widest, end in ends], 1)
 
 
-def _pool(plan: Plan, op: Pooling, fill: Array | int, y: Array) -> list[Axis]:
-    """Into `y`: each window's sum if that holds int32, and else its maximum."""
-    x = plan.operand(op.operands[0], channels_last=True)
-    axes, channels = sliding.pool_axes(x, op.kernel_shape, op.window), x.shape[1]
-    is_empty = not all(axis.counts(include_pad=False).all() for axis in axes)
-    if is_empty or math.prod(axis.kernel for axis in axes) >= 2**23:
-        raise Unsuitable
-    canvas = canvas_of(plan, in_memory_order(x, True), axes, whole(fill, x.dtype), "uint8", 0)
-    rows, taps = geometry(canvas, axes, len(axes))
-    lanes = min(1 << channels.bit_length() - 1, 4 * plan.processor.lanes)
-    job = plan.kernel(write_pool, x.dtype.name, lanes, y.dtype == np.int32).bind(
-        len(rows),
-        x=Reach(canvas, int(rows[-1] + taps[-1]) + channels),
-        y=Reach(y, len(rows) * channels),
-        rows=whole(rows),
-        taps=whole(taps),
-        tap_count=len(taps),
-        channels=channels,
+def is_border(op: PadOp) -> bool:
+    """Whether the op puts one constant code around images."""
+    if op.mode != "constant":
+        return False
+    widths, is_known = (
+        op.constant_widths() or [],
+        not op.fill or constant_value(op.fill) is not None,
     )
-    plan.actions.append(job)
-    return axes
+    is_spatial = len(widths) > 2 and widths[:2] == [(0, 0)] * 2 and np.min(widths) >= 0
+    return bool(is_known and is_spatial and dtype_of(op.x) in BYTES + WORDS)
 
 
-def max_pool(plan: Plan, op: MaxPoolOp) -> None:
-    _pool(plan, op, integer_range(dtype_of(op.x))[0], plan.result(op.result, channels_last=True))
-
-
-def average_pool(plan: Plan, op: qint.AveragePoolOp) -> None:
-    """The sums are few, and their exact division may need more than 64 bits: it stays NumPy's."""
-    if op.x_zero_point.size != 1 or op.x_zero_point.astype(dtype_of(op.x)) != op.x_zero_point:
-        raise Unsuitable
-    sums = plan.buffer(plan.shapes[op.result], np.int32, channels_last=True)
-    axes = _pool(plan, op, op.x_zero_point, sums)
-    excess = math.prod(axis.kernel for axis in axes) * op.x_zero_point.astype(np.int64)
-    counts, y = sliding.window_counts(axes, op.count_include_pad), plan.result(op.result, True)
-    plan.actions.append(lambda: np.copyto(y, scaled_mean(op, sums - excess, counts)))
+def pad(plan: Plan, op: PadOp) -> None:
+    x = in_memory_order(plan.operand(op.x, channels_last=True), True)
+    sides = zip(x.shape[1:-1], (op.constant_widths() or [])[2:], strict=True)
+    axes = [Axis(size, 1, 1, 1, *ends, size + sum(ends)) for size, ends in sides]
+    fill = whole(constant_value(op.fill) if op.fill else 0, x.dtype)
+    _stage(plan, x, in_memory_order(plan.result(op.result, True), True), axes, fill, 0)

@@ -6,15 +6,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_native import (
-    assert_identical,
-    codes,
-    emulate_missing_instructions,  # noqa: F401
-    every_processor,
-    grid,
-    is_all_native,
-    program,
-)
 
 import qopt
 from qopt.dialects import qint, torch
@@ -24,6 +15,15 @@ from qopt.dialects.tensors import tensor_type
 from qopt.interpreter.native import HOST
 from qopt.numerics.rounding import ROUNDINGS
 from qopt.numerics.targets import TARGETS
+from support.native import (
+    assert_identical,
+    codes,
+    emulate_missing_instructions,  # noqa: F401
+    every_processor,
+    grid,
+    is_all_native,
+    program,
+)
 
 seeds = given(seed=st.integers(0, 2**32))
 

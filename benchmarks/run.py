@@ -1,20 +1,13 @@
-"""Compare qopt with onnxruntime on real networks, on one thread, and print a Markdown table."""
+"""Lower and check real networks, compare their accuracy with onnxruntime's, and print a table."""
 
 import argparse
-import os
-import subprocess
-import sys
-import sysconfig
-import tempfile
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import models
 import numpy as np
 import onnx
 from speed import session
-from timing import in_turns
 from xdsl.dialects.builtin import ModuleOp
 
 import qopt
@@ -30,20 +23,7 @@ COLUMNS = (
     "Verdict",
     "SQNR, qopt",
     "SQNR, onnxruntime",
-    "Run, onnxruntime",
-    "Run, qopt",
-    "`qopt check`",
-    "Peak memory",
 )
-
-# A child's peak memory starts at its parent's, so a small process stands between.
-MEASURE = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-sys.exit(status not in (0, 1))
-"""
 
 Runner = Callable[[np.ndarray], np.ndarray]
 
@@ -70,19 +50,7 @@ def sqnr(signal: np.ndarray, approximation: np.ndarray) -> float:
     return 20 * np.log10(np.linalg.norm(signal) / np.linalg.norm(approximation - signal))
 
 
-def check_cost(path: Path, x: np.ndarray) -> tuple[float, int]:
-    """The seconds and peak bytes of the whole `qopt check` command."""
-    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    with tempfile.TemporaryDirectory() as scratch:
-        np.savez(inputs := Path(scratch, "inputs.npz"), x=x)
-        command = [Path(sysconfig.get_path("scripts"), "qopt"), "check", path, "--input", inputs]
-        seconds, peak = subprocess.check_output(
-            [sys.executable, "-c", MEASURE, *command], env=os.environ | one_thread
-        ).split()
-    return float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024)
-
-
-def measure(name: str, form: str, rounds: int) -> list[object]:
+def measure(name: str, form: str) -> list[object]:
     path, float_path = models.model(name, form), models.model(name, "float")
     photographs = np.load(models.photographs("held-out"))["x"]
     source = qopt.load(path)
@@ -92,8 +60,6 @@ def measure(name: str, form: str, rounds: int) -> list[object]:
 
     runners = [qopt_runner(lowered), onnxruntime_runner(path)]
     logits = onnxruntime_runner(float_path)(photographs)
-    theirs, ratio = in_turns([partial(run, photographs[:1]) for run in runners[::-1]], rounds)
-    check_seconds, check_bytes = check_cost(path, photographs[:1])
     return [
         name,
         form,
@@ -101,23 +67,18 @@ def measure(name: str, form: str, rounds: int) -> list[object]:
         float_ops_inside(lowered),
         qopt.check(source, {"x": photographs}).verdict,
         *(f"{sqnr(logits, run(photographs)):.1f} dB" for run in runners),
-        f"{theirs * 1e3:.1f} ms",
-        f"{ratio:.2f}x",
-        f"{check_seconds / theirs:.0f}x",
-        f"{check_bytes / 1e6:.0f} MB",
     ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=models.MODELS, default=list(models.MODELS))
-    parser.add_argument("--rounds", type=int, default=15, help="timed runs of each side")
     arguments = parser.parse_args()
     print("|", " | ".join(COLUMNS), "|")
     print("|---" * len(COLUMNS) + "|")
     for name in arguments.models:
         for form in ("qdq", "qoperator"):
-            row = measure(name, form, arguments.rounds)
+            row = measure(name, form)
             print("|", " | ".join(map(str, row)), "|", flush=True)
 
 

@@ -13,8 +13,9 @@ from ...numerics.arrays import Array, check_size, widened
 from ...numerics.quantization import Quantization
 from ..registry import kernel
 
-# A band and its temporaries stay in the processor's cache.
-_BAND_ELEMENTS = 2**17
+# A band stays in the processor's cache, but BLAS is slow unless it has whole tiles of columns.
+_BAND_ELEMENTS, _BAND_COLUMNS = 100_000, 128
+WIDEST_BAND = 1024
 
 
 def unpacked(packed: Array, bits: int) -> Array:
@@ -27,12 +28,13 @@ def unpacked(packed: Array, bits: int) -> Array:
 
 
 def column_bands(op: MatMulNBitsOp) -> list[slice]:
-    width = max(_BAND_ELEMENTS // max(op.K, 1), 1)
+    fitting = min(_BAND_ELEMENTS // max(op.K, 1), WIDEST_BAND)
+    width = max(fitting // _BAND_COLUMNS, 1) * _BAND_COLUMNS
     return [slice(start, min(start + width, op.N)) for start in range(0, op.N, width)]
 
 
 def _bands(op: MatMulNBitsOp, dtype: DTypeLike, *operands: Any) -> Iterator[tuple[slice, Array]]:
-    """Ranges of columns, each with its part of the real weight, transposed."""
+    """Ranges of columns, each with its part of the real weight. BLAS prefers its rows whole."""
     b, scales, zero_points, g_idx, _ = operands
     b, scales = b.reshape(op.N, -1), scales.reshape(op.N, -1)
     blocks = scales.shape[1]
@@ -45,21 +47,24 @@ def _bands(op: MatMulNBitsOp, dtype: DTypeLike, *operands: Any) -> Iterator[tupl
     if groups is not None and (groups.min() < 0 or groups.max() >= blocks):
         raise Error(f"g_idx must lie between 0 and {blocks - 1}")
     for band in column_bands(op):
-        quant, codes = Quantization(scales[band], zero_points[band]), unpacked(b[band], op.bits)
+        quant = Quantization(scales[band], zero_points[band]).map(lambda p: p.T.copy())
+        shifts = np.arange(0, 8, op.bits, dtype=np.uint8)[:, None]
+        codes = b[band].T.copy()[:, None] >> shifts & 2**op.bits - 1
+        codes = codes.reshape(blocks * op.block_size, band.stop - band.start)
         if groups is None:
-            by_block = codes.reshape(len(codes), blocks, -1)
-            weight = quant.map(lambda p: p[..., None]).dequantize(by_block, dtype)
-            yield band, weight.reshape(codes.shape)[:, : op.K]
+            by_block = codes.reshape(blocks, op.block_size, codes.shape[1])
+            weight = quant.map(lambda p: p[:, None]).dequantize(by_block, dtype)
+            yield band, weight.reshape(codes.shape)[: op.K]
         else:
-            yield band, quant.map(lambda p: p[:, groups]).dequantize(codes[:, : op.K], dtype)
+            yield band, quant.map(lambda p: p[groups]).dequantize(codes[: op.K], dtype)
 
 
 def n_bits_weight(op: MatMulNBitsOp, dtype: DTypeLike, *operands: Any) -> Array:
     check_size((op.N, op.K), np.float32)
-    weight = np.empty((op.N, op.K), dtype)
+    weight = np.empty((op.K, op.N), dtype)
     for band, part in _bands(op, dtype, *operands):
-        weight[band] = part
-    return weight.T
+        weight[:, band] = part
+    return weight
 
 
 @kernel(MatMulNBitsOp)
@@ -67,7 +72,7 @@ def matmul_n_bits(op: MatMulNBitsOp, a: Array, *operands: Any) -> Array:
     rows = np.asarray(widened(a), order="C").reshape(math.prod(a.shape[:-1]), op.K)
     real = np.empty((len(rows), op.N), rows.dtype)
     for band, part in _bands(op, rows.dtype, *operands):
-        np.matmul(rows, part.T, out=real[:, band])
+        np.matmul(rows, part, out=real[:, band])
     if op.bias:
         real += widened(operands[-1])
     return real.reshape(*a.shape[:-1], op.N)

@@ -21,20 +21,17 @@ _LEAST_EXPONENT = -709.0
 
 
 def _polynomial(x: Value, coefficients: list[float]) -> Value:
-    """From the constant term up, by Estrin's scheme, whose short chains hide latency."""
-    terms = [x.like(coefficient) for coefficient in coefficients]
-    while len(terms) > 1:
-        pairs = [
-            high.call("fmuladd", x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)
-        ]
-        terms, x = pairs + terms[2 * len(pairs) :], x * x
-    return terms[0]
+    """From the constant term up."""
+    total = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total.call("fmuladd", x, coefficient)
+    return total
 
 
 @cache
-def _fit(function: Callable[[float], float], degree: int) -> list[float]:
-    """A polynomial for a function on -1 to 1."""
-    series = Chebyshev.interpolate(np.vectorize(function), degree)
+def _fit(function: Callable[[float], float], degree: int, limit: float = 1) -> list[float]:
+    """A polynomial for a function between `-limit` and `limit`."""
+    series = Chebyshev.interpolate(np.vectorize(function), degree, [-limit, limit])
     return series.convert(kind=Polynomial).coef.tolist()
 
 
@@ -47,13 +44,17 @@ def _minimum(x: Value, bound: Value) -> Value:
     return bound.where(bound < x, x)
 
 
+def _exp_ratio(x: float) -> float:
+    return math.expm1(x) / x
+
+
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """For `x <= 0`, `power * (1 + fraction)` is `exp(x)` to 1e-14."""
     x = _maximum(x, x.like(_LEAST_EXPONENT))
     rounder = 1.5 * 2**52 + 1023  # Adding it leaves the biased exponent in the low bits.
     shifted = x.call("fmuladd", 1 / math.log(2), rounder)
     rest = (shifted - rounder).call("fmuladd", -math.log(2), x)
-    fraction = rest * _polynomial(rest, [1 / math.factorial(n) for n in range(1, 12)])
+    fraction = rest * _polynomial(rest, _fit(_exp_ratio, 9, math.log(2) / 2))
     return (shifted.view(np.int64) << 52).view(np.float64), fraction
 
 
@@ -73,16 +74,28 @@ def _tanh(x: Value) -> Value:
     return (below_one / (below_one + 2)).call("copysign", x)
 
 
-def _erf_ratio(point: float) -> float:
-    """`erf(x) / x`, in a variable that goes from -1 to 1 as `x^2` covers its range."""
-    x = math.sqrt((point + 1) / 2) * _ERF_LIMIT
-    return math.erf(x) / x
+@cache
+def _erf_fraction() -> tuple[list[float], list[float]]:
+    """Two polynomials in `x^2` whose ratio is `erf(x) / x`, to 1e-14."""
+    squares = (np.polynomial.chebyshev.chebpts1(200) + 1) / 2 * _ERF_LIMIT**2
+    ratios = np.array([math.erf(x) / x for x in np.sqrt(squares)])
+    powers = np.vander(squares, 10, increasing=True)
+    # Least squares of `above / ratio - (below - 1) = 1`, weighted by the last fit's `below`.
+    system = np.hstack([powers / ratios[:, None], -powers[:, 1:]])
+    above = below = np.eye(10)[0]
+    for _ in range(4):
+        weights = 1 / (powers @ below)
+        q, r = np.linalg.qr(system * weights[:, None])
+        above, rest = np.split(np.linalg.solve(r, q.T @ weights), [10])
+        below = np.append(1, rest)
+    return above.tolist(), below.tolist()
 
 
 def _erf(x: Value) -> Value:
     """Of a float32."""
     x = _minimum(_maximum(x, x.like(-_ERF_LIMIT)), x.like(_ERF_LIMIT)).to(np.float64)
-    return x * _polynomial(x.call("fmuladd", x * (2 / _ERF_LIMIT**2), -1), _fit(_erf_ratio, 25))
+    above, below = (_polynomial(x * x, coefficients) for coefficients in _erf_fraction())
+    return x * above / below
 
 
 _ERFC_POLE = 3.0

@@ -9,40 +9,46 @@ import numpy as np
 
 from ...dialects.onnx.weight_only import MatMulNBitsOp
 from ...dialects.tensors import dtype_of
-from ..kernels.n_bits import column_bands
-from .ir import Code, Value, type_of
-from .jit import Processor, Reach
+from ..kernels.n_bits import WIDEST_BAND, column_bands
+from .ir import Code, Pointer, Value, type_of
+from .jit import Processor
+from .maps import Span, sweep
 from .plan import Plan, all_of
 
 
-def _write_unpack(
-    code: Code, processor: Processor, bits: int, lanes: int, zero_points: str | None
-) -> None:
-    """A task is a column. Its last block is written whole."""
-    blocks, size, per_byte = code.size("blocks"), code.size("block_size"), 8 // bits
-    type = type_of(np.int32, lanes)
-    shifts = Value(code, type, type.raw([lane * bits % 32 for lane in range(lanes)]))
-    with code.loop(code.begin, code.end) as task, code.loop(0, blocks) as block:
-        column = code.size("first") + task
-        zero_point = code.constant(2 ** (bits - 1), type_of(np.float32))
+def _write_unpack(code: Code, processor: Processor, bits: int, zero_points: str | None) -> None:
+    """A task is a block of rows, which is written whole. The file has each column together."""
+    blocks, size, first = map(code.size, ("blocks", "block_size", "first"))
+    width = code.size("width").at_most(WIDEST_BAND)
+    per_byte, per_word, largest = 8 // bits, 32 // bits, 2**bits - 1
+    scales, zeros, words = (code.scratch(t, WIDEST_BAND) for t in ("float32", "float32", "int32"))
+
+    def zero_point(column: Value, block: Value) -> Value:
+        if not zero_points:
+            return code.constant(2 ** (bits - 1), type_of(np.float32))
+        given = code.array("zero_points", zero_points)
         if zero_points == "float32":
-            zero_point = code.array("zero_points", np.float32)[column * blocks + block]
-        elif zero_points:
-            place = column * ((blocks + (per_byte - 1)) // per_byte) + block // per_byte
-            byte = code.array("zero_points", np.uint8)[place].to(np.int64)
-            zero_point = (byte >> block % per_byte * bits & 2**bits - 1).to(np.float32)
-        scale = code.array("scales", np.float32)[column * blocks + block]
-        packed = code.array("b", np.uint8) + (column * blocks + block) * size // per_byte
-        y = code.array("y", np.float32) + (task * blocks + block) * size
-        with code.loop(0, size // per_byte, lanes // per_byte) as i:
-            if bits == 8:
-                codes = (packed + i).load(lanes).to(np.int32)
-            else:
-                words = (packed + i).view(np.int32).load(lanes * bits // 32)
-                spread = [lane * bits // 32 for lane in range(lanes)]
-                words = words.pick(spread) if spread[-1] else words.splat(lanes)
-                codes = words >> shifts & 2**bits - 1
-            (y + i * per_byte).store((codes.to(np.float32) - zero_point) * scale)
+            return given[column * blocks + block]
+        byte = given[column * ((blocks + (per_byte - 1)) // per_byte) + block // per_byte]
+        return (byte.to(np.int64) >> block % per_byte * bits & largest).to(np.float32)
+
+    def unpack(y: Pointer, span: Span) -> None:
+        packed, zero, scale = map(span.load, (words, zeros, scales))
+        for i in range(per_word):
+            span.store(
+                y + width * i, ((packed >> i * bits & largest).to(np.float32) - zero) * scale
+            )
+
+    with code.loop(code.begin, code.end) as block:
+        with code.loop(0, width) as i:
+            scales[i] = code.array("scales", np.float32)[(first + i) * blocks + block]
+            zeros[i] = zero_point(first + i, block)
+        with code.loop(block * size, (block + 1) * size, per_word) as row:
+            b, step = code.array("b", np.int32) + row // per_word, blocks * size // per_word
+            with code.loop(0, width) as i:
+                words[i] = b[(first + i) * step]
+            y = code.array("y", np.float32) + row * width
+            sweep(width, processor.lanes, partial(unpack, y))
 
 
 def is_plain(op: MatMulNBitsOp) -> bool:
@@ -55,15 +61,16 @@ def product(plan: Plan, op: MatMulNBitsOp) -> None:
     named = {"b": op.b, "scales": op.scales, "zero_points": op.zero_points}
     operands = {name: all_of(plan.small_operand(x)) for name, x in named.items() if x}
     bias = plan.small_operand(op.bias) if op.bias else None
-    weight = plan.buffer((bands[0].stop, blocks * op.block_size), np.float32)
+    height = blocks * op.block_size
+    weight = plan.buffer((height * bands[0].stop,), np.float32)
     real = plan.result(op.result).reshape(-1, op.N)
-    lanes = min(max(plan.processor.lanes, 32 // op.bits), op.block_size)
     zero_points = dtype_of(op.zero_points).name if op.zero_points else None
-    kernel = plan.kernel(_write_unpack, op.bits, lanes, zero_points)
+    kernel = plan.kernel(_write_unpack, op.bits, zero_points)
     for band in bands:
-        part = weight[: band.stop - band.start]
-        sizes = {"first": band.start, "blocks": blocks, "block_size": op.block_size}
-        plan.actions.append(kernel.bind(len(part), y=Reach(part, part.size), **sizes, **operands))
-        plan.actions.append(partial(np.matmul, rows, part[:, : op.K].T, out=real[:, band]))
+        width = band.stop - band.start
+        part = weight[: height * width].reshape(height, width)
+        sizes = {"first": band.start, "width": width, "blocks": blocks, "block_size": op.block_size}
+        plan.actions.append(kernel.bind(blocks, y=all_of(part), **sizes, **operands))
+        plan.actions.append(partial(np.matmul, rows, part[: op.K], out=real[:, band]))
     if bias is not None:
         plan.actions.append(partial(np.add, real, bias, out=real))

@@ -10,6 +10,7 @@ from support.models import model_of
 @pytest.mark.parametrize("band", [1, 3 * 40, 2**17])
 def test_the_product_does_not_depend_on_the_bands(bits, band, monkeypatch):
     monkeypatch.setattr(n_bits, "_BAND_ELEMENTS", band)
+    monkeypatch.setattr(n_bits, "_BAND_COLUMNS", 1)
     random = np.random.default_rng(0)
     codes, zeros = random.integers(0, 2**bits, (7, 3, 16)), random.integers(0, 2**bits, (7, 3, 1))
     scales, bias = 2.0 ** random.integers(-2, 2, (7, 3, 1)), random.integers(-9, 9, 7)

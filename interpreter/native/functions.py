@@ -63,6 +63,16 @@ def _exp(x: Value) -> Value:
     return power.call("fmuladd", fraction, power)
 
 
+def _exp_of_scores(x: Value) -> Value:
+    """Attention masks leave whole vectors whose powers are 0."""
+    if x.type.lanes == 1:
+        return _exp(x)
+    powers = x.code.variable(x.like(0))
+    with x.code.when(((x < _LEAST_EXPONENT) ^ 1).any()):
+        powers.set(_exp(x))
+    return powers.value
+
+
 def _sigmoid(x: Value) -> Value:
     small = _exp(x.call("fabs") * -1)
     return small.where(x < 0, 1) / (small + 1)
@@ -139,7 +149,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "sqrt": lambda x: x.call("sqrt"),
     "erf": _erf,
     "erfc": _erfc,
-    "exp": _exp,
+    "exp": _exp_of_scores,
     "sigmoid": _sigmoid,
     "tanh": _tanh,
     "float": lambda x: x.to(np.float32),

@@ -10,6 +10,10 @@ def decode(data: bytes) -> str:
     return TextIOWrapper(BytesIO(data), json.detect_encoding(data), errors="replace").read()
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + "s" * (count != 1)
+
+
 def first_few(items: Sequence[str], most: int, separator: str = ", ") -> str:
     """Such as `a, b and 3 more`."""
     shown = separator.join(items[:most])

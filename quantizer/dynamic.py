@@ -17,7 +17,8 @@ from ..numerics.targets import Target
 from ..passes.rewriting import Builder
 from .grids import weight_grid
 from .marks import users
-from .matrices import Emit, Matrix, left_factor, step, transposed
+from .matrices import Emit, Matrix, left_factor, transposed
+from .naming import step
 
 
 def emit_dynamic(target: Target) -> Emit:

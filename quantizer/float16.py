@@ -13,7 +13,7 @@ from ..dialects.program import body_ops
 from ..dialects.tensors import dtype_of, shape_of, tensor_type
 from ..dialects.traits import Borrowed
 from ..passes.rewriting import Builder, erase_unused
-from .matrices import step
+from .naming import step
 
 _LARGE_CONSTANT = 1024
 

@@ -9,7 +9,6 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ..dialects.base import Op
-from ..dialects.locations import location, position, source_name
 from ..dialects.onnx.constant import constant_value
 from ..dialects.onnx.elementwise import AddOp, MulOp
 from ..dialects.onnx.indexing import GatherOp
@@ -18,9 +17,11 @@ from ..dialects.onnx.movement import TransposeOp
 from ..dialects.program import body_ops
 from ..dialects.tensors import dtype_of, shape_of, tensor_type
 from ..numerics.arrays import Array, finite_range, is_float
-from ..passes.rewriting import Builder, Decline
+from ..passes.rewriting import Decline
 from .marks import is_marked, keep_float, mark
+from .naming import step
 from .parameters import OpGroup
+from .storage import is_same_array
 
 _NARROWEST_TABLE = 16
 """Shorter rows are hardly larger than their scales."""
@@ -59,7 +60,7 @@ def marked_matrices(function: FuncOp) -> list[Matrix]:
     for op in filter(is_marked, body_ops(function)):
         rows = _rows(op)
         assert rows is not None
-        matrix = next((x for x in found if _are_equal(x.rows, rows)), None)
+        matrix = next((x for x in found if is_same_array(x.rows, rows)), None)
         if matrix is None:
             found.append(matrix := Matrix(rows))
         matrix.ops.append(op)
@@ -115,19 +116,6 @@ def _is_like_mask(table: Array, peak: float) -> bool:
     if peak < _MASK_SIZE:
         return False
     return peak > _MASK_RATIO * float(np.quantile(np.abs(table[table != 0]), 0.1))
-
-
-def _are_equal(first: Array, second: Array) -> bool:
-    # The first row tells nearly all matrices apart, at little cost.
-    is_alike = first.dtype == second.dtype and np.array_equal(first[0], second[0])
-    return is_alike and np.array_equal(first, second)
-
-
-def step(op: Op, suffix: str) -> Builder:
-    """Inserts before `op`, under its name with a suffix."""
-    builder, name = Builder(op), source_name(op)
-    builder.location = location(name and f"{name}_{suffix}", position(op))
-    return builder
 
 
 def is_transposed(product: Op) -> bool:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from ..dialects.base import Op
-from ..dialects.locations import location, position, source_name
 from ..dialects.onnx.constant import constant_value
 from ..dialects.onnx.elementwise import MulOp
 from ..dialects.onnx.indexing import GatherOp
@@ -14,6 +13,7 @@ from ..numerics.quantization import Quantization
 from ..passes.rewriting import DECLINED, Builder
 from .grids import weight_grid
 from .marks import is_real
+from .naming import step
 from .storage import Storage
 
 _LEAST_SIZE, _LEAST_WIDTH = 1024, 8
@@ -36,18 +36,13 @@ def row_grid(table: Array) -> Quantization:
 
 def look_up_codes(op: Op, codes: Array, scales: Array, storage: Storage) -> Op:
     """The op that gives what the Gather `op` does, from the table's codes and its rows' scales."""
-    builder, name, indices = Builder(op), source_name(op), op.operands[1]
-
-    def step(suffix: str) -> Builder:
-        builder.location = location(name and f"{name}_{suffix}", position(op))
-        return builder
-
-    stored = storage.constant(step("table_quantized"), codes)
-    picked = step("codes").emit(GatherOp, [stored, indices], retyped(op.result, codes.dtype))
+    indices = op.operands[1]
+    stored = storage.constant(step(op, "table_quantized"), codes)
+    picked = step(op, "codes").emit(GatherOp, [stored, indices], retyped(op.result, codes.dtype))
     # A dequantize takes scales along one axis only, and the indices may have several.
-    one = step("unit").constant(np.ones((), np.float32))
-    steps = step("DequantizeLinear").emit(DequantizeLinearOp, [picked, one], op.result.type)
-    column = step("table_scale").constant(scales.reshape(-1, 1))
+    one = step(op, "unit").constant(np.ones((), np.float32))
+    steps = step(op, "DequantizeLinear").emit(DequantizeLinearOp, [picked, one], op.result.type)
+    column = step(op, "table_scale").constant(scales.reshape(-1, 1))
     kind = tensor_type((*shape_of(op.result)[:-1], 1), scales.dtype)
-    row_scales = step("scales").emit(GatherOp, [column, indices], kind)
-    return builder.like(op).insert(MulOp.of([steps, row_scales], op.result.type))
+    row_scales = step(op, "scales").emit(GatherOp, [column, indices], kind)
+    return Builder(op).insert(MulOp.of([steps, row_scales], op.result.type))

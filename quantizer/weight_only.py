@@ -17,7 +17,8 @@ from ..passes.rewriting import Builder
 from ..progress import progress
 from .block_rounding import Blocks, Moments, round_blocks
 from .calibrate import observe_samples
-from .matrices import Emit, Matrix, is_transposed, left_factor, step
+from .matrices import Emit, Matrix, is_transposed, left_factor
+from .naming import step
 from .watching import Sample, Watcher
 
 _SMALL_TABLE = 0.05

@@ -5,18 +5,16 @@ from contextlib import suppress
 from itertools import chain, islice, zip_longest
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from ...dialects import qint
 from ...dialects.containers import is_container
-from ...dialects.program import body_ops, entry, input_ports
+from ...dialects.program import body_ops, entry
 from ...dialects.traits import Borrowed, Product
 from ...errors import Error
-from ...interpreter import Inputs, Routine, bind_inputs
-from ...numerics.arrays import Array, is_float
+from ...interpreter import Routine, bind_inputs
+from ...numerics.arrays import is_float
 from ...passes.pipelines import lowering_passes, run_pass
-from ..inputs import sample_function_inputs
 from ..layers.cuts import layer_ends, layers_between
 from ..layers.extract import cut_out
 from ..layers.split import Slice, Values
@@ -125,13 +123,3 @@ def _reads_floats(piece: Slice, values: Values) -> bool:
 
 def _in_turn(groups: list[list[Values]], most: int) -> Iterator[Values]:
     return islice(filter(None, chain.from_iterable(zip_longest(*groups))), most)
-
-
-def directed_inputs(module: ModuleOp, inputs: Inputs | None = None) -> list[dict[str, Array]]:
-    """`model_vectors` by name. They have the shapes of `inputs`, or of the seeded sample."""
-    function = entry(module)
-    sample = bind_inputs(function, sample_function_inputs(function) if inputs is None else inputs)
-    return [
-        {port.name: values[port.value] for port in input_ports(function)}
-        for values in model_vectors(function, sample)
-    ]

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ...numerics.arrays import Array
-from ...text import printable
+from ...text import counted, printable
 from ..report.json_form import json_report
 
 Severity: TypeAlias = Literal["error", "warning", "info"]
@@ -83,10 +83,6 @@ def _paragraph(group: list[Finding]) -> str:
     if rest := len(group) - len(shown):
         lines.append(f"  and {rest} more, which --json lists")
     return "\n".join([*lines, fill(first.advice, 100, initial_indent="  ", subsequent_indent="  ")])
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + "s" * (count != 1)
 
 
 def worst_of(severity: Array, *arrays: Array) -> tuple[str, list[Any]]:

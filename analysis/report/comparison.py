@@ -4,7 +4,7 @@ from typing import Any
 
 from ...numerics.arrays import Array
 from ...numerics.distance import decibels
-from ...text import first_few, printable
+from ...text import counted, first_few, printable
 from .advice import advice
 from .json_form import json_report
 from .losses import SHARES, LayerLoss
@@ -83,7 +83,7 @@ class Comparison:
 
     def _summary(self) -> str:
         name = printable(min(self._outputs, key=self._outputs.__getitem__))
-        samples = "1 sample" if self._samples == 1 else f"{self._samples} samples"
+        samples = counted(self._samples, "sample")
         if self.output_sqnr == _MOST_DECIBELS:
             return f"The outputs are the same on {samples}."
         worst = f", the worst of {len(self._outputs)}," if len(self._outputs) > 1 else ""

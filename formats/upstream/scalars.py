@@ -211,6 +211,7 @@ def _integer_op(b: Builder, op: Foreign) -> Value:
 
 
 @reads("math", "ctlz")
+@reads("tosa", "clz")
 def _ctlz(b: Builder, op: Foreign) -> Value:
     return leading_zeros(b, op.operands[0], width_of(op.type))
 

@@ -11,7 +11,7 @@ from ...errors import Error
 from ...numerics.arrays import DType, float_info, integer_range, is_float
 from .builder import Builder, Operand, Value, indices, sizes_of
 from .foreign import Foreign, reads, width_of
-from .scalars import ignoring_nan, leading_zeros, register_same
+from .scalars import ignoring_nan, register_same
 from .tensors import sliced
 
 register_same(
@@ -119,11 +119,6 @@ def _negate(b: Builder, op: Foreign) -> Value:
 @reads("tosa", "rsqrt")
 def _rsqrt(b: Builder, op: Foreign) -> Value:
     return b("Reciprocal", b("Sqrt", *op.operands))
-
-
-@reads("tosa", "clz")
-def _clz(b: Builder, op: Foreign) -> Value:
-    return leading_zeros(b, op.operands[0], width_of(op.type))
 
 
 @reads("tosa", "logical_left_shift")

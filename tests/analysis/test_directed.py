@@ -14,14 +14,14 @@ from xdsl.passes import ModulePass
 
 import qopt
 from qopt.analysis.check.runtime import check_peer
-from qopt.analysis.check.samples import Samples
+from qopt.analysis.check.samples import Samples, one_sample
 from qopt.analysis.conformance.cases.graphs import random_graph
-from qopt.analysis.directed.vectors import directed_inputs
+from qopt.analysis.directed.vectors import model_vectors
 from qopt.analysis.judging.verdicts import Failed
 from qopt.analysis.peers.process import Peer
 from qopt.cli.main import main
 from qopt.dialects.onnx.quantized import QuantizeLinearOp
-from qopt.dialects.program import entry
+from qopt.dialects.program import entry, input_ports
 from qopt.passes.rewriting import sweep
 from support.models import model_of, run_onnxruntime
 
@@ -203,6 +203,12 @@ def test_dumped_sums_meet_every_aim(tmp_path, monkeypatch):
     assert {64, 192} <= {n % 256 for n in sums if abs(n) < 127 * 128}
     assert {63, 65} <= {n % 128 for n in sums if abs(n) < 127 * 128}
     assert {127 * 128 + 65, -128 * 128 - 65} <= {*sums}
+
+
+def directed_inputs(module, inputs=None):
+    function = entry(module)
+    vectors = model_vectors(function, one_sample(function, inputs))
+    return [{port.name: x[port.value] for port in input_ports(function)} for x in vectors]
 
 
 def test_a_table_with_room_gets_every_code():

@@ -1,0 +1,12 @@
+"""The ops that the quantizer adds are named after those that they serve."""
+
+from ..dialects.base import Op
+from ..dialects.locations import location, position, source_name
+from ..passes.rewriting import Builder
+
+
+def step(op: Op, suffix: str) -> Builder:
+    """Inserts before `op`, under its name with a suffix."""
+    builder, name = Builder(op), source_name(op)
+    builder.location = location(name and f"{name}_{suffix}", position(op))
+    return builder

@@ -2,7 +2,8 @@
 
 Each reproducer is run in the peer through its own API, and evaluated by onnx.reference in float64.
 A wrong number is confirmed if the peer is outside what any rule for ties could give, and the
-finding's expected value is inside. A refusal is confirmed if the peer fails here too.
+finding's expected value is inside. Failing that, onnxruntime may contradict itself, by giving the
+expected value with its optimizers off. A refusal is confirmed if the peer fails here too.
 """
 
 import argparse
@@ -24,10 +25,13 @@ FLOAT_TOLERANCE = 1e-4
 """Of a float output's largest magnitude."""
 
 
-def run_onnxruntime(path, inputs):
+def run_onnxruntime(path, inputs, optimizes=True):
     import onnxruntime
 
-    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, inputs)
+    options = onnxruntime.SessionOptions()
+    if not optimizes:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]).run(None, inputs)
 
 
 def run_openvino(path, inputs):
@@ -172,6 +176,11 @@ def judge(peer, folder):
                 f"{got.flat[worst]:.9g} for {wanted[1].flat[worst]:.9g}; "
                 f"{np.count_nonzero(outside)} of {got.size} are wrong"
             )
+    if peer == "onnxruntime":
+        plain = run_onnxruntime(path, inputs, optimizes=False)
+        for got, claimed, wanted in zip(results, claims, plain, strict=True):
+            if np.array_equal(claimed, wanted) and excess(got, [wanted]).max() > 1:
+                return True, "only by onnxruntime with its optimizers off"
     return False, "the reference does not side with the finding"
 
 

@@ -108,6 +108,8 @@ class Driver:
         elides = min(self.style["most_elements"], self.style["longest_string"]) < math.inf
         if elides and target != "mlir":
             note(f"qopt-opt: warning: -t {target} writes every constant; only dumps are elided")
+        if flags.print_op_generic and target == "linalg":
+            note("qopt-opt: warning: -t linalg writes custom syntax; only dumps are generic")
         fixed = {"sizes": _dimension_sizes(flags.dim)}
         options = {"mlir": self.style, "linalg": fixed, "tosa": fixed}
         self.options = options.get(flags.target, {})

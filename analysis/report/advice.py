@@ -48,7 +48,7 @@ def _diagnosis(layer: LayerLoss) -> tuple[str, str]:
         fault = "Its weights are far from the float model's"
         return fault, "Check their order, scales and zero points"
     fault = "Its weights are too coarse, or their scales are off"
-    return fault, "Give them a scale for each channel, smaller blocks or more bits"
+    return fault, "Give them more bits or more scales (one for each channel, or for each block)"
 
 
 def advice(layer: LayerLoss) -> str:

@@ -216,3 +216,9 @@ def test_branches_that_differ_only_in_a_type_keep_their_values(qopt_opt, qopt_ma
     inputs = "--input", "i1=1", "2xf32=1.5,2.25"
     done = qopt_main("run", "out.mlir", *inputs, "--expect", "6xf32=1.5,2.25,1.5,2.25,1,2")
     assert done.status == 0, done
+
+
+def test_linalg_says_that_it_has_no_generic_form(qopt_opt, examples):
+    model = examples / "qdq-conv.mlir"
+    done = qopt_opt(model, "-p", "lower-to-integer", "-t", "linalg", "--print-op-generic")
+    assert done.status == 0 and "custom syntax" in done.err

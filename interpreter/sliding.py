@@ -86,13 +86,18 @@ def multiply_patches(canvas: Array, axes: list[Axis], group: int, product: Produ
     view = np.moveaxis(view.reshape(*view.shape[:-1], group, view.shape[-1] // group), -2, 0)
     taps = math.prod(view.shape[len(axes) + 2 :])
     rows = max(_PATCH_ELEMENTS // max(view[:, :, 0].size, 1), 1)
-    pieces: list[Array] = []
+    whole: Any = None
     for start in range(0, axes[0].output, rows):
         patches = view[:, :, start : start + rows]
         positions = patches.shape[1 : len(axes) + 2]
         sums = product(patches.reshape(group, math.prod(positions), taps))
-        pieces.append(sums.swapaxes(0, 1).reshape(*positions, group * sums.shape[-1]))
-    return np.moveaxis(pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1), -1, 1)
+        piece = sums.swapaxes(0, 1).reshape(*positions, group * sums.shape[-1])
+        if rows >= axes[0].output:
+            return np.moveaxis(piece, -1, 1)
+        if whole is None:
+            whole = np.empty((len(piece), axes[0].output, *piece.shape[2:]), piece.dtype)
+        whole[:, start : start + rows] = piece
+    return np.moveaxis(whole, -1, 1)
 
 
 def multiply_depthwise(canvas: Array, axes: list[Axis], matrix: Array) -> Array:

@@ -8,6 +8,9 @@ import numpy as np
 
 from .arrays import Array
 
+_MOST_AT_ONCE = 2**22
+"""Elements. It bounds the memory of the differences in float64."""
+
 
 def differs(first: Array, second: Array) -> Array:
     """Where two results are not the same number. NaN equals NaN."""
@@ -62,6 +65,10 @@ class Distance:
 def distance(got: Array, expected: Array) -> Distance:
     if expected.dtype.hasobject:
         return distance(differs(got, expected), np.zeros(expected.shape, bool))
+    if got.size > _MOST_AT_ONCE and got.shape == expected.shape:
+        axis = next(axis for axis, size in enumerate(got.shape) if size > 1)
+        first, second = map(distance, *(np.array_split(x, 2, axis) for x in (got, expected)))
+        return first + second
     if got.dtype == expected.dtype and got.dtype.kind in "iu" and got.itemsize == 1 and got.ndim:
         return _between_bytes(got, expected)
     mismatch, counts_steps = differs(got, expected), expected.dtype.kind in "iub"
@@ -81,8 +88,9 @@ def _between_bytes(got: Array, expected: Array) -> Distance:
     if not (count := int(np.count_nonzero(got != expected))):
         return Distance(True, got.size, 0, 0.0, 0.0, got.size)
     gaps = (np.maximum(got, expected) - np.minimum(got, expected)).view(np.uint8)
-    noise = np.square(gaps, dtype=np.uint16).sum(dtype=np.uint64)
-    return Distance(True, got.size, count, float(gaps.max()), float(noise), got.size)
+    largest = float(gaps.max())
+    noise = count if largest == 1 else np.square(gaps, dtype=np.uint16).sum(dtype=np.uint64)
+    return Distance(True, got.size, count, largest, float(noise), got.size)
 
 
 def _power(values: Array) -> float:

@@ -80,11 +80,13 @@ class Quantization:
         """Multiply in float32, or in float64 if the scale or the result is that wide."""
         wide = np.float64 if 8 in (self.scale.itemsize, np.dtype(dtype).itemsize) else np.float32
         exact = wide if codes.itemsize <= 2 else np.int64
-        real = codes.astype(exact)
+        shape = np.broadcast(codes, self.scale, self.zero_point).shape
+        real = (codes if codes.shape == shape else np.broadcast_to(codes, shape)).astype(exact)
         if self.zero_point.any():
-            real = real - self.zero_point.astype(exact)
+            real -= self.zero_point.astype(exact)
         real = real.astype(wide, copy=False)
-        return np.asarray(real * self.scale.astype(wide), dtype)
+        real *= self.scale.astype(wide)  # In place, since it may be the model's largest tensor.
+        return np.asarray(real, dtype)
 
     def clamp_codes(self, low: float, high: float) -> tuple[Array, Array]:
         """The codes of two real bounds. Clamping commutes with a quantize of positive scale."""

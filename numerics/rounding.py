@@ -65,8 +65,9 @@ def saturate(
         return np.asarray(np.clip(values, low, high), np.int64).astype(dtype)
     if values.dtype.itemsize < 4 or largest >= 2**24:
         values = values.astype(np.float64)
-    # fmax, unlike maximum, sends NaN to the lower bound, as onnxruntime does.
-    return np.asarray(np.fmin(np.fmax(values, low), high)).astype(dtype)
+    if np.isnan(values).any():  # fmax sends NaN to the lower bound, as onnxruntime does.
+        values = np.fmax(values, low)
+    return np.asarray(np.clip(values, low, high)).astype(dtype)
 
 
 def add_once(a: Array, b: Array) -> Array:

@@ -104,7 +104,7 @@ class _Sample:
 
 
 def check(subject: Subject, samples: Iterable[Values], tally: Tally) -> None:
-    """The subject runs the samples in order, and the tally gets them so, on any number of threads."""
+    """On any number of threads, the subject runs the samples in order, and so they are tallied."""
     # The lender of a borrowed op may not be thread-safe.
     threads = 1 if borrowed_in(subject.function) else current_threads()
     pending = deque[Future[_Sample]]()

@@ -34,6 +34,7 @@ from ..judging.arithmetic import Arithmetic, arithmetic_of, is_fused
 from ..judging.exact_sums import judge_stage_by_sums
 from ..judging.layer import judge_layer
 from ..judging.reference import Reference, takes_as_written
+from ..judging.tiled import judge_in_tiles
 from ..judging.verdicts import Failed, Judgement, judge
 from ..layers.bodies import ControlKernels, body_runs
 from ..layers.split import Layer, Slice, Values, foldable_values, split_layers, walk
@@ -189,6 +190,9 @@ class PassPipeline(Subject):
                 return Judgement("wrong", result.size, 1, np.inf, 0, "a sequence differs"), result
             if (rounded := exact()) and (found := judge_stage_by_sums(rounded, got, arithmetic)):
                 return found, rounded.codes
+            in_tile = partial(self._expected_if_right, layer.source, arithmetic)
+            if tiled := judge_in_tiles(layer.source, written, got, in_tile):
+                return tiled
             ties = partial(_own_ties, piece, written, got)
             return judge(got, reference(), result, arithmetic, ties), reference().expected
 
@@ -196,6 +200,14 @@ class PassPipeline(Subject):
             strictly = partial(judge_stage, piece, arithmetic)
             judged = partial(_judge_as_peer, layer, written, strictly) if as_peer else strictly
             yield Attempt(index, partial(run, piece), judged)
+
+    def _expected_if_right(
+        self, source: Slice, arithmetic: Arithmetic, written: Values, got: Array
+    ) -> Array | None:
+        """Whether a tie was the stage's own is not known here, so none is excused."""
+        reference = Reference(source, written, self._foldable)
+        found = judge(got, reference, written[source.output], arithmetic, lambda: np.array(True))
+        return None if found.verdict == "wrong" else reference.expected
 
     def _changes(self, layer: Layer) -> list[_Change]:
         if id(layer) in self._known_changes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, islice
 from types import MappingProxyType
 
@@ -22,6 +23,7 @@ from .exact_sums import judge_peer_by_sums
 from .lstm import is_known_lstm
 from .peer_reference import PeerReference, given_grid, root_mean_square, signal_of
 from .peer_verdicts import Finding, assess
+from .tiled import judge_in_tiles
 from .verdicts import Judgement, misshapen, summarize
 
 _MOST_BIAS_CHOICES = 7
@@ -81,6 +83,8 @@ def _judge_by_bounds(
         if is_known_lstm(piece, written, got):
             return summarize(got, result, np.zeros(got.shape, bool), None), result
     with np.errstate(all="ignore"):
+        if found := judge_in_tiles(piece, written, got, partial(_expected_if_right, piece)):
+            return found
         reference = PeerReference(piece, written, peer_grid, {})
         if got.shape != reference.expected.shape:
             return misshapen(got, reference.expected), reference.expected
@@ -96,6 +100,12 @@ def _judge_by_bounds(
             wrong = differs(got, reference.expected)
         judgement = summarize(got, reference.expected, wrong, reference.unrounded, finding.note)
     return judgement, reference.expected
+
+
+def _expected_if_right(piece: Slice, written: Values, got: Array) -> Array | None:
+    reference = PeerReference(piece, written, None, {})
+    finding = assess(got, reference, written[piece.output])
+    return None if any(_severity(finding)) else reference.expected
 
 
 def _judge_by_size(got: Array, result: Array) -> Judgement:

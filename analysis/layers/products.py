@@ -221,7 +221,8 @@ def _fused(op: Op) -> _Form:
         _require(isinstance(op, quantized.QLinearMatMulOp))
         y_scale, y_zero = given[5:]
     x_scale, x_zero, w, w_scale, w_zero = given[:5]
-    _require(y_scale is not None and x_scale.size == x_zero.size == y_scale.size == 1)
+    if y_scale is None or not x_scale.size == x_zero.size == y_scale.size == 1:
+        raise _OtherForm
     _require(w.ndim > 1 and max(w_scale.ndim, w_zero.ndim) < 2)
     bias = np.zeros(())
     if codes is not None:

@@ -31,6 +31,7 @@ from .engines import integer_engine
 from .prepared import real_weights, with_packed_weights
 from .products import ProductLayer, product_layer
 from .stages import Stage
+from .tiles import by_tiles, is_by_element
 
 Values: TypeAlias = dict[SSAValue, Array]
 LiteRTKernels: TypeAlias = Literal["reference", "optimized"]
@@ -81,9 +82,15 @@ class Slice:
             with suppress(Error):  # The op itself words it better.
                 if exact := self.product.rounded(given[self.product.x]):
                     return exact.codes
+        if self._is_by_element and (result := by_tiles(self.ops, given, self.output)) is not None:
+            return result
         if not hasattr(self._local, "routine"):
             self._local.routine = self._routine()
         return self._local.routine(given | self._weights)[0]
+
+    @cached_property
+    def _is_by_element(self) -> bool:
+        return all(isinstance(op, ConstantOp) or is_by_element(op) for op in self.ops)
 
     @cached_property
     def op_set(self) -> frozenset[Op]:

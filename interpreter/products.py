@@ -7,7 +7,7 @@ import numpy as np
 
 from ..numerics.accumulators import centred, centred_range, sum_bound
 from ..numerics.arrays import Array, DType, along
-from ..numerics.windows import Window
+from ..numerics.windows import Axis, Window
 from . import sliding
 
 _MOST_FLOAT32_PIECES = 4
@@ -65,13 +65,16 @@ class IntegerConv:
         self.product = ExactProduct(matrix, x_range, may_split=not self.depthwise)
 
     def __call__(self, x: Array, x_zero_point: Array | None) -> Array:
-        zero_point = None if x_zero_point is None else along(x_zero_point, 1, x.ndim)
-        x = self.product.centre(x, zero_point)
-        canvas, axes = sliding.forward_canvas(x, self.kernel, self.window)
-        if self.depthwise:
-            sums = sliding.multiply_depthwise(canvas, axes, self.product.matrix)
-            return sums.astype(self.product.sum_dtype)
-        return sliding.multiply_patches(canvas, axes, self.group, self.product)
+        zero_point = np.zeros((), x.dtype) if x_zero_point is None else x_zero_point.ravel()
+
+        def multiply(codes: Array, axes: list[Axis]) -> Array:
+            canvas = self.product.centre(codes, zero_point)
+            if self.depthwise:
+                sums = sliding.multiply_depthwise(canvas, axes, self.product.matrix)
+                return sums.astype(self.product.sum_dtype)
+            return sliding.multiply_patches(canvas, axes, self.group, self.product)
+
+        return sliding.on_canvas(x, self.kernel, self.window, multiply, zero_point)
 
 
 class IntegerMatMul:

@@ -23,6 +23,8 @@ Product: TypeAlias = Callable[[Array], Array]
 
 _PATCH_ELEMENTS = 2**20
 """How many elements of patches are gathered at once. It bounds memory for any image size."""
+_BAND_PIECES = 4
+"""A band holds whole pieces of patches, so that it does not change the order of any sum."""
 
 
 def padded(x: Array, axes: list[Axis], fill: ArrayLike, spacing: list[int] | None = None) -> Array:
@@ -80,24 +82,57 @@ def filter_matrix(weight: Array, group: int) -> Array:
     return by_tap.reshape(group, len(weight) // group, math.prod(weight.shape[1:])).swapaxes(1, 2)
 
 
+def _rows_at_once(batch: int, channels: int, axes: list[Axis]) -> int:
+    positions = batch * math.prod(axis.output for axis in axes[1:])
+    row = positions * channels * math.prod(axis.kernel for axis in axes)
+    return max(_PATCH_ELEMENTS // max(row, 1), 1)
+
+
+def _by_rows(count: int, step: int, compute: Callable[[int], Array]) -> Array:
+    """Joins `[batch, row, ..., out]` from each start. Gives `[batch, out, row, ...]`."""
+    whole = first = compute(0)
+    if step < count:
+        whole = np.empty((len(first), count, *first.shape[2:]), first.dtype)
+        for start in range(0, count, step):
+            whole[:, start : start + step] = compute(start) if start else first
+    return np.moveaxis(whole, -1, 1)
+
+
 def multiply_patches(canvas: Array, axes: list[Axis], group: int, product: Product) -> Array:
     """Apply `product` to the patch at every position. Gives `[batch, out, ...]`."""
     view = _windows(canvas, axes)
     view = np.moveaxis(view.reshape(*view.shape[:-1], group, view.shape[-1] // group), -2, 0)
     taps = math.prod(view.shape[len(axes) + 2 :])
-    rows = max(_PATCH_ELEMENTS // max(view[:, :, 0].size, 1), 1)
-    whole: Any = None
-    for start in range(0, axes[0].output, rows):
+    rows = _rows_at_once(len(canvas), canvas.shape[-1], axes)
+
+    def multiply(start: int) -> Array:
         patches = view[:, :, start : start + rows]
         positions = patches.shape[1 : len(axes) + 2]
         sums = product(patches.reshape(group, math.prod(positions), taps))
-        piece = sums.swapaxes(0, 1).reshape(*positions, group * sums.shape[-1])
-        if rows >= axes[0].output:
-            return np.moveaxis(piece, -1, 1)
-        if whole is None:
-            whole = np.empty((len(piece), axes[0].output, *piece.shape[2:]), piece.dtype)
-        whole[:, start : start + rows] = piece
-    return np.moveaxis(whole, -1, 1)
+        return sums.swapaxes(0, 1).reshape(*positions, group * sums.shape[-1])
+
+    return _by_rows(axes[0].output, rows, multiply)
+
+
+def on_canvas(
+    x: Array,
+    kernel: tuple[int, ...],
+    window: Window,
+    multiply: Callable[[Array, list[Axis]], Array],
+    fill: ArrayLike = 0,
+) -> Array:
+    """`multiply` on the `forward_canvas`. A large image is padded band by band."""
+    if window.transposed or x.size <= _BAND_PIECES * _PATCH_ELEMENTS:
+        return multiply(*forward_canvas(x, kernel, window, fill))
+    first, *others = axes = window.axes(x.shape[2:], kernel)
+    rows = _BAND_PIECES * _rows_at_once(len(x), x.shape[1], axes)
+
+    def band(start: int) -> Array:
+        before, output = first.before - start * first.stride, min(rows, first.output - start)
+        own = [first._replace(before=before, output=output), *others]
+        return np.moveaxis(multiply(padded(x, own, fill), own), 1, -1)
+
+    return _by_rows(first.output, rows, band)
 
 
 def multiply_depthwise(canvas: Array, axes: list[Axis], matrix: Array) -> Array:
@@ -116,11 +151,14 @@ def is_depthwise(weight: Array, group: int) -> bool:
 def convolve(x: Array, weight: Array, group: int, window: Window) -> Array:
     """A float convolution, in the operands' type."""
     weight = forward_weight(weight, group, window)
-    canvas, axes = forward_canvas(x, weight.shape[2:], window)
     matrix = filter_matrix(weight, group)
-    if is_depthwise(weight, group):
-        return multiply_depthwise(canvas, axes, matrix)
-    return multiply_patches(canvas, axes, group, lambda patches: patches @ matrix)
+
+    def multiply(canvas: Array, axes: list[Axis]) -> Array:
+        if is_depthwise(weight, group):
+            return multiply_depthwise(canvas, axes, matrix)
+        return multiply_patches(canvas, axes, group, lambda patches: patches @ matrix)
+
+    return on_canvas(x, weight.shape[2:], window, multiply)
 
 
 def pool_axes(x: Array, kernel: tuple[int, ...], window: Window) -> list[Axis]:

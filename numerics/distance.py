@@ -1,7 +1,7 @@
 """How far one result is from another."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,9 +16,10 @@ def differs(first: Array, second: Array) -> Array:
     """Where two results are not the same number. NaN equals NaN."""
     if first.dtype.hasobject:  # Sequences, which differ tensor by tensor.
         return ~np.fromiter(map(is_same, first, second), bool)
-    if first.dtype.kind in "iub" or second.dtype.kind in "iub":
-        return np.asarray(first != second)
-    return np.asarray((first != second) & ((first == first) | (second == second)))
+    mismatch = np.asarray(first != second)
+    if first.dtype.kind not in "iub" and mismatch.any():
+        mismatch &= (first == first) | (second == second)
+    return mismatch
 
 
 def places_that_differ(first: Array, second: Array) -> tuple[Array, ...]:
@@ -68,7 +69,7 @@ def distance(got: Array, expected: Array) -> Distance:
     if got.size > _MOST_AT_ONCE and got.shape == expected.shape:
         axis = next(axis for axis, size in enumerate(got.shape) if size > 1)
         first, second = map(distance, *(np.array_split(x, 2, axis) for x in (got, expected)))
-        return first + second
+        return replace(first + second, largest=float(np.maximum(first.largest, second.largest)))
     if got.dtype == expected.dtype and got.dtype.kind in "iu" and got.itemsize == 1 and got.ndim:
         return _between_bytes(got, expected)
     mismatch, counts_steps = differs(got, expected), expected.dtype.kind in "iub"
@@ -94,7 +95,9 @@ def _between_bytes(got: Array, expected: Array) -> Distance:
 
 
 def _power(values: Array) -> float:
-    return float(np.square(values[np.isfinite(values)], dtype=np.float64).sum())
+    is_finite = np.isfinite(values)
+    finite = values.ravel() if is_finite.all() else values[is_finite]
+    return float(np.square(finite, dtype=np.float64).sum())
 
 
 def powers(reference: Array, other: Array) -> Array:

@@ -13,10 +13,10 @@ from xdsl.dialects.func import FuncOp
 from ...dialects.base import Op
 from ...errors import Error
 from ...numerics.arrays import Array
-from ...numerics.distance import Distance, distance, is_same
+from ...numerics.distance import is_same
 from ..judging.layer import judge_layer
 from ..layers.split import Layer, Trace, Values, walk
-from .loop import Attempt, Run, Subject
+from .loop import Attempt, Subject
 
 
 class InPlace(Subject):
@@ -53,11 +53,8 @@ class InPlace(Subject):
     def as_written(self, layer: Layer, written: Values) -> Array:
         return self._as_written[layer.source.output]
 
-    def inherited(
-        self, layer: Layer, run: Run, written: Values, got: Array, own_results: Values
-    ) -> Distance | None:
-        expected = self._as_written[layer.source.output]
-        return distance(got, expected) if got.shape == expected.shape else None
+    def has_run_free(self, layer: Layer, written: Values, own_results: Values) -> bool:
+        return True
 
 
 def _in_layout_of(model: Array, codes: Array) -> Array:

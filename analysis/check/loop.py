@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NoReturn, Self, TypeAlias
 
 import numpy as np
@@ -18,7 +18,7 @@ from ...errors import Error
 from ...interpreter import Routine
 from ...interpreter.execution import current_threads, serial_blas
 from ...numerics.arrays import Array, compatible
-from ...numerics.distance import Distance, distance, is_same
+from ...numerics.distance import distance, is_same
 from ..judging.verdicts import Failed, Judgement, failed
 from ..layers.engines import keeping_weights
 from ..layers.split import Layer, Values
@@ -78,20 +78,9 @@ class Subject(ABC):
         """The layer's result when the whole model runs as written."""
         return written[layer.source.output]
 
-    def inherited(
-        self, layer: Layer, run: Run, written: Values, got: Array, own_results: Values
-    ) -> Distance | None:
-        """The layer's error when it is fed the subject's own earlier results."""
-        output, read = layer.source.output, layer.reads
-        if all(v in own_results and is_same(own_results[v], written[v]) for v in read):
-            own_results[output] = got
-        else:  # An earlier layer may have given nothing, or something that this one cannot take.
-            with suppress(KeyError, Error, Failed):
-                own_results[output] = run(own_results)
-        result, expected = own_results.get(output), written[output]
-        if result is None or result.shape != expected.shape:
-            return None
-        return distance(result, expected)
+    def has_run_free(self, layer: Layer, written: Values, own_results: Values) -> bool:
+        """Whether the layer's attempts were fed just what the subject's own earlier layers give."""
+        return all(v in own_results and is_same(own_results[v], written[v]) for v in layer.reads)
 
 
 @dataclass
@@ -111,25 +100,30 @@ def check(subject: Subject, samples: Iterable[Values], tally: Tally) -> None:
 
     def finish(but: int) -> None:
         while len(pending) > but:
-            _add(subject.function, pending.popleft().result(), tally)
+            _add(subject.function, pending[0].result(), tally)
+            pending.popleft()
 
-    with (
-        np.errstate(all="ignore"),
-        serial_blas(),
-        keeping_weights(samples),
-        ThreadPoolExecutor(threads) as pool,
-    ):
-        for values in samples:
-            sample = _Sample(dict(values))
-            if tally.whole:
-                sample.outputs = _run_whole(subject, sample.values)
-            judge, values = subject.for_sample(values)
-            if judge.is_parallel and threads > 1:
-                pending.append(pool.submit(copy_context().run, _judged, judge, values, sample))
-                finish(but=threads)
-                continue
+    def start(values: Values) -> None:
+        sample = _Sample(dict(values))
+        if tally.whole:
+            sample.outputs = _run_whole(subject, sample.values)
+        judge, values = subject.for_sample(values)
+        if judge.is_parallel and threads > 1:
+            pending.append(pool.submit(copy_context().run, _judged, judge, values, sample))
+            finish(but=threads)
+        else:
             finish(but=0)
             _add(subject.function, _judged(judge, values, sample), tally)
+
+    pool = ThreadPoolExecutor(threads)
+    with np.errstate(all="ignore"), serial_blas(), keeping_weights(samples), pool:
+        try:
+            for values in samples:
+                start(values)
+        except Error:
+            for earlier in pending:  # Its error comes first.
+                earlier.result()
+            raise
         finish(but=0)
 
 
@@ -193,20 +187,34 @@ def _judge_until_wrong(
     subject: Subject, layer: Layer, written: Values, own_results: Values
 ) -> Outcome:
     judgements: dict[int, Judgement] = {}
-    got = expected = subject.as_written(layer, written)
+    output, got, expected = layer.source.output, None, None
     run: Run = layer.source.result
     for attempt in subject.attempts(layer, written):
-        run = attempt.run
+        run, got = attempt.run, None  # The last result may be large.
         try:
             got = run(written)
         except Failed as failure:
-            got, judgement = None, failed(expected.size, failure)
+            judgement = failed(written[output].size, failure)
         except Error as error:
-            got, judgement = None, Judgement("unjudged", expected.size, detail=str(error))
+            judgement = Judgement("unjudged", written[output].size, detail=str(error))
         else:
             judgement, expected = attempt.judge(got)
         judgements[attempt.step] = judgement
         if judgement.verdict == "wrong":
             break
-    inherited = None if got is None else subject.inherited(layer, run, written, got, own_results)
-    return Outcome.of(layer, written, judgements, got, expected, inherited)
+    got = got if judgements else written[output]
+    expected = written[output] if expected is None else expected
+    outcome = Outcome.of(layer, written, judgements, got, expected)
+    if got is None:
+        return outcome
+    if subject.has_run_free(layer, written, own_results):
+        own_results[output] = got
+    else:
+        del got, expected
+        # An earlier layer may have given nothing, or something that this one cannot take.
+        with suppress(KeyError, Error, Failed):
+            own_results[output] = run(own_results)
+    free, whole = own_results.get(output), subject.as_written(layer, written)
+    if free is None or free.shape != whole.shape:
+        return outcome
+    return replace(outcome, inherited=distance(free, whole))

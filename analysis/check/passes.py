@@ -66,7 +66,7 @@ def check_passes(
             direct_layers(subject, tally)  # `prove` settles qopt's own lowering.
         for layer, step in subject.never_run():
             judgement = Judgement("unjudged", 0, detail="these inputs do not reach it")
-            tally.add(Outcome.of(layer, {}, {step: judgement}, None, np.zeros(0), None))
+            tally.add(Outcome.of(layer, {}, {step: judgement}, None, np.zeros(0)))
 
     def rerun(module: ModuleOp, inputs: Mapping[str, Array]) -> Array:
         return next(iter(Interpreter(run_stages(module, passes)[1]).run(inputs).values()))

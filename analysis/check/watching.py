@@ -99,5 +99,6 @@ class Watcher:
         if not all(is_same(got[name], array) for name, array in self._outputs.items()):
             return False
         self._watched, self.model = values, model
+        got |= self._outputs  # One copy is enough.
         self._seen = {value: got[name] for name, value in model.outputs.items()}
         return True

@@ -201,7 +201,10 @@ def _spread(
     if not all(broadcasts_to(p.shape, shape) for p in (quant.scale, quant.zero_point)):
         quant = quant.map(lambda parameter: parameter.reshape(-1)[0, ...])
     low, high = quant.code_range
-    codes = random.uniform(low - 2, high + 2, shape)
+    codes = np.asarray(random.uniform(low - 2, high + 2, shape))
     # Some land on a tie, where rounding rules differ.
-    codes = np.where(random.random(shape) < 0.125, np.floor(codes) + 0.5, codes)
-    return (codes - quant.zero_point.astype(np.float64)) * quant.real_scale
+    is_tie = random.random(shape) < 0.125
+    codes[is_tie] = np.floor(codes[is_tie]) + 0.5
+    codes -= quant.zero_point.astype(np.float64)
+    codes *= quant.real_scale
+    return codes

@@ -36,7 +36,8 @@ class _Differences:
         self._steps = np.clip(product + layer.bias[self._channels], *layer.clamp)
         self.unrounded = self._steps + quant.zero_point
         codes = got[self.places].astype(np.float64)
-        self.is_next = np.abs(codes - exact.codes[self.places]) == 1
+        gaps = np.abs(codes - exact.codes[self.places])
+        self._is_next, self.largest = gaps == 1, float(gaps.max())
         self.excess = np.abs(codes - np.clip(self.unrounded, *quant.code_range)) - 0.5
 
     def are_within_floor(self, arithmetic: Arithmetic) -> Array:
@@ -47,7 +48,7 @@ class _Differences:
         error = arithmetic.sum_error(product, product, layer.terms, ROUNDINGS_PER_OP)
         error += arithmetic.rounding_error(bias, ROUNDINGS_PER_OP)
         floor = np.minimum(arithmetic.in_steps(error, self._steps, layer.quant), 0.5)
-        return self.is_next & (self.excess + 2 * layer.margin < floor)
+        return self._is_next & (self.excess + 2 * layer.margin < floor)
 
     def are_beyond(self, ceilings: Array) -> Array:
         return self.excess - 2 * self._layer.margin > ceilings[self._channels]
@@ -71,7 +72,7 @@ def judge_stage_by_sums(exact: Rounded, got: Array, arithmetic: Arithmetic) -> J
     found = _Differences(exact, got)
     if not found.are_within_floor(arithmetic).all():
         return None
-    return Judgement("rounding", got.size, found.excess.size, 1.0)
+    return Judgement("rounding", got.size, found.excess.size, found.largest)
 
 
 def judge_peer_by_sums(piece: Slice, written: Values, got: Array) -> tuple[Judgement, Array] | None:
@@ -97,10 +98,12 @@ def judge_peer_by_sums(piece: Slice, written: Values, got: Array) -> tuple[Judge
         zero = np.broadcast_to(layer.quant.zero_point, got.shape)
         signal = max((distance(exact.codes, zero).error or 0) - 0.5, 1)
         is_negligible = differences.excess[judged] + layer.margin <= NEGLIGIBLE * signal
-        if not (is_negligible.all() or ceilings.max() <= SMALL * signal):
-            return None
-    elif layer.has_float_bias or not differences.are_beyond(ceilings)[is_wrong].all():
-        return None
-    wrong, unrounded = np.zeros(got.shape, bool), np.zeros(got.shape)
-    wrong[places], unrounded[places] = is_wrong, differences.unrounded
-    return summarize(got, exact.codes, wrong, unrounded), exact.codes
+        if is_negligible.all() or ceilings.max() <= SMALL * signal:
+            return Judgement("rounding", got.size, judged.size, differences.largest), exact.codes
+    elif not layer.has_float_bias and differences.are_beyond(ceilings)[is_wrong].all():
+        wrong = np.zeros(got.shape, bool)
+        wrong[places] = is_wrong
+        first = np.ravel_multi_index(places, got.shape)[is_wrong].argmin()
+        unrounded = np.broadcast_to(differences.unrounded[is_wrong][first], got.shape)
+        return summarize(got, exact.codes, wrong, unrounded), exact.codes
+    return None

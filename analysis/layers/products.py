@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import torch
 from ...dialects.base import Op
+from ...dialects.mapping import check_unchanged
 from ...dialects.onnx import elementwise, layers, microsoft, quantized
 from ...dialects.onnx.constant import ConstantOp, constant_value
 from ...dialects.shared import Convolution
@@ -26,7 +27,7 @@ from .sums import Sums
 
 LEAST_WEIGHTS = 256
 """A layer with fewer is as fast in float64."""
-TILE = 2**15
+TILE = 2**16
 """Elements. So many stay in the cache between the steps of a formula."""
 BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
 _SCALES = (2.0**-50, 2.0**20)
@@ -160,7 +161,9 @@ def product_layer(
 
 def _constants(values: Sequence[SSAValue | None]) -> list[Any]:
     _require(all(isinstance(value.owner, ConstantOp) for value in values if value))
-    return list(map(constant_value, values))
+    arrays = list(map(constant_value, values))
+    check_unchanged(array for array in arrays if array is not None)
+    return arrays
 
 
 def _grid_of(op: object, kinds: Any) -> tuple[SSAValue, Quantization]:

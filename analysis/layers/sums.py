@@ -1,13 +1,13 @@
 """The exact integer sums of a product with constant weights."""
 
 import threading
-from typing import Any
 
 import numpy as np
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 
 from ...dialects import qint
 from ...dialects.base import Op
+from ...dialects.mapping import check_unchanged
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.shared import Convolution
 from ...dialects.tensors import dtype_of, rank_of, tensor_type
@@ -17,9 +17,9 @@ from .engines import integer_engine, may_keep
 
 
 class Sums:
-    """`product` gives the window, and its first operand the type of `x`. Sums must fit int32."""
+    """Only the window of `product` counts, and only the type of `x`. Sums wrap in int32."""
 
-    def __init__(self, product: Op, x: Any, w: Array, w_zero_point: Array) -> None:
+    def __init__(self, product: Op, x: SSAValue, w: Array, w_zero_point: Array) -> None:
         unknown = [None] * rank_of(x)
         types = tensor_type(unknown, dtype_of(x)), tensor_type((), dtype_of(x))
         self._arguments, self._size = Block(arg_types=types).args, w.size
@@ -37,6 +37,7 @@ class Sums:
         return routine(dict(zip(self._arguments, (x, x_zero_point.reshape(())), strict=True)))[0]
 
     def _routine(self, is_native: bool) -> Routine:
+        check_unchanged(self._weights)
         w, w_zero_point = (ConstantOp.of([], value=array) for array in self._weights)
         operands = [self._arguments[0], w.result, self._arguments[1], w_zero_point.result]
         kind = qint.MatMulOp if self._geometry is None else qint.ConvOp

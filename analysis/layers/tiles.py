@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 from ...dialects import qint, torch
 from ...dialects.base import Op
 from ...dialects.locations import blame
+from ...dialects.mapping import check_unchanged
 from ...dialects.onnx import elementwise, layers, microsoft, quantized
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.tensors import dtype_of, rank_of, shape_of
@@ -131,6 +132,7 @@ def by_tiles(ops: Sequence[Op], given: Mapping[SSAValue, Array], output: SSAValu
     if model.size < LEAST_TILES * MOST_ELEMENTS:
         return None
     constants = {op.result: op.value for op in ops if isinstance(op, ConstantOp)}
+    check_unchanged(constants.values())
     is_plain = all(x.size == 1 and x.ndim <= model.ndim for x in constants.values())
     if not is_plain or any(x.shape != model.shape for x in given.values()):
         return None

@@ -86,9 +86,9 @@ class Outcome:
     elements: int
     counts_steps: bool
     own: Distance | None
-    inherited: Distance | None
     fault: tuple[Values, Array | None, Array] | None
     """The layer's values, what the judged side made of them, and what was expected."""
+    inherited: Distance | None = None
 
     @classmethod
     def of(
@@ -98,13 +98,12 @@ class Outcome:
         judgements: dict[int, Judgement],
         got: Array | None,
         expected: Array,
-        inherited: Distance | None,
     ) -> Self:
         own = distance(got, expected) if got is not None and got.shape == expected.shape else None
         is_wrong = any(judgement.verdict == "wrong" for judgement in judgements.values())
         fault = (values, got, expected) if is_wrong else None
         counts_steps = expected.dtype.kind in "iub"
-        return cls(layer, judgements, expected.size, counts_steps, own, inherited, fault)
+        return cls(layer, judgements, expected.size, counts_steps, own, fault)
 
 
 class Culprit(NamedTuple):
@@ -180,7 +179,7 @@ class Tally:
         report = self.layers[_key(layer)]
         if report.outcome.verdict != "wrong":
             report.is_directed, self.sample = True, sample
-            self.add(Outcome.of(layer, values, judgements, got, expected, None))
+            self.add(Outcome.of(layer, values, judgements, got, expected))
             report.sample = self.samples - 1
         if self._finds_causes and pooled and report.wrong_at == max(judgements):
             report.cause = _find_cause(pooled) or report.cause

@@ -1,0 +1,147 @@
+"""Exact sums, tiles and threads give the reports that whole layers in float64 give."""
+
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import qopt
+from qopt.analysis.conformance.cases.graphs import random_graph
+from qopt.analysis.judging import layer as judging
+from qopt.analysis.layers import products, tiles
+from qopt.dialects.program import entry
+from qopt.interpreter import sliding
+from qopt.numerics import distance, fixed_point
+from qopt.numerics.windows import Window
+from support.faulty import conv_layer
+from support.models import model_of
+
+PLAIN = [(products, "LEAST_WEIGHTS", np.inf)]
+SUMS = [(products, "LEAST_WEIGHTS", 1), (products, "TILE", 50)]
+TILES = [*PLAIN, (tiles, "MOST_ELEMENTS", 40), (tiles, "LEAST_TILES", 1)]
+QUICK = settings(max_examples=20, deadline=None, derandomize=True)
+
+
+@contextmanager
+def using(changes):
+    with ExitStack() as stack:
+        for change in changes:
+            stack.enter_context(patch.object(*change))
+        yield
+
+
+def report(model, changes=(), **options):
+    with using(changes):
+        found = qopt.check(qopt.load(model), quiet=True, **options)
+    return found.to_json(), str(found)
+
+
+@QUICK
+@given(st.integers(0, 10**6), st.sampled_from(["integer", "tflite", "onnxruntime"]))
+def test_a_random_graph_gets_the_same_report(seed, target):
+    model, inputs = random_graph(seed)
+    options = {"data": [inputs] * 2, "target": target, "engine": "numpy"}
+    plain, *others = (report(model, changes, **options) for changes in (PLAIN, SUMS, TILES))
+    assert others == [plain, plain]
+
+
+@pytest.mark.parametrize("error", [2**-31, 2**-11])
+def test_a_multiplier_that_is_off_gets_the_same_report(error, monkeypatch):
+    right = fixed_point.rescale
+    monkeypatch.setattr(fixed_point, "rescale", lambda m, *rest: right(m * (1 + error), *rest))
+    model, inputs = conv_layer()
+    plain, *others = (report(model, x, data=[inputs]) for x in (PLAIN, SUMS, TILES))
+    assert others == [plain, plain]
+    assert (plain[0]["verdict"] == "wrong") == (error > 2**-20)
+
+
+@settings(QUICK, max_examples=60)
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([0, 1e-5, 3e-4, 2e-3, 0.02, 3]),
+    st.sampled_from([None, "reference"]),
+)
+def test_a_peer_gets_the_same_judgement(seed, noise, litert):
+    """Its results stray by `noise` steps before they are rounded."""
+    random = np.random.default_rng(seed)
+    x, w = random.integers(0, 256, (300, 40), np.uint8), random.integers(-99, 99, (40, 30), np.int8)
+    b, (sx, sw, sy) = random.integers(-999, 999, 30, np.int32), np.float32(random.random(3) + 0.5)
+    grids = {"sx": sx, "sw": sw, "sb": sx * sw, "sy": sy * np.float32(600), "z": np.uint8(120)}
+    nodes = """a = DequantizeLinear(x, sx, z) v = DequantizeLinear(w, sw) c = DequantizeLinear(b, sb)
+        p = Gemm(a, v, c) r = Relu(p) y = QuantizeLinear(r, sy, z)"""
+    module = qopt.load(model_of(nodes, {"x": x}, w=w, b=b, **grids))
+    real = (x - 120.0) @ w * float(sx) * float(sw) + b * float(grids["sb"])
+    steps = np.maximum(real / float(grids["sy"]) + random.uniform(-noise, noise, real.shape), 0)
+    got = np.clip(np.rint(steps) + 120, 0, 255).astype(np.uint8)
+    found = []
+    for changes in (PLAIN, SUMS, [*TILES, (tiles, "MOST_ELEMENTS", 3000)]):
+        with using(changes):
+            judgement, expected = judging.judge_module(module, {"x": x}, got, litert)
+        found.append((judgement, np.asarray(judgement.wrong).tolist(), expected.tolist()))
+    assert found[1:] == [found[0]] * 2
+    if noise not in (3e-4, 2e-3):
+        assert (judgement.verdict == "wrong") == (noise > 0.01)
+
+
+@pytest.mark.parametrize("changes", [SUMS, TILES])
+def test_a_right_layer_is_never_taken_whole_in_float64(changes, monkeypatch):
+    model, inputs = conv_layer()
+    module = qopt.load(model)
+    got, sizes, plain = qopt.run(module, inputs)["y"], [], judging.PeerReference
+    # Flip the element nearest to a tie, which a slack as wide as LiteRT's allows.
+    piece = judging.Slicer(f := entry(module), {f.args[0]: f.args[0]}).slice(
+        f.body.block.last_op.operands[0], f.args
+    )
+    real = plain(piece, piece.trace({f.args[0]: inputs["x0"]}), None, {}).real
+    index = np.abs(real % 1 - 0.5).argmin()
+    got.flat[index] = 2 * np.floor(real.flat[index]) + 1 - got.flat[index]
+
+    def spied(*arguments):
+        sizes.append((reference := plain(*arguments)).real.size)
+        return reference
+
+    monkeypatch.setattr(judging, "PeerReference", spied)
+    with using(changes):
+        judgement = judging.judge_module(module, inputs, got, "reference")[0]
+    assert (judgement.verdict, judgement.mismatches) == ("rounding", 1)
+    assert max(sizes, default=0) < got.size
+
+
+@pytest.mark.parametrize("against", [None, "onnxruntime"])
+def test_threads_and_engines_give_the_same_report(against, peer_module, monkeypatch):
+    peer_module("onnxruntime")
+    right = fixed_point.rescale
+    monkeypatch.setattr(fixed_point, "rescale", lambda m, *rest: right(m * 1.0001, *rest))
+    model, inputs = conv_layer()
+    data = [{"x0": np.roll(inputs["x0"], shift)} for shift in range(7)]
+    ways = [{"engine": "numpy"}, {"threads": 3}]
+    first, second = (report(model, data=data, against=against, **way) for way in ways)
+    assert first == second
+    assert first[0]["samples"] == 7
+
+
+@settings(QUICK, max_examples=40)
+@given(st.data())
+def test_a_convolution_in_bands_is_the_same(data):
+    kernel, stride, dilation, group = (data.draw(st.integers(1, 3)) for _ in range(4))
+    pads = data.draw(st.tuples(*[st.integers(0, 6)] * 4))
+    window = Window(strides=(stride, 1), dilations=(dilation, 1), pads=pads)
+    random = np.random.default_rng(0)
+    x = random.integers(-9, 9, (2, 3 * group, 23, 4)).astype(np.float32)
+    w = random.integers(-9, 9, (2 * group, 3, kernel, 2)).astype(np.float32)
+    whole = sliding.convolve(x, w, group, window)
+    with using([(sliding, "_PATCH_ELEMENTS", 16)]):
+        assert np.array_equal(sliding.convolve(x, w, group, window), whole)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.float32])
+def test_a_distance_in_pieces(dtype):
+    a, b = np.random.default_rng(0).integers(0, 256, (2, 1, 9, 50)).astype(dtype)
+    gaps = np.abs(a.astype(int) - b.astype(int))
+    with using([(distance, "_MOST_AT_ONCE", 20)]):
+        found = distance.distance(a, b)
+    expected = np.count_nonzero(gaps), gaps.max(), np.square(gaps).sum()
+    assert (found.mismatches, found.largest, found.noise) == expected

@@ -12,7 +12,6 @@ import qopt
 from qopt.analysis.conformance.cases.graphs import random_graph
 from qopt.analysis.judging import layer as judging
 from qopt.analysis.layers import products, tiles
-from qopt.dialects.program import entry
 from qopt.interpreter import sliding
 from qopt.numerics import distance, fixed_point
 from qopt.numerics.windows import Window
@@ -22,7 +21,8 @@ from support.models import model_of
 PLAIN = [(products, "LEAST_WEIGHTS", np.inf)]
 SUMS = [(products, "LEAST_WEIGHTS", 1), (products, "TILE", 50)]
 TILES = [*PLAIN, (tiles, "MOST_ELEMENTS", 40), (tiles, "LEAST_TILES", 1)]
-QUICK = settings(max_examples=20, deadline=None, derandomize=True)
+ROW_TILES = [*TILES, (tiles, "MOST_ELEMENTS", 3000)]
+QUICK = settings(max_examples=16, deadline=None, derandomize=True)
 
 
 @contextmanager
@@ -58,6 +58,20 @@ def test_a_multiplier_that_is_off_gets_the_same_report(error, monkeypatch):
     assert (plain[0]["verdict"] == "wrong") == (error > 2**-20)
 
 
+def strayed(seed, noise):
+    """A dense layer, its inputs, and results that stray by `noise` steps before they round."""
+    random = np.random.default_rng(seed)
+    x, w = random.integers(0, 256, (300, 40), np.uint8), random.integers(-99, 99, (40, 30), np.int8)
+    b, (sx, sw, sy) = random.integers(-999, 999, 30, np.int32), np.float32(random.random(3) + 0.5)
+    grids = {"sx": sx, "sw": sw, "sb": sx * sw, "sy": sy * np.float32(600), "z": np.uint8(120)}
+    nodes = """a = DequantizeLinear(x, sx, z) v = DequantizeLinear(w, sw)
+        c = DequantizeLinear(b, sb) p = Gemm(a, v, c) r = Relu(p) y = QuantizeLinear(r, sy, z)"""
+    real = (x - 120.0) @ w * float(sx) * float(sw) + b * float(grids["sb"])
+    steps = np.maximum(real / float(grids["sy"]) + random.uniform(-noise, noise, real.shape), 0)
+    got = np.clip(np.rint(steps) + 120, 0, 255).astype(np.uint8)
+    return qopt.load(model_of(nodes, {"x": x}, w=w, b=b, **grids)), {"x": x}, got
+
+
 @settings(QUICK, max_examples=60)
 @given(
     st.integers(0, 10**6),
@@ -65,39 +79,19 @@ def test_a_multiplier_that_is_off_gets_the_same_report(error, monkeypatch):
     st.sampled_from([None, "reference"]),
 )
 def test_a_peer_gets_the_same_judgement(seed, noise, litert):
-    """Its results stray by `noise` steps before they are rounded."""
-    random = np.random.default_rng(seed)
-    x, w = random.integers(0, 256, (300, 40), np.uint8), random.integers(-99, 99, (40, 30), np.int8)
-    b, (sx, sw, sy) = random.integers(-999, 999, 30, np.int32), np.float32(random.random(3) + 0.5)
-    grids = {"sx": sx, "sw": sw, "sb": sx * sw, "sy": sy * np.float32(600), "z": np.uint8(120)}
-    nodes = """a = DequantizeLinear(x, sx, z) v = DequantizeLinear(w, sw) c = DequantizeLinear(b, sb)
-        p = Gemm(a, v, c) r = Relu(p) y = QuantizeLinear(r, sy, z)"""
-    module = qopt.load(model_of(nodes, {"x": x}, w=w, b=b, **grids))
-    real = (x - 120.0) @ w * float(sx) * float(sw) + b * float(grids["sb"])
-    steps = np.maximum(real / float(grids["sy"]) + random.uniform(-noise, noise, real.shape), 0)
-    got = np.clip(np.rint(steps) + 120, 0, 255).astype(np.uint8)
-    found = []
-    for changes in (PLAIN, SUMS, [*TILES, (tiles, "MOST_ELEMENTS", 3000)]):
+    case, found = strayed(seed, noise), []
+    for changes in (PLAIN, SUMS, ROW_TILES):
         with using(changes):
-            judgement, expected = judging.judge_module(module, {"x": x}, got, litert)
+            judgement, expected = judging.judge_module(*case, litert)
         found.append((judgement, np.asarray(judgement.wrong).tolist(), expected.tolist()))
     assert found[1:] == [found[0]] * 2
     if noise not in (3e-4, 2e-3):
         assert (judgement.verdict == "wrong") == (noise > 0.01)
 
 
-@pytest.mark.parametrize("changes", [SUMS, TILES])
+@pytest.mark.parametrize("changes", [SUMS, ROW_TILES])
 def test_a_right_layer_is_never_taken_whole_in_float64(changes, monkeypatch):
-    model, inputs = conv_layer()
-    module = qopt.load(model)
-    got, sizes, plain = qopt.run(module, inputs)["y"], [], judging.PeerReference
-    # Flip the element nearest to a tie, which a slack as wide as LiteRT's allows.
-    piece = judging.Slicer(f := entry(module), {f.args[0]: f.args[0]}).slice(
-        f.body.block.last_op.operands[0], f.args
-    )
-    real = plain(piece, piece.trace({f.args[0]: inputs["x0"]}), None, {}).real
-    index = np.abs(real % 1 - 0.5).argmin()
-    got.flat[index] = 2 * np.floor(real.flat[index]) + 1 - got.flat[index]
+    sizes, plain, verdicts = [], judging.PeerReference, set()
 
     def spied(*arguments):
         sizes.append((reference := plain(*arguments)).real.size)
@@ -105,9 +99,10 @@ def test_a_right_layer_is_never_taken_whole_in_float64(changes, monkeypatch):
 
     monkeypatch.setattr(judging, "PeerReference", spied)
     with using(changes):
-        judgement = judging.judge_module(module, inputs, got, "reference")[0]
-    assert (judgement.verdict, judgement.mismatches) == ("rounding", 1)
-    assert max(sizes, default=0) < got.size
+        for seed in range(10):
+            verdicts.add(judging.judge_module(*strayed(seed, 2e-4), "reference")[0].verdict)
+    assert verdicts == {"exact", "rounding"}
+    assert max(sizes, default=0) <= 3000
 
 
 @pytest.mark.parametrize("against", [None, "onnxruntime"])

@@ -1,5 +1,7 @@
 """Running a model on every sample of a data set."""
 
+from itertools import chain, islice
+
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
@@ -26,8 +28,10 @@ def run_data_set(module: ModuleOp, path: str, quiet: bool) -> dict[str, Array]:
             raise Error(f"{label}: {error}") from None
 
     total, stacks = sample_count(path, function) or 0, dict[str, Array]()
-    results = progress(in_order(run, samples(path, function)), "running", "samples", quiet, total)
-    for index, (label, outputs) in enumerate(results):
+    found = samples(path, function)
+    # The first runs alone, or every thread would compile the same kernels.
+    results = chain(map(run, islice(found, 1)), in_order(run, found))
+    for index, (label, outputs) in enumerate(progress(results, "running", "samples", quiet, total)):
         for name, array in outputs.items():
             try:
                 if name not in stacks:

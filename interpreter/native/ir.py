@@ -164,6 +164,11 @@ class Pointer:
     def store(self, value: Value) -> None:
         self.code.raw.store(value.raw, self.raw, align=1)
 
+    def prefetch(self) -> None:
+        """Of data, to be read soon."""
+        hints = (self.code.constant(hint, type_of(np.int32)) for hint in (0, 3, 1))
+        self.code.call("llvm.prefetch.p0", None, self, *hints)
+
     def view(self, dtype: DTypeLike) -> "Pointer":
         return replace(self, dtype=np.dtype(dtype))
 

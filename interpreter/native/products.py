@@ -24,7 +24,8 @@ from .vectors import SEGMENT, interleaved, joined, narrowed, packed, store_first
 Totals: TypeAlias = list[list[Variable]]
 """By row and vector."""
 ROWS = 6
-_ROWS_PER_TASK = 8 * ROWS
+_TILES_PER_TASK = 8
+_ROWS_PER_TASK = _TILES_PER_TASK * ROWS
 _MOST_SINGLE_ROWS = 2
 """A tile for so few leftover positions would waste more than taking them one by one."""
 
@@ -40,6 +41,8 @@ class Tile:
     codes: str = "uint8"
     """Or int16. The other signedness is flipped to these."""
     sums: str = "int32"
+    prefetches: bool = False
+    """For few positions and many weights: each tile asks for its share of the next panel."""
 
     @property
     def width(self) -> int:
@@ -51,7 +54,7 @@ def _pair_sums(products: Value) -> Value:
     return products.pick([*range(0, lanes, 2)]) + products.pick([*range(1, lanes, 2)])
 
 
-def _dot_words(total: Value, x: Value, w: Value, processor: Processor) -> Value:
+def dot_words(total: Value, x: Value, w: Value, processor: Processor) -> Value:
     code, type = total.code, total.type
     if processor.has_vnni:
         return code.call(
@@ -70,7 +73,7 @@ def _dot_words(total: Value, x: Value, w: Value, processor: Processor) -> Value:
 def _dot(dot: str, total: Value, x: Value, w: Value, processor: Processor) -> Value:
     code, type = total.code, total.type
     if dot in ("words", "depthwise"):
-        return _dot_words(total, x, w, processor)
+        return dot_words(total, x, w, processor)
     x, w = x.view(np.uint8), w.view(np.int8)
     if dot == "bytes":
         return code.call(f"llvm.x86.avx512.vpdpbusd.{type.lanes * 32}", type, total, x, w)
@@ -79,7 +82,7 @@ def _dot(dot: str, total: Value, x: Value, w: Value, processor: Processor) -> Va
     else:
         sums = _pair_sums(x.to(np.int32) * w.to(np.int32))
         pairs = sums.at_least(PAIR_RANGE[0]).at_most(PAIR_RANGE[1]).to(np.int16)
-    return _dot_words(total, pairs, pairs.like(1), processor)
+    return dot_words(total, pairs, pairs.like(1), processor)
 
 
 def _accumulate_taps(
@@ -132,9 +135,10 @@ def _accumulate(
     totals: Totals,
     rows: list[Pointer],
     panel: Value,
-    spans: Pointer,
+    first: Value,
 ) -> None:
     """`spans` holds the range of taps and of steps outside which the rows have only zeros."""
+    spans = code.array("spans", np.int64) + first // ROWS * 4
     lanes, steps, tap_count = tile.lanes, code.size("steps"), code.size("tap_count")
     vectors, width = range(tile.vectors), tile.width
 
@@ -159,12 +163,16 @@ def _accumulate(
         ):
             step(sums, taps[tap], w + tap * width, vectors)
         return
+    share = (panel + 1) % code.size("panels") * _TILES_PER_TASK + first // ROWS % _TILES_PER_TASK
+    ahead = code.array("w", np.int32) + share * steps * (width // _TILES_PER_TASK)
     with code.loop_at_least_once(spans[0], spans[1]) as tap:
         start = taps[tap]
         with (
             _in_int32(code, tile, totals, spans[2], spans[3]) as (sums, *ends),
             code.loop_at_least_once(*ends) as k,
         ):
+            if tile.prefetches:
+                (ahead + k * (width // _TILES_PER_TASK)).prefetch()
             step(sums, start + k * 4, w + (tap * steps + k) * width, vectors)
     for v in vectors if tile.dot == "pairs" else ():
         bounds = code.array("extra_bounds", np.int64) + panel * tile.vectors + v
@@ -241,8 +249,7 @@ def write_product(code: Code, processor: Processor, tile: Tile) -> None:
                 if tile.dot == "taps":
                     _accumulate_taps(code, tile, totals, rows, panel, processor)
                 else:
-                    spans = code.array("spans", np.int64) + row // ROWS * 4
-                    _accumulate(code, processor, tile, totals, rows, panel, spans)
+                    _accumulate(code, processor, tile, totals, rows, panel, row)
                 for r, line in enumerate(totals):
                     finish([total.value for total in line], places[row + r])
         if emit.exact:

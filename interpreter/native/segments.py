@@ -24,6 +24,7 @@ from ...dialects.tensors import dtype_of, shape_of
 from ...numerics.arrays import Array, check_size
 from ..routine import Runnable, Step, check_shape
 from . import (
+    attention,
     dynamic,
     elementwise,
     fixed_point,
@@ -87,6 +88,8 @@ class Engine:
         """`producers` are those of its operands that nothing else reads, or watches."""
         if not op.operands or op.GIVES_CONTAINERS:
             return None
+        if isinstance(op, qint.MatMulOp) and constant_value(op.w) is None:
+            return Node([op], partial(attention.product, op=op)) if attention.is_plain(op) else None
         if isinstance(op, qint.Accumulating):
             return self._product([op])
         if isinstance(op, qint.RescaleOp | qint.RescaleFloatOp) and producers:

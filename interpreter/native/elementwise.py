@@ -43,14 +43,19 @@ def formula(op: Op) -> tuple[Any, ...] | None:
 
 def _dequantized(op: qint.DequantizeOp) -> tuple[Any, ...] | None:
     wide, codes = op.scale.dtype, dtype_of(op.x)
-    is_plain = op.settings().keys() <= {"scale", "zero_point"} and wide.name in (
-        "float32",
-        "float64",
+    is_exact = codes in BYTES + WORDS or (
+        codes.name in ("int32", "int64") and not op.zero_point.any()
     )
-    if not is_plain or codes not in (*BYTES, *WORDS, np.int32, np.int64):
+    if not is_exact or wide.name not in ("float32", "float64"):
         return None
-    widen = "float" if wide == np.float32 else "double"
-    if not op.zero_point.any():
-        return ("multiply", (widen, op.x), op.scale)
-    centred = ("subtract", (widen, op.x), op.zero_point.astype(wide))
-    return ("multiply", centred, op.scale) if codes.itemsize <= 2 else None
+    real: tuple[Any, ...] = ("float" if wide == np.float32 else "double", op.x)
+    steps = {
+        "subtract": op.zero_point if op.zero_point.any() else None,
+        "multiply": op.scale,
+        "add": op.bias,
+        "maximum": op.min,
+        "minimum": op.max,
+    }
+    for function, parameter in steps.items():
+        real = real if parameter is None else (function, real, parameter.astype(wide))
+    return real

@@ -19,6 +19,7 @@ _DIRECT: dict[type[Op], str] = {
     elementwise.SubOp: "subtract",
     elementwise.MulOp: "multiply",
     elementwise.DivOp: "divide",
+    elementwise.ReluOp: "relu",
     functions.SqrtOp: "sqrt",
     functions.ErfOp: "erf",
     logic.WhereOp: "where",

@@ -108,20 +108,25 @@ def _erf(x: Value) -> Value:
     return x * above / below
 
 
-_ERFC_POLE = 3.0
+_ERFC_POLE = 4.0
 _ERFC_SLOPE = 1 + 2 * _ERFC_POLE / _ERFC_LIMIT
 
 
-def _erfc_ratio(point: float) -> float:
-    """`erfc(x) / exp(-x^2)`, in the variable `(slope * x - pole) / (x + pole)`."""
+def _erfc_rest(point: float) -> float:
+    """`erfc(x)` is `exp(-x^2) (pole + x rest) / (x + pole)`, which is exact at 0.
+
+    The variable is `(slope * x - pole) / (x + pole)`.
+    """
     x = _ERFC_POLE * (1 + point) / (_ERFC_SLOPE - point)
-    return math.erfc(x) * math.exp(x * x)
+    return (math.erfc(x) * math.exp(x * x) * (x + _ERFC_POLE) - _ERFC_POLE) / x
 
 
 def _erfc(x: Value) -> Value:
     size = x.call("fabs").at_most(_ERFC_LIMIT)
-    point = size.call("fmuladd", _ERFC_SLOPE, -_ERFC_POLE) / (size + _ERFC_POLE)
-    tail = _exp(x * x * -1) * _polynomial(point, _fit(_erfc_ratio, 17))
+    inverse = x.like(1) / (size + _ERFC_POLE)
+    point = size.call("fmuladd", _ERFC_SLOPE, -_ERFC_POLE) * inverse
+    rest = _polynomial(point, _fit(_erfc_rest, 17))
+    tail = _exp(x * x * -1) * size.call("fmuladd", rest, _ERFC_POLE) * inverse
     return (x.like(2) - tail).where(x < 0, tail)
 
 
@@ -163,6 +168,9 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "subtract": Value.__sub__,
     "multiply": Value.__mul__,
     "divide": Value.__truediv__,
+    "maximum": _maximum,
+    "minimum": _minimum,
+    "relu": lambda x: x.like(0).where(x.like(0) >= x, x),
     "where": _where,
     "quantize": _quantize,
     "clamp": _clamp,

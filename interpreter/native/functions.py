@@ -152,6 +152,7 @@ def _where(condition: Value, chosen: Value, otherwise: Value) -> Value:
 _UNARY: dict[str, Callable[[Value], Value]] = {
     "square": lambda x: x * x,
     "sqrt": lambda x: x.call("sqrt"),
+    "relu": lambda x: x.like(0).where(x.like(0) >= x, x),
     "erf": _erf,
     "erfc": _erfc,
     "exp": _exp_of_scores,
@@ -170,7 +171,6 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "divide": Value.__truediv__,
     "maximum": _maximum,
     "minimum": _minimum,
-    "relu": lambda x: x.like(0).where(x.like(0) >= x, x),
     "where": _where,
     "quantize": _quantize,
     "clamp": _clamp,

@@ -9,16 +9,22 @@ import numpy as np
 
 from ...dialects.onnx.weight_only import MatMulNBitsOp
 from ...dialects.tensors import dtype_of
+from ...numerics.arrays import Array
 from ..kernels.n_bits import WIDEST_BAND, column_bands
 from .ir import Code, Pointer, Value, type_of
-from .jit import Processor
+from .jit import Job, Processor
 from .maps import Span, sweep
 from .plan import Plan, all_of
+from .threads import run_here
 
 
 def _write_unpack(code: Code, processor: Processor, bits: int, zero_points: str | None) -> None:
     """A task is a block of rows, which is written whole. The file has each column together."""
-    blocks, size, first = map(code.size, ("blocks", "block_size", "first"))
+    blocks, size, first = (
+        code.size("blocks"),
+        code.size("block_size"),
+        code.array("first", np.int64)[0],
+    )
     width = code.size("width").at_most(WIDEST_BAND)
     per_byte, per_word, largest = 8 // bits, 32 // bits, 2**bits - 1
     scales, zeros, words = (code.scratch(t, WIDEST_BAND) for t in ("float32", "float32", "int32"))
@@ -66,11 +72,21 @@ def product(plan: Plan, op: MatMulNBitsOp) -> None:
     real = plan.result(op.result).reshape(-1, op.N)
     zero_points = dtype_of(op.zero_points).name if op.zero_points else None
     kernel = plan.kernel(_write_unpack, op.bits, zero_points)
-    for band in bands:
-        width = band.stop - band.start
+    first, sizes = np.zeros(1, np.int64), {"blocks": blocks, "block_size": op.block_size}
+    unpackers: dict[int, tuple[Job, Array]] = {}
+    for width in {band.stop - band.start for band in bands}:
         part = weight[: height * width].reshape(height, width)
-        sizes = {"first": band.start, "width": width, "blocks": blocks, "block_size": op.block_size}
-        plan.actions.append(kernel.bind(blocks, y=all_of(part), **sizes, **operands))
-        plan.actions.append(partial(np.matmul, rows, part[: op.K], out=real[:, band]))
-    if bias is not None:
-        plan.actions.append(partial(np.add, real, bias, out=real))
+        job = kernel.bind(
+            blocks, y=all_of(part), first=all_of(first), width=width, **sizes, **operands
+        )
+        unpackers[width] = job, part[: op.K]
+
+    def multiply() -> None:
+        for band in bands:
+            (job, part), first[0] = unpackers[band.stop - band.start], band.start
+            run_here(job)
+            np.matmul(rows, part, out=real[:, band])
+        if bias is not None:
+            np.add(real, bias, out=real)
+
+    plan.actions.append(multiply)

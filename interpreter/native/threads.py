@@ -57,6 +57,11 @@ def _write_driver(code: Code, processor: Processor) -> None:
                     code.call("sched_yield", type_of(np.int32))
 
 
+def run_here(job: Job) -> None:
+    """On this thread alone, whose cache then holds the result."""
+    _CALL(job.kernel.address)(job.arguments.ctypes.data, 0, job.tasks)
+
+
 class Batch:
     def __init__(
         self, jobs: Sequence[Job], processor: Processor, threads: int, pool: ThreadPoolExecutor

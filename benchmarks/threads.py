@@ -59,7 +59,7 @@ if __name__ == "__main__":
             "run --target integer": (["run", qdq, "--target=integer", "-o", out / "y.npz"], 256),
             "check": (["check", qdq], 16),
             "check --against onnxruntime": (["check", qdq, "--against=onnxruntime"], 16),
-            "compare": (["compare", source, qdq], 16),
+            "compare": (["compare", source, qdq], 12),
             "quantize": (["quantize", source, "-o", out / "model.onnx"], 48),
         }
         for name, (words, count) in rows.items():

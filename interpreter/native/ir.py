@@ -169,6 +169,9 @@ class Pointer:
         hints = (self.code.constant(hint, type_of(np.int32)) for hint in (0, 3, 1))
         self.code.call("llvm.prefetch.p0", None, self, *hints)
 
+    def where(self, condition: Value, otherwise: "Pointer") -> "Pointer":
+        return replace(self, raw=self.code.raw.select(condition.raw, self.raw, otherwise.raw))
+
     def view(self, dtype: DTypeLike) -> "Pointer":
         return replace(self, dtype=np.dtype(dtype))
 

@@ -18,7 +18,8 @@ from .. import sliding
 from . import rescales
 from .jit import Processor, Reach, whole
 from .plan import Plan, Unsuitable, aligned, all_of, in_memory_order
-from .products import ROWS, Tile, blocks, write_product
+from .products import write_product
+from .tiles import ROWS, Tile, blocks
 from .vectors import packed_order
 from .windows import BYTES, WORDS, canvas_of, geometry, raw_type, tiles_by_border
 
@@ -48,7 +49,7 @@ def _in_fours(taps: Array) -> Array:
     """`[channel, tap]` as one run. A leftover tap has a step of its own, at its channel's byte."""
     fours, byte = taps.shape[1] // 4 * 4, np.arange(len(taps)) // 4 % 4
     leftover = taps[:, fours:, None] * (byte[:, None, None] == np.arange(4))
-    return np.concatenate([taps[:, :fours], leftover.reshape(len(taps), -1)], 1)[:, None]
+    return np.concatenate([taps[:, :fours], leftover.reshape(len(taps), -1)], 1)
 
 
 def _aligned_copy(values: Array) -> Reach:
@@ -139,7 +140,9 @@ class Product:
         self.safe_steps = (2**15 - 1) // max(-low, high, 1)
         is_narrow = (self.codes, self.sums) == ("uint8", "int32") and low >= -128 and high <= 127
         if self.is_depthwise:
-            return "taps" if is_narrow and is_rescaled and processor.has_vnni else "depthwise"
+            if self.codes != "uint8" or not is_rescaled:
+                return "depthwise"
+            return "four taps" if is_narrow and processor.has_vnni else "two taps"
         if not is_narrow:
             return "words"
         if processor.has_vnni:
@@ -156,8 +159,8 @@ class Product:
     def _vectors(self, dot: str, processor: Processor) -> tuple[int, int]:
         """As many as the registers hold, unless fewer waste less. And the lanes of each."""
         lanes = processor.lanes
-        if dot == "taps":
-            return 4, 8 if 0 < self.channels % 64 <= 32 else lanes
+        if dot in ("two taps", "four taps"):
+            return 4, min(lanes, 8) if 0 < self.channels % 64 <= 32 else lanes
         needed = -(-self.channels // self._bands // lanes)
         has_room = lanes == 16 and not self.is_depthwise and self.sums == "int32"
         choices = (1,) if needed == 1 else (4, 3, 2) if has_room else (2,)
@@ -175,26 +178,31 @@ class Product:
         if spare := -bands.shape[1] % self.width:
             bands = np.pad(bands, [(0, 0), (0, spare), *[(0, 0)] * (values.ndim - 1)], fill)
         panels = bands.reshape(-1, self.width, *values.shape[1:])
-        return panels[:, packed_order(self.tile.lanes)] if self.tile.dot == "taps" else panels
+        return panels[:, packed_order(self.tile.lanes)] if self.tile.interleaves else panels
 
     def _packed(self, by_tap: Array) -> dict[str, Reach | int]:
         """Weights in the order in which the kernel reads them: `[panel, tap, step, channel]`."""
         self.code = "int16" if self.tile.dot == "words" else self.codes
         tap_count = by_tap.shape[1]
-        if self.tile.dot == "taps":
-            by_tap = _in_fours(by_tap[..., 0])
-        lanes = _in_steps(by_tap, np.int16 if self.tile.dot in ("words", "depthwise") else np.int8)
+        if self.tile.interleaves:
+            line = by_tap[..., 0]
+            by_tap = (_in_fours(line) if self.tile.dot == "four taps" else line)[:, None]
+        are_bytes = self.tile.dot in ("bytes", "pairs", "four taps")
+        lanes = _in_steps(by_tap, np.int8 if are_bytes else np.int16)
         (channels, taps, run), extra = by_tap.shape, np.zeros_like(lanes)
         if self.tile.dot == "pairs" and not self.op.pair_saturation:
             # The second weight of a pair that could saturate moves to a step of its own.
             extra[..., 1::2] = lanes[..., 1::2] * saturating_pairs(lanes.T).T
-            lanes -= extra
-        panels = np.moveaxis(self._in_panels(lanes.view(np.int32)), 1, -1)
-        self.steps, vectors = panels.shape[2], len(panels) * self.tile.vectors
-        extra = self._in_panels(extra.view(np.int32)).reshape(vectors, -1, taps, self.steps)
+        words = self._in_panels(lanes.view(np.int32))
+        count, self.steps, moved = len(words), words.shape[3], self._in_panels(extra.view(np.int32))
+        if is_split := bool(extra.any()):
+            words = np.concatenate([words, self._in_panels((lanes - extra).view(np.int32))])
+        vectors = count * self.tile.vectors
+        extra = moved.reshape(vectors, -1, taps, self.steps)
         owners, *self.extra_steps = np.nonzero(extra.any(1))
+        self.scanned = 4 * self.steps * is_split
         band = channels // self._bands
-        group, start = np.divmod(np.arange(len(panels)), len(panels) // self._bands)
+        group, start = np.divmod(np.arange(count), count // self._bands)
         start *= self.width
         x_start = (start if self.is_depthwise else group * run) * np.dtype(self.code).itemsize
         self.layout = np.stack(
@@ -204,12 +212,14 @@ class Product:
             "tap_count": tap_count,
             "steps": self.steps,
             "safe_steps": self.safe_steps,
-            "panels": len(panels),
+            "panels": count,
+            "panels_per_group": count // self._bands,
+            "scanned": self.scanned,
         }
         return {
-            "w": _aligned_copy(panels),
+            "w": _aligned_copy(np.moveaxis(words, 1, -1)),
             "extra_w": _aligned_copy(extra[owners, :, *self.extra_steps]),
-            "extra_bounds": whole(np.searchsorted(owners, range(vectors + 1)), np.int64),
+            "extra_bounds": whole(np.searchsorted(owners, range(-vectors, vectors + 1)), np.int64),
             "layout": whole(self.layout),
             **sizes,
         }
@@ -265,6 +275,7 @@ class Product:
         order, spans = self._tiles(canvas, axes, len(taps), flip)
         order = np.pad(order, (0, ROWS), "edge")
         touched = self.width * canvas.itemsize if self.is_depthwise else 4 * self.steps
+        touched += -self.scanned % (4 * self.tile.lanes)
         job = plan.kernel(write_product, self.tile).bind(
             blocks(len(rows)) * len(self.layout),
             x=Reach(canvas.view(np.uint8), int(rows[-1] + taps[-1] + self.layout[-1, 0]) + touched),

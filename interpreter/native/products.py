@@ -7,10 +7,9 @@ rank, stride and dilation. Sums wrap in int32 or int64, like the op's.
 
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,35 +17,15 @@ from numpy.typing import DTypeLike
 from ...numerics.accumulators import PAIR_RANGE
 from .ir import Code, Pointer, Value, Variable, type_of
 from .jit import Processor
-from .rescales import Emitters, Fixed, Float, Load
-from .vectors import SEGMENT, interleaved, joined, narrowed, packed, store_first
+from .rescales import Load
+from .results import Results
+from .tiles import ROWS, ROWS_PER_TASK, TILES_PER_TASK, Tile
+from .vectors import SEGMENT, interleaved
 
 Totals: TypeAlias = list[list[Variable]]
 """By row and vector."""
-ROWS = 6
-_TILES_PER_TASK = 8
-_ROWS_PER_TASK = _TILES_PER_TASK * ROWS
 _MOST_SINGLE_ROWS = 2
 """A tile for so few leftover positions would waste more than taking them one by one."""
-
-
-@dataclass(frozen=True)
-class Tile:
-    dot: Literal["bytes", "pairs", "words", "depthwise", "taps"]
-    """One int32 lane sums four uint8 x int8 products, or those as two pairs that saturate int16, or
-    two int16 products. In a depthwise layer it takes one product, or four taps of uint8 x int8."""
-    vectors: int
-    lanes: int
-    rescale: Fixed | Float | None
-    codes: str = "uint8"
-    """Or int16. The other signedness is flipped to these."""
-    sums: str = "int32"
-    prefetches: bool = False
-    """For few positions and many weights: each tile asks for its share of the next panel."""
-
-    @property
-    def width(self) -> int:
-        return self.vectors * self.lanes
 
 
 def _pair_sums(products: Value) -> Value:
@@ -88,12 +67,14 @@ def _dot(dot: str, total: Value, x: Value, w: Value, processor: Processor) -> Va
 def _accumulate_taps(
     code: Code, tile: Tile, totals: Totals, rows: list[Pointer], panel: Value, processor: Processor
 ) -> None:
-    """Four taps are interleaved, which leaves the channels in `packed_order`.
+    """A tap that is left over from fours is only put in order. Three weights of its lanes are 0."""
+    taps, steps = code.array("taps", np.int64), code.size("steps")
+    fours, w = code.size("tap_count") // 4, code.array("w", np.int32) + panel * steps * tile.width
 
-    A tap that is left over is only put in that order: three of each lane's weights are 0.
-    """
-    taps, count = code.array("taps", np.int64), code.size("tap_count")
-    fours, w = count // 4, code.array("w", np.int32) + panel * code.size("steps") * tile.width
+    def two_taps(row: Pointer, step: Value) -> list[Value]:
+        second = (step * 2 + 1).at_most(code.size("tap_count") - 1)
+        a, b = ((row + taps[tap]).load(tile.width) for tap in (step * 2, second))
+        return [x for ab in interleaved(a, b) for x in interleaved(ab, ab.like(0))]
 
     def four_taps(row: Pointer, step: Value) -> list[Value]:
         a, b, c, d = ((row + taps[step * 4 + i]).load(tile.width) for i in range(4))
@@ -104,12 +85,15 @@ def _accumulate_taps(
         order = np.arange(tile.width).reshape(-1, 4, SEGMENT // 4).swapaxes(1, 2).ravel()
         return [(row + taps[step + fours * 3]).load(tile.width).pick(order.tolist())] * 4
 
-    for read, start, stop in ((four_taps, 0, fours), (one_tap, fours, code.size("steps"))):
-        with code.loop(start, stop) as step:
-            columns = [(w + step * tile.width + v * tile.lanes).load(tile.lanes) for v in range(4)]
-            for sums, xs in zip(totals, [read(row, step) for row in rows], strict=True):
-                for total, x, column in zip(sums, xs, columns, strict=True):
-                    total.set(_dot("bytes", total.value, x, column, processor))
+    dot, parts = "bytes", [(four_taps, code.loop(0, fours)), (one_tap, code.loop(fours, steps))]
+    if tile.dot == "two taps":
+        dot, parts = "words", [(two_taps, code.loop_at_least_once(code.index(0), steps))]
+    for read, loop in parts:
+        with loop as step:
+            for row, sums in zip(rows, totals, strict=True):
+                for v, (total, x) in enumerate(zip(sums, read(row, step), strict=True)):
+                    column = (w + step * tile.width + v * tile.lanes).load(tile.lanes)
+                    total.set(_dot(dot, total.value, x, column, processor))
 
 
 @contextmanager
@@ -163,8 +147,8 @@ def _accumulate(
         ):
             step(sums, taps[tap], w + tap * width, vectors)
         return
-    share = (panel + 1) % code.size("panels") * _TILES_PER_TASK + first // ROWS % _TILES_PER_TASK
-    ahead = code.array("w", np.int32) + share * steps * (width // _TILES_PER_TASK)
+    share = (panel + 1) % code.size("panels") * TILES_PER_TASK + first // ROWS % TILES_PER_TASK
+    ahead = code.array("w", np.int32) + share * tap_count * steps * (width // TILES_PER_TASK)
     with code.loop_at_least_once(spans[0], spans[1]) as tap:
         start = taps[tap]
         with (
@@ -172,7 +156,7 @@ def _accumulate(
             code.loop_at_least_once(*ends) as k,
         ):
             if tile.prefetches:
-                (ahead + k * (width // _TILES_PER_TASK)).prefetch()
+                (ahead + (tap * steps + k) * (width // TILES_PER_TASK)).prefetch()
             step(sums, start + k * 4, w + (tap * steps + k) * width, vectors)
     for v in vectors if tile.dot == "pairs" else ():
         bounds = code.array("extra_bounds", np.int64) + panel * tile.vectors + v
@@ -181,79 +165,78 @@ def _accumulate(
             step(totals, code.array("extra_taps", np.int64)[k], w, [v])
 
 
-def blocks(positions: int) -> int:
-    """The last block also takes what is less than a tile, so the weights are not read for that."""
-    return max((positions - ROWS) // _ROWS_PER_TASK + 1, 1)
-
-
-def _loads(code: Code, tile: Tile, panel: Value) -> list[Load]:
-    def load(name: str, dtype: DTypeLike, vector: int) -> Value:
-        return (code.array(name, dtype) + panel * tile.width + vector * tile.lanes).load(tile.lanes)
-
-    return [partial(load, vector=vector) for vector in range(tile.vectors)]
+def _find_loud_tiles(
+    code: Code, lanes: int, x: Pointer, first: Value, count: Value, are_loud: Pointer
+) -> None:
+    """A tile is loud if a pair of its codes sums to more than 256. No other pair can saturate."""
+    with code.loop(0, count, ROWS) as row:
+        peak = code.variable(code.constant(0, type_of(np.int16, 2 * lanes)))
+        rows = [x + code.array("rows", np.int64)[first + row + r] for r in range(ROWS)]
+        with (
+            code.loop(0, code.size("tap_count")) as tap,
+            code.loop(0, code.size("scanned"), 4 * lanes) as i,
+        ):
+            for line in rows:
+                pairs = (
+                    (line + code.array("taps", np.int64)[tap] + i).view(np.int16).load(2 * lanes)
+                )
+                peak.set(peak.value.at_least((pairs & 255) + (pairs >> 8 & 255)))
+        are_loud[row // ROWS] = code.index(1).where((peak.value >= 257).any(), 0)
 
 
 def write_product(code: Code, processor: Processor, tile: Tile) -> None:
     """A task is a block of positions and a panel: `vectors` vectors of one group's channels.
 
-    A position's results go to `places[position]`. Rows in doubt are done again after the block.
+    `rows` and `places` give the offsets of each position's inputs and results. Loud tiles of
+    pairs use a second set of panels, in which the pairs that could saturate are split.
     """
-    positions, panels, places = (
-        code.size("positions"),
-        code.size("panels"),
-        code.array("places", np.int64),
-    )
-    doubted_sums = code.scratch(np.int32, (_ROWS_PER_TASK + ROWS) * tile.width)
-    doubted_places = code.scratch(np.int64, _ROWS_PER_TASK + ROWS)
+    positions, panels = code.size("positions"), code.size("panels")
     zero_point = code.array("x_zero_point", tile.codes)[0] ^ code.size("flip").to(tile.codes)
+
+    def parameter(name: str, dtype: DTypeLike, start: Value) -> Value:
+        return (code.array(name, dtype) + start).load(tile.lanes)
+
+    are_loud, scanned = (
+        code.scratch(np.int64, ROWS_PER_TASK // ROWS + 1),
+        code.variable(code.index(-1)),
+    )
     with code.loop(code.begin, code.end) as task:
-        panel, first = task % panels, task // panels * _ROWS_PER_TASK
+        panel, first = task % panels, task // panels * ROWS_PER_TASK
         x_start, y_start, columns = (
             code.array("layout", np.int64)[panel * 3 + i] for i in range(3)
         )
         left = positions - first
-        count = left.where(left < _ROWS_PER_TASK + ROWS, _ROWS_PER_TASK)
+        count = left.where(left < ROWS_PER_TASK + ROWS, ROWS_PER_TASK)
         tiled = (count + (ROWS - 1 - _MOST_SINGLE_ROWS)) // ROWS * ROWS
-        loads, doubts = _loads(code, tile, panel), code.variable(code.index(0))
-        emit = Emitters(lambda row: (joined(row), None))
-        if tile.rescale:
-            emit = tile.rescale.prepare(loads, packed if tile.dot == "taps" else narrowed)
-
-        def store(values: Value, place: Value) -> None:
-            if values.type.dtype == np.uint8:
-                values ^= code.size("y_flip").to(np.uint8)
-            y = code.array("y", values.type.dtype) + y_start
-            store_first(processor, values, y + place, columns)
-
-        def finish(sums: list[Value], place: Value) -> None:
-            values, is_in_doubt = emit.quick(sums)
-            store(values, place)
-            if is_in_doubt:
-                with code.when(is_in_doubt, likely=False):
-                    (doubted_sums + doubts.value * tile.width).store(joined(sums))
-                    doubted_places[doubts.value] = place
-                    doubts.set(doubts.value + 1)
-
+        x = code.array("x", np.uint8) + x_start
+        if tile.dot == "pairs":  # Panels that read the same codes share the scan.
+            with code.when(
+                scanned.value < (source := task - panel % code.size("panels_per_group"))
+            ):
+                _find_loud_tiles(code, tile.lanes, x, first, count, are_loud)
+                scanned.set(source)
+        loads: list[Load] = [
+            partial(parameter, start=panel * tile.width + start)
+            for start in range(0, tile.width, tile.lanes)
+        ]
+        results = Results(processor, tile, loads, first, y_start, columns)
         # Raw codes are multiplied, and the zero point's share is taken off beforehand.
         starts = [
             load("bias", tile.sums) - load("w_sums", tile.sums) * zero_point.to(tile.sums)
             for load in loads
         ]
-        # Interleaving taps needs the registers of half the rows.
-        heights = ((0, tiled, ROWS), (tiled, count, 1))
-        for start, stop, height in ((0, count, ROWS // 2),) if tile.dot == "taps" else heights:
+        heights = [(0, tiled, ROWS), (tiled, count, 1)]
+        if tile.interleaves:  # That takes registers of its own.
+            heights = [(0, count, 3 if processor.lanes == 16 else 2)]
+        for start, stop, height in heights:
             with code.loop(first + start, first + stop, height) as row:
                 offsets = [code.array("rows", np.int64)[row + r] for r in range(height)]
-                rows = [code.array("x", np.uint8) + x_start + offset for offset in offsets]
+                rows = [x + offset for offset in offsets]
                 totals = [[code.variable(start) for start in starts] for _ in rows]
-                if tile.dot == "taps":
+                if tile.interleaves:
                     _accumulate_taps(code, tile, totals, rows, panel, processor)
                 else:
-                    _accumulate(code, processor, tile, totals, rows, panel, row)
-                for r, line in enumerate(totals):
-                    finish([total.value for total in line], places[row + r])
-        if emit.exact:
-            with code.loop(0, doubts.value) as n:
-                sums = doubted_sums + n * tile.width
-                vectors = [(sums + v * tile.lanes).load(tile.lanes) for v in range(tile.vectors)]
-                store(emit.exact(vectors), doubted_places[n])
+                    is_loud = are_loud[(row - first) // ROWS] if tile.dot == "pairs" else 0
+                    _accumulate(code, processor, tile, totals, rows, panel + panels * is_loud, row)
+                results.add(row, [[total.value for total in line] for line in totals])
+        results.finish(count)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from .ir import Pointer, Value, type_of
-from .jit import Processor
 
 SEGMENT = 16
 """x86 packs and interleaves within segments of so many bytes."""
@@ -61,19 +60,10 @@ def truncated(x: Value) -> Value:
     return x.at_least(-(2.0**30)).at_most(2.0**30).to(np.int32)
 
 
-def store_first(processor: Processor, values: Value, target: Pointer, count: Value) -> None:
-    """The first `count` lanes, of at most 127."""
+def store_first(values: Value, target: Pointer, count: Value) -> None:
+    """The first `count` lanes, of at most 64. For bytes, only AVX-512 does so quickly."""
     code, lanes = values.code, values.type.lanes
-    if "avx512bw" in processor.features:
-        values = values.pick([i % lanes for i in range(1 << (lanes - 1).bit_length())])
-        type = type_of(np.int8, values.type.lanes)
-        mask = Value(code, type, type.raw([*range(type.lanes)])) < count.to(np.int8)
-        code.call(f"llvm.masked.store.{values.type.suffix}.p0", None, values, target, mask)
-        return
-    with code.when(count >= lanes):
-        target.store(values)
-    with code.when(count < lanes, likely=False):
-        spill = code.scratch(target.dtype, lanes)
-        spill.store(values)
-        size, plain = count * target.dtype.itemsize, code.constant(0, type_of(np.bool_))
-        code.call("llvm.memcpy.p0.p0.i64", None, target, spill, size, plain)
+    values = values.pick([i % lanes for i in range(1 << (lanes - 1).bit_length())])
+    type = type_of(np.int8, values.type.lanes)
+    mask = Value(code, type, type.raw([*range(type.lanes)])) < count.to(np.int8)
+    code.call(f"llvm.masked.store.{values.type.suffix}.p0", None, values, target, mask)

@@ -50,9 +50,8 @@ def test_depthwise_layers_of_any_width_and_number_of_taps(processor, seed):
     def build(emit, x):
         pads = np.array([0, 0, *random.integers(0, 3, 2), 0, 0, *random.integers(0, 3, 2)])
         x = emit(PadOp, x, pads, codes(random, (), dtype))
-        sums = emit(
-            qint.ConvOp, x, w, codes(random, (), dtype), type=unsized(4, np.int32), **window
-        )
+        zero_points = codes(random, (), dtype), codes(random, 1, np.int8) * np.int8(seed % 3 == 0)
+        sums = emit(qint.ConvOp, x, w, *zero_points, type=unsized(4, np.int32), **window)
         low = codes(random, (channels, 1, 1), dtype) // 4
         return [emit(qint.RescaleOp, sums, type=unsized(4, dtype), min=low, **fixed)]
 
@@ -79,6 +78,22 @@ def test_padding_that_is_left_out_of_the_sums(processor, seed):
         lambda emit, x: [emit(qint.ConvOp, x, *operands, type=type, group=group, **window)],
         processor,
     )
+
+
+@every_processor
+@settings(max_examples=15)
+@seeds
+def test_one_pair_of_codes_that_is_just_large_enough_to_saturate(processor, seed):
+    """Pairs of 128 give -32768 with weights of -128. Here and there a code is 129."""
+    random = np.random.default_rng(seed)
+    group, inner = int(random.integers(1, 3)), 2 * int(random.integers(8, 40))
+    x = np.full((1, group * inner, random.integers(2, 14), 9), 128, np.uint8)
+    w = random.integers(-64, 65, (group * 40, inner, 2, 1)).astype(np.int8)
+    channel, tap = 2 * random.integers(inner // 2), random.integers(2)
+    w[:, channel : channel + 2, tap] = -128
+    x[0, channel + seed % 2 :: inner] += random.random((group, *x.shape[2:])) < 0.03
+    type = unsized(4, np.int32)
+    assert_native([x], lambda emit, x: [emit(qint.ConvOp, x, w, type=type, group=group)], processor)
 
 
 @every_processor

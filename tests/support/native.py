@@ -45,7 +45,20 @@ def emulate_missing_instructions():
         )
         return sum(others, first)
 
+    def pack(a, b, dtype):
+        """Each 16 bytes of the result come from those of `a`, and then of `b`."""
+        lanes, limits = a.type.lanes, np.iinfo(dtype)
+        order = np.arange(2 * lanes).reshape(2, 4, -1).swapaxes(0, 1).ravel().tolist()
+        return a.pick(order, b).at_least(limits.min).at_most(limits.max).to(dtype)
+
     instructions = {
+        "packssdw.512": lambda a, b: pack(a, b, np.int16),
+        "packuswb.512": lambda a, b: pack(a, b, np.uint8),
+        "mask.cvttps2dq.512": lambda x, *_: x.to(np.int32).where(
+            x.call("fabs") < 2.0**31, -(2**31)
+        ),
+        "vpdpbusd.256": lambda total, x, w: total + sums(x, w, 4),
+        "vpdpwssd.256": lambda total, x, w: total + sums(x, w, 2),
         "vpdpbusd.512": lambda total, x, w: total + sums(x, w, 4),
         "vpdpwssd.512": lambda total, x, w: total + sums(x, w, 2),
         "pmaddubs.w.512": lambda x, w: sums(x, w, 2).at_least(-32768).at_most(32767).to(np.int16),

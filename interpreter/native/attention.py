@@ -10,7 +10,8 @@ from ...dialects.tensors import dtype_of, rank_of
 from .ir import Code, type_of
 from .jit import Processor, Reach, whole
 from .plan import Plan, Unsuitable, all_of
-from .products import ROWS, dot_words
+from .products import dot_words
+from .tiles import ROWS
 from .vectors import joined, store_first
 from .windows import BYTES
 

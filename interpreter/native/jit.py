@@ -31,6 +31,11 @@ class Processor:
         return 16 if "avx512bw" in self.features else 8 if "avx2" in self.features else 4
 
     @property
+    def has_masks(self) -> bool:
+        """Whether storing part of a vector is as quick as storing all of it."""
+        return "avx512bw" in self.features
+
+    @property
     def has_vnni(self) -> bool:
         return {16: "avx512vnni", 8: "avxvnni"}.get(self.lanes) in self.features
 

@@ -106,14 +106,7 @@ class Product:
         if described is None:
             raise Unsuitable
         dot = self._dot(by_tap, processor, described[0] is not None)
-        self.tile = Tile(
-            dot,
-            *self._vectors(dot, processor),
-            described[0],
-            self.codes,
-            self.sums,
-            not self.is_conv,
-        )
+        self.tile = Tile(dot, *self._vectors(dot, processor), described[0], self.codes, self.sums)
         self.width = self.tile.width
         self.arguments = self._packed(by_tap)
         vectors = {

@@ -121,7 +121,7 @@ def _accumulate(
     panel: Value,
     first: Value,
 ) -> None:
-    """`spans` holds the range of taps and of steps outside which the rows have only zeros."""
+    """`spans` has the range of taps and of steps outside which the rows have only zeros."""
     spans = code.array("spans", np.int64) + first // ROWS * 4
     lanes, steps, tap_count = tile.lanes, code.size("steps"), code.size("tap_count")
     vectors, width = range(tile.vectors), tile.width
@@ -147,6 +147,7 @@ def _accumulate(
         ):
             step(sums, taps[tap], w + tap * width, vectors)
         return
+    # Each tile of a task fetches its share of the next panel.
     share = (panel + 1) % code.size("panels") * TILES_PER_TASK + first // ROWS % TILES_PER_TASK
     ahead = code.array("w", np.int32) + share * tap_count * steps * (width // TILES_PER_TASK)
     with code.loop_at_least_once(spans[0], spans[1]) as tap:
@@ -155,8 +156,7 @@ def _accumulate(
             _in_int32(code, tile, totals, spans[2], spans[3]) as (sums, *ends),
             code.loop_at_least_once(*ends) as k,
         ):
-            if tile.prefetches:
-                (ahead + (tap * steps + k) * (width // TILES_PER_TASK)).prefetch()
+            (ahead + (tap * steps + k) * (width // TILES_PER_TASK)).prefetch()
             step(sums, start + k * 4, w + (tap * steps + k) * width, vectors)
     for v in vectors if tile.dot == "pairs" else ():
         bounds = code.array("extra_bounds", np.int64) + panel * tile.vectors + v

@@ -23,11 +23,10 @@ class Results:
     ) -> None:
         code, capacity = first.code, (ROWS_PER_TASK + ROWS) * tile.width
         self._code, self._tile, self._first, self._columns = code, tile, first, columns
+        self._processor = processor
         self._y = code.array("y", np.uint8 if tile.rescale else tile.sums) + start
         # Without masked stores, the rows of a panel that is not full wait here.
-        self._waiting = (
-            None if "avx512bw" in processor.features else code.scratch(self._y.dtype, capacity)
-        )
+        self._waiting = None if processor.has_masks else code.scratch(self._y.dtype, capacity)
         self._together = 2 if tile.rescale and tile.vectors <= 2 else 1
         """So many rows are narrowed to bytes at once."""
         self._emit = Emitters(lambda sums: (joined(sums), None))
@@ -51,7 +50,7 @@ class Results:
                 waiting = self._waiting + (row - self._first) * width
                 waiting.where(self._columns < width, self._target(row)).store(line)
             else:
-                store_first(line, self._target(row), self._columns)
+                store_first(self._processor, line, self._target(row), self._columns)
 
     def add(self, first: Value, lines: list[list[Value]]) -> None:
         for start in range(0, len(lines), self._together):

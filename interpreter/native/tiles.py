@@ -22,8 +22,6 @@ class Tile:
     codes: str = "uint8"
     """Or int16. The other signedness is flipped to these."""
     sums: str = "int32"
-    prefetches: bool = False
-    """For few positions and many weights: each tile asks for its share of the next panel."""
 
     @property
     def width(self) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .ir import Pointer, Value, type_of
+from .jit import Processor
 
 SEGMENT = 16
 """x86 packs and interleaves within segments of so many bytes."""
@@ -60,8 +61,17 @@ def truncated(x: Value) -> Value:
     return x.at_least(-(2.0**30)).at_most(2.0**30).to(np.int32)
 
 
-def store_first(values: Value, target: Pointer, count: Value) -> None:
-    """The first `count` lanes, of at most 64. For bytes, only AVX-512 does so quickly."""
+def store_first(processor: Processor, values: Value, target: Pointer, count: Value) -> None:
+    """The first `count` lanes, of at most 64."""
+    if processor.has_masks:
+        return _store_masked(values, target, count)
+    with values.code.when(count >= values.type.lanes):
+        target.store(values)
+    with values.code.when(count < values.type.lanes, likely=False):
+        _store_masked(values, target, count)
+
+
+def _store_masked(values: Value, target: Pointer, count: Value) -> None:
     code, lanes = values.code, values.type.lanes
     values = values.pick([i % lanes for i in range(1 << (lanes - 1).bit_length())])
     type = type_of(np.int8, values.type.lanes)

@@ -105,18 +105,21 @@ def test_sums_stay_exact_where_a_few_pairs_could_saturate(processor, seed):
 
 
 @every_processor
-@settings(max_examples=25)
-@given(seed=st.integers(0, 2**32), twice=st.booleans())
-def test_rescales_closer_to_a_tie_than_float32_can_tell(processor, seed, twice):
+@pytest.mark.parametrize(
+    ("rounding", "twice"),
+    [("half_even", False), ("half_even", True), ("half_up", True), ("half_away", True)],
+)
+@settings(max_examples=4)
+@given(seed=st.integers(0, 2**32))
+def test_rescales_closer_to_a_tie_than_float32_can_tell(processor, rounding, twice, seed):
     """Each channel's sums step across one rounding boundary."""
     random, channels = np.random.default_rng(seed), 16
-    multiplier, shift = random.integers(2**30, 2**31, channels), random.integers(31, 53)
-    offset = random.integers(-(2**shift), 2**shift, channels) * random.choice([0, 1, 255])
+    multiplier, shift = random.integers(2**30, 2**31, channels), random.integers(31, 53, channels)
+    offset = random.integers(-(2**shift), 2**shift) * (0, 255, 0, 1)[seed % 4]
     ties = (random.integers(-120, 120, channels) + 0.5) * 2.0**shift
     bias = np.int32((ties - offset) / multiplier - 128)
     x, w = np.arange(256, dtype=np.uint8)[:, None], np.ones((1, channels), np.int8)
-    fixed = {"multiplier": multiplier, "shift": np.array(shift), "offset": offset}
-    fixed["rounding"] = str(random.choice(["half_even", "half_up", "half_away"]))
+    fixed = {"multiplier": multiplier, "shift": shift, "offset": offset, "rounding": rounding}
 
     def build(emit, x):
         sums = emit(qint.MatMulOp, x, w, None, None, bias, type=tensor_type((256, 16), np.int32))

@@ -141,6 +141,7 @@ def _quantize(steps: Value, zero_point: Value, low: Value, high: Value) -> Value
 
 def _quarters(x: Value, divisor: Value) -> Value:
     """`4 x / divisor`, made odd if it is inexact, so that it rounds as the exact quotient does."""
+    divisor = divisor.at_least(1)  # Lanes beyond the end of a row hold 0, which would trap.
     halves = replace(x, raw=x.code.raw.sdiv((x * 2).raw, divisor.raw))
     return halves * 2 + (x * 2 - halves * divisor).at_least(-1).at_most(1)
 

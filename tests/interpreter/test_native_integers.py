@@ -182,7 +182,7 @@ def test_adds_of_every_pair_of_codes(processor, target, seed):
 def test_pools_of_8_and_16_bits(processor, seed):
     random = np.random.default_rng(seed)
     dtype = random.choice([np.uint8, np.int16, np.uint16])
-    x = codes(random, (2, random.choice([3, 37]), 6, 7), dtype)
+    x = codes(random, (2, (1, 3, 37)[seed % 3], 6, 7), dtype)
     window = {"kernel_shape": [2, 3], "pads": [1, 1, 0, 1]}
     # A multiplier of 1 leaves many ties.
     scale = (

@@ -98,7 +98,7 @@ def _erf_fraction() -> tuple[list[float], list[float]]:
         q, r = np.linalg.qr(system * weights[:, None])
         above, rest = np.split(np.linalg.solve(r, q.T @ weights), [10])
         below = np.append(1, rest)
-    return above.tolist(), below.tolist()
+    return (above / below[-1]).tolist(), (below / below[-1]).tolist()  # It saves a product.
 
 
 def _erf(x: Value) -> Value:

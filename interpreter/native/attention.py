@@ -1,12 +1,15 @@
-"""`qint.matmul` of two activations, as in attention. Both are centred into int16 at each run."""
+"""Products of two activations, as in attention. Codes are centred into int16 at each run."""
 
 import math
+from functools import partial
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import qint
+from ...dialects.onnx.layers import MatMulOp
 from ...dialects.tensors import dtype_of, rank_of
+from ...numerics.arrays import Array
 from .ir import Code, type_of
 from .jit import Processor, Reach, whole
 from .plan import Plan, Unsuitable, all_of
@@ -105,3 +108,20 @@ def product(plan: Plan, op: qint.MatMulOp) -> None:
         **sizes,
     )
     plan.actions.append(job)
+
+
+def float_product(plan: Plan, op: MatMulOp) -> None:
+    """BLAS does the work, on the plan's buffers, so that attention scores are not copied."""
+    # Gaps between rows do not change the order of a matrix product's sums, as they may a vector's.
+    are_matrices = all(rank_of(x) > 1 and min(plan.shapes[x][-2:]) > 1 for x in op.operands)
+
+    def factor(value: SSAValue) -> Array:
+        held = plan.results.get(value)
+        if held is not None and are_matrices:
+            row, element = held.strides[-2:]
+            if element == held.itemsize and row >= held.shape[-1] * element:
+                return held
+        return plan.small_operand(value)
+
+    a, b = map(factor, op.operands)
+    plan.actions.append(partial(np.matmul, a, b, out=plan.result(op.result)))

@@ -1,7 +1,6 @@
 """Planning convolutions and matrix products."""
 
 import math
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +8,6 @@ from xdsl.ir import SSAValue
 
 from ...dialects import qint
 from ...dialects.onnx.constant import constant_value
-from ...dialects.onnx.layers import MatMulOp
 from ...dialects.tensors import dtype_of, rank_of
 from ...numerics.accumulators import centred, centred_range, saturating_pairs, sum_bound
 from ...numerics.arrays import Array, along, largest_magnitude, with_rank
@@ -31,12 +29,6 @@ def _constant(value: SSAValue | None) -> Array:
     if (values := constant_value(value) if value else np.zeros((), np.int32)) is None:
         raise Unsuitable
     return values
-
-
-def float_matmul(plan: Plan, op: MatMulOp) -> None:
-    """BLAS does the work, on the plan's buffers, so that attention scores are not copied."""
-    a, b = map(plan.small_operand, op.operands)
-    plan.actions.append(partial(np.matmul, a, b, out=plan.result(op.result)))
 
 
 def _in_steps(by_tap: Array, element: type[np.integer]) -> Array:

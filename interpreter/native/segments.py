@@ -114,7 +114,7 @@ class Engine:
         if isinstance(op, MatMulNBitsOp) and n_bits.is_plain(op):
             return Node([op], partial(n_bits.product, op=op))
         if isinstance(op, MatMulOp) and dtype_of(op.result) == np.float32:
-            return Node([op], partial(layers.float_matmul, op=op))
+            return Node([op], partial(attention.float_product, op=op))
         if elementwise.formula(op):
             return Node([op], "formula")
         if (

@@ -4,6 +4,7 @@
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,7 +32,7 @@ class Type:
     def bits(self) -> int:
         return 1 if self.dtype.kind == "b" else 8 * self.dtype.itemsize
 
-    @property
+    @cached_property
     def raw(self) -> Any:
         floats = {32: llvm.FloatType(), 64: llvm.DoubleType()}
         element = floats[self.bits] if self.is_float else llvm.IntType(self.bits)
@@ -41,6 +42,12 @@ class Type:
     def suffix(self) -> str:
         """As the names of LLVM's intrinsics spell the type."""
         return f"v{self.lanes}" * (self.lanes > 1) + f"{'f' if self.is_float else 'i'}{self.bits}"
+
+
+@cache
+def _integers(type: Type, *numbers: int) -> Any:
+    """llvmlite is slow to build and to print a constant vector, so each is made once."""
+    return type.raw(list(numbers))
 
 
 def type_of(dtype: DTypeLike, lanes: int = 1) -> Type:
@@ -134,7 +141,7 @@ class Value:
 
     def pick(self, lanes: list[int], more: "Value | None" = None) -> "Value":
         """The lanes of `more` are numbered after these."""
-        mask = type_of(np.int32, len(lanes)).raw(lanes)
+        mask = _integers(type_of(np.int32, len(lanes)), *lanes)
         raw = self.code.raw.shuffle_vector(self.raw, (more or self).raw, mask)
         return Value(self.code, replace(self.type, lanes=len(lanes)), raw)
 
@@ -228,6 +235,8 @@ class Code:
         return Pointer(self, np.dtype(dtype), self._argument(name, llvm.PointerType()))
 
     def constant(self, number: float, type: Type) -> Value:
+        if type.lanes > 1 and not type.is_float:
+            return Value(self, type, _integers(type, *[int(number)] * type.lanes))
         number = float(number) if type.is_float else int(number)
         return Value(self, type, type.raw([number] * type.lanes if type.lanes > 1 else number))
 

@@ -13,6 +13,7 @@ from .jit import Processor
 REDUCTIONS = ("sum", "mean", "peak")
 """Of a row. The first two are in float64."""
 LONGEST_KEPT_ROW = 4096
+_LONG_FUNCTIONS = ("erf", "erfc", "tanh", "sigmoid")
 
 
 class Term(NamedTuple):
@@ -136,6 +137,8 @@ def write_map(
     y, last = code.array("y", result), len(rows.operands) + len(terms) - 1
     # No vector holds 128-bit integers, so more lanes would only be more code.
     lanes = 2 if any(term.function == "int128" for term in terms) else processor.lanes
+    if lanes == 16 and any(term.function in _LONG_FUNCTIONS for term in terms):
+        lanes *= 2  # Two vectors hide each other's latency, and there are registers for both.
     with code.loop(code.begin, code.end) as index:
         row = _Row(code, lanes, terms, rows, index)
         if rows.is_reduced:

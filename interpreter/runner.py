@@ -29,7 +29,7 @@ class Interpreter:
         check_execution(engine, threads)
         verify(module)
         self._function = entry(module)
-        self._outputs = output_ports(self._function)
+        self._inputs, self._outputs = input_ports(self._function), output_ports(self._function)
         returned = [port.value for port in self._outputs]
         self._lock = fork_safe_lock()  # Runs share their buffers.
         with self._lock:
@@ -38,7 +38,7 @@ class Interpreter:
 
     def run(self, inputs: Inputs) -> dict[str, Array]:
         """The outputs by name, for inputs given by name or in argument order."""
-        given = bind_inputs(self._function, inputs)
+        given = _bind(self._function, self._inputs, inputs)
         with self._lock, serial_blas():
             results = self._routine(given)
         # A copy, since a result may be a view of an input or of the module's constants.
@@ -57,7 +57,10 @@ def native_engine(threads: int = 1, engine: str = "auto", floats: bool = True) -
 
 def bind_inputs(function: FuncOp, inputs: Inputs) -> dict[SSAValue, Array]:
     """The array for each argument. Refuses a wrong name, count, element type or shape."""
-    ports = input_ports(function)
+    return _bind(function, input_ports(function), inputs)
+
+
+def _bind(function: FuncOp, ports: list[Port], inputs: Inputs) -> dict[SSAValue, Array]:
     try:
         sizes: dict[str, int] = {}
         pairs = zip(ports, _in_order(ports, inputs), strict=True)

@@ -120,9 +120,8 @@ class PassPipeline(Subject):
         self._stages, self._kernels = stages[function], ControlKernels()
         self._layers: dict[Body, list[Layer]] = {}
         self._foldable = set[SSAValue]()
-        self._judged = set[int]()
-        """The layers that have run, by identity."""
-        self._known_changes: dict[int, list[_Change]] = {}
+        self._judged = set[Layer]()
+        self._known_changes: dict[Layer, list[_Change]] = {}
         pending: list[Body] = [function]
         for body in pending:
             self._foldable |= foldable_values(body)
@@ -154,12 +153,12 @@ class PassPipeline(Subject):
                         own_results.update(arguments)
                         with suppress(Error):  # The op has run, so this body is not the one taken.
                             yield from self._walk(inner, arguments, own_results)
-            self._judged.add(id(layer))
+            self._judged.add(layer)
             yield layer, written
 
     def never_run(self) -> Iterator[tuple[Layer, int]]:
         """The layers that no sample reached, each with the first pass that changed it."""
-        unseen = (x for found in self._layers.values() for x in found if id(x) not in self._judged)
+        unseen = (x for found in self._layers.values() for x in found if x not in self._judged)
         for layer in unseen:
             changes = (
                 i for i, x in enumerate(layer.stages) if x.structure != layer.source.structure
@@ -210,8 +209,8 @@ class PassPipeline(Subject):
         return None if found.verdict == "wrong" else reference.expected
 
     def _changes(self, layer: Layer) -> list[_Change]:
-        if id(layer) in self._known_changes:
-            return self._known_changes[id(layer)]
+        if layer in self._known_changes:
+            return self._known_changes[layer]
         previous = unlowered = layer.source
         as_peer, changes = False, list[_Change]()
         for index, piece in enumerate(layer.stages):
@@ -223,7 +222,7 @@ class PassPipeline(Subject):
             if any(isinstance(op, torch.Fused) for op in piece.ops):
                 unlowered = piece
             previous = piece
-        self._known_changes[id(layer)] = changes
+        self._known_changes[layer] = changes
         return changes
 
 

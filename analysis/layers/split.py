@@ -140,7 +140,7 @@ class Trace(Values):
         return self[value]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layer:
     source: Slice
     stages: list[Slice]

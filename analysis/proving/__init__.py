@@ -67,8 +67,6 @@ class _Prover:
     def __init__(self, function: FuncOp, stages: list[Stage], pipeline: PassPipeline) -> None:
         self._function, self._target, self._pipeline = function, stages[-1].target, pipeline
         self._kept = {k: v for k, v in stages[-1].counterparts.items() if not _is_intermediate(k)}
-        self._tried: list[Layer] = []
-        """Kept alive, since the pipeline remembers layers by identity."""
         self.layers = split_layers(
             function, [*stages[:-1], replace(stages[-1], counterparts=self._kept)]
         )
@@ -116,7 +114,7 @@ class _Prover:
         is_changed = lowered.structure != layer.source.structure
         if not is_changed and not is_fused(lowered):
             return LayerProof(name, "exact", 0, True, 0, is_arithmetic=False)
-        self._tried.append(layer := self._aligned(layer))
+        layer = self._aligned(layer)
         try:
             reads = [*dict.fromkeys([*layer.source.inputs.values(), *lowered.inputs.values()])]
             trials = Trials(layer, self._inputs(reads), self._pipeline if is_changed else None)

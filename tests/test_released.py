@@ -13,6 +13,7 @@ from released.record import invoke, surface
 
 import qopt
 from qopt.dialects.program import entry, input_ports
+from support.models import model_of, run_onnxruntime
 
 RELEASES = [path.parent for path in sorted(Path(__file__).parent.glob("released/*/surface.json"))]
 STEPS = [
@@ -72,14 +73,22 @@ def assert_same_file(new, old, command):
         assert new.read_bytes() == old.read_bytes()
 
 
+def saturates(onnxruntime):
+    inputs = {"x": np.full((8, 2), 255, np.uint8)}
+    model = model_of("y = MatMulInteger(x, w)", inputs, w=np.full((2, 1), 127, np.int8))
+    return run_onnxruntime(onnxruntime, model, inputs).max() < 2 * 255 * 127
+
+
 @pytest.mark.parametrize(("release", "step"), STEPS)
-def test_a_command_gives_what_it_gave(release, step, tmp_path, monkeypatch, peer_package):
-    if "peer.py" in step["command"]:
-        peer_package("onnxruntime")
+def test_a_command_gives_what_it_gave(release, step, tmp_path, monkeypatch, peer_module):
+    peer_is_wrong = "peer.py" in step["command"] and saturates(peer_module("onnxruntime"))
     monkeypatch.chdir(shutil.copytree(release, tmp_path / "files"))
     for name in step["writes"]:
         Path(name).unlink()
     status, printed = invoke(step["command"])
+    if peer_is_wrong:  # On x86 without VNNI. Directed inputs show what the sample does not.
+        assert status == 1 and "cause: pair-saturation" in printed
+        return
     assert status == step["status"], printed
     for name in step["writes"]:
         assert_same_file(Path(name), release / name, step["command"])

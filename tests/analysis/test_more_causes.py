@@ -97,6 +97,7 @@ def run(peer_module):
 
     def run(model, inputs, optimized=False):
         options = runtime.SessionOptions()
+        options.add_session_config_entry("session.x64quantprecision", "1")  # No saturation.
         if not optimized:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         return runtime.InferenceSession(model.SerializeToString(), options).run(None, inputs)[0]

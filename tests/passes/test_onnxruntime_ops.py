@@ -25,6 +25,11 @@ def codes(shape, dtype=u8):
     return rng.integers(limits.min, limits.max, shape, endpoint=True).astype(dtype)
 
 
+def weights(*shape):
+    """Of 7 bits, or onnxruntime's sums would saturate on x86 without VNNI."""
+    return codes(shape, i8) // 2
+
+
 def scales(*shape):
     return rng.uniform(0.01, 0.03, shape).astype(f32)
 
@@ -78,7 +83,7 @@ def packed_products():
 def scaled_products():
     shapes = [(), (4,), (3, 1), (2, 3, 1), (1, 4)]
     for shape in shapes:
-        weight = {"w": codes((6, 4), i8), "s": scales(*shape)}
+        weight = {"w": weights(6, 4), "s": scales(*shape)}
         yield f"dynamic{shape}", case("DynamicQuantizeMatMul(x, w, s)", reals(2, 3, 6), **weight)
         for other in shapes[:3]:
             node = "MatMulIntegerToFloat(x, w, t, s, z)"
@@ -102,7 +107,7 @@ def on_codes():
             yield f"overhang-{name}{size}", case(node, codes((2, 3, *size), dtype), **grids)
         for last in (0, 1):
             node = f"QLinearConv<channels_last={last}, group=2, pads=[1, 0, 1, 1], strides=[1, 2]>"
-            weight = {"w": codes((6, 2, 3, 2), i8), "ws": scales(6) / 8, "wz": i8(0)}
+            weight = {"w": weights(6, 2, 3, 2), "ws": scales(6) / 8, "wz": i8(0)}
             node += "(x, s, z, w, ws, wz, t, u, bias)"
             x, bias = codes((2, 4, 5, 4), dtype), np.int32(codes(6))
             yield f"conv-{name}-{last}", case(node, x, bias=bias, **weight, **grids)
@@ -112,6 +117,15 @@ def fp_q4(kind):
     blocks = [scales(10, 1).view(u8), *([codes((10, 1)) % 16] if kind else []), codes((10, 16))]
     node = f"MatMulFpQ4<blk_quant_type={kind}>(x, b, shape)"
     return case(node, reals(3, 40), b=np.hstack(blocks).ravel(), shape=np.array([40, 5]))
+
+
+def fp_q4_by_formula(model, inputs):
+    """onnxruntime needs AVX-512 for it. A block has a scale, maybe a zero point, and 32 codes."""
+    (packed,) = (tensor for tensor in model.graph.initializer if tensor.name == "b")
+    blocks = numpy_helper.to_array(packed).reshape(10, -1)
+    scale, zero = blocks[:, :4].copy().view(f32), blocks[:, 4:5] if blocks.shape[1] == 21 else 8
+    whole = np.hstack([blocks[:, -16:] % 16, blocks[:, -16:] // 16])
+    return inputs["x"] @ ((f32(whole) - zero) * scale).reshape(5, 64)[:, :40].T
 
 
 INTEGER = dict([*scaled_products(), *on_codes()])
@@ -133,7 +147,7 @@ def ort(peer_module):
             return run_onnxruntime(peer_module("onnxruntime"), model, inputs)
         except Exception as error:
             if model.graph.node[0].op_type == "MatMulFpQ4" and "not yet supported" in str(error):
-                pytest.skip("onnxruntime runs MatMulFpQ4 only with AVX-512")
+                return fp_q4_by_formula(model, inputs)
             raise
 
     return run

@@ -181,9 +181,9 @@ def test_a_budget_in_the_other_modes(tmp_path, peer_module, sqnr, capsys, mode, 
     )
 
     def reached(**options):
-        qopt.save(
-            qopt.quantize(qopt.load(model), data(), mode=mode, **options), tmp_path / "q.onnx"
-        )
+        # This target's models run unsaturated on every processor.
+        options |= {"mode": mode, "target": "onnxruntime-avx2"}
+        qopt.save(qopt.quantize(qopt.load(model), data(), **options), tmp_path / "q.onnx")
         session = peer_module("onnxruntime").InferenceSession(tmp_path / "q.onnx")
         return sqnr(model, SimpleNamespace(run=lambda x: session.run(None, x)), data())
 

@@ -25,7 +25,7 @@ def model_of(nodes, inputs, dynamic=False, opset=21, **constants):
 
 
 def run_onnxruntime(onnxruntime, model, inputs):
-    """Each node as it stands, with exact sums."""
+    """Each node as it stands."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1

@@ -111,7 +111,8 @@ def small_model(name):
     with TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         if name == "dynamic":
-            quantization.quantize_dynamic(transformer(), path)
+            # With 8-bit weights, onnxruntime would be wrong on x86 without VNNI.
+            quantization.quantize_dynamic(transformer(), path, reduce_range=True)
         elif name == "static":
             quantization.quantize_static(transformer(), path, Reader())
         else:

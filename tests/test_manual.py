@@ -167,7 +167,7 @@ def follow(run, tmp_path, monkeypatch):
         provide_files(command)
         status, out, err = run(command)
         printed = f"{command} printed:\n{err}{out}"
-        if "needs `pip install" in err:
+        if status == 2 and "`pip install " in err:
             raise ModuleNotFoundError(name=printed)
         assert status == ("verdict: wrong" in shown), printed
         assert not shown or shows(shown, err + out) or shows(shown, out + err), printed

@@ -182,7 +182,10 @@ class Matcher:
         if not options:
             return None
         ops, got = self._theirs.downstream(value, passes_products=False), self._held[value]
-        probes = [x for op in ops for x in op.results if op in self._theirs.bit or x in self._ports]
+        # A dynamic scale reaches an output past a product, whose result there is the old one.
+        products = sum(self._theirs.bit.get(op, 0) for op in ops)
+        outputs = {x for x in self._ports if not self._theirs.origins[x] & products}
+        probes = [x for op in ops for x in op.results if op in self._theirs.bit or x in outputs]
         # Those further on would also read values that are not yet cured.
         ahead_by = {x: (self._theirs.origins[x] & ~sum(self._bits)).bit_count() for x in probes}
         probes = [x for x in probes if ahead_by[x] == min(ahead_by.values())]

@@ -143,6 +143,7 @@ def test_the_transformer_layer_with_swapped_weights_is_first(form, layer):
         small_models.transformer(), changed(model, {name: lambda x: x[::-1]}), IDS[:2]
     )
     assert (report["layers"][0]["name"], report["unmatched"]) == (layer, [])
+    assert [x["name"] for x in report["layers"] if x["own_sqnr"] < 15] == [layer]
 
 
 def measured_sqnr(onnxruntime, quantized):

@@ -12,6 +12,7 @@ from qopt.numerics import fixed_point
 from qopt.passes.fusion import inputs as sinking
 from qopt.passes.fusion import outputs as absorbing
 from qopt.passes.lowering import fused
+from support.effort import effort
 
 
 def reread(module, path):
@@ -59,7 +60,7 @@ def assert_lowered(graph, lowered):
         assert left[f"onnx.{op}"] <= sum(n.op_type == op and not is_fixed(n) for n in graph.node)
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(effort(70, 200)))
 def test_random_graph(seed, tmp_path):
     model, inputs = random_graph(seed)
     onnx.checker.check_model(model, full_check=True)

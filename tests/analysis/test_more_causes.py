@@ -10,6 +10,7 @@ from qopt.analysis.diagnosis.causes import find_cause
 from qopt.analysis.diagnosis.reduce import shrink
 from qopt.analysis.judging.layer import judge_module
 from qopt.analysis.layers.extract import Evidence
+from support.effort import some
 
 rng = np.random.default_rng(0)
 f32, u8, i8 = np.float32, np.uint8, np.int8
@@ -196,7 +197,7 @@ def test_garbage_has_no_cause(layer):
         assert named(layer, np.full_like(right, np.nan))[0] == ""
 
 
-@pytest.mark.parametrize("changes", [{"xs": 0.12}, {"b": [0] * 4}])
+@pytest.mark.parametrize("changes", some([{"b": [0] * 4}, {"xs": 0.12}], 2))
 def test_a_mutant_shrinks_and_keeps_its_cause(changes, run):
     evidence = evidence_of("conv", run(*model_of("conv", **changes)))
     small = shrink(evidence, None)

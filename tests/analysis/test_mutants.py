@@ -7,6 +7,7 @@ import random
 
 import pytest
 
+from support.effort import THOROUGH
 from support.mutants import (
     ROUTES,
     Mutant,
@@ -52,8 +53,12 @@ def test_an_unchanged_model_raises_no_alarm(model, route):
 def test_a_fault_in_a_file_is_wrong_at_its_own_layer(kind, skip_causes):
     found = [mutant for model in MODELS if (mutant := chosen(model, kind))]
     assert found
-    routes = random.Random(kind).sample(["file", "scrambled"], 2) * 2
-    got = {}
+    rng, got = random.Random(kind), {}
+    rng.shuffle(found)
+    routes = rng.sample(["file", "scrambled"], 2) * 2
+    if not THOROUGH:
+        del found[1:]
+        skip_causes()
     for mutant, route in zip(found, routes, strict=False):
         got[mutant, route] = blamed(check(mutant, route))
         skip_causes()  # One search for each kind of fault.

@@ -12,6 +12,7 @@ from qopt.analysis.check.pairing import Pairing
 from qopt.analysis.conformance.cases.graphs import random_graph
 from qopt.dialects.program import entry
 from qopt.passes.pipelines import lowering_passes, run_pass
+from support.effort import effort
 from support.models import model_of
 
 X = np.random.default_rng(0).normal(0, 1, (4, 32)).astype(np.float32)
@@ -113,17 +114,19 @@ FAULTS = [
 ]
 
 
-@pytest.mark.parametrize(("at", "names"), [(0, False), (1, True), (2, False)])
-@pytest.mark.parametrize(("kind", "layer", "fault"), FAULTS)
-def test_only_the_faulty_layer_is_wrong(kind, layer, fault, at, names, skip_causes):
+@pytest.mark.parametrize("turn", range(effort(1, 3)))
+@pytest.mark.parametrize("number", range(len(FAULTS)))
+def test_only_the_faulty_layer_is_wrong(number, turn, skip_causes):
+    (kind, layer, fault), at = FAULTS[number], (number + turn) % 3
     if at != 1:
         skip_causes()
-    other = network(kind, at=at, names=names, **fault)
+    other = network(kind, at=at, names=at == 1, **fault)
     assert wrong_layers(network(kind), other) == [f"{layer}{at}"]
 
 
 @pytest.mark.parametrize("kind", BLOCKS)
-def test_a_fault_far_from_the_outputs_is_found(kind):
+def test_a_fault_far_from_the_outputs_is_found(kind, skip_causes):
+    skip_causes()
     change = {"w": np.transpose, "v": np.transpose, "b": times(2)}
     other = network(kind, 14, at=1, change=change, names=False)
     assert wrong_layers(network(kind, 14), other) == ["m1"]
@@ -247,7 +250,7 @@ def test_a_fault_costs_the_same_at_any_depth(monkeypatch):
     assert extra[0] == extra[1]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(effort(3, 8)))
 def test_a_right_lowering_raises_no_alarm_after_any_pass(seed):
     model, inputs = random_graph(seed)[:2]
     source, other = qopt.load(model), qopt.load(model)

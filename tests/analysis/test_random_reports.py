@@ -12,9 +12,10 @@ from qopt.analysis.dump import dump
 from qopt.analysis.lint import lint
 from qopt.analysis.report.html import page
 from qopt.numerics.targets import TARGETS
+from support.effort import effort
 
 
-@settings(max_examples=40, deadline=None, derandomize=True)
+@settings(max_examples=effort(15, 40), deadline=None, derandomize=True)
 @given(st.integers(0, 10**6), st.sampled_from(list(TARGETS)))
 def test_a_random_graph(seed, target):
     model, inputs = random_graph(seed)

@@ -9,6 +9,7 @@ import qopt
 from qopt.analysis.conformance.cases.graphs import random_layer
 from qopt.analysis.diagnosis.crop import Cropper
 from qopt.formats.onnx.writer import export_model
+from support.effort import effort
 
 KINDS = [
     "conv",
@@ -36,7 +37,7 @@ REFUSALS = ("wholly in the padding", "keeps its image", "layout cannot")
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=12)
+@settings(max_examples=effort(6, 12))
 @given(seed=st.integers(0, 10**6))
 def test_a_crop_keeps_its_elements(kind, seed):
     model, inputs = random_layer(seed, kind, dyadic=True)

@@ -9,6 +9,7 @@ import qopt
 from qopt.analysis.conformance.cases.graphs import random_graph
 from qopt.formats.mlir.reader import parse_text
 from qopt.formats.onnx.writer import export_model
+from support.effort import effort
 from support.models import round_trip
 
 X = np.linspace(-4, 4, 24, dtype=np.float32).reshape(2, 3, 4)
@@ -19,7 +20,7 @@ def parsed(graph, opset=21):
     return qopt.load(onnx.parser.parse_model(header + graph))
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(effort(40, 100)))
 def test_random_graphs(seed):
     source, inputs = random_graph(seed)
     model = round_trip(qopt.load(source), inputs)

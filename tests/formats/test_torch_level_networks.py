@@ -9,6 +9,7 @@ import pytest
 import qopt
 from qopt.formats.mlir.dumps import find_dumps, fingerprint
 from qopt.formats.mlir.reader import parse_text
+from support.effort import some
 
 RNG = np.random.default_rng(0)
 IMAGE = RNG.normal(0, 1, (1, 2, 5, 6)).astype(np.float32)
@@ -132,7 +133,7 @@ def test_every_dump_of_a_dynamic_quantization_with_dynamic_sizes(compiled, tmp_p
     texts = {fingerprint(text := dump.text()): text for dump in find_dumps(str(log))}
     for op in ("torch.shape.calculate", "prim.NumToTensor", "torch_c.to_f64", "linalg.generic"):
         assert any(op in text for text in texts.values())
-    for text in texts.values():
+    for text in some(texts.values(), 3):
         assert_gives(text, inputs, expected)
 
 

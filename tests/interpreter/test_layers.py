@@ -9,6 +9,7 @@ from onnx import helper
 import qopt
 from qopt.analysis.conformance.cases.graphs import LAYERS, random_layer
 from qopt.analysis.conformance.cases.reference import Unrounded
+from support.effort import effort
 from support.programs import unlowered
 from support.reference import Exact, Magnitudes
 
@@ -43,7 +44,7 @@ def assert_right(got, model, inputs, error):
 
 
 @each_layer
-@settings(max_examples=10)
+@settings(max_examples=effort(5, 10))
 @given(seeds, st.booleans())
 def test_any_parameters_constant_or_not(kind, seed, run_time):
     model, inputs = random_layer(seed, kind, run_time=run_time)
@@ -53,7 +54,7 @@ def test_any_parameters_constant_or_not(kind, seed, run_time):
 
 
 @each_layer
-@settings(max_examples=10)
+@settings(max_examples=effort(5, 10))
 @given(seeds)
 def test_ordinary_layers_become_integer_and_binary_scales_are_exact(kind, seed):
     model, inputs = random_layer(seed, kind, dyadic=True, plain=True)

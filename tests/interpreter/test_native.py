@@ -19,6 +19,7 @@ from qopt.interpreter.native import Engine
 from qopt.interpreter.native.jit import Reach
 from qopt.numerics.quantization import Quantization
 from qopt.numerics.targets import TARGETS
+from support.effort import effort
 from support.native import (
     assert_identical,
     codes,
@@ -31,7 +32,7 @@ from support.native import (
 
 
 @every_processor
-@settings(max_examples=60)
+@settings(max_examples=effort(25, 60))
 @given(seed=st.integers(0, 2**32), target=st.sampled_from(list(TARGETS)))
 def test_convolutions(processor, seed, target):
     random = np.random.default_rng(seed)
@@ -66,7 +67,7 @@ def test_convolutions(processor, seed, target):
 
 
 @every_processor
-@settings(max_examples=25)
+@settings(max_examples=effort(10, 25))
 @given(seed=st.integers(0, 2**32), saturates=st.booleans())
 def test_watched_accumulators_and_run_time_zero_points(processor, seed, saturates):
     random = np.random.default_rng(seed)
@@ -159,7 +160,7 @@ def test_a_residual_block(target, shape):
     assert target != "integer" or is_all_native(routine)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(effort(30, 60)))
 def test_random_graphs(seed):
     model, inputs = random_graph(seed)
     assert_identical(qopt.lower(qopt.load(model)), inputs)

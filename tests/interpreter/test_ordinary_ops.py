@@ -14,6 +14,7 @@ import qopt
 from qopt.dialects.program import entry, output_ports
 from qopt.dialects.tensors import shape_of
 from qopt.numerics.special import erf, erfc
+from support.effort import effort
 
 X = np.random.default_rng(0).normal(size=(2, 4, 5, 10)).astype(np.float32)
 
@@ -160,8 +161,8 @@ def test_a_function_does_not_depend_on_size_or_layout(name):
 @pytest.mark.parametrize(
     "name",
     [
-        *("bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50"),
-        *("shufflenet", "squeezenet", "vgg19", "zfnet512"),
+        *("bvlc_alexnet", "inception_v1", "shufflenet", "squeezenet"),
+        *effort((), ("densenet121", "inception_v2", "resnet50", "vgg19", "zfnet512")),
     ],
 )
 def test_published_architectures_agree_with_onnxruntime(name):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import qopt
+from support.effort import some
 
 TOKENS, WIDTH, HEADS = 8, 16, 2
 LARGEST = float(np.finfo(np.float32).max)
@@ -61,7 +62,7 @@ def test_the_pattern_survives(form, huge, quantized, peer_module):
     module = qopt.from_torch(model, tuple(map(torch.tensor, data[0].values())))
     # A range's clipping is not the subject here, so the same tokens come back under other masks.
     trials = [a | {"mask": b["mask"]} for a, b in zip(data, data[::-1], strict=True)]
-    for observer in ("minmax", "percentile", "histogram"):
+    for observer in some(("histogram", "minmax", "percentile"), 3):
         result = quantized(module, data, observer=observer)
         products = [n for n in result.nodes.values() if n.op_type in ("MatMul", "Gemm")]
         assert len(products) == 6

@@ -3,7 +3,7 @@
 The bands are those of the NumPy engine, so the sums have its order. No real weight is kept.
 """
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -61,7 +61,17 @@ def is_plain(op: MatMulNBitsOp) -> bool:
     return dtype_of(op.a) == np.float32 and not op.g_idx and op.block_size * op.bits >= 32
 
 
+@cache
+def _touch_blas_buffers() -> None:
+    """Until one larger product has run, OpenBLAS can be two or three times slower on a band.
+
+    Its kernels prefetch past what they packed, which is slow where no page is mapped yet.
+    """
+    np.matmul(np.zeros((200, 640), np.float32), np.zeros((640, 640), np.float32))
+
+
 def product(plan: Plan, op: MatMulNBitsOp) -> None:
+    _touch_blas_buffers()
     blocks, bands = -(-op.K // op.block_size), column_bands(op)
     rows = plan.small_operand(op.a).reshape(-1, op.K)
     named = {"b": op.b, "scales": op.scales, "zero_points": op.zero_points}

@@ -91,8 +91,9 @@ def build(network: Network) -> onnx.ModelProto:
     for layer in range(network.layers):
         scale = constant(f"sx{layer}", np.float32(random.uniform(0.02, 0.03)))
         value = node("DequantizeLinear", node("QuantizeLinear", value, scale, zero), scale, zero)
-        step = np.float32(0.02 / width**0.5)
-        codes = random.integers(-127, 128, (width, width), np.int8)
+        step = np.float32(0.04 / width**0.5)
+        # Of 7 bits, so that onnxruntime is right on processors without VNNI too.
+        codes = random.integers(-63, 64, (width, width), np.int8)
         scale = constant(f"sw{layer}", step)
         w = constant(f"w{layer}", codes if network.weights is np.int8 else codes * step)
         if network.weights is not np.int8:

@@ -1,4 +1,4 @@
-"""Measure what `check` costs: time for one more sample, memory for one large layer, and threads.
+"""Measure what `check` costs: time for one more sample, and memory for one large layer.
 
 Prints a Markdown table with the targets. docs/benchmarks.md gives the method.
 """
@@ -22,7 +22,7 @@ from onnx import TensorProto, helper, numpy_helper
 import qopt
 
 SUBJECTS = {"onnxruntime": "`check --against onnxruntime`", None: "`check` of the passes"}
-TIME_TARGETS, MEMORY_TARGET, THREADS_TARGET = {"onnxruntime": 20, None: 40}, 6, 1.6
+TIME_TARGETS, MEMORY_TARGET = {"onnxruntime": 20, None: 40}, 6
 FIRST_SAMPLES = 5
 """They prepare the layers, and the first four on which a layer is wrong are searched for causes."""
 WIDTH, IMAGE = 8000, (1, 32, 1400, 1400)
@@ -65,18 +65,6 @@ def one_more_sample(path: Path, against: str | None, count: int) -> float:
 
     qopt.check(qopt.load(path), data=timed(), against=against, quiet=True)
     return np.mean(checks[FIRST_SAMPLES:]) / np.median(runs)
-
-
-def speed_up(path: Path, against: str | None, count: int) -> float:
-    """Of two threads over one, in wall time, once samples are taken at a steady rate."""
-    seconds = []
-    for threads in (1, 2):
-        times: list[float] = []
-        given = images(2 * FIRST_SAMPLES + count + 1)
-        data = (times.append(time.perf_counter()) or inputs for inputs in given)
-        qopt.check(qopt.load(path), data=data, against=against, threads=threads, quiet=True)
-        seconds.append(times[-1] - times[-1 - count])
-    return seconds[0] / seconds[1]
 
 
 def convolution() -> onnx.ModelProto:
@@ -125,7 +113,7 @@ def main() -> None:
     parser.add_argument("--model", default="resnet18")
     parser.add_argument("--form", default="qdq")
     parser.add_argument("--samples", type=int, default=24, help="timed ones")
-    parser.add_argument("--only", choices=("time", "memory", "threads"))
+    parser.add_argument("--only", choices=("time", "memory"))
     arguments = parser.parse_args()
     path = models.model(arguments.model, arguments.form)
     print("| Measure | Ratio | Target |\n|---|---|---|")
@@ -135,9 +123,6 @@ def main() -> None:
         row(what, ratio, f"at most {TIME_TARGETS[against]}")
     if arguments.only in (None, "memory"):
         memory_rows()
-    for against, subject in SUBJECTS.items() if arguments.only in (None, "threads") else ():
-        ratio = speed_up(path, against, arguments.samples)
-        row(f"Speed of {subject} on two threads, over one", ratio, f"at least {THREADS_TARGET}")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ import sysconfig
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.effort import THOROUGH
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -79,3 +81,10 @@ def skip_causes(monkeypatch):
             monkeypatch.setattr(f"qopt.analysis.diagnosis.{module}.find_cause", lambda _: None)
 
     return skip
+
+
+@pytest.fixture
+def verdicts_only(skip_causes):
+    """For a test that reads no cause. A thorough run still searches for them."""
+    if not THOROUGH:
+        skip_causes()

@@ -51,6 +51,7 @@ def test_right_passes_peers_and_files_raise_no_alarm(name, peer_module):
 
 
 @pytest.mark.parametrize("name", ["if", "loop", "scan", "nested", "sequence"])
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_pass_that_corrupts_a_body_is_caught_at_its_layer(name):
     """The first sample takes one branch and no iteration, or all of them."""
     inputs = next(samples(MODELS[name]))

@@ -15,7 +15,6 @@ from qopt.dialects.onnx.constant import constant_value
 from qopt.dialects.onnx.movement import PadOp
 from qopt.passes.pipelines import lowering_passes
 from qopt.passes.rewriting import sweep
-from support.effort import THOROUGH
 
 MODEL = """
 <ir_version: 10, opset_import: ["" : 21]>
@@ -150,9 +149,8 @@ def load(bias_scale=0.25):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_broken_pass_is_caught_and_named(fault, skip_causes):
-    if not THOROUGH:
-        skip_causes()
+@pytest.mark.usefixtures("verdicts_only")
+def test_a_broken_pass_is_caught_and_named(fault):
     culprit, kind, sabotage, layer = FAULTS[fault]
     # A bias off the accumulator's grid leaves no exact ties, which the tie faults need.
     module = load(2.0 if "ties" in fault or "before rounding" in fault else 0.25)

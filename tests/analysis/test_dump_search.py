@@ -60,6 +60,7 @@ def in_empty_folder(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("first", [0, 1, 20, 39])
+@pytest.mark.usefixtures("verdicts_only")
 def test_the_first_wrong_dump_is_found_by_judging_few(first):
     texts = [(WRONG if i >= first else RIGHT).replace('"one"', f'"one{i}"') for i in range(40)]
     report = search(log_of(*texts))
@@ -95,6 +96,7 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_log_as_compilers_print_it(spelling):
     log = log_of(RIGHT, function_of(RIGHT), function_of(WRONG), WRONG, WRONG)
     assert SPELLINGS[spelling](log) != log
@@ -113,6 +115,7 @@ def test_a_log_that_powershell_redirected_and_one_of_dumps_before_each_pass():
         ["m.1.a.mlir", "m.2.b.mlir", "m.3.c.mlir", "m.10.d.mlir", "m.11.e.mlir"],
     ],
 )
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_folder_is_read_in_the_order_of_its_numbers(names):
     for name, text in zip(names, [RIGHT] * 3 + [WRONG] * 2, strict=True):
         Path("d", name).parent.mkdir(parents=True, exist_ok=True)
@@ -145,6 +148,7 @@ def test_a_verdict_says_how_far_it_holds():
     ],
     ids=["cut", "other weights", "other outputs", "unknown ops"],
 )
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_useless_log_gets_a_short_message(log, words, capsys):
     qopt.save(SOURCE, "m.onnx")
     Path("passes.log").write_text(log)

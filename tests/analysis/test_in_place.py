@@ -146,6 +146,7 @@ def test_zeros_for_the_whole_model_are_wrong_unless_it_is_isolated():
     assert found["verdict"] in GREEN and found["whole_model"]["verdict"] is None
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_value_that_cannot_be_watched_makes_a_window():
     """Like a faulty fusion, the fault goes away while the value between its layers is watched."""
     fused = "if 'bq' not in wanted: next(n for n in model.graph.node if n.op_type == 'Add').op_type = 'Sub'"  # noqa: E501

@@ -50,6 +50,7 @@ def test_an_unchanged_model_raises_no_alarm(model, route):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_fault_in_a_file_is_wrong_at_its_own_layer(kind, skip_causes):
     found = [mutant for model in MODELS if (mutant := chosen(model, kind))]
     assert found
@@ -58,7 +59,6 @@ def test_a_fault_in_a_file_is_wrong_at_its_own_layer(kind, skip_causes):
     routes = rng.sample(["file", "scrambled"], 2) * 2
     if not THOROUGH:
         del found[1:]
-        skip_causes()
     for mutant, route in zip(found, routes, strict=False):
         got[mutant, route] = blamed(check(mutant, route))
         skip_causes()  # One search for each kind of fault.

@@ -125,14 +125,15 @@ def test_only_the_faulty_layer_is_wrong(number, turn, skip_causes):
 
 
 @pytest.mark.parametrize("kind", BLOCKS)
-def test_a_fault_far_from_the_outputs_is_found(kind, skip_causes):
-    skip_causes()
+@pytest.mark.usefixtures("verdicts_only")
+def test_a_fault_far_from_the_outputs_is_found(kind):
     change = {"w": np.transpose, "v": np.transpose, "b": times(2)}
     other = network(kind, 14, at=1, change=change, names=False)
     assert wrong_layers(network(kind, 14), other) == ["m1"]
 
 
 @pytest.mark.parametrize("change", [{"t": times(4)}, {"t": times(1.02)}, {"s": times(4)}])
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_fault_is_found_in_a_lowered_file(change):
     other = qopt.lower(network("qdq", at=1, change=change, names=False))
     assert wrong_layers(network("qdq"), other) == ["m1"]
@@ -150,6 +151,7 @@ def test_two_faults_in_a_row_are_both_found():
     assert wrong_layers(network("float"), other) == ["m1", "a1"]
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_later_layers_inherit_an_error_that_is_not_their_own():
     other = network("qdq", at=0, change={"w": np.transpose})
     report = qopt.check(network("qdq"), [X], against=other, quiet=True)

@@ -56,6 +56,7 @@ def test_it_lowers_with_no_mark_and_checks(target):
     assert qopt.check(module, target=target).verdict in ("exact", "rounding")
 
 
+@pytest.mark.usefixtures("verdicts_only")
 def test_the_check_finds_a_wrong_table(monkeypatch):
     right = gates.table
     monkeypatch.setattr(gates, "table", lambda *key: right(*key) - 20 * np.sign(right(*key)))

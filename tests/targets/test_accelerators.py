@@ -120,6 +120,7 @@ def test_a_multiplier_that_a_limit_would_erase_is_refused():
 
 
 @pytest.mark.parametrize("choice", CHOICES)
+@pytest.mark.usefixtures("verdicts_only")
 def test_check_excuses_none_of_it(choice):
     target = npu(**CHOICES[choice] | {"accumulator_bits": 14})
     target = target if choice == "saturates" else replace(target, accumulator_bits=32)
@@ -129,6 +130,7 @@ def test_check_excuses_none_of_it(choice):
 
 
 @pytest.mark.parametrize("choices", [{"multipliers": "power-of-two"}, {"max_shift": 3}])
+@pytest.mark.usefixtures("verdicts_only")
 def test_a_coarse_shift_does_not_widen_an_adds_bound(choices):
     case = Maker(2, np.int8).add()
     assert qopt.check(case.module(), case.arguments, npu(**choices)).verdict == "wrong"

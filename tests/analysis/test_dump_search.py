@@ -60,7 +60,6 @@ def in_empty_folder(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("first", [0, 1, 20, 39])
-@pytest.mark.usefixtures("verdicts_only")
 def test_the_first_wrong_dump_is_found_by_judging_few(first):
     texts = [(WRONG if i >= first else RIGHT).replace('"one"', f'"one{i}"') for i in range(40)]
     report = search(log_of(*texts))

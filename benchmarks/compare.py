@@ -1,9 +1,5 @@
-"""Times `qopt compare` on onnxruntime's dynamic distilgpt2, and holds it to its targets.
+"""Times `qopt compare` on onnxruntime's dynamic distilgpt2, and holds it to its targets."""
 
-The folder holds distilgpt2-float.onnx, distilgpt2-ort-dynamic.onnx and distilgpt2-held-out.npz.
-"""
-
-import argparse
 import json
 import os
 import subprocess
@@ -12,18 +8,23 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from models import FOLDER
 
 MOST_SECONDS, MOST_GROWTH = 120, 1.1
 _MAIN = "import sys; from qopt.cli.main import main; sys.exit(main())"
+_BUILD = """
+from quantize_transformers import data, dynamic_model
+data("distilgpt2", "held-out"), dynamic_model("distilgpt2")
+"""
 
 
-def measure(folder: Path, count: int) -> tuple[str, float, float]:
+def measure(count: int) -> tuple[str, float, float]:
     """The worst layer, the CPU seconds and the peak memory in MB."""
     with TemporaryDirectory() as work:
         data, report = Path(work, "data.npz"), Path(work, "report.json")
-        with np.load(folder / "distilgpt2-held-out.npz") as arrays:
+        with np.load(FOLDER / "distilgpt2-held-out.npz") as arrays:
             np.savez(data, **{name: arrays[name][:count] for name in arrays})
-        models = [folder / f"distilgpt2-{form}.onnx" for form in ("float", "ort-dynamic")]
+        models = [FOLDER / f"distilgpt2-{form}.onnx" for form in ("float", "ort-dynamic")]
         command = [sys.executable, "-c", _MAIN, "compare", *models, "--data", data, "--quiet"]
         child = subprocess.Popen(
             [*command, "--json", report], env={**os.environ, "OMP_NUM_THREADS": "1"}
@@ -38,10 +39,9 @@ def measure(folder: Path, count: int) -> tuple[str, float, float]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, nargs="?", default=Path("build/models"))
-    folder = parser.parse_args().folder
-    (worst, seconds, many), (_, _, few) = measure(folder, 12), measure(folder, 3)
+    # A child's peak memory starts at its parent's, so another process builds the models.
+    subprocess.run([sys.executable, "-c", _BUILD], cwd=Path(__file__).parent, check=True)
+    (worst, seconds, many), (_, _, few) = measure(12), measure(3)
     return int("lm_head" not in worst or seconds > MOST_SECONDS or many > MOST_GROWTH * few)
 
 

@@ -1,9 +1,5 @@
-"""Times `qopt prove` on ResNet-50, and runs ResNet-18's witness of an overflow in onnxruntime.
+"""Times `qopt prove` on ResNet-50, and runs ResNet-18's witness of an overflow in onnxruntime."""
 
-The folder holds resnet18-qdq.onnx and resnet50-qdq.onnx.
-"""
-
-import argparse
 import sys
 import time
 from collections import Counter
@@ -12,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import models
 import numpy as np
 
 import qopt
@@ -49,11 +46,9 @@ def shows_overflow(path: Path) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, nargs="?", default=Path("build/models"))
-    folder = parser.parse_args().folder
-    passed = [is_quick(folder / "resnet50-qdq.onnx", name) for name in ("integer", "onnxruntime")]
-    return int(not all([*passed, shows_overflow(folder / "resnet18-qdq.onnx")]))
+    small, large = (models.model(name, "qdq") for name in ("resnet18", "resnet50"))
+    passed = [is_quick(large, name) for name in ("integer", "onnxruntime")]
+    return int(not all([*passed, shows_overflow(small)]))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ from hypothesis import HealthCheck, settings
 
 from support.effort import THOROUGH
 
+IN_CI = os.environ.get("CI") == "true"
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -30,13 +32,18 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(100_000)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not (THOROUGH or IN_CI):
+        pytest.skip("slow: it runs in CI, or with QOPT_THOROUGH=1")
+
+
 def pytest_collection_finish():
     gc.freeze()
 
 
 def _missing(peer):
     # CI installs every peer, so a skip there would hide a test that never runs.
-    stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    stop = pytest.fail if IN_CI else pytest.skip
     stop(f"{peer} is not installed")
 
 

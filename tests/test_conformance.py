@@ -17,6 +17,7 @@ from qopt.dialects.onnx.borrowed import borrowed_in
 from support.effort import some
 from support.models import round_trip
 
+pytestmark = pytest.mark.slow
 OWN = {kind.name.removeprefix("onnx.") for kind in Onnx.operations}
 
 

@@ -57,6 +57,7 @@ def test_no_cause_is_made_up(fault):
     assert find_cause(evidence_of(fault)) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["saturate pairs", "pad with 0", "floor"])
 def test_a_cause_must_explain_every_element(fault):
     evidence = evidence_of(fault)

@@ -114,6 +114,7 @@ def check(name, peer, isolate=False):
     return check_peer(module, peer, Samples(entry(module), inputs, None, True), isolate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, scale, factor, isolate",
     [

@@ -24,6 +24,7 @@ def statuses(found):
     return {outcome.family: outcome.status for outcome in found.families}
 
 
+@pytest.mark.slow
 def test_an_accelerator_is_recovered_and_written(tmp_path):
     choices = {"conv": "fixed", "rounding": "floor", "multiplier_bits": 15, "max_shift": 31}
     choices |= {"accumulator_bits": 24, "accumulator": "saturates", "bias_bits": 20}
@@ -35,6 +36,7 @@ def test_an_accelerator_is_recovered_and_written(tmp_path):
     assert peer.runs < 20
 
 
+@pytest.mark.slow
 def test_a_command_hides_nothing():
     script = Path(__file__).parents[2] / "examples/run_qopt.py"
     with find_peer(command=shlex.join([sys.executable, str(script), "fbgemm-avx2"])) as peer:

@@ -146,6 +146,7 @@ def test_zeros_for_the_whole_model_are_wrong_unless_it_is_isolated():
     assert found["verdict"] in GREEN and found["whole_model"]["verdict"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("verdicts_only")
 def test_a_value_that_cannot_be_watched_makes_a_window():
     """Like a faulty fusion, the fault goes away while the value between its layers is watched."""
@@ -156,6 +157,7 @@ def test_a_value_that_cannot_be_watched_makes_a_window():
     assert "(2 layers)" in str(report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [1, 0])
 def test_a_command_that_gives_no_further_outputs_is_still_judged(factor):
     after = f"outputs = {{'y': outputs['y'] * ({factor} if is_whole else 1)}}"
@@ -212,6 +214,7 @@ def test_narrow_types_at_the_edge_reach_onnxruntime_but_no_command(type):
     assert json.loads(Path("r.json").read_text())["whole_model"]["verdict"] == "unjudged"
 
 
+@pytest.mark.slow
 def test_an_opset_that_qopt_chose_is_not_the_peers_fault():
     old = peer_command_line("assert model.opset_import[0].version < 20")
     own = qopt.load(model_of("y = Gelu(x)", X))
@@ -233,6 +236,7 @@ def test_an_invalid_export_is_not_the_peers_fault(monkeypatch):
     assert "export of it is not valid" in str(report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", some(["conv-default-axis", "dbl-fine-coarse", "prop-maxpool-indices"], 2)
 )
@@ -245,6 +249,7 @@ def test_a_reproducer_reproduces(name):
         assert subprocess.run(["sh", "small/reproduce.sh"], capture_output=True).returncode == 1
 
 
+@pytest.mark.slow
 def test_a_fault_that_needs_its_model_is_reproduced_whole(capsys):
     onnx.save(residual(), "m.onnx")
     command = peer_command_line(after="if is_whole: outputs['y'] *= 0")

@@ -185,6 +185,7 @@ def test_a_short_integer_sum(bits):
         assert (id, f"{verb} at {bits} bits" in explanation) == ("accumulator-overflow", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", ["qconv", "softmax", "integer", "dynamic", "4-bit"])
 def test_garbage_has_no_cause(layer):
     model, inputs = model_of(layer)

@@ -49,6 +49,7 @@ def test_an_unchanged_model_raises_no_alarm(model, route):
     assert not raises_alarm(check(Mutant(model), route))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.usefixtures("verdicts_only")
 def test_a_fault_in_a_file_is_wrong_at_its_own_layer(kind, skip_causes):
@@ -65,6 +66,7 @@ def test_a_fault_in_a_file_is_wrong_at_its_own_layer(kind, skip_causes):
     assert got == {(mutant, route): own_layer(mutant)[0] for mutant, route in got}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "kind"), COMMANDS)
 def test_a_fault_in_a_command_is_wrong_at_its_own_layer(model, kind):
     mutant = chosen(model, kind)

@@ -133,6 +133,7 @@ def run_and_check(module, inputs, target):
     return got, attempt.judge(got)[0].verdict == "wrong"
 
 
+@pytest.mark.slow
 @settings(max_examples=effort(1, 3))
 @given(PARAMETERS)
 @example((np.uint8, (0.5, 0.25, 0.5), (128, 0, 101), (127, 3, 120, -128), 1500))

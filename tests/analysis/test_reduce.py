@@ -32,6 +32,7 @@ def failing(fault, **layer):
     return Evidence(qopt.load(model), inputs, got, expected), rerun, shapes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault, layer, inputs, outputs",
     [
@@ -53,6 +54,7 @@ def test_a_layer_shrinks_to_what_its_fault_needs(fault, layer, inputs, outputs):
     assert getattr(find_cause(small), "id", None) == getattr(find_cause(evidence), "id", None)
 
 
+@pytest.mark.slow
 def test_a_layer_that_the_peer_refuses_is_not_taken():
     evidence, rerun, _ = failing("negate bias")
 
@@ -64,6 +66,7 @@ def test_a_layer_that_the_peer_refuses_is_not_taken():
     assert shrink(evidence, choosy).inputs["x0"].shape == (1, 4, 1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault, counterpart, shape",
     [

@@ -46,6 +46,7 @@ def first_wrong(done):
     return found["pass"], found["name"]
 
 
+@pytest.mark.slow
 def test_the_example_passes_its_lit_tests_through_its_entry_point(tmp_path, peer_module):
     peer_module("onnxruntime")
     project = shutil.copytree(PROJECT, tmp_path / "project")

@@ -15,6 +15,7 @@ from support.effort import effort
 HEADER = '<ir_version: 10, opset_import: ["" : 21]>\n'
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
 def test_mutants_give_a_result_or_an_error():
     script = Path(__file__).parents[1] / "fuzz/readers.py"

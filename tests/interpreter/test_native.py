@@ -66,6 +66,7 @@ def test_convolutions(processor, seed, target):
     assert_identical(qopt.lower(module, target), [x], processor, threads=1 + seed % 3)
 
 
+@pytest.mark.slow
 @every_processor
 @settings(max_examples=effort(10, 25))
 @given(seed=st.integers(0, 2**32), saturates=st.booleans())

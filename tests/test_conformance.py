@@ -14,7 +14,6 @@ from onnx.backend.test.case.node import collect_testcases
 import qopt
 from qopt.dialects.onnx import Onnx
 from qopt.dialects.onnx.borrowed import borrowed_in
-from support.effort import some
 from support.models import round_trip
 
 pytestmark = pytest.mark.slow
@@ -83,9 +82,9 @@ def test_each_case_can_be_written_back(outcomes, runs):
     # These are written in older ops, which may move the last bit.
     exact = {name: run for name, (op, *run) in runs.items() if op not in ("Log1p", "Expm1")}
     failures = {}
-    for name in {"test_scan_sum", *some(exact, 3)}:
+    for name, run in exact.items():
         try:
-            round_trip(*exact[name])
+            round_trip(*run)
         except Exception as error:
             failures[name] = str(error)[:200]
     # Opset 8's Scan has a batch axis, which no later one has.

@@ -16,7 +16,6 @@ import qopt
 from qopt.cli.main import main
 from qopt.dialects.onnx.elementwise import NegOp, ReluOp
 from qopt.passes.rewriting import sweep
-from support.effort import some
 from support.models import model_of, run_onnxruntime
 from support.peer import peer_command_line
 
@@ -237,9 +236,7 @@ def test_an_invalid_export_is_not_the_peers_fault(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", some(["conv-default-axis", "dbl-fine-coarse", "prop-maxpool-indices"], 2)
-)
+@pytest.mark.parametrize("name", ["conv-default-axis", "dbl-fine-coarse", "prop-maxpool-indices"])
 def test_a_reproducer_reproduces(name):
     model, inputs = case_of(name)
     onnx.save(model, "m.onnx")

@@ -26,7 +26,6 @@ from qopt.dialects.program import entry
 from qopt.numerics.targets import TARGETS
 from qopt.passes.pipelines import lowering_passes
 from qopt.passes.rewriting import sweep
-from support.effort import effort
 from support.models import model_of
 
 F32 = np.float32
@@ -134,7 +133,7 @@ def run_and_check(module, inputs, target):
 
 
 @pytest.mark.slow
-@settings(max_examples=effort(1, 3))
+@settings(max_examples=3)
 @given(PARAMETERS)
 @example((np.uint8, (0.5, 0.25, 0.5), (128, 0, 101), (127, 3, 120, -128), 1500))
 def test_a_product_agrees_with_trying_every_input(parameters):

@@ -10,7 +10,6 @@ import pytest
 import qopt
 from qopt.formats import read
 from qopt.numerics.targets import find_target
-from support.effort import effort
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21]>\n'
 
@@ -18,11 +17,10 @@ HEADER = '<ir_version: 10, opset_import: ["" : 21]>\n'
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
 def test_mutants_give_a_result_or_an_error():
-    script = Path(__file__).parents[1] / "fuzz/readers.py"
-    command = [sys.executable, script, "0", effort("100", "400"), "--quick"]
+    command = [sys.executable, Path(__file__).parents[1] / "fuzz/readers.py", "0", "400", "--quick"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count(", 0 failed") == effort(4, 7)
+    assert done.stdout.count(", 0 failed") == 7
 
 
 def test_a_split_along_no_axis_is_refused():

@@ -56,6 +56,15 @@ def noise(model):
     return arrays
 
 
+def stored_inputs(stem, is_calibrated):
+    """Noise would lie outside a calibrated range, and is no count of iterations."""
+    if is_calibrated and Path("samples").exists():
+        return [np.load("samples/x.npy")]
+    if is_calibrated or stem.startswith("loop"):
+        return list(np.load("float-in.npz" if is_calibrated else "loop-in.npz").values())
+    return None
+
+
 def assert_same_file(new, old, command):
     # Only the float model is allowed an error: float32's own, or that of other 8-bit grids.
     tolerance = 1e-6 if "float" in command else 0
@@ -67,7 +76,7 @@ def assert_same_file(new, old, command):
         assert_same_arrays(np.load(new), np.load(old), tolerance)
     elif old.suffix in (".mlir", ".onnx"):
         models = [qopt.load(new), qopt.load(old)]
-        inputs = [np.load("samples/x.npy")] if tolerance else noise(models[1])
+        inputs = stored_inputs(old.stem, bool(tolerance)) or noise(models[1])
         assert_same_arrays(*(qopt.run(model, inputs) for model in models), tolerance)
     else:
         assert new.read_bytes() == old.read_bytes()
@@ -82,6 +91,8 @@ def saturates(onnxruntime):
 @pytest.mark.parametrize(("release", "step"), STEPS)
 def test_a_command_gives_what_it_gave(release, step, tmp_path, monkeypatch, peer_module):
     peer_is_wrong = "peer.py" in step["command"] and saturates(peer_module("onnxruntime"))
+    if "--against onnxruntime" in step["command"]:
+        peer_module("onnxruntime")
     monkeypatch.chdir(shutil.copytree(release, tmp_path / "files"))
     for name in step["writes"]:
         Path(name).unlink()

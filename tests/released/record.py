@@ -1,9 +1,10 @@
 """Store what a release writes and offers, for tests/test_released.py to hold later code to.
 
     git archive COMMIT --prefix=qopt/ | tar x -C OLD
-    PYTHONPATH=OLD python tests/released/record.py tests/released/COMMIT
+    PYTHONPATH=OLD:OLD/qopt/tests python tests/released/record.py tests/released/COMMIT
 
-Never record into an existing folder: its files are what users have kept.
+The commands are those of the latest release, and cover the formats that it added. Never
+record into an existing folder: its files are what users have kept.
 """
 
 import inspect
@@ -26,49 +27,8 @@ from qopt.dialects.base import declared_properties
 
 PROGRAMS = {"qopt": main.main, "qopt-opt": opt.main}
 RELEASE = Path(qopt.__file__).parent
-TARGETS = "onnxruntime onnxruntime-avx2 fbgemm fbgemm-avx2 qnnpack xnnpack tflite tosa npu.toml"
-LOWERING = [
-    "fold-constants",
-    "convert-onnx-to-torch",
-    "fuse-quantized-ops",
-    "broadcast-group-scales",
-    "convert-torch-to-qint{target=integer}",
-    "clean-up,list-float-ops",
-]
-QUANTIZING = [
-    "fold-batch-norm,annotate-quantization",
-    "calibrate{data=samples observer=minmax}",
-    "insert-qdq{target=integer}",
-]
-# It has no `version`, and its `add` decides further choices.
-TARGET_FILE = """\
-base = "tosa"
-name = "npu"
-quantize = "divide"
-conv = "fixed"
-matmul = "conv"
-mul = "fixed"
-add = "xnnpack"
-pool = "tosa"
-requantize = "fixed"
-rounding = "half_away"
-multiplier_bits = 8
-accumulator_bits = 24
-pair_saturation = "none"
-max_multiplier = 256
-overflow = "saturates"
-activations = "any"
-"""
-FLOAT_MODEL = """\
-func.func @main(%x: tensor<?x3x16x16xf32> {qopt.name = "x"}) -> tensor<?x2x4x4xf32> {
-  %w = onnx.Constant dense<[[[[0.5]], [[-1.0]], [[0.3]]], [[[0.1]], [[0.2]], [[-0.7]]]]> : tensor<2x3x1x1xf32>
-  %gain = onnx.Constant dense<[4.0, 1.0]> : tensor<2xf32>
-  %shift = onnx.Constant dense<[1.0, 0.5]> : tensor<2xf32>
-  %sums = onnx.Conv(%x, %w) {strides = [4, 4]} : tensor<?x2x4x4xf32> loc("conv")
-  %y = onnx.BatchNormalization(%sums, %gain, %shift, %shift, %gain) : tensor<?x2x4x4xf32>
-  return %y : tensor<?x2x4x4xf32>
-}
-"""  # noqa: E501
+COMMANDS = ["", "run", "check", "lint", "quantize", "prove", "compare", "conform"]
+CONFORM = "qopt conform --against onnxruntime --only two-pairs"
 
 
 def invoke(line):
@@ -86,7 +46,7 @@ def invoke(line):
 def surface():
     """Every public name, each with the words that belong to it."""
     found = {}
-    for command in ("qopt", "qopt run", "qopt check", "qopt lint", "qopt quantize", "qopt-opt"):
+    for command in (*(f"qopt {name}".strip() for name in COMMANDS), "qopt-opt"):
         flags = re.findall(r"(?<![\w-])(?:--[a-z][\w-]*|-[a-z]\b)", invoke(f"{command} --help")[1])
         found[command] = sorted(set(flags))
     calls = {name: getattr(qopt, name) for name in qopt.__all__}
@@ -106,67 +66,63 @@ def surface():
 
 
 def commands():
-    for source, steps in (("cnn", LOWERING), ("float", QUANTIZING)):
-        before = f"{source}.mlir"
-        for number, step in enumerate(steps, 1):
-            yield f"qopt-opt {before} -p '{step}' -o {source}-{number}.mlir"
-            before = f"{source}-{number}.mlir"
-            yield f"qopt run {before} --input x=x.npy -o {source}-{number}.npz"
-    for target in TARGETS.split():
-        name = Path(target).stem
-        option = f'target="{target}"'
-        yield f"qopt-opt cnn.mlir -p 'lower-to-integer{{{option}}}' -o {name}.mlir"
-        yield f"qopt run {name}.mlir --input x.npy --output {name}.npz"
-        yield f"qopt run cnn.mlir --input x.npy --target {target} --expect {name}.npz"
-    yield "qopt run cnn.mlir --input 1x3x16x16xf32=0.5 --expect cnn-6.npz"
-    for number, flags in enumerate(["--print-debuginfo", "--print-no-properties"]):
-        yield f"qopt-opt cnn-3.mlir --print-op-generic {flags} -o generic-{number}.mlir"
-        yield f"qopt run generic-{number}.mlir --input x.npy --expect cnn-3.npz"
+    for model, targets in {
+        "loop": ["integer"],
+        "lstm": ["tflite-micro"],
+        "detection": ["tflite"],
+        "cnn": ["npu.toml", "tosa-double", "tflite-micro", "onnxruntime-arm", "xnnpack-arm"],
+    }.items():
+        yield f"qopt run {model}.mlir --input {model}-in.npz -o {model}.npz"
+        for target in targets:
+            name = f"{model}-{Path(target).stem}"
+            option = f'target="{target}"'
+            yield f"qopt-opt {model}.mlir -p 'lower-to-integer{{{option}}}' -o {name}.mlir"
+            yield f"qopt run {name}.mlir --input {model}-in.npz -o {name}.npz"
+    yield "qopt-opt loop.mlir --mlir-print-op-generic -o loop-generic.mlir"
+    yield "qopt-opt lstm.mlir -p expose-state -o streaming.mlir"
     for dialect in ("onnx", "torch", "qint"):
         yield f"qopt-opt syntax-{dialect}.mlir --split-input-file --allow-unregistered-dialect"
-    yield "qopt-opt cnn-6.mlir -f mlir -t linalg --dim x:0=1 --no-implicit-module"
-    yield "qopt-opt conv.mlir -p lower-to-integer --check-each --time-passes --print-between-passes"
-    yield "qopt-opt npu.toml -f mlir --parsing-diagnostics"
-    yield "qopt-opt conv.mlir --verify-diagnostics"
-    yield "qopt-opt conv.mlir -t onnx -o conv.onnx"
-    yield "qopt run conv.onnx --input 1x2x7x7xui8=137 --target npu.toml --dump dump"
-    yield "qopt check cnn.mlir --data samples --quiet --json exact.json"
-    yield "qopt check cnn.mlir --input x.npy --target fbgemm-avx2 --json target.json"
-    yield "qopt check float.mlir --input x.npy --json float.json"
-    yield "qopt check bias.mlir --input bias.npy --against fused.mlir --json file.json"
-    yield "qopt check bias.mlir --input bias.npy --against fused.mlir --reduce small"
-    yield "qopt check small/model.onnx --input small/inputs.npz --against small/faulty.mlir"
-    yield "qopt run small/model.onnx --input small/inputs.npz --expect small/expected.npz"
-    peer = "--against-command 'python peer.py' --time-limit 100"
-    yield f"qopt check conv.onnx --input 1x2x7x7xui8=137 {peer} --json command.json --html -"
-    yield "qopt lint bias.mlir --target onnxruntime-avx2 --json lint.json"
-    for observer in ("minmax", "percentile", "histogram"):
-        flags = f"--observer {observer} --target fbgemm --quiet"
-        yield f"qopt quantize float.mlir --calibration samples {flags} -o {observer}.onnx"
-    yield "qopt run missing.onnx"
+    dump = "--dump dump --dump-header --dump-declared-widths"
+    yield f"qopt run conv.mlir --input 1x2x7x7xui8=137 --target npu.toml {dump}"
+    yield "qopt prove conv.mlir --target fbgemm-avx2 --json prove.json"
+    yield "qopt quantize float.mlir --data float-in.npz --quiet -o quantized.mlir"
+    yield "qopt compare float.mlir quantized.mlir --data float-in.npz --json compare.json"
+    yield f"{CONFORM} --baseline conform.json"
+
+
+def save_tflite_models():
+    from formats.test_tflite_detection import detector
+
+    from support.tflite import load, lstm
+
+    data, x = lstm(shape=(1, 3, 5), units=4)
+    qopt.save(load(data), "lstm.mlir")
+    np.savez("lstm-in.npz", x)
+    data, inputs = detector()
+    qopt.save(load(data), "detection.mlir")
+    np.savez("detection-in.npz", *inputs)
 
 
 def record():
     copies = {
         "cnn.mlir": "examples/residual-cnn.mlir",
         "conv.mlir": "examples/per-channel.mlir",
-        "bias.mlir": "examples/bias-scale.mlir",
-        "fused.mlir": "tests/analysis/recorded/bias-scale-fused.mlir",
-        "peer.py": "examples/run_unfused.py",
+        "npu.toml": "examples/npu.toml",
+        "float.mlir": "tests/released/d40999e/float.mlir",
     }
-    for dialect in ("onnx", "torch", "qint"):
-        syntax = RELEASE / f"tests/filecheck/dialects/{dialect}/syntax.mlir"
-        command = f"qopt-opt {syntax} --split-input-file -o syntax-{dialect}.mlir"
-        assert invoke(command)[0] == 0
+    printed = {"loop.mlir": "passes/control-flow.mlir"}
+    printed |= {f"syntax-{x}.mlir": f"dialects/{x}/syntax.mlir" for x in ("onnx", "torch", "qint")}
+    for name, source in printed.items():
+        source = RELEASE / "tests/filecheck" / source
+        assert invoke(f"qopt-opt {source} --split-input-file -o {name}")[0] == 0
     for name, source in copies.items():
         shutil.copy(RELEASE / source, name)
-    Path("npu.toml").write_text(TARGET_FILE)
-    Path("float.mlir").write_text(FLOAT_MODEL)
-    rng = np.random.default_rng(0)
-    np.save("x.npy", rng.normal(size=(1, 3, 16, 16)).astype(np.float32))
-    np.save("bias.npy", np.zeros((1, 24, 8, 8), np.float32))
-    Path("samples").mkdir()
-    np.save("samples/x.npy", rng.normal(size=(2, 3, 16, 16)).astype(np.float32))
+    save_tflite_models()
+    invoke(f"{CONFORM} --json conform.json")
+    images = np.random.default_rng(0).normal(size=(2, 3, 16, 16)).astype(np.float32)
+    np.savez("cnn-in.npz", images[:1])
+    np.savez("float-in.npz", images)
+    np.savez("loop-in.npz", np.int64(3), np.True_, np.uint8([[3, 5]]))
 
     steps = []
     for line in commands():

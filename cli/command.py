@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, TextIO
 from ..errors import Error
 from ..formats import SUFFIXES
 from ..formats.files import write_bytes, write_text
+from ..guard import guarded
 
 FINE, WRONG, UNUSABLE = 0, 1, 2
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
@@ -139,7 +140,8 @@ def execute(
         reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         try:
-            return command(parser.parse_args(argv))
+            with guarded():
+                return command(parser.parse_args(argv))
         finally:
             sys.stdout.flush()
     except Error as error:

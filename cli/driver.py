@@ -20,6 +20,7 @@ from ..dialects.program import verify
 from ..errors import Error
 from ..formats import FORMATS, Source, detect_format, named_format, open_file, read_source, write
 from ..formats.detect import decode_text
+from ..guard import allow_rewriting
 from ..interpreter.execution import executing
 from ..passes.pipelines import PASSES, UnknownPass, parse_pipeline
 from ..text import printable
@@ -118,6 +119,8 @@ class Driver:
             raise Error("--input is of use only with --check-each, or with a TorchScript file")
 
     def run(self) -> int:
+        if self.path:
+            allow_rewriting(self.path)
         parts, status = list(self._parts(self._source())), FINE
         has_comments = any(part.expected for part in parts)
         if self.expects_errors and not has_comments:

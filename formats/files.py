@@ -10,9 +10,19 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from ..errors import Error
+from ..guard import AnyPath, claim, note_read
 from ..text import printable
 
 DATA_SUFFIX = ".data"
+_OUTPUT = "the output"
+# Those that promise a format. Any other, such as .tmp or .txt, may hold anything.
+_FORMAT_SUFFIXES = (
+    *(".onnx", ".onnxtxt", ".ort", ".mlir", ".mlirbc", ".vmfb", ".tflite", ".pb", ".pbtxt"),
+    *(".pt", ".pth", ".pt2", ".pte", ".pkl", ".safetensors", ".gguf", ".h5", ".keras"),
+    *(".npy", ".npz", ".bin", ".raw", ".hex", ".mat", ".csv", ".tsv", ".parquet", ".xlsx"),
+    *(".json", ".toml", ".yaml", ".yml", ".xml", ".html", ".htm", ".md", ".pdf"),
+    *(".png", ".jpg", ".jpeg", ".svg", ".zip", ".gz", ".tar", ".py", ".sh", ".c", ".h"),
+)
 
 
 class Draft(BufferedWriter):
@@ -31,6 +41,10 @@ class Draft(BufferedWriter):
         path = self.path.with_name(self.path.name + suffix)
         if _is_stream(path):
             raise Error(f"{printable(str(path), 1000)}: cannot write: it is not a plain file")
+        claim(path, _OUTPUT, part_of=self.path)
+        if path.exists() and not self.path.exists():  # Its model may have been renamed.
+            cause = "it may hold another model's weights; move it, or choose another name"
+            raise Error(f"{printable(str(path), 1000)}: cannot write: {cause}")
         self._companion = Draft(path)
         self._companion.copy_mode()
         return self._companion
@@ -78,19 +92,24 @@ def read_bytes(path: Path, name: str) -> bytes:
     try:
         if path.is_char_device() or path.is_block_device():
             raise Error(f"{name}: this is a device, not a model")
+        note_read(path)
         return path.read_bytes()
     except (OSError, ValueError) as error:
         raise Error(f"{name}: {getattr(error, 'strerror', error)}") from None
 
 
+def check_suffix(path: AnyPath, *suffixes: str) -> None:
+    """Refuse an output's name that promises another format than these suffixes do."""
+    name = os.fspath(path)
+    if name.lower().endswith(_FORMAT_SUFFIXES) and not name.lower().endswith(suffixes):
+        raise Error(f"{printable(name, 1000)}: the name must end in {' or '.join(suffixes)}")
+
+
 @contextmanager
-def write_bytes(path: str | os.PathLike[str]) -> Generator[BinaryIO]:
-    """A stream whose content replaces `path` only if the block ends without an exception."""
+def writing_errors(path: AnyPath) -> Generator[None]:
+    """Turn a failure of the system into an `Error` that names this file or folder."""
     try:
-        if os.fspath(path).endswith(os.sep):  # `Path` would drop it, and a file would be made.
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
-        with open(path, "ab") if _is_stream(Path(path)) else _replacing(Path(path)) as stream:
-            yield stream
+        yield
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -99,9 +118,23 @@ def write_bytes(path: str | os.PathLike[str]) -> Generator[BinaryIO]:
 
 
 @contextmanager
-def write_text(path: str | os.PathLike[str]) -> Generator[TextIO]:
+def write_bytes(path: AnyPath, role: str = _OUTPUT) -> Generator[BinaryIO]:
+    """A stream whose content replaces `path` only if the block ends without an exception.
+
+    A command with several outputs gives each its own `role`, such as its flag.
+    """
+    with writing_errors(path):
+        if os.fspath(path).endswith(os.sep):  # `Path` would drop it, and a file would be made.
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+        claim(path, role)
+        with open(path, "ab") if _is_stream(Path(path)) else _replacing(Path(path)) as stream:
+            yield stream
+
+
+@contextmanager
+def write_text(path: AnyPath, role: str = _OUTPUT) -> Generator[TextIO]:
     """Like `write_bytes`, for UTF-8 with Unix line ends."""
-    with write_bytes(path) as stream, TextIOWrapper(stream, "utf-8", newline="\n") as text:
+    with write_bytes(path, role) as stream, TextIOWrapper(stream, "utf-8", newline="\n") as text:
         yield text
 
 

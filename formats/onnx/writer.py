@@ -22,6 +22,7 @@ from ...errors import Error
 from ...text import printable
 from .borrowed_export import domain_versions
 from .external import Store, check_inline_size, inline_tensor
+from .metadata import write_metadata
 from .opsets import in_lowest_opset
 from .spelling import OnnxNode, nodes_of, type_proto
 from .tensors import packed_size
@@ -78,6 +79,7 @@ def export_with_names(
     _GraphWriter(graph, names, by_body, store).write(function.body.block, graph)
     if any(op.guessed for op in borrowed_in(function)):  # Any later type may be as wrong.
         del graph.value_info[:]
+    write_metadata(module, model)
     return model, names
 
 

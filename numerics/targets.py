@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args, get_origin, get_type_hints
 
 from ..errors import Error
+from ..guard import note_read
 from ..text import decode
 from .rounding import DIRECTED, Rounding
 
@@ -30,6 +31,8 @@ class Target:
     """A back end's arithmetic, as a few choices. The defaults are those of `integer`."""
 
     name: str = "custom"
+    base: str = "integer"
+    """The built-in target that it starts from, and whose table of compared forms it inherits."""
     quantize: Literal["divide", "divide-away", "reciprocal", "reciprocal-inside"] = "divide"
     requantize: Literal["exact", "fixed", "fixed-twice", "through-float", "unknown"] = "exact"
     conv: RescaleFormula = "exact"
@@ -108,6 +111,8 @@ class Target:
                     raise Error(f"{field} must be one of {', '.join(choices)}, not {value!r}")
             elif type(value) not in (kinds := get_args(kind) or (kind, *[int] * (kind is float))):
                 raise Error(f"{field} must be of type {kinds[0].__name__}, not {value!r}")
+        if self.base != "integer" and self.base not in TARGETS:
+            raise Error(f"unknown base target {self.base!r}; choose from {', '.join(TARGETS)}")
         if not (2 <= self.multiplier_bits <= 31 and 8 <= self.accumulator_bits <= 64):
             raise Error("multiplier_bits must lie in 2..31, and accumulator_bits in 8..64")
         if self.max_shift not in (None, *range(64)) or self.bias_bits not in (None, *range(2, 65)):
@@ -136,7 +141,7 @@ class Target:
     @property
     def is_default(self) -> bool:
         """Whether it makes the choices of `integer`, whatever it is called."""
-        return self == Target(name=self.name)
+        return self == Target(name=self.name, base=self.base)
 
     @property
     def has_own_widths(self) -> bool:
@@ -291,6 +296,7 @@ TARGETS["tosa-double"] = Target.like(
     activation_range="divide-away",
     **dict.fromkeys(("requantize", "conv", "mul", "add"), "fixed-twice"),
 )
+TARGETS.update({name: replace(target, base=name) for name, target in TARGETS.items()})
 
 
 def find_target(target: "str | os.PathLike[str] | Target") -> Target:
@@ -303,6 +309,7 @@ def find_target(target: "str | os.PathLike[str] | Target") -> Target:
         raise Error(f"unknown target '{name}'; choose a .toml file or one of {', '.join(TARGETS)}")
     import tomllib
 
+    note_read(name)
     try:
         text = decode(Path(name).read_bytes())
         if not (choices := tomllib.loads(text.replace("\xa0", " "))):

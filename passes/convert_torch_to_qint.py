@@ -1,13 +1,28 @@
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ..dialects.base import Op
 from ..numerics.targets import Target, find_target
 from .lowering import back_ends, kernels
 from .lowering.back_ends.widths import mark_misfits
-from .rewriting import sweep
+from .lowering.compared import mark_uncompared
+from .rewriting import Pattern, sweep
+
+
+def convert(
+    module: ModuleOp,
+    target: Target,
+    guard: Callable[[type[Op], Pattern], Pattern] = lambda kind, pattern: pattern,
+) -> None:
+    """`guard` wraps each pattern that may refuse a layer."""
+    mark_uncompared(module, target)
+    sweep(module, kernels.patterns(target))
+    sweep(module, {kind: guard(kind, lower) for kind, lower in back_ends.patterns(target).items()})
+    mark_misfits(module, target)
 
 
 @dataclass(frozen=True)
@@ -32,7 +47,4 @@ class ConvertTorchToQint(ModulePass):
         find_target(self.target)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = find_target(self.target)
-        sweep(op, kernels.patterns(target))
-        sweep(op, back_ends.patterns(target))
-        mark_misfits(op, target)
+        convert(op, find_target(self.target))

@@ -19,6 +19,7 @@ from ..dialects.outside import (
     offered,
 )
 from ..errors import Error
+from ..guard import note_read
 from ..text import printable
 
 Passes = dict[str, type[ModulePass]]
@@ -26,6 +27,7 @@ Passes = dict[str, type[ModulePass]]
 
 def run_plugin(path: str) -> ModuleType:
     """Run a Python file, once for each content."""
+    note_read(path)
     shown = printable(path, 1000)
     try:
         source = Path(path).read_bytes()

@@ -1,7 +1,8 @@
 """The frame that every pass shares: one sweep over the ops, in order.
 
 A sweep cannot loop, and since it meets producers before consumers, one is enough. New ops take the
-location of the op they replace. A pattern that declines says why.
+location of the op they replace. They also take over its
+mark as unverified. A pattern that declines says why.
 """
 
 import math
@@ -111,22 +112,28 @@ def _apply(pattern: Pattern, op: Op) -> None:
     except Decline as reason:
         op.attributes[DECLINED] = StringAttr(str(reason))
         replacement = None
-    if replacement is not None:
-        values = [replacement] if isinstance(replacement, SSAValue) else replacement
-        for old, new in zip(op.results, values, strict=True):
-            old.replace_all_uses_with(new)
-        builder.inserted.append(op)
-    erase_unused(builder.inserted)
+    if replacement is None:
+        erase_unused(builder.inserted)
+        return
+    values = [replacement] if isinstance(replacement, SSAValue) else replacement
+    for old, new in zip(op.results, values, strict=True):
+        old.replace_all_uses_with(new)
+    for erased in erase_unused([*builder.inserted, op]):
+        if (doubt := erased.attributes.get(UNVERIFIED)) and isinstance(heir := values[0].owner, Op):
+            heir.attributes.setdefault(UNVERIFIED, doubt)
 
 
-def erase_unused(candidates: Sequence[Operation]) -> None:
+def erase_unused(candidates: Sequence[Operation]) -> list[Op]:
     """Erase those that nothing uses, and what only they used, so that use counts stay true."""
     pending: list[object] = list(candidates)
+    erased: list[Op] = []
     while pending:
         op = pending.pop()
         if isinstance(op, Op) and op.parent and all(r.first_use is None for r in op.results):
             pending += [operand.owner for operand in op.operands]
             Rewriter.erase_op(op)
+            erased.append(op)
+    return erased
 
 
 def _elements(values: Sequence[SSAValue]) -> int:

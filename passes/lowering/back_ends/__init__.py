@@ -15,10 +15,10 @@ from ....dialects.base import Op
 from ....dialects.onnx import microsoft
 from ....dialects.onnx import quantized as onnx
 from ....dialects.onnx.layers import MaxPoolOp
-from ....numerics.quantization import Quantization
 from ....numerics.targets import Target
 from ...rewriting import Builder, Pattern
 from .. import fused, unconverted
+from ..compared.forms import form_of
 from .common import Unknown, mark
 from .grids import activation_range, lower_quantize, lower_requantize
 from .lstm import lstm_patterns
@@ -36,18 +36,19 @@ def _unknown(target: Target, formula: str, op: Op, builder: Builder) -> SSAValue
     raise Unknown("its arithmetic for this op is not known")
 
 
-def _check_16x8(op: torch.Fused, activations: list[Quantization]) -> None:
-    dtypes = {quant.dtype.name for quant in activations}
-    if not dtypes <= {"int8", "uint8", "int16"}:
-        raise Unknown("its arithmetic is known for int8, uint8 and int16 codes only")
-    if isinstance(op, torch.RequantizeOp):
-        return
-    if len(dtypes) > 1:
-        raise Unknown("its kernels do not mix types of codes")
-    if dtypes == {"int16"} and any(quant.zero_point.any() for quant in activations):
-        raise Unknown("its 16-bit codes have no zero point")
-    if isinstance(op, torch.Weighted) and op.w_quant.dtype.itemsize > op.x_quant.dtype.itemsize:
-        raise Unknown("it has no kernel for weights that are wider than the activations")
+def _check_widths(target: Target, op: torch.Fused) -> None:
+    """A formula is written for codes of one width, and would overflow on others."""
+    form = form_of(op)
+    widths = {quant.dtype.itemsize for quant in (*form.inputs, form.y) if quant}
+    if isinstance(op, torch.Weighted):
+        widths.add(max(op.w_quant.dtype.itemsize, op.x_quant.dtype.itemsize))
+    is_mixed = len(widths) > 1 or "16-bit zero point" in form.options
+    if max(widths) > (2 if target.activations == "16x8" else 1) or (
+        is_mixed and not isinstance(op, torch.RequantizeOp)
+    ):
+        raise Unknown("its formula is not for codes of these types")
+    if "per-channel activations" in form.options:
+        raise Unknown("it has no per-channel activations")
 
 
 def _with_rounded_range(target: Target, op: Op, builder: Builder) -> Op:
@@ -69,23 +70,12 @@ def _lower(
         refuse_multiplier(target, op, builder)
     if formula == "exact":
         return exact(op, builder)
-    grids = {k: v for k, v in op.settings().items() if isinstance(v, Quantization)}
-    grids.pop("bias_quant", None)
-    activations = [quant for name, quant in grids.items() if name not in ("w_quant", "quant")]
     try:
         if isinstance(op, torch.Fused) and target.activations != "any":
-            if target.activations == "16x8":
-                _check_16x8(op, activations)
-            elif any(not quant.dtype.name.endswith("int8") for quant in grids.values()):
-                raise Unknown("its arithmetic is known for 8-bit codes only")
-            if not all(quant.is_per_tensor for quant in activations):
-                raise Unknown("it has no per-channel activations")
-        result = (_unknown if formula == "unknown" else lower)(target, formula, op, builder)
+            _check_widths(target, op)
+        return (_unknown if formula == "unknown" else lower)(target, formula, op, builder)
     except Unknown as reason:
         return mark(exact(op, builder), target, f"{reason}, so the arithmetic is qopt's own")
-    if "int" in target.activations and any(q.dtype != target.activations for q in activations):
-        mark(result, target, f"its formula is known for {target.activations} activations only")
-    return result
 
 
 def _run_time_scales(target: Target, lower: Pattern, op: Op, builder: Builder) -> Any:

@@ -30,7 +30,7 @@ def f32(values: Array | float) -> Array:
 
 def mark(value: SSAValue, target: Target, reason: str) -> SSAValue:
     if isinstance(op := value.owner, Op):
-        op.attributes.setdefault(UNVERIFIED, StringAttr(f"{target.name}: {reason}"))
+        op.attributes[UNVERIFIED] = StringAttr(f"{target.name}: {reason}")
     return value
 
 

@@ -1,14 +1,13 @@
 """Quantize and requantize."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 
 from ....dialects import qint, torch
-from ....dialects.base import Op
 from ....dialects.onnx.resize import ResizeOp
 from ....interpreter.registry import prepare
 from ....numerics.arrays import all_codes, collapse
@@ -54,10 +53,9 @@ def lower_quantize(
         except Decline as reason:
             resize.attributes[DECLINED] = StringAttr(str(reason))
         else:
-            if why := resize.attributes.get(UNVERIFIED):  # Why the target's kernel did not apply.
-                cast(Op, codes.owner).attributes[UNVERIFIED] = why
-            is_own = target.conv == "exact"
-            return codes if is_own else mark(codes, target, "its interpolation is not known")
+            if target.conv != "exact" and UNVERIFIED not in resize.attributes:
+                mark(codes, target, "its interpolation is not known")
+            return codes
     if op.reciprocal or formula == "divide":
         return fused.PATTERNS[torch.QuantizeOp](op, builder)
     settings = output_settings(op.quant) | _quantize_settings(target, op.quant)

@@ -14,6 +14,7 @@ from ....dialects.tensors import CODES, dtype_of, shape_of
 from ....numerics.accumulators import centred_range
 from ....numerics.arrays import Array, bit_width, largest_magnitude
 from ....numerics.targets import Target
+from ...rewriting import UNVERIFIED
 from ..sums import Sums
 from .common import mark
 
@@ -22,6 +23,8 @@ _DEFAULT = Target()
 
 def mark_misfits(module: ModuleOp, target: Target) -> None:
     for op in module.walk():
+        if UNVERIFIED in op.attributes:
+            continue
         if isinstance(op, Op) and (reason := next(_misfits(op, target), None)):
             is_term = (
                 isinstance(op, qint.RescaleOp | qint.AddOp) and dtype_of(op.result) == np.int32

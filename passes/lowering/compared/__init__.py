@@ -1,0 +1,116 @@
+"""A target vouches only for the forms that its back end's table lists. Every other one is marked.
+
+The tests draw their cases from the same tables, and run them on the real back ends.
+"""
+
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+
+from ....dialects.base import Op
+from ....numerics.targets import TARGETS, Target
+from ...rewriting import UNVERIFIED
+from . import litert, onnxruntime, pytorch, tosa
+from .forms import Form, form_of
+from .reach import quantized_ops
+from .rows import Row
+
+TABLES: dict[str, tuple[Row, ...]] = (
+    onnxruntime.TABLES | pytorch.TABLES | litert.TABLES | tosa.TABLES
+)
+
+_FIXED = ("rounding", "multiplier_bits", "multipliers", "max_shift", "activation_range")
+_SUMS = ("accumulator_bits", "accumulator", "bias_bits", "pair_saturation", "overflow")
+_CHOICES: dict[str, tuple[str, ...]] = {
+    "quantize": ("quantize",),
+    "dequantize": ("quantize",),
+    "requantize": ("requantize", "relu6", *_FIXED),
+    "conv": ("conv", *_FIXED, *_SUMS),
+    "transposed_conv": ("conv", "transposed_conv", *_FIXED, *_SUMS),
+    "matmul": ("matmul", "conv", "batch_matmul", "float_matmul", *_FIXED, *_SUMS),
+    "add": ("add", *_FIXED),
+    "mul": ("mul", "mul_shift", *_FIXED),
+    "average_pool": ("pool",),
+    "MaxPool": ("max_pool",),
+    "GlobalMaxPool": ("max_pool",),
+    "Softmax": ("softmax",),
+    "Sub": ("sub",),
+    "Resize": ("resize",),
+    "Concat": ("concat",),
+    **dict.fromkeys(("Sigmoid", "Tanh"), ("logistic",)),
+    **dict.fromkeys(("HardSwish", "LeakyRelu", "PRelu"), ("rectifiers",)),
+    **dict.fromkeys(("ReduceMean", "ReduceSum"), ("mean",)),
+    **dict.fromkeys(("lstm_product", "lstm_mul", "lstm_activation"), ("lstm",)),
+    **dict.fromkeys(("ConvInteger", "MatMulInteger"), ("conv", "dynamic_range", *_SUMS)),
+}
+"""The choices that describe each op's arithmetic. The first one is its formula."""
+_DECLARED = {
+    "any": ("int8", "uint8", "int16", "uint16"),
+    "8-bit": ("int8", "uint8"),
+    "int8": ("int8",),
+    "uint8": ("uint8",),
+    "16x8": ("int8", "uint8", "int16"),
+}
+
+
+def mark_uncompared(module: ModuleOp, target: Target) -> None:
+    """Before the lowering, which hands each mark on to the op that takes the marked one's place."""
+    if target.base != "integer" or not target.is_default:
+        for op in quantized_ops(module):
+            if reason := doubt(target, form_of(op)):
+                op.attributes.setdefault(UNVERIFIED, StringAttr(f"{target.name}: {reason}"))
+
+
+def kernel_gaps(module: ModuleOp, target: Target) -> list[tuple[Op, str]]:
+    """The ops of a fused module for whose types no kernel is known, each with the reason."""
+    gaps = ((op, missing_kernel(target, form_of(op))) for op in quantized_ops(module))
+    return [(op, reason) for op, reason in gaps if reason]
+
+
+def doubt(target: Target, form: Form) -> str | None:
+    """Why the target does not vouch for the form."""
+    if (reason := missing_kernel(target, form)) or _is_claimed(target, form):
+        return reason
+    lacks = min((row.lacks(form) for row in _rows(target, form)), key=len)
+    return f"{_describe(form)} with {', '.join(lacks)} was not compared" if lacks else None
+
+
+def missing_kernel(target: Target, form: Form) -> str | None:
+    """Why no kernel is known for this op on these types, whatever its options."""
+    if not _is_claimed(target, form):
+        return None if _rows(target, form) else f"no kernel is known for {_describe(form)}"
+    if target.activations != "any" and not form.codes <= {*_DECLARED[target.activations]}:
+        return f"its formula is known for {target.activations} activations only"
+    return None
+
+
+def product_types(target: Target) -> dict[str, set[str]]:
+    """For each type of activations that the target has products of, the types of their weights."""
+    found: dict[str, set[str]] = {}
+    if target.base == "integer" or target.activations != TARGETS[target.base].activations:
+        return {codes: {"int8", "uint8"} for codes in _DECLARED[target.activations]}
+    for row in TABLES[target.base]:
+        for codes in row.codes if row.name in ("conv", "matmul") else ():
+            found.setdefault(codes, set()).update(row.weights)
+    return found
+
+
+def _rows(target: Target, form: Form) -> list[Row]:
+    return [row for row in TABLES.get(target.base, ()) if row.has_types(form)]
+
+
+def _is_claimed(target: Target, form: Form) -> bool:
+    """Whether the target's author, and not a table, speaks for the op's arithmetic."""
+    if target.base == "integer" and target.conv == "exact":
+        return True  # It describes no back end's layers.
+    choices = _CHOICES.get(form.name, ())
+    is_on_codes = form.name == "Resize" and not form.inputs
+    if not is_on_codes and (not choices or getattr(target, choices[0]) == "as-written"):
+        return False
+    base = TARGETS[target.base]
+    changes = (getattr(target, name) != getattr(base, name) for name in (*choices, "activations"))
+    return target.base == "integer" or any(changes)
+
+
+def _describe(form: Form) -> str:
+    name = "a function's table" if form.name == "lookup" else form.name.replace("_", " ")
+    codes = f" of {' and '.join(sorted(form.codes))} codes" if form.codes else " in float"
+    return name + codes + f" and {form.weights} weights" * bool(form.weights)

@@ -1,12 +1,12 @@
 """Keeping a node as a borrowed op: whether it is legal, and what types its results have."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, TensorProto, TypeProto, shape_inference
+from onnx import AttributeProto, TensorProto, TypeProto, shape_inference
 from xdsl.ir import SSAValue
 
 from ...dialects.onnx.borrowed import BorrowedOp
@@ -14,8 +14,10 @@ from ...dialects.tensors import ANY, dtype_of, shape_of, tensor_type
 from ...errors import Error
 from ...interpreter.lenders import Loan, model_of, runtime, schema_of, session, summary
 from ...numerics.arrays import Array
+from .functions import outer_names
 from .inference import result_of
 from .node import NEWEST_OPSET, Node, Result, onnx_dtype
+from .tensors import external_tensors
 
 Known = Callable[[SSAValue], Array | None]
 _TRIAL_SIZES = (1, 8)
@@ -89,10 +91,9 @@ def _given(node: Node) -> dict[str, Any]:
             raise Error("an attribute's name is not UTF-8")
         if not _is_plain(attribute, given.get(attribute.name)):
             for graph in (attribute.g, *attribute.graphs):
-                if outer := next(_outer_names(graph), None):
+                if outer := next(outer_names(graph), None):
                     raise Error(f"its graph '{attribute.name}' reads '{outer}' from outside")
-            tensors = (attribute.t, *attribute.tensors, *attribute.g.initializer)
-            if any(tensor.data_location == TensorProto.EXTERNAL for tensor in tensors):
+            if list(external_tensors(attribute)):
                 raise Error(f"attribute '{attribute.name}' has external data")
             given[attribute.name] = attribute.SerializeToString()
     return given
@@ -110,17 +111,7 @@ def _is_plain(attribute: AttributeProto, value: Any) -> bool:
         case AttributeProto.STRINGS:
             return bool(value) and [item.encode() for item in value] == list(attribute.strings)
         case _:
-            return isinstance(value, np.ndarray)
-
-
-def _outer_names(graph: GraphProto) -> Iterator[str]:
-    own = {"", *(value.name for value in (*graph.input, *graph.initializer))}
-    own.update(name for node in graph.node for name in node.output)
-    read = [output.name for output in graph.output]
-    for node in graph.node:
-        read += node.input
-        read += (name for attribute in node.attribute for name in _outer_names(attribute.g))
-    return (name for name in read if name not in own)
+            return attribute.type == AttributeProto.TENSOR and isinstance(value, np.ndarray)
 
 
 def _from_onnx(op: BorrowedOp, values: dict[int, Array]) -> list[Result]:

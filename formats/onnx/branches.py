@@ -31,6 +31,7 @@ def _inlined(node: NodeProto, branch: GraphProto, graph: GraphProto) -> list[Nod
     results = {name: result for name, result in pairs if name in computed and result}
     rename_graph(branch, lambda name: results.get(name, f"{node.output[0]}/{name}"), str, {})
     graph.initializer.extend(branch.initializer)
+    graph.sparse_initializer.extend(branch.sparse_initializer)
     pairs = zip((info.name for info in branch.output), node.output, strict=True)
     copies = [helper.make_node("Identity", [a], [b]) for a, b in pairs if b and a != b]
     return [*branch.node, *copies]

@@ -12,7 +12,7 @@ from ...dialects.base import ops_of
 from ...dialects.containers import OptionalType, SequenceType, is_container
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.sequences import ContainerOp
-from ...dialects.tensors import ELEMENT_TYPES, tensor_type
+from ...dialects.tensors import ELEMENT_TYPES, rank_of, tensor_type
 from ...errors import Error
 from .bodies import add_if, add_loop, add_scan
 from .importer import Importer
@@ -120,6 +120,8 @@ def _container_op(importer: Importer, node: Node) -> Sequence[SSAValue]:
         type = SequenceType(ELEMENT_TYPES[onnx_dtype(node.attributes.pop("dtype", 1)).name])
     elif node.op_type == "Optional" and (held := node.attributes.pop("type", None)) and not first:
         type = OptionalType(_held_type(held))
+    elif node.op_type == "SplitToSequence" and node.attributes.get("keepdims") == 0:
+        operands = _unbound(importer, operands)
     op = _CONTAINER_OPS[node.op_type].of(operands, importer.unknown.type, **node.attributes)
     op.results = SSAValues(())
     op.verify_operands()
@@ -129,6 +131,24 @@ def _container_op(importer: Importer, node: Node) -> Sequence[SSAValue]:
     if type is None:
         raise Error("the result's rank and element type can neither be inferred nor are declared")
     return importer.append(op.of(operands, type, **node.attributes), node.location)
+
+
+def _unbound(importer: Importer, operands: list[SSAValue | None]) -> list[SSAValue | None]:
+    """SplitToSequence's operands where `keepdims` is 0.
+
+    ONNX's text ignores that beside a `split`. onnxruntime drops the axis if `split` is a scalar,
+    and PyTorch has exported `unbind` so.
+    """
+    if (
+        len(operands) != 2
+        or (split := operands[1]) is None
+        or is_container(split)
+        or rank_of(split)
+    ):
+        return operands
+    if importer.known.get(split) != 1:
+        raise Error("with keepdims = 0, a scalar 'split' must be a constant 1")
+    return operands[:1]
 
 
 def _held_type(type: object) -> Attribute:

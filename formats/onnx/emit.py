@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+from numpy.typing import DTypeLike
 from xdsl.ir import SSAValue
 
+from ...dialects.tensors import dtype_of
 from ...errors import Error
 from ...numerics.arrays import Array
 from .bodies import Fill, add_scan
-from .node import Node, Result
+from .node import ELEMENT_NAMES, Node, Result
 
 if TYPE_CHECKING:
     from .importer import Importer
@@ -34,6 +37,11 @@ class Emitter:
         if not (results := self._importer.read(node)):
             raise Error(f"it cannot be read as onnx.{op_type}")
         return results
+
+    def cast(self, x: SSAValue, dtype: DTypeLike) -> SSAValue:
+        if dtype_of(x) == dtype:
+            return x
+        return self("Cast", x, to=ELEMENT_NAMES.index(np.dtype(dtype).name))
 
     def scan(
         self, carried: Sequence[SSAValue], scanned: Sequence[SSAValue], body: Fill, **axes: Any

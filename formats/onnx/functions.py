@@ -13,6 +13,7 @@ from onnx import (
     ModelProto,
     NodeProto,
     OperatorSetIdProto,
+    TensorProto,
     helper,
 )
 from onnx.defs import onnx_opset_version
@@ -43,19 +44,26 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
 
 
+def _initializers(graph: GraphProto) -> list[TensorProto]:
+    """A sparse one is named by its values."""
+    return [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
+
+
 def _defined_names(graph: GraphProto) -> set[str]:
-    given = (value.name for value in (*graph.input, *graph.initializer))
+    given = (value.name for value in (*graph.input, *_initializers(graph)))
     return {"", *given, *(name for node in graph.node for name in node.output)}
 
 
 def read_names(node: NodeProto) -> list[str]:
     """Its inputs, and what its subgraphs read from outside."""
-    names = [name for name in node.input if name]
-    for graph in subgraphs(node):
-        defined, read = _defined_names(graph), [info.name for info in graph.output]
-        read += (name for inner in graph.node for name in read_names(inner))
-        names += (name for name in read if name not in defined)
-    return names
+    captured = (name for graph in subgraphs(node) for name in outer_names(graph))
+    return [*filter(None, node.input), *captured]
+
+
+def outer_names(graph: GraphProto) -> Iterator[str]:
+    defined, read = _defined_names(graph), [info.name for info in graph.output]
+    read += (name for node in graph.node for name in read_names(node))
+    return (name for name in read if name not in defined)
 
 
 def _opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:
@@ -73,7 +81,7 @@ class Inliner:
             raise Error("a function is defined twice")
         graph = model.graph
         self.taken = {name for node in graph.node for name in (*node.input, *node.output)}
-        for values in (graph.input, graph.output, graph.initializer, graph.value_info):
+        for values in (graph.input, graph.output, _initializers(graph), graph.value_info):
             self.taken.update(value.name for value in values)
         self.nodes = self.bytes = 0
         self._opsets = _opsets(model)
@@ -176,7 +184,7 @@ def rename_graph(
         node.output[:] = [*map(renamed, node.output)]
         del node.attribute[:]
         node.attribute.extend(attributes)
-    for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
+    for value in (*graph.input, *graph.output, *_initializers(graph), *graph.value_info):
         value.name = renamed(value.name)
 
 

@@ -15,13 +15,13 @@ from ...dialects.base import Op, declared_properties, ops_of
 from ...dialects.locations import name_in, position_in
 from ...dialects.onnx.borrowed import BorrowedOp, with_gaps
 from ...dialects.program import Port, build_function
-from ...dialects.tensors import Tensor, dtype_of, rank_of, tensor_type
+from ...dialects.tensors import Tensor, rank_of, tensor_type
 from ...errors import Error, Unsupported
 from ...numerics.arrays import Array
 from ...text import first_few, printable
 from .emit import Emitter
 from .known_values import KnownValues
-from .node import ELEMENT_NAMES, NEWEST_OPSET, Node, Result
+from .node import NEWEST_OPSET, Node, Result
 from .rewrites import REWRITES, Rewrite, all_rewrites
 from .upgrades import upgrade
 
@@ -111,6 +111,10 @@ class Importer:
 
     def _is_guessed(self, node: Node) -> bool:
         return any(isinstance(x, SSAValue) and x in self._guessed for x in node.operands)
+
+    def is_certain(self, value: SSAValue) -> bool:
+        """Whether its type is more than a guess or a stand-in."""
+        return value is not self.unknown and value not in self._guessed
 
     def _read_or_borrow(self, node: Node) -> Sequence[SSAValue]:
         if any(operand is self.unknown for operand in node.operands):
@@ -211,8 +215,8 @@ class Importer:
             for x in node.operands
         ]
         for index, dtype in node.casts.items():
-            if (x := operands[index]) and dtype_of(x) != dtype:
-                operands[index] = Emitter(self, node)("Cast", x, to=ELEMENT_NAMES.index(dtype.name))
+            if x := operands[index]:
+                operands[index] = Emitter(self, node).cast(x, dtype)
         return operands
 
     def _build(

@@ -2,21 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any, cast
 
-from onnx import TensorProto, defs, helper, shape_inference
-from xdsl.ir import Attribute, SSAValue
+from onnx import defs, helper, shape_inference
+from xdsl.ir import SSAValue
 
-from ...dialects.containers import Container, SequenceType
 from ...dialects.onnx.borrowed import BorrowedOp
 from ...dialects.onnx.constant import constant_value
-from ...dialects.onnx.sequences import element_of
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...numerics.arrays import compatible, is_float
 from .borrowed_export import borrowed_in_opset
-from .node import ELEMENT_NAMES
+from .schemas import Form, misfit, standard_schema
 from .spelling import OnnxNode, refusal, type_proto
 from .tensors import declared_shape
 
@@ -36,26 +33,19 @@ def in_lowest_opset(nodes: Sequence[OnnxNode]) -> tuple[int, list[OnnxNode]]:
     raise refusal(cause, misfits) if misfits else Error(f"{cause} the outputs")
 
 
-@cache
-def _schema(op_type: str, opset: int) -> Any:
-    return defs.get_schema(op_type, opset) if defs.has(op_type, opset) else None
-
-
 def _spell(node: OnnxNode, opset: int) -> OnnxNode | None:
     if isinstance(node.source, BorrowedOp):
         return borrowed_in_opset(node, node.source, opset)
     if node.domain:
         return node
-    schema = _schema(node.op_type, opset)
+    schema = standard_schema(node.op_type, opset)
     if schema is None or schema.deprecated:
         return None
     node = _older_spelling(node, schema)
     choices = [value for value in node.attributes.values() if isinstance(value, str)]
     fits = (
-        node.attributes.keys() <= schema.attributes.keys()
+        not misfit(Form.of(node.op_type, node.attributes, node.inputs, node.outputs), opset)
         and all(_CHOICE_SINCE.get(choice, 0) <= opset for choice in choices)
-        and not any(node.inputs[schema.max_input :])
-        and _takes_types(node, schema)
         and (opset >= _FLOORED_FLOAT_MOD_SINCE or not _is_floored_float_mod(node))
         and (not node.attributes.get("ceil_mode") or _infers_shape(node, schema))
     )
@@ -80,27 +70,6 @@ def _older_spelling(node: OnnxNode, schema: Any) -> OnnxNode:
         if len(shapes) == 1 and shapes.pop()[attributes.get("axis", 0)] is not None:
             del attributes["num_outputs"]
     return replace(node, attributes=attributes)
-
-
-def _type_name(type: Attribute) -> str:
-    if isinstance(type, Container):
-        kind = "seq" if isinstance(type, SequenceType) else "optional"
-        return f"{kind}({_type_name(type.element)})"
-    code = ELEMENT_NAMES.index(element_of(type).name)
-    return f"tensor({TensorProto.DataType.Name(code).lower()})"
-
-
-def _takes_types(node: OnnxNode, schema: Any) -> bool:
-    bound: dict[str, str] = {}
-    for values, formals in ((node.inputs, schema.inputs), (node.outputs, schema.outputs)):
-        for index, value in enumerate(values):
-            if value is None:
-                continue
-            formal, name = formals[min(index, len(formals) - 1)], _type_name(value.type)
-            is_bound = formal.is_homogeneous and bound.setdefault(formal.type_str, name) != name
-            if name not in formal.types or is_bound:
-                return False
-    return True
 
 
 def _infers_shape(node: OnnxNode, schema: Any) -> bool:

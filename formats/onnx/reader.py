@@ -26,9 +26,11 @@ from .bodies import Unreadable
 from .control import read_special
 from .functions import FlatNode, Inliner, domain_of, node_name, read_names
 from .importer import Importer, Problems, suggest_name
+from .metadata import read_metadata
 from .node import NEWEST_OPSET, Node, Result, onnx_dtype
 from .origin import remember
-from .tensors import declared_shape, read_tensor, text
+from .schemas import Form, check_in_opset
+from .tensors import declared_shape, note_data_files, read_sparse, read_tensor, text
 from .text import parse_text_model
 
 # Exporters write these for any dynamic dimension, so they do not say that two sizes are equal.
@@ -64,8 +66,11 @@ def import_model(model: object, name: str, path: Path | None = None) -> ModuleOp
         source = _Source(name, path, Inliner(model), Importer(Problems()))
     except Error as error:
         raise Error(f"{name}: {printable(str(error), 400)}") from None
+    if path:
+        note_data_files(model, path)
     reader = _Reader(source, model.graph, None, None)
     module = reader.read()
+    read_metadata(model, module)
     verify(module)
     with suppress(ValueError):  # protobuf reads names that are not UTF-8, but will not write them.
         remember(module, model, reader.values, path)
@@ -89,15 +94,14 @@ class _Reader:
         except Error as error:
             raise self._error(str(error)) from None
         self.reads = [read_names(node.proto) for node in self.nodes]
-        self.initializers = {tensor.name: tensor for tensor in graph.initializer}
+        self.initializers = {
+            **{x.name: partial(read_tensor, x) for x in graph.initializer},
+            **{x.values.name: partial(read_sparse, x) for x in graph.sparse_initializer},
+        }
         self.declared = {i.name: i.type for i in (*graph.value_info, *graph.output)}
         self.used = {name for names in self.reads for name in names}
         self.used |= {output.name for output in graph.output}
         self.values: dict[str, SSAValue] = {}
-        for sparse in graph.sparse_initializer:
-            where = location(text(sparse.values.name), self.file)
-            self.problems.add("initializer", where, "sparse tensors are not supported")
-            self.values[sparse.values.name] = self.importer.unknown
         # An initializer that is also an input is a default, which old exporters wrote for all.
         self.arguments = [info for info in graph.input if info.name not in self.initializers]
 
@@ -170,7 +174,7 @@ class _Reader:
         if name not in self.values:
             self.values[name], where = self.importer.unknown, location(text(name), self.file)
             with self.problems.collect("initializer", where), self.importer.inside(self.body):
-                array = read_tensor(self.initializers[name], self.path)
+                array = self.initializers[name](self.path)
                 self._define(name, self.importer.add_constant(array, where))
         return self.values[name]
 
@@ -223,9 +227,22 @@ class _Reader:
             node = Node(op_type, operands, attributes, where, declared, domain, opset, proto=proto)
             special = read_special(self.importer, node, partial(self._read_subgraph, flat))
             results = self.importer.add(node) if special is None else special
+            if not domain and any(value is not self.importer.unknown for value in results):
+                self._check_opset(node, results)
         for name, value in zip(proto.output, results, strict=True):
             if name:
                 self._define(name, value)
+
+    def _check_opset(self, node: Node, results: Sequence[SSAValue]) -> None:
+        used = [
+            x if result.used else None for x, result in zip(results, node.declared, strict=True)
+        ]
+        operands, certain = (
+            [x if isinstance(x, SSAValue) and self.importer.is_certain(x) else None for x in values]
+            for values in (node.operands, used)
+        )
+        names = [text(attribute.name) for attribute in node.proto.attribute]
+        check_in_opset(Form.of(node.op_type, names, operands, certain), node.opset)
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         if attribute.ref_attr_name:
@@ -241,6 +258,8 @@ class _Reader:
                 return list(map(text, attribute.strings))
             case AttributeProto.TENSOR if attribute.t.data_type != onnx.TensorProto.STRING:
                 return read_tensor(attribute.t, self.path)
+            case AttributeProto.SPARSE_TENSOR:
+                return read_sparse(attribute.sparse_tensor, self.path)
             case AttributeProto.GRAPH | AttributeProto.TYPE_PROTO:
                 return attribute.g if attribute.type == AttributeProto.GRAPH else attribute.tp
             case other:  # Only a borrowed op takes one, from the node itself.

@@ -100,11 +100,15 @@ def _gemm(node: Node, emit: Emitter) -> list[SSAValue] | None:
     if rest.pop("transA", 0) and rank > 1:
         a = emit("Transpose", a, perm=[*range(rank - 2), rank - 1, rank - 2])
     b = emit("Transpose", b, perm=[1, 0]) if rest.pop("transB", 0) else b
-    y = emit("MatMul", a, b, **rest)
-    y = y if alpha == 1.0 else emit("Mul", y, np.array(alpha, dtype_of(y)))
-    if c is None or beta == 0.0:
-        return [y]
-    return [emit("Add", y, c if beta == 1.0 else emit("Mul", c, np.array(beta, dtype_of(y))))]
+    dtype, c = dtype_of(a), c if isinstance(c, SSAValue) and beta else None
+    # In half precision the product alone may overflow, or be cancelled once it has been rounded.
+    inner = np.dtype(np.float32) if dtype.itemsize < 4 and (c or alpha != 1.0) else dtype
+    y = emit("MatMul", emit.cast(a, inner), emit.cast(b, inner), **rest)
+    y = y if alpha == 1.0 else emit("Mul", y, np.array(alpha, inner))
+    if c is not None:
+        c = emit.cast(c, inner)
+        y = emit("Add", y, c if beta == 1.0 else emit("Mul", c, np.array(beta, inner)))
+    return [emit.cast(y, dtype)]
 
 
 def _group_normalization(node: Node, emit: Emitter) -> list[SSAValue] | None:
@@ -122,12 +126,25 @@ def _group_normalization(node: Node, emit: Emitter) -> list[SSAValue] | None:
     return [emit("GroupNormalization", x, *by_channel, **node.attributes)]
 
 
+def _in_type_of_scale(node: Node, emit: Emitter) -> list[SSAValue] | None:
+    """Where a normalization's input and scale may differ in type, its result has the scale's."""
+    x, scale, *_ = *node.operands, None, None
+    if not isinstance(x, SSAValue) or not isinstance(scale, SSAValue):
+        return None
+    if dtype_of(x) == dtype_of(scale) or not is_float(dtype_of(x)):
+        return None
+    wide = np.float64 if np.float64 in (dtype_of(x), dtype_of(scale)) else np.float32
+    operands = [emit.cast(v, wide) if isinstance(v, SSAValue) else v for v in node.operands]
+    y, *others = emit.all(node.op_type, len(node.declared), *operands, **node.attributes)
+    return [emit.cast(y, dtype_of(scale)), *others]
+
+
 def _one_hot(node: Node, emit: Emitter) -> list[SSAValue] | None:
     """Before opset 11, a negative index is out of range, and does not count from the end."""
     if node.opset >= 11:
         return None
     indices, depth, values = _operands(node, 3)
-    indices, beyond = (emit("Cast", x, to=ELEMENT_NAMES.index("int64")) for x in (indices, depth))
+    indices, beyond = (emit.cast(x, np.int64) for x in (indices, depth))
     indices = emit("Where", emit("Less", indices, np.array(0, np.int64)), beyond, indices)
     return [emit("OneHot", indices, depth, values, **node.attributes)]
 
@@ -164,6 +181,7 @@ REWRITES: dict[str, Rewrite] = {
     "Gemm": _gemm,
     "GroupNormalization": _group_normalization,
     **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), _flattened),
+    **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _in_type_of_scale),
     "OneHot": _one_hot,
     **dict.fromkeys(("Resize", "Upsample"), _old_resize),
     "Scatter": _scatter,

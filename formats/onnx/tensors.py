@@ -1,13 +1,16 @@
 """ONNX's tensors and tensor types, checked before anything is allocated."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, TypeProto, numpy_helper
+from google.protobuf.message import Message
+from onnx import SparseTensorProto, TensorProto, TypeProto, ValueInfoProto, numpy_helper
 
 from ...dialects.mapping import map_file
 from ...errors import Error
+from ...guard import note_read
 from ...numerics.arrays import (
     Array,
     DType,
@@ -18,6 +21,7 @@ from ...numerics.arrays import (
     is_integer,
 )
 from ...text import printable
+from ..detect import refuse_lfs_pointer
 from ..literals import element_bits, from_bytes
 from .node import onnx_dtype
 
@@ -68,8 +72,45 @@ def read_tensor(tensor: TensorProto, model_path: Path | None = None) -> Array:
         raise Error(f"the data does not have the length of shape {format_shape(shape)}") from None
 
 
+def read_sparse(sparse: SparseTensorProto, model_path: Path | None = None) -> Array:
+    """With zeros filled in. An index is a position in the flat tensor, or a row of coordinates."""
+    values, indices = (read_tensor(part, model_path) for part in (sparse.values, sparse.indices))
+    check_size(shape := tuple(sparse.dims), values.dtype)
+    dense = np.zeros(shape, values.dtype)
+    target = dense.reshape(-1) if indices.ndim == 1 else dense
+    fitting = (values.shape, (values.size, len(shape)))
+    if values.ndim != 1 or indices.dtype != np.int64 or indices.shape not in fitting:
+        raise Error("a sparse tensor needs a list of values, and an int64 index for each")
+    if ((indices < 0) | (indices >= target.shape)).any():
+        raise Error(f"an index lies outside shape {format_shape(shape)}")
+    target[tuple(np.atleast_2d(indices.T))] = values
+    return dense
+
+
+def external_tensors(message: Message) -> Iterator[TensorProto]:
+    """All in a model or a part of one: in functions, subgraphs, attributes and sparse tensors."""
+    if isinstance(message, TensorProto):
+        if message.data_location == TensorProto.EXTERNAL:
+            yield message
+    elif not isinstance(message, ValueInfoProto):  # These are many, and hold no tensor.
+        for field, value in message.ListFields():
+            if field.message_type:
+                for part in [value] if isinstance(value, Message) else value:
+                    yield from external_tensors(part)
+
+
+def note_data_files(model: Message, model_path: Path) -> None:
+    """No output may replace one, even if no node reads its tensors."""
+    for name in {_entries(tensor).get("location", "") for tensor in external_tensors(model)}:
+        note_read(model_path.parent / name, part_of=model_path)
+
+
+def _entries(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: text(entry.value) for entry in tensor.external_data}
+
+
 def _external_data(tensor: TensorProto, size: int, model_path: Path | None) -> bytes | memoryview:
-    entries = {entry.key: text(entry.value) for entry in tensor.external_data}
+    entries = _entries(tensor)
     name = entries.get("location", "")
     if model_path is None:
         raise Error(f"the data is in the file '{name}', so the model must be given by its path")
@@ -84,9 +125,13 @@ def _external_data(tensor: TensorProto, size: int, model_path: Path | None) -> b
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
         if length != size:
             raise Error(f"external data '{name}' has a length of {length} bytes, not {size}")
-        if not 0 <= offset <= path.stat().st_size - size:
-            raise Error(f"external data '{name}' is too short")
         with path.open("rb") as file:
+            try:
+                refuse_lfs_pointer(file.peek())
+            except Error as error:
+                raise Error(f"external data '{name}': {error}") from None
+            if not 0 <= offset <= path.stat().st_size - size:
+                raise Error(f"external data '{name}' is too short")
             shown = printable(str(model_path.parent / name), 1000)
             if size >= _LEAST_MAPPED_BYTES and (mapped := map_file(file, shown)):
                 return mapped[offset : offset + size]

@@ -144,7 +144,15 @@ def _top_k(node: Node) -> None:
         node.attributes["k"] = [node.attributes["k"]]
 
 
+def _consumed_inputs(node: Node) -> None:
+    """It told the first runtimes which operands they might overwrite."""
+    if node.opset < 6:
+        node.attributes.pop("consumed_inputs", None)
+
+
 def _constant(node: Node) -> None:
+    if "sparse_value" in node.attributes and "value" not in node.attributes:
+        node.attributes["value"] = node.attributes.pop("sparse_value")
     forms = {"float": np.float32, "floats": np.float32, "int": np.int64, "ints": np.int64}
     for form, dtype in forms.items():
         if (name := f"value_{form}") in node.attributes and "value" not in node.attributes:
@@ -158,8 +166,8 @@ _OUTPUT_DTYPE = _chooses_dtype("output_dtype")
 _ROUND_MODE = _implied("round_mode", "up", "down", "nearest")
 _AXES = _now_operand("axes", 1, np.int64)
 _INFERENCE = (_default_before(7, is_test=0), _implied("is_test", 1))
-# It asks for float32 at least, and these ops compute in float64.
-_STASH = _implied("stash_type", 1)
+# It asks for float32 or float64, and these ops compute in float64.
+_STASH = _implied("stash_type", 1, 11)
 _BINARY = ("Add", "Sub", "Mul", "Div", "Pow", "Equal", "Less", "Greater", "And", "Or", "Xor")
 _REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "SumSquare", "L1", "L2", "LogSum", "LogSumExp")
 
@@ -181,7 +189,8 @@ _UPGRADES: dict[str, tuple[Upgrade, ...]] = {
     "Dropout": _INFERENCE,
     "Gemm": (_BROADCAST,),
     "GroupNormalization": (_STASH,),
-    "LayerNormalization": (_STASH, _optional_results),
+    # Its further results have that type.
+    "LayerNormalization": (_implied("stash_type", 1), _optional_results),
     "MatMulNBits": (_implied("weight_prepacked", 0),),
     "MaxPool": (_optional_results,),
     "PRelu": (_parametric_relu,),
@@ -205,5 +214,5 @@ _UPGRADES: dict[str, tuple[Upgrade, ...]] = {
 
 
 def upgrade(node: Node) -> None:
-    for step in (_empty_auto_pad, *_UPGRADES.get(node.op_type, ())):
+    for step in (_empty_auto_pad, _consumed_inputs, *_UPGRADES.get(node.op_type, ())):
         step(node)

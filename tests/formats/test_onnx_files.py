@@ -98,7 +98,7 @@ def test_problems_inside_and_outside_functions_come_together():
     proto = onnx.parser.parse_model(text)
     proto.graph.sparse_initializer.add().values.name = "w"
     message = refusal(text_format.MessageToString(proto))
-    assert "onnx.Flatten 't/y'" in message and "'w': sparse" in message
+    assert "onnx.Flatten 't/y'" in message and "'w': unsupported element type" in message
 
 
 RELU = source("y = Relu(x)")

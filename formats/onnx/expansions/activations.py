@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from ....errors import Error
-from .builder import Builder, Results, check_rank, expansion
+from .builder import Builder, Results, check_rank, expansion, in_float32
 from .value import Value
 
 # The attributes of each function, in the order in which a fused op lists them.
@@ -34,6 +34,7 @@ def named_activation(name: str, **sources: Iterator[float]) -> Activation:
 
 
 @expansion
+@in_float32
 def bias_gelu(b: Builder) -> Results:
     """`Gelu(x + bias)`."""
     x, bias = b.operands(2)
@@ -42,6 +43,7 @@ def bias_gelu(b: Builder) -> Results:
 
 
 @expansion
+@in_float32
 def fast_gelu(b: Builder) -> Results:
     """`Gelu(x + bias)`, approximated with tanh."""
     x, bias = b.operands(1, 1)
@@ -56,6 +58,7 @@ def gelu(b: Builder) -> Results:
 
 
 @expansion
+@in_float32
 def quick_gelu(b: Builder) -> Results:
     """`x * Sigmoid(alpha * x)`."""
     (x,) = b.operands(1)
@@ -66,9 +69,10 @@ def quick_gelu(b: Builder) -> Results:
 def fused_matmul(b: Builder) -> Results:
     """A MatMul of transposed operands, times `alpha`."""
     left, right = b.operands(2)
-    product = _transposed(b, left, "A") @ _transposed(b, right, "B")
-    alpha = b.attribute("alpha", 1.0)
-    return [product if alpha == 1 else product * alpha]
+    left, right = _transposed(b, left, "A"), _transposed(b, right, "B")
+    if (alpha := b.attribute("alpha", 1.0)) == 1:
+        return [left @ right]
+    return [(left.widened() @ right.widened() * alpha).cast(left.dtype)]
 
 
 def _transposed(b: Builder, x: Value, side: str) -> Value:
@@ -83,6 +87,7 @@ def _transposed(b: Builder, x: Value, side: str) -> Value:
 
 
 @expansion
+@in_float32
 def fused_gemm(b: Builder) -> Results:
     """A Gemm and its activation."""
     name = b.attribute("activation", "")
@@ -96,6 +101,7 @@ def fused_gemm(b: Builder) -> Results:
 
 
 @expansion
+@in_float32
 def fused_conv(b: Builder) -> Results:
     """A Conv, plus `Z`, and its activation."""
     x, w, bias, z = b.operands(2, 2)

@@ -34,8 +34,10 @@ def attention(b: Builder) -> Results:
     key, value = b.concat(2, past_key, key), b.concat(2, past_value, value)
 
     # Each factor takes the root of the scale, so that half precision does not overflow.
-    root = b.op("Sqrt", scale_of(b, query)).cast(query.dtype)
-    scores = (query * root) @ (share_heads(b, key, query) * root).transpose(0, 1, 3, 2)
+    scale = b.attribute("scale", 0.0) if "scale" in b.unread else None
+    root = b.op("Sqrt", scale_of(b, query, scale and abs(scale))).cast(query.dtype)
+    signed = b.op("Neg", root) if scale and scale < 0 else root
+    scores = (query * signed) @ (share_heads(b, key, query) * root).transpose(0, 1, 3, 2)
     capped = soft_capped(b, scores)
     bias = _bias(b, query, key, mask, past_key, lengths)
     biased = capped.plus(bias)
@@ -60,7 +62,9 @@ def _softmax(b: Builder, x: Value) -> Value:
     if x.dtype.itemsize > 2:
         return b.op("Softmax", x)
     powers = b.op("Exp", x - b.op("ReduceMax", x, b.vector(-1)))
-    return powers / b.op("ReduceSum", powers, b.vector(-1))
+    total = b.op("ReduceSum", powers.widened(), b.vector(-1))
+    rounded = total.cast(x.dtype).widened()
+    return (powers.widened() / rounded.where(rounded < math.inf, total)).cast(x.dtype)
 
 
 def _bias(
@@ -74,15 +78,16 @@ def _bias(
     """What is added to the scores: minus infinity where a key is hidden."""
     zero, bias = query.like(0), None
     if mask is not None:
-        if not mask.rank:
-            raise Error("'attn_mask' must not be a scalar")
         bias = zero.where(mask, -math.inf) if mask.dtype == bool else mask.cast(query.dtype)
-        if bias.shape[-1] is None or bias.shape[-1] != key.shape[2]:
+        if not bias.rank:
+            bias = bias.unsqueeze(0)
+        # From opset 24 a short mask hides the other keys. Before, it broadcasts.
+        elif b.node.opset >= 24 and (bias.shape[-1] is None or bias.shape[-1] != key.shape[2]):
             bias = bias.pad(-1, key.size(2), -math.inf)
     left, right = b.attribute("left_window_size", -1), b.attribute("right_window_size", -1)
     if min(left, right) < -1:
         raise Error("a window's size must be -1 or more")
-    if b.attribute("is_causal", 0):
+    if b.flag("is_causal"):
         right = 0
     if lengths is None and left == right == -1:
         return bias

@@ -1,6 +1,7 @@
 """The node that is being expanded, and the ops that replace it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -43,6 +44,12 @@ class Builder:
         if type(value) is not type(default):
             raise Error(f"'{name}' must be of type {type(default).__name__}, not {value!r:.60}")
         return value
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        """Runtimes disagree on whether any value but 1 is true."""
+        if (value := self.attribute(name, int(default))) not in (0, 1):
+            raise Error(f"'{name}' must be 0 or 1, not {value}")
+        return bool(value)
 
     def items(self, name: str, kind: type[T]) -> list[T]:
         values = self.attribute(name, list[Any]())
@@ -147,3 +154,20 @@ def expansion(expand: Callable[[Builder], Results]) -> Callable[[Node, Emitter],
         return [builder.emitted(result) for result in results]
 
     return rewrite
+
+
+def in_float32(expand: Callable[[Builder], Results]) -> Callable[[Builder], Results]:
+    """Half precision is widened first and rounded last, so no step between overflows or rounds."""
+
+    @wraps(expand)
+    def widened(b: Builder) -> Results:
+        operands = b.operands(0, len(b.node.operands))
+        wide = [operand and operand.widened() for operand in operands]
+        half = next((x.dtype for x, y in zip(operands, wide, strict=True) if x is not y), None)
+        b.node = replace(b.node, operands=list(map(_data, wide)))
+        results = expand(b)[: len(b.node.declared)]
+        if half is None:
+            return results
+        return [y.cast(half) if y and y.dtype == np.float32 else y for y in results]
+
+    return widened

@@ -16,7 +16,7 @@ _ROW_BLOCK = 16
 
 def _gates(b: Builder, logits: Value, weights: Value | None, experts: int) -> Value:
     """For each token, every expert's share. It is 0 for all but the `k` best."""
-    k, normalizes = b.attribute("k", 1), b.attribute("normalize_routing_weights", 0)
+    k, normalizes = b.attribute("k", 1), b.flag("normalize_routing_weights")
     if not 1 <= k <= experts:
         raise Error(f"'k' must lie between 1 and {experts}")
     # Of equal experts onnxruntime takes the last, and TopK the first.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ....errors import Error
-from .builder import Builder, Results, check_rank, expansion
+from .builder import Builder, Results, check_rank, expansion, in_float32
 from .heads import (
     by_batch,
     merge_heads,
@@ -18,6 +18,7 @@ from .value import Value
 
 
 @expansion
+@in_float32
 def group_query_attention(b: Builder) -> Results:
     """Causal attention in which heads share keys and values.
 
@@ -28,10 +29,7 @@ def group_query_attention(b: Builder) -> Results:
     b.require(5, 6)
     b.only_default(k_quant_type="NONE", v_quant_type="NONE", kv_cache_bit_width=0)
     b.only_default(sliding_window_cache=0)
-    dtype = operands[0].dtype
-    query, key, value, past_key, past_value, last, total, cos, sin, at, bias, sink = (
-        operand and operand.widened() for operand in operands
-    )
+    query, key, value, past_key, past_value, last, total, cos, sin, at, bias, sink = operands
     if (key is None) != (value is None) or (past_key is None) != (past_value is None):
         raise Error("keys and values must be given together")
     check_rank(4, past_key=past_key, past_value=past_value, attention_bias=bias)
@@ -45,8 +43,8 @@ def group_query_attention(b: Builder) -> Results:
     first = (first * 0 - 1).where(is_later & (query.size(2) > 1) & (query.size(0) > 1), first)
     places = positions(query, first)
 
-    interleaved = b.attribute("rotary_interleaved", 0)
-    if b.attribute("do_rotary", 0):
+    interleaved = b.flag("rotary_interleaved")
+    if b.flag("do_rotary"):
         b.require(7, 8)
         turns = places.reshape(0, -1)
         if at is not None:  # Of a first prompt's positions, only the very first is read.
@@ -67,7 +65,7 @@ def group_query_attention(b: Builder) -> Results:
         if stage not in (1, 2):
             raise Error(f"'qk_output' must be 0 to 2, not {stage}")
         results.append(scores.where(visible, 0) if stage == 1 else weights)
-    return [result.cast(dtype) for result in results]
+    return results
 
 
 def _heads(b: Builder, query: Value, key: Value | None, value: Value | None) -> list[Value]:
@@ -94,7 +92,7 @@ def _updated(
 
 def _visible(b: Builder, keys: Value, places: Value, lengths: Value) -> Value:
     window = b.attribute("local_window_size", -1)
-    if not b.attribute("causal", 1):
+    if not b.flag("causal", True):
         if window != -1:
             raise Error("'local_window_size' needs causal attention")
         return keys < lengths

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ....errors import Error
 from .builder import Builder, check_rank
 from .value import Value
 
@@ -27,9 +28,9 @@ def share_heads(b: Builder, x: Value, query: Value) -> Value:
     return b.op("Expand", x.unsqueeze(2), repeats).reshape(0, query.size(1), x.size(2), x.size(3))
 
 
-def scale_of(b: Builder, query: Value) -> Value:
-    """The attribute `scale`, or one over the root of the heads' size, as float32."""
-    if scale := b.attribute("scale", 0.0):
+def scale_of(b: Builder, query: Value, scale: float | None) -> Value:
+    """By default one over the root of the heads' size, as float32."""
+    if scale is not None:
         return Value(b, np.array(scale, np.float32))
     if size := query.shape[3]:
         return Value(b, np.array(1 / math.sqrt(size), np.float32))
@@ -37,11 +38,14 @@ def scale_of(b: Builder, query: Value) -> Value:
 
 
 def scaled_scores(b: Builder, query: Value, key: Value) -> Value:
-    return (query @ key.transpose(0, 1, 3, 2)) * scale_of(b, query).cast(query.dtype)
+    """To onnxruntime's own ops, a `scale` of 0 is the default."""
+    scale = scale_of(b, query, b.attribute("scale", 0.0) or None)
+    return (query @ key.transpose(0, 1, 3, 2)) * scale.cast(query.dtype)
 
 
 def soft_capped(b: Builder, scores: Value) -> Value:
-    cap = b.attribute("softcap", 0.0)
+    if not (cap := b.attribute("softcap", 0.0)) >= 0:
+        raise Error(f"'softcap' must not be {cap:g}")
     return b.op("Tanh", scores / cap) * cap if cap > 0 else scores
 
 

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from ....errors import Error
-from .builder import Builder, Results, check_rank, check_shape, expansion
+from .builder import Builder, Results, check_rank, check_shape, expansion, in_float32
 from .heads import by_batch, merge_heads, positions, scaled_scores, split_heads
 from .value import Value
 
@@ -39,7 +39,7 @@ def _attend(
     fill = b.attribute("mask_filter_value", -10000.0)
     if mask is not None:
         penalty = query.like(0).where(_visible(b, mask, query, keys), fill)
-    if b.attribute("unidirectional", 0):
+    if b.flag("unidirectional"):
         at = positions(query, key.size(2) - heads[1].size(2))
         # onnxruntime hides nothing from the last query, even if there are more keys than queries.
         at = at.where(positions(query, keys.like(1)) < query.size(2), key.size(2))
@@ -74,6 +74,7 @@ def _self_attention(
 
 
 @expansion
+@in_float32
 def attention(b: Builder) -> Results:
     """One product that gives queries, keys and values, then attention for each head."""
     x, weights, bias, mask, past, score_bias = b.operands(2, 4)
@@ -83,6 +84,7 @@ def attention(b: Builder) -> Results:
 
 
 @expansion
+@in_float32
 def quantized_attention(b: Builder) -> Results:
     """The same, where that product is a MatMulIntegerToFloat."""
     x, weights, bias, x_scale, scale, mask, x_zero_point, zero_point, past = b.operands(5, 4)
@@ -91,6 +93,7 @@ def quantized_attention(b: Builder) -> Results:
 
 
 @expansion
+@in_float32
 def multi_head_attention(b: Builder) -> Results:
     """Attention for each head of given queries, keys and values, each plus its part of a bias."""
     query, key, value, bias, mask, score_bias, *past = b.operands(3, 5)

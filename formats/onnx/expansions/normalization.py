@@ -4,7 +4,7 @@ import numpy as np
 
 from ....errors import Error
 from ....numerics.arrays import normalize_axis
-from .builder import Builder, Results, check_rank, expansion
+from .builder import Builder, Results, check_rank, expansion, in_float32
 from .value import Value
 
 _EPSILON = 1e-12
@@ -22,14 +22,16 @@ def simplified(b: Builder) -> Results:
     """RMSNormalization, under onnxruntime's older name."""
     x, scale = b.operands(2)
     axis, epsilon = b.attribute("axis", -1), b.attribute("epsilon", 1e-5)
-    b.only_default(stash_type=1)
-    y = b.op("RMSNormalization", x, scale, axis=axis, epsilon=epsilon)
+    if b.wants(1):  # It has that type.
+        b.only_default(stash_type=1)
+    y = b.op("RMSNormalization", x, scale, axis=axis, epsilon=epsilon, **b.rest())
     return [y, _inverse_rms(b, x, axis, epsilon) if b.wants(1) else None]
 
 
 def _skip_sum(x: Value, skip: Value, bias: Value | None) -> Value:
+    """In float32 at least: it need not fit half precision, and its mean may swamp its spread."""
     check_rank(1, bias=bias)
-    return (x + skip).plus(bias)
+    return (x.widened() + skip.widened()).plus(bias and bias.widened())
 
 
 @expansion
@@ -39,8 +41,8 @@ def skip(b: Builder) -> Results:
     check_rank(1, gamma=gamma, beta=beta)
     total, epsilon = _skip_sum(x, skip, bias), b.attribute("epsilon", _EPSILON)
     count = 3 if b.wants(1) or b.wants(2) else 1
-    results = b.ops("LayerNormalization", count, total, gamma, beta, epsilon=epsilon)
-    return [*results, *[None] * (3 - count), total]
+    y, *statistics = b.ops("LayerNormalization", count, total, gamma, beta, epsilon=epsilon)
+    return [y, *(statistics or [None, None]), total.cast(x.dtype) if b.wants(3) else None]
 
 
 @expansion
@@ -50,10 +52,11 @@ def skip_simplified(b: Builder) -> Results:
     check_rank(1, gamma=gamma)
     total, epsilon = _skip_sum(x, skip, bias), b.attribute("epsilon", _EPSILON)
     y = b.op("RMSNormalization", total, gamma, epsilon=epsilon)
+    rounded = total.cast(x.dtype) if b.wants(3) else None
     if not (b.wants(1) or b.wants(2)):
-        return [y, None, None, total]
+        return [y, None, None, rounded]
     inverse = _inverse_rms(b, total, -1, epsilon)
-    return [y, inverse.like(0).expand_as(inverse), inverse, total]
+    return [y, inverse.like(0).expand_as(inverse), inverse, rounded]
 
 
 def _rows(
@@ -87,6 +90,7 @@ def _normalized(
 
 
 @expansion
+@in_float32
 def embed(b: Builder) -> Results:
     """LayerNormalization of the sum of each token's word, position and segment embeddings."""
     ids, segments, *tables, gamma, beta, mask, positions = b.operands(1, 8)

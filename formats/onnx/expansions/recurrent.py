@@ -30,7 +30,7 @@ class _Layer:
         direction = b.attribute("direction", "forward")
         if direction not in _BACKWARDS:
             raise Error(f"unknown direction '{direction}'")
-        self.backwards, self.layout = _BACKWARDS[direction], b.attribute("layout", 0)
+        self.backwards, self.layout = _BACKWARDS[direction], b.flag("layout")
         self.directions = range(len(self.backwards))
         self.clip = b.attribute("clip", np.inf)
         if not self.clip > 0:
@@ -193,7 +193,7 @@ def _lstm(b: Builder, quantized: bool) -> Results:
     layer = _Layer(b, 4, ["Sigmoid", "Tanh", "Tanh"], quantized)
     first_h, first_c, peepholes, *parameters = b.operands(3, 9 if quantized else 5)[5:]
     check_shape("P", peepholes, len(layer.directions), 3 * layer.size)
-    is_coupled = b.attribute("input_forget", 0)
+    is_coupled = b.flag("input_forget")
 
     def product(weights: Value, index: int, parameters: list[Value]) -> Callable[[Value], Value]:
         matrix, *grid = (operand.pick(index) for operand in (weights, *parameters))

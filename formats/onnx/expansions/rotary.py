@@ -6,7 +6,7 @@ from .heads import merge_heads, split_heads
 from .value import Value
 
 
-def rotate(b: Builder, x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
+def rotate(b: Builder, x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
     """Turns pairs of the leading elements of `[batch, head, token, size]`.
 
     `cos` and `sin` are `[batch, token, pair]`.
@@ -40,7 +40,7 @@ def _embedded(b: Builder, x: Value, heads: Value | int, cos: Value, sin: Value) 
     width, pairs = b.attribute("rotary_embedding_dim", 0) or split.shape[3], cos.shape[2]
     if width is not None and pairs is not None and width != 2 * pairs:
         raise Error(f"the caches must have {width / 2:g} columns, not {pairs}")
-    y = rotate(b, split, cos, sin, b.attribute("interleaved", 0))
+    y = rotate(b, split, cos, sin, b.flag("interleaved"))
     return y if x.rank == 4 else merge_heads(y)
 
 
@@ -64,6 +64,8 @@ def microsoft_rotary_embedding(b: Builder) -> Results:
         raise Error(f"the input must have rank 3 or 4, not {x.rank}")
     if positions.rank < 2:
         positions = (positions.reshape(1) + x.size(-2).indices()).unsqueeze(0)
-    heads = b.attribute("num_heads", 0) or x.size(2) // (cos.size(1) * 2)
+    heads = b.attribute("num_heads", 0)
+    if x.rank == 3 and not heads:
+        heads = x.size(2) // (cos.size(1) * 2)
     cos, sin = angles_at(b, positions, cos, sin)
     return [_embedded(b, x.widened(), heads, cos, sin).cast(x.dtype)]

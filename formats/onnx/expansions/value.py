@@ -1,5 +1,6 @@
 """Tensors with Python's operators, so that an expansion reads like its formula."""
 
+import math
 import operator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from xdsl.ir import SSAValue
 from ....dialects.onnx.constant import constant_value
 from ....dialects.tensors import dtype_of, shape_of
 from ....errors import Error
-from ....numerics.arrays import Array, DType, Shape, normalize_axis
+from ....numerics.arrays import Array, DType, Shape, finite_range, is_float, normalize_axis
 from ..node import ELEMENT_NAMES
 
 if TYPE_CHECKING:
@@ -47,6 +48,8 @@ class Value:
         """A number as a scalar of this element type."""
         if isinstance(other, Value):
             return other
+        if is_float(self.dtype) and finite_range(self.dtype)[1] < abs(other) < math.inf:
+            raise Error(f"{other:g} is beyond the range of {self.dtype}")
         return Value(self.builder, np.array(other, self.dtype))
 
     def _binary(self, op_type: str, other: "Value | float") -> "Value":

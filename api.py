@@ -14,12 +14,14 @@ from .dialects.program import entry, verify
 from .errors import Error
 from .formats import load
 from .formats.pytorch import from_torch
+from .guard import guarded
 from .interpreter import Inputs, Interpreter
 from .interpreter.execution import executing
 from .numerics.arrays import Array
 from .numerics.targets import Target
 from .passes.pipelines import lowering_passes, parse_pipeline, run_pass
 from .passes.plugins import as_pass
+from .stopping import stoppable
 
 if TYPE_CHECKING:
     from .analysis.conformance.report import Conformance
@@ -52,7 +54,8 @@ def _verified(module: ModuleOp) -> ModuleOp:
 
 def save(module: ModuleOp, path: str | PathLike[str]) -> None:
     """Write an `.onnx` or `.mlir` file. An existing one is replaced only by a complete one."""
-    formats.save(_verified(module), path)
+    with stoppable():
+        formats.save(_verified(module), path)
 
 
 def lower(module: ModuleOp, target: str | Target = "integer") -> ModuleOp:
@@ -136,7 +139,7 @@ def check(
     if passes is not None and (has_target or isolate or (against, against_command) != (None, None)):
         raise Error("passes take no peer, and a target only as in lower-to-integer{target=tflite}")
     samples = Samples(entry(_verified(module)), inputs, data, quiet)
-    with executing(engine, threads):
+    with stoppable(), executing(engine, threads):
         if against is not None or against_command is not None or isolate:
             from .analysis.check.against import check_against
 
@@ -210,6 +213,8 @@ def conform(
         raise Error("give either a peer or a command, as in 'qopt conform --against onnxruntime'")
     parts = [only] if isinstance(only, str) else list(only)
     with (
+        stoppable(),
+        guarded(),
         executing(engine, threads),
         Peers(partial(find_peer, against, against_command, time_limit)) as peers,
     ):

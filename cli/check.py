@@ -13,6 +13,7 @@ from .command import (
     execution_options,
     note,
     peer_options,
+    printing_to_stderr,
 )
 from .reports import add_report, publish, status
 
@@ -41,6 +42,10 @@ def main(arguments: Namespace) -> int:
     passes = parse_pipeline(arguments.passes or "", quantizer_passes, arguments.load_pass_plugin)
 
     def work() -> Report:
+        if arguments.reduce is not None:
+            from ..analysis.diagnosis.reproducer import reproducer_folder
+
+            reproducer_folder(arguments.reduce)  # It refuses before the long work.
         module, samples = _load(arguments)
         return check(
             module,
@@ -56,7 +61,8 @@ def main(arguments: Namespace) -> int:
     if arguments.reduce is not None:
         from ..analysis.diagnosis.reproducer import write_reproduction
 
-        note(write_reproduction(reproduction(report), arguments.reduce))
+        with printing_to_stderr():
+            note(write_reproduction(reproduction(report), arguments.reduce))
     return status(arguments, report.verdict == "wrong", report.verdict == "unjudged")
 
 

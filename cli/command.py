@@ -10,13 +10,14 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout, suppress
 from typing import Any, BinaryIO, TextIO
 
 from ..errors import Error
 from ..formats import SUFFIXES
 from ..formats.files import write_bytes, write_text
 from ..guard import guarded
+from ..stopping import stoppable
 
 FINE, WRONG, UNUSABLE = 0, 1, 2
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
@@ -45,7 +46,7 @@ class Tensors(argparse.Action):
     def __call__(
         self, parser: object, namespace: argparse.Namespace, values: Any, option_string: Any = None
     ) -> None:
-        if namespace.model is None and values[1:] and values[-1].endswith(SUFFIXES):
+        if namespace.model is None and values[1:] and values[-1].lower().endswith(SUFFIXES):
             namespace.model = values.pop()
         setattr(namespace, self.dest, [*getattr(namespace, self.dest), *values])
 
@@ -140,7 +141,7 @@ def execute(
         reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         try:
-            with guarded():
+            with stoppable(), guarded():
                 return command(parser.parse_args(argv))
         finally:
             sys.stdout.flush()
@@ -170,5 +171,10 @@ def binary_output(path: str) -> AbstractContextManager[BinaryIO]:
     return nullcontext(sys.stdout.buffer) if path == "-" else write_bytes(path)
 
 
-def text_output(path: str) -> AbstractContextManager[TextIO]:
-    return nullcontext(sys.stdout) if path == "-" else write_text(path)
+def text_output(path: str, role: str) -> AbstractContextManager[TextIO]:
+    return nullcontext(sys.stdout) if path == "-" else write_text(path, role)
+
+
+def printing_to_stderr() -> AbstractContextManager[object]:
+    """For a plugin's code: what it prints must not get into a report or a module."""
+    return redirect_stdout(sys.stderr)

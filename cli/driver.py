@@ -20,11 +20,20 @@ from ..dialects.program import verify
 from ..errors import Error
 from ..formats import FORMATS, Source, detect_format, named_format, open_file, read_source, write
 from ..formats.detect import decode_text
+from ..formats.files import check_suffix
 from ..guard import allow_rewriting
 from ..interpreter.execution import executing
 from ..passes.pipelines import PASSES, UnknownPass, parse_pipeline
 from ..text import printable
-from .command import FINE, UNUSABLE, WRONG, binary_output, execution_options, note
+from .command import (
+    FINE,
+    UNUSABLE,
+    WRONG,
+    binary_output,
+    execution_options,
+    note,
+    printing_to_stderr,
+)
 from .diagnostics import Expectation, mismatches, read_expectations
 from .printing import note_borrowed_ops, note_float_ops
 from .tensor_arguments import example_inputs, read_inputs
@@ -79,11 +88,22 @@ def _dimension_sizes(flags: list[str]) -> dict[str, int]:
     return sizes
 
 
+def _output_format(path: str, chosen: str | None) -> str:
+    named = named_format(path)
+    if chosen is None:
+        check_suffix(path, ".mlir", ".onnx")
+        return named.name if named else "mlir"
+    check_suffix(path, *((".onnx", ".pb", ".bin") if chosen == "onnx" else (".mlir",)))
+    return chosen
+
+
 class Driver:
     def __init__(self, flags: Namespace) -> None:
         self.flags = flags
         self.execution = execution_options(flags)
-        self.passes = _passes(flags)
+        flags.target = _output_format(flags.output_file, flags.target)
+        with printing_to_stderr():
+            self.passes = _passes(flags)
         self.path = None if flags.model in (None, "-") else str(flags.model)
         self.name = printable(str(flags.model), 1000) if self.path else "<stdin>"
         self.expects_errors: bool = flags.parsing_diagnostics or flags.verify_diagnostics
@@ -109,6 +129,8 @@ class Driver:
         elides = min(self.style["most_elements"], self.style["longest_string"]) < math.inf
         if elides and target != "mlir":
             note(f"qopt-opt: warning: -t {target} writes every constant; only dumps are elided")
+        if self.path and not self.expects_errors and not (elides and target == "mlir"):
+            allow_rewriting(self.path)
         if flags.print_op_generic and target == "linalg":
             note("qopt-opt: warning: -t linalg writes custom syntax; only dumps are generic")
         fixed = {"sizes": _dimension_sizes(flags.dim)}
@@ -119,8 +141,6 @@ class Driver:
             raise Error("--input is of use only with --check-each, or with a TorchScript file")
 
     def run(self) -> int:
-        if self.path:
-            allow_rewriting(self.path)
         parts, status = list(self._parts(self._source())), FINE
         has_comments = any(part.expected for part in parts)
         if self.expects_errors and not has_comments:
@@ -128,7 +148,11 @@ class Driver:
         else:
             process = self._match_error if self.expects_errors else self._write
             parts = [part for part in parts if part.expected or not part.is_blank] or parts
-        with suppress(_Failed), binary_output(self.flags.output_file) as stream:
+        with (
+            suppress(_Failed),
+            binary_output(self.flags.output_file) as stream,
+            printing_to_stderr(),
+        ):
             for index, part in enumerate(parts):
                 stream.write(b"// -----\n" if index else b"")
                 try:

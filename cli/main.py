@@ -5,7 +5,15 @@ from collections.abc import Sequence
 
 from ..errors import Error
 from . import check, compare, conform, lint, prove, quantize, run
-from .command import add_execution, add_inputs, add_model, add_plugins, execute, new_parser
+from .command import (
+    add_execution,
+    add_inputs,
+    add_model,
+    add_plugins,
+    execute,
+    new_parser,
+    printing_to_stderr,
+)
 
 _SUBCOMMANDS = {
     "run": run,
@@ -44,6 +52,7 @@ def _dispatch(arguments: Namespace) -> int:
     if arguments.load_pass_plugin:
         from ..passes.plugins import load_plugin
 
-        for path in arguments.load_pass_plugin:
-            load_plugin(path)
+        with printing_to_stderr():
+            for path in arguments.load_pass_plugin:
+                load_plugin(path)
     return _SUBCOMMANDS[arguments.command].main(arguments)

@@ -92,7 +92,7 @@ def _parser() -> ArgumentParser:
     readable = [format.name for format in FORMATS.values() if format.read]
     add("-f", "--frontend", choices=readable, help="the input's format (default: detected)")
     writable = [format.name for format in FORMATS.values() if format.write]
-    add("-t", "--target", choices=writable, default="mlir", help="the output's format")
+    add("-t", "--target", choices=writable, help="the output's format (default: by -o, or mlir)")
     add(
         "--dim",
         metavar="NAME=SIZE",

@@ -26,12 +26,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     from ..analysis.proving.page import page
     from ..analysis.proving.report import Proof
+    from ..analysis.proving.witnesses import witness_folder
     from ..api import prove
     from .tensor_arguments import load_model
 
     options = execution_options(arguments)
 
     def work() -> Proof:
+        if arguments.witness is not None:
+            witness_folder(arguments.witness)  # It refuses before the long work.
         proof = prove(load_model(arguments), arguments.target, quiet=arguments.quiet, **options)
         if arguments.witness is not None:
             count = len(proof.write_witnesses(arguments.witness))

@@ -1,7 +1,6 @@
 """The flags of the commands that give a report, and where each form of it goes."""
 
 import json
-import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
@@ -9,7 +8,10 @@ from contextlib import ExitStack
 from typing import Any, Protocol, TypeVar
 
 from ..errors import Error
-from .command import FINE, WRONG, text_output
+from ..formats.files import check_suffix
+from .command import FINE, WRONG, printing_to_stderr, text_output
+
+_STDOUT = ("-", "/dev/stdout", "/dev/fd/1")
 
 
 class _Report(Protocol):
@@ -31,26 +33,27 @@ def publish(
     arguments: Namespace, work: Callable[[], R], page: Callable[[R, str], str], title: str
 ) -> R:
     """Do the work, and write its report in each form that was asked for."""
-    paths: tuple[str | None, ...] = arguments.json, arguments.html
-    if None not in paths and arguments.json != os.devnull and _is_one_place(*paths):
+    paths: dict[str, str | None] = {"--json": arguments.json, "--html": arguments.html}
+    on_stdout = [flag for flag, path in paths.items() if path in _STDOUT]
+    if len(on_stdout) > 1:
         raise Error("--json and --html need a file each")
+    check_suffix(arguments.json or "", ".json")
+    check_suffix(arguments.html or "", ".html", ".htm")
     with ExitStack() as files:
         # Opened first, so that a path that cannot be written does not cost a whole run.
         as_json, as_html = (
-            None if path is None else files.enter_context(text_output(path)) for path in paths
+            None if path is None else files.enter_context(text_output(path, flag))
+            for flag, path in paths.items()
         )
-        report = work()
+        with printing_to_stderr():
+            report = work()
         if as_json:
             print(json.dumps(report.to_json(), indent=2), file=as_json)
         if as_html:
             as_html.write(page(report, title))
     # The files are complete by now, even if the table's reader stops early.
-    print(report, file=sys.stderr if "-" in paths else sys.stdout)
+    print(report, file=sys.stderr if on_stdout else sys.stdout)
     return report
-
-
-def _is_one_place(*paths: Any) -> bool:
-    return len(set(map(os.path.realpath, paths))) == 1
 
 
 def status(arguments: Namespace, has_failed: bool, is_doubtful: bool) -> int:

@@ -7,10 +7,12 @@ from collections.abc import Generator
 from contextlib import contextmanager, nullcontext, suppress
 from io import BufferedWriter, FileIO, TextIOWrapper
 from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
 from typing import BinaryIO, TextIO
 
 from ..errors import Error
 from ..guard import AnyPath, claim, note_read
+from ..stopping import Abort
 from ..text import printable
 
 DATA_SUFFIX = ".data"
@@ -136,6 +138,23 @@ def write_text(path: AnyPath, role: str = _OUTPUT) -> Generator[TextIO]:
     """Like `write_bytes`, for UTF-8 with Unix line ends."""
     with write_bytes(path, role) as stream, TextIOWrapper(stream, "utf-8", newline="\n") as text:
         yield text
+
+
+@contextmanager
+def temporary_errors() -> Generator[None]:
+    """Nobody is to blame if the temporary folder fails, so that ends the work."""
+    try:
+        yield
+    except OSError as error:
+        place = printable(gettempdir(), 1000)
+        cause = f"cannot write to this temporary folder: {error.strerror or error}"
+        raise Abort(f"{place}: {cause}; make room, or set TMPDIR to another") from None
+
+
+@contextmanager
+def temporary_folder() -> Generator[Path]:
+    with temporary_errors(), TemporaryDirectory(prefix="qopt-") as folder:
+        yield Path(folder)
 
 
 def _is_stream(path: Path) -> bool:

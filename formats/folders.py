@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from ..errors import Error
 from ..guard import AnyPath, claim
+from ..stopping import stoppable
 from ..text import printable
 from .files import write_bytes, write_text, writing_errors
 
@@ -46,7 +47,7 @@ class ResultsFolder:
         """An empty folder. If the block succeeds, its files replace all of the earlier run's."""
         missing = [x for x in (self.path, *self.path.parents) if not x.exists()]
         try:
-            with writing_errors(self.path):
+            with stoppable(), writing_errors(self.path):
                 self.path.mkdir(parents=True, exist_ok=True)
                 with TemporaryDirectory(prefix=".qopt-", dir=self.path) as draft:
                     yield Path(draft)
@@ -59,8 +60,7 @@ class ResultsFolder:
         files = sorted((x for x in draft.rglob("*") if x.is_file()), key=_depth, reverse=True)
         sums = {file.relative_to(draft).as_posix(): _checksum(file) for file in files}
         earlier = sorted(self._earlier(), key=_depth)
-        changed = (x for x in sums if not self._holds(self.path / x, sums[x]))
-        self._check_room([self.path / name for name in changed], earlier)
+        self._check_room([self.path / name for name in sums], earlier)
         if earlier and not self._record.exists():
             self._archive(earlier)
         for file in earlier:
@@ -81,7 +81,7 @@ class ResultsFolder:
             sums = self._read_record()
             files = [file for file in sums if os.path.lexists(file)]
             for file in files:
-                if not self._holds(file, sums[file]):
+                if not self._is_inside(file) or _checksum(file) != sums[file]:
                     raise _in_the_way(file, "it has changed since qopt wrote it")
         else:
             files = [x for x in dict.fromkeys(self._recognize(self.path)) if self._is_inside(x)]
@@ -95,9 +95,6 @@ class ResultsFolder:
             return {self.path / name: checksum for name, checksum in sums.items()}
         except (ValueError, AttributeError, RecursionError):
             raise _in_the_way(self._record, "it is damaged") from None
-
-    def _holds(self, file: Path, checksum: str) -> bool:
-        return self._is_inside(file) and _checksum(file) == checksum
 
     def _is_inside(self, file: Path) -> bool:
         """A plain file that no link or `..` leads to."""

@@ -56,7 +56,7 @@ def imported_parts(path, package="qopt"):
 
 @pytest.mark.parametrize("folder", ORDER[1:])
 def test_imports_run_down(folder):
-    allowed = {*ORDER[ORDER.index(folder) :], "errors", "guard", "progress", "text"}
+    allowed = {*ORDER[ORDER.index(folder) :], "errors", "guard", "progress", "stopping", "text"}
     found = {
         (path, part) for path in (ROOT / folder).rglob("*.py") for part in imported_parts(path)
     }

@@ -7,13 +7,13 @@ import sys
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.quantized import LinearMap
 from ...dialects.program import body_ops, entry
+from ...formats.files import temporary_folder
 from ...text import first_few
 from ..diagnosis.reproducer import model_files, text_file, write_files
 from ..judging.verdicts import Failed
@@ -53,8 +53,8 @@ def write_finding(peer: Peer, finding: Finding, folder: Path) -> bool:
 
 
 def _shows_fault(text: str, specimen: Specimen, time_limit: float) -> bool:
-    with TemporaryDirectory(prefix="qopt-") as folder:
-        (path := Path(folder, "reproduce.py")).write_text(text, "utf-8")
+    with temporary_folder() as folder:
+        (path := folder / "reproduce.py").write_text(text, "utf-8")
         child = Child([sys.executable, str(path)])
         try:
             with suppress(subprocess.TimeoutExpired):

@@ -3,13 +3,14 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from tempfile import TemporaryFile
 
 from ...errors import Error
-from ...formats.files import write_text
+from ...formats.folders import ResultsFolder
 from ...progress import counter, progress
 from ...text import printable
+from ..diagnosis.reproducer import listed_files
 from ..identification import identify
 from .batches import Peers, try_cases
 from .bug_report import versions, write_finding
@@ -19,6 +20,7 @@ from .report import Conformance
 
 _SECONDS = 20.0
 _ARITHMETIC = "arithmetic"
+_TARGET = "target.toml"
 _SECONDS_TO_IDENTIFY = 600
 
 
@@ -34,7 +36,10 @@ def conform(
     if not 0 <= seconds <= 1e6:
         raise Error(f"the seconds for random graphs must be from 0 to a million: {seconds}")
     cases, known = _selected(only), None if baseline is None else Baseline.read(baseline)
-    folder = None if out is None else _writable(os.fspath(out))
+    identifies = not only or _ARITHMETIC in only
+    folder = None if out is None else os.fspath(out)
+    names = [_TARGET] if identifies else []
+    written = None if out is None else ResultsFolder(out, "findings", names, _recognize)
 
     peer = peers.first
     results = list(progress(try_cases(peers, cases), "fixed suite", "cases", quiet, len(cases)))
@@ -42,19 +47,22 @@ def conform(
         drawn = _random_until(time.monotonic() + seconds, peers)
         results += progress(try_cases(peers, drawn), "random graphs", "cases", quiet)
     findings, is_cut_short = group(results, known), peers.is_given_up
-    if folder is not None:
-        for finding in progress(findings, "reducing", "findings", quiet):
-            peer.forget_time_outs()
-            if write_finding(peer, finding, Path(folder, finding.id)):
-                finding.reproducer = os.path.join(folder, finding.id)
     arithmetic = None
-    if not only or _ARITHMETIC in only:
-        with counter("identifying", "", quiet) as shown:
-            shown.bar_format = "{desc}"
-            shown.refresh()
-            arithmetic = identify(peer, time.monotonic() + _SECONDS_TO_IDENTIFY)
-        if folder is not None:
-            _write_target(Path(folder, "target.toml"), arithmetic.toml)
+    with written.replaced() if written else nullcontext() as draft:
+        if draft:
+            for finding in progress(findings, "reducing", "findings", quiet):
+                peer.forget_time_outs()
+                if write_finding(peer, finding, draft / finding.id):
+                    finding.reproducer = os.path.join(folder or "", finding.id)
+        if identifies:
+            with counter("identifying", "", quiet) as shown:
+                shown.bar_format = "{desc}"
+                shown.refresh()
+                arithmetic = identify(peer, time.monotonic() + _SECONDS_TO_IDENTIFY)
+            if draft and arithmetic.toml:
+                (draft / _TARGET).write_bytes(arithmetic.toml.encode())
+    if written:
+        written.path.mkdir(parents=True, exist_ok=True)  # Scripts list it, even if it is empty.
     found = results, findings, arithmetic
     return Conformance(peer.name, versions(peer), *found, known is not None, folder, is_cut_short)
 
@@ -66,13 +74,12 @@ def _random_until(deadline: float, peers: Peers) -> Iterator[Case]:
             return
 
 
-def _write_target(path: Path, toml: str | None) -> None:
-    """An earlier run's target must not pass for this one's."""
-    if toml:
-        with write_text(path) as stream:
-            stream.write(toml)
-    elif path.is_file() and path.read_bytes().startswith(b"# Identified from probes"):
-        path.unlink()
+def _recognize(folder: Path) -> Iterator[Path]:
+    for script in folder.glob("*/reproduce.py"):
+        yield from listed_files(script.parent)
+    target = folder / _TARGET
+    if target.is_file() and target.read_bytes().startswith(b"# Identified from probes"):
+        yield target
 
 
 def _selected(only: Sequence[str]) -> list[Case]:
@@ -82,14 +89,3 @@ def _selected(only: Sequence[str]) -> list[Case]:
         if not found and part != _ARITHMETIC:
             raise Error(f"no case has '{printable(part)}' in its name, as Conv/bias/float has bias")
     return [case for case in cases if not only or any(case in found for found in chosen.values())]
-
-
-def _writable(folder: str) -> str:
-    """Found out before the run, which may be long."""
-    try:
-        os.makedirs(folder, exist_ok=True)
-        TemporaryFile(dir=folder).close()
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        raise Error(f"{printable(folder, 1000)}: cannot write: {reason}") from None
-    return folder

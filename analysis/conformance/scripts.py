@@ -124,7 +124,9 @@ def script(peer: Peer, specimen: Specimen) -> str:
     model = specimen.model
     expected = model.as_given(model.outputs, specimen.expected)
     run, source = _run(peer), _model_source(specimen)
-    libraries = [name for name in ("base64", "subprocess") if f"{name}." in run + source]
+    if peer.name == "onnxruntime" or peer.name not in _RUNS:  # A user's peer may load it too.
+        run = f'os.environ["ORT_DISABLE_TELEMETRY"] = "1"\n{run}'
+    libraries = [name for name in ("base64", "os", "subprocess") if f"{name}." in run + source]
     imports = [f"import {name}" for name in (*libraries, "sys", "tempfile")]
     imports += ["", "import numpy as np", *["import onnx"] * source.startswith("onnx")]
     text = _SCRIPT.format(

@@ -17,6 +17,7 @@ from ...dialects.tensors import tensor_type
 from ...errors import Error
 from ...formats.data.tensors import write_npz
 from ...formats.files import write_bytes, write_text
+from ...formats.folders import ResultsFolder
 from ...numerics.arrays import Array
 from ...numerics.distance import differs
 from ...text import printable
@@ -42,6 +43,19 @@ class DoesNotReproduce(Error):
     """The fault needs more of the model than its layer."""
 
 
+def reproducer_folder(folder: str | os.PathLike[str]) -> ResultsFolder:
+    names = [_SCRIPT, "model.onnx", "inputs.npz", "expected.npz", "got.npz"]
+    return ResultsFolder(folder, "reproducer", names, listed_files)
+
+
+def listed_files(folder: Path) -> list[Path]:
+    """Those that a reproducer's script names as its own."""
+    script = folder / _SCRIPT
+    text = script.read_text("utf-8", "replace") if script.is_file() else ""
+    listed = text.removeprefix(_HEADER).partition("\n")[0] if text.startswith(_HEADER) else ""
+    return [folder / name for name in listed.removeprefix("# Files:").split()]
+
+
 def write_reproduction(found: Reproduction, folder: str | os.PathLike[str]) -> str:
     """Write what is seen to reproduce the fault, and say what that is."""
     reason = "no layer gave a wrong result"
@@ -53,14 +67,21 @@ def write_reproduction(found: Reproduction, folder: str | os.PathLike[str]) -> s
         except DoesNotReproduce as error:
             reason = str(error)
     if found.whole is None:
-        return f"nothing to reduce: {reason}"
+        return _write_nothing(folder, reason)
     try:
         model, inputs = found.whole()
     except CannotAsk as error:
-        return f"nothing to reduce: {reason}, and {error}"
+        return _write_nothing(folder, f"{reason}, and {error}")
     arguments = [Path(model.file), "--input", Path("inputs.npz"), *found.ways[0].flags]
-    command = write_files(Path(folder), model_files(model), {"inputs.npz": inputs}, arguments)
-    return f"{reason}, so the model is kept whole\nreproduce it with: {command}"
+    with reproducer_folder(folder).replaced() as draft:
+        write_files(draft, model_files(model), {"inputs.npz": inputs}, arguments)
+    return f"{reason}, so the model is kept whole\nreproduce it with: {_command(folder, arguments)}"
+
+
+def _write_nothing(folder: str | os.PathLike[str], reason: str) -> str:
+    """An earlier reproducer must not pass for this run's."""
+    with reproducer_folder(folder).replaced():
+        return f"nothing to reduce: {reason}"
 
 
 def write_reproducer(
@@ -90,7 +111,9 @@ def write_reproducer(
         arguments += ["--against", Path(name)]
     tensors = {"inputs.npz": small.inputs, "expected.npz": {"y": small.expected}}
     tensors["got.npz"] = {"y": small.got}
-    return write_files(Path(folder), modules, tensors, arguments, cause)
+    with reproducer_folder(folder).replaced() as draft:
+        write_files(draft, modules, tensors, arguments, cause)
+    return _command(folder, arguments)
 
 
 def write_files(
@@ -99,9 +122,10 @@ def write_files(
     tensors: Mapping[str, Mapping[str, Array]],
     arguments: Sequence[str | Path],
     cause: Cause | None = None,
-) -> str:
+) -> None:
+    """`folder` is new, or empty."""
     names = [*modules, *tensors, _SCRIPT]
-    _claim(folder, names)
+    folder.mkdir(exist_ok=True)
     words = [f'"$here"/{a}' if isinstance(a, Path) else shlex.quote(a) for a in arguments]
     why = f"{cause.id}: {cause.explanation}" if cause else "unknown"
     with write_text(folder / _SCRIPT) as script:
@@ -112,7 +136,11 @@ def write_files(
             write(stream)
     for name, arrays in tensors.items():
         write_npz(str(folder / name), arrays)
-    prefix = os.path.join(os.curdir, folder) if str(folder).startswith("-") else str(folder)
+
+
+def _command(folder: str | os.PathLike[str], arguments: Sequence[str | Path]) -> str:
+    name = str(Path(folder))
+    prefix = os.path.join(os.curdir, name) if name.startswith("-") else name
     paths = [os.path.join(prefix, a) if isinstance(a, Path) else a for a in arguments]
     return shlex.join(["qopt", "check", *paths])
 
@@ -148,18 +176,3 @@ def _returning(result: Array, inputs: dict[str, Array]) -> ModuleOp:
     body = Block([constant], arg_types=[tensor_type(x.shape, x.dtype) for x in inputs.values()])
     ports = [Port(*port) for port in zip(inputs, body.args, strict=True)]
     return ModuleOp([build_function("main", body, ports, [Port("y", constant.result)])])
-
-
-def _claim(folder: Path, names: list[str]) -> None:
-    """Only the files that an earlier reproducer lists as its own may be replaced."""
-    shown = printable(str(folder), 1000)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        script = folder / _SCRIPT
-        text = script.read_text("utf-8", "replace") if script.is_file() else ""
-    except OSError as error:
-        raise Error(f"{shown}: cannot write: {error.strerror}") from None
-    listed = text.removeprefix(_HEADER).partition("\n")[0] if text.startswith(_HEADER) else ""
-    for name in names:
-        if os.path.lexists(folder / name) and name not in listed.split():
-            raise Error(f"{shown}: {name} is there already, and is no part of a reproducer")

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
+from ...stopping import forget_child, watch_child
 from ...text import printable
 from ..judging.verdicts import Failed
 
@@ -31,12 +32,14 @@ class Child:
                 stdout=subprocess.PIPE if talks else writer,
                 stderr=writer,
                 start_new_session=True,
+                env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
             )
         except OSError as error:
             os.close(log)
             raise Failed(f"it cannot be started: {error.strerror}") from None
         finally:
             os.close(writer)
+        watch_child(self._kill)
         self._listener = threading.Thread(target=self._listen, args=[log], daemon=True)
         self._listener.start()
 
@@ -68,5 +71,6 @@ class Child:
 
     def end(self) -> None:
         self._kill()
+        forget_child(self._kill)
         with suppress(OSError), self.process:  # Closes the pipes, and waits.
             pass

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from weakref import finalize
 
 from ...dialects.mapping import file_version
-from ...formats.files import DATA_SUFFIX, write_bytes
+from ...formats.files import DATA_SUFFIX, temporary_errors
 from .worker import FILES
 
 DATA_NAME = FILES[0] + DATA_SUFFIX
@@ -19,7 +19,8 @@ DATA_NAME = FILES[0] + DATA_SUFFIX
 class DataFile:
     def __init__(self, write: Callable[[BinaryIO], None], size: int) -> None:
         self.write, self.size = write, size
-        self._home = Path(mkdtemp(prefix="qopt-"), DATA_NAME)
+        with temporary_errors():
+            self._home = Path(mkdtemp(prefix="qopt-"), DATA_NAME)
         self._version: tuple[int, ...] | None = None
         finalize(self, shutil.rmtree, self._home.parent, ignore_errors=True)
 
@@ -29,7 +30,7 @@ class DataFile:
         # A peer may have changed or deleted it.
         if not self._home.exists() or file_version(os.lstat(self._home)) != self._version:
             self._home.unlink(missing_ok=True)
-            with write_bytes(self._home) as stream:
+            with self._home.open("wb") as stream:
                 self.write(stream)
             self._version = file_version(os.lstat(self._home))
         lent = self._home.rename(folder / DATA_NAME)

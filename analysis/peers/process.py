@@ -1,5 +1,6 @@
 """Other stacks, run in a process of their own and spoken to through files."""
 
+import errno
 import json
 import math
 import os
@@ -11,12 +12,11 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple, Self, cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -26,6 +26,8 @@ from ...dialects.outside import OUTSIDE_PEERS, PLUGIN_PREFIX, file_of, universes
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...formats.data.tensors import exactly_as, numpy_dtype, read_npz
+from ...formats.files import temporary_folder
+from ...guard import note_read
 from ...numerics.arrays import MAX_TENSOR_BYTES, Array, DType, compatible
 from ...passes.plugins import plugin_flags
 from ...text import printable
@@ -43,6 +45,8 @@ LOADING = "QOPT_LOADING_PEER"
 _Arrays = Mapping[str, Array]
 _MOST_TIME_OUTS = 3
 _MOST_KEPT_MODELS, _MOST_KEPT_BYTES = 2048, 2**28
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_LEAST_ROOM = 2**20
 
 
 class CannotAsk(Error):
@@ -132,14 +136,14 @@ class Peer:
         for dtype in map(dtype_of, (*model.inputs.values(), *model.outputs.values())):
             if not self.carries(dtype):
                 raise CannotAsk(f"an .npz file cannot carry {dtype} to or from this peer")
-        with TemporaryDirectory(prefix="qopt-") as folder:
-            _, given, results = (Path(folder, name) for name in FILES)
+        with _exchange_folder() as folder:
+            _, given, results = (folder / name for name in FILES)
             feeds = model.feeds(inputs)
             self._check_sizes(model, feeds)
             save_arrays(
                 given, {k: v.astype(numpy_dtype(v.dtype), copy=False) for k, v in feeds.items()}
             )
-            outputs = self._execute(Path(folder), model, disabled)
+            outputs = self._execute(folder, model, disabled)
             try:
                 outputs = outputs or _read_results(results, model)
                 return {
@@ -147,7 +151,7 @@ class Peer:
                     for k, v in model.outputs.items()
                 }
             except Error as error:
-                raise Malformed(str(error).replace(folder + os.sep, "")) from None
+                raise Malformed(str(error).replace(f"{folder}{os.sep}", "")) from None
 
     def optimizers(self, model: PeerModel) -> dict[str, list[str]]:
         """Those that change the model, in the order in which they run, each with its rules."""
@@ -172,6 +176,21 @@ class Peer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+@contextmanager
+def _exchange_folder() -> Generator[Path]:
+    """A peer that fails for lack of room here is not at fault."""
+    with temporary_folder() as folder:
+        try:
+            yield folder
+        except Failed as failure:
+            causes = [*map(os.strerror, _NO_ROOM), "File size limit exceeded"]  # That is SIGXFSZ.
+            if cause := next((cause for cause in causes if cause in str(failure)), None):
+                raise OSError(cause) from None
+            if shutil.disk_usage(folder).free < _LEAST_ROOM:
+                raise OSError(os.strerror(errno.ENOSPC)) from None
+            raise
 
 
 def _read_results(path: Path, model: PeerModel) -> _Arrays:
@@ -211,6 +230,8 @@ class _Command(Peer):
             raise Error(f"the command '{printable(command)}': {error}") from None
         if not self._words or not shutil.which(self._words[0]):
             raise Error(f"the command '{printable(command)}' names no program that can be run")
+        for word in self._words:
+            note_read(word)
 
     def expect(self, module: ModuleOp) -> None:
         from ...formats.tflite.origin import original
@@ -280,8 +301,8 @@ class _Worker(Peer):
                 raise CannotAsk(f"it takes only the file's shape {list(shape)}, not {list(given)}")
 
     def optimizers(self, model: PeerModel) -> dict[str, list[str]]:
-        with TemporaryDirectory(prefix="qopt-") as folder, model.placed_in(Path(folder)):
-            return self._ask(Path(folder), model, action="optimizers")
+        with _exchange_folder() as folder, model.placed_in(folder):
+            return self._ask(folder, model, action="optimizers")
 
     def _execute(self, folder: Path, model: PeerModel, disabled: Sequence[str]) -> _Arrays | None:
         if model.external and not self._kind.takes_external_data:

@@ -2,17 +2,19 @@
 
 import hashlib
 import json
-import mmap
 import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from ...errors import Error
+from ...guard import file_version, note_read
+from ...stopping import Abort
 from ...text import decode, printable
-from ..files import read_bytes
 
 _HEADER = re.compile(rb"// -----// IR Dump (After|Before) ([^\n]*)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -74,6 +76,13 @@ def resources_of(text: str) -> str:
     return found[0] if found else ""
 
 
+class _Header(NamedTuple):
+    is_after: bool
+    title: str
+    start: int
+    end: int
+
+
 def find_dumps(path: str) -> list[Dump] | None:
     """In their order. `None` for a file that is not a log of passes."""
     name = printable(path, 1000)
@@ -87,27 +96,57 @@ def find_dumps(path: str) -> list[Dump] | None:
             return dumps
         if not os.path.isfile(path) or not os.path.getsize(path):
             return None
-        with open(path, "rb") as file:  # A log holds the weights once for each pass.
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        note_read(path)
+        with open(path, "rb") as file:
+            version, start = file_version(os.fstat(file.fileno())), file.read(2**20)
+            file.seek(0)
+            if json.detect_encoding(start[:4]).startswith("utf-8"):
+                # A log holds the weights once for each pass, so it stays in its file.
+                headers, read = list(_headers(file)), partial(_read_span, path, version)
+                return list(_in_log(headers, file.tell(), read, name)) or None
+            if "IR Dump" not in decode(start):  # A binary model can start like UTF-16.
+                return None
+            data = decode(file.read()).encode()
     except OSError as error:
         raise Error(f"{name}: {error.strerror}") from None
-    is_wide = not json.detect_encoding(data[:4]).startswith("utf-8")
-    # A binary model's first bytes can look like UTF-16.
-    if is_wide and "IR Dump" not in decode(data[: 2**20]):
-        return None
-    return list(_in_log(decode(data[:]).encode() if is_wide else data, name)) or None
+    headers = list(_headers(BytesIO(data)))
+    return list(_in_log(headers, len(data), lambda a, b: decode(data[a:b]), name)) or None
 
 
-def _in_log(data: "bytes | mmap.mmap", name: str) -> Iterator[Dump]:
-    headers = list(_HEADER.finditer(data))
-    entry, has_after = None, any(header[1] == b"After" for header in headers)
+def _headers(file: BinaryIO) -> Iterator[_Header]:
+    offset = 0
+    for line in file:
+        if found := _HEADER.search(line):
+            title = _COLOUR.sub("", decode(found[2]))
+            yield _Header(found[1] == b"After", title, offset + found.start(), offset + found.end())
+        offset += len(line)
+
+
+def _read_span(path: str, version: tuple[int, ...], start: int, end: int) -> str:
+    """The compiler may have been run again since the dumps were found."""
+    cause = "it has changed during the check"
+    try:
+        with open(path, "rb") as file:
+            file.seek(start)
+            data = file.read(end - start)
+            if file_version(os.fstat(file.fileno())) == version:
+                return decode(data)
+    except OSError as error:
+        cause = error.strerror
+    raise Abort(f"{printable(path, 1000)}: {cause}")
+
+
+def _in_log(
+    headers: list[_Header], size: int, read_span: Callable[[int, int], str], name: str
+) -> Iterator[Dump]:
+    entry, has_after = None, any(header.is_after for header in headers)
     previous = "the import"
     for index, header in enumerate(headers):
-        end = headers[index + 1].start() if index + 1 < len(headers) else len(data)
-        title = _COLOUR.sub("", decode(header[2]))
+        end = headers[index + 1].start if index + 1 < len(headers) else size
+        title = header.title
         found = _PASS.match(title)
         step = printable((found[3] or found[2] or found[1]) if found else title, 80)
-        start = _COLOUR.sub("", decode(data[header.end() : min(end, header.end() + 2**14)]))
+        start = _COLOUR.sub("", read_span(header.end, min(end, header.end + 2**14)))
         function = _function_alone(start)
         entry = entry or function
         is_elsewhere = function and not function.startswith(entry or "")
@@ -117,16 +156,12 @@ def _in_log(data: "bytes | mmap.mmap", name: str) -> Iterator[Dump]:
             or "Failed" in re.split("[ :]", title)
         ):
             continue
-        read = partial(_decoded, data, header.end(), end)
-        if header[1] == b"After":
+        read = partial(read_span, header.end, end)
+        if header.is_after:
             yield Dump(step, f"{name}, dump {index + 1}", read)
         elif not has_after or not index:
             yield Dump(previous, f"{name}, dump {index + 1}", read)
         previous = step
-
-
-def _decoded(data: "bytes | mmap.mmap", start: int, end: int) -> str:
-    return decode(data[start:end])
 
 
 def _function_alone(start: str) -> str | None:
@@ -146,9 +181,8 @@ def _in_folder(folder: Path) -> list[Dump]:
         if match := _TREE_FILE.fullmatch(path.name) or _PHASE_FILE.fullmatch(path.name):
             order = [int(number) for number in match[1].strip("_").split("_")]
             place = printable(str(path), 1000)
-            found.append((order, Dump(printable(match[2]), place, partial(_contents, path, place))))
+            note_read(path)
+            status = path.stat()
+            read = partial(_read_span, str(path), file_version(status), 0, status.st_size)
+            found.append((order, Dump(printable(match[2]), place, read)))
     return [dump for _, dump in sorted(found, key=lambda pair: pair[0])]
-
-
-def _contents(path: Path, place: str) -> str:
-    return decode(read_bytes(path, place))

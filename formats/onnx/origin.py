@@ -1,12 +1,12 @@
 """The ONNX model that a module was read from, so that a peer can be given the user's own nodes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from onnx import GraphProto, ModelProto, TensorProto
+from onnx import ModelProto, TensorProto
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
@@ -14,7 +14,7 @@ from ...dialects.onnx.constant import constant_value
 from ...dialects.program import bodies, entry, values_of
 from ...numerics.arrays import Array
 from .external import Store, inline_tensor
-from .tensors import read_tensor
+from .tensors import external_tensors, read_tensor
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class _Origin:
     """The model without the data of `weights`, which the module has."""
     weights: dict[str, int]
     external: list[Array]
-    """The data of the skeleton's `_external_tensors`."""
+    """The data of the skeleton's `external_tensors`."""
     names: dict[int, str]
     structure: list[object]
 
@@ -50,7 +50,7 @@ def remember(
             )
         elif not is_external:  # Otherwise nothing reads it, and its file stays behind.
             skeleton.graph.initializer.append(tensor)
-    external = [read_tensor(tensor, path) for tensor in _external_tensors(skeleton.graph)]
+    external = [read_tensor(tensor, path) for tensor in external_tensors(skeleton)]
     results = (name for node in model.graph.node for name in node.output)
     names = {positions[values[name]]: name for name in results if values.get(name) in positions}
     _ORIGINS[module] = _Origin(skeleton, weights, external, names, structure(module))
@@ -65,24 +65,13 @@ def original(
         return None
     values, model = values_of(entry(module)), ModelProto()
     model.CopyFrom(origin.skeleton)
-    for tensor, array in zip(list(_external_tensors(model.graph)), origin.external, strict=True):
+    for tensor, array in zip(list(external_tensors(model)), origin.external, strict=True):
         tensor.CopyFrom(store(array, tensor.name))
     for tensor in model.graph.initializer:
         if tensor.name in origin.weights:
             weight: Any = constant_value(values[origin.weights[tensor.name]])
             tensor.CopyFrom(store(weight, tensor.name))
     return model, {values[position]: name for position, name in origin.names.items()}
-
-
-def _external_tensors(graph: GraphProto) -> Iterator[TensorProto]:
-    """Those of attributes and subgraphs too."""
-    attributes = [attribute for node in graph.node for attribute in node.attribute]
-    for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
-        if tensor.data_location == TensorProto.EXTERNAL:
-            yield tensor
-    for attribute in attributes:
-        if attribute.HasField("g"):
-            yield from _external_tensors(attribute.g)
 
 
 def _copy(source: Any, target: Any, left_out: str) -> None:

@@ -71,17 +71,10 @@ class TfliteHandover:
         ports = (*self._inputs.values(), *outputs.values())
         places = {value: self._file.places[value] for value in ports}
         if added and self._lists_watched:
-            data = _with_outputs(data, [places[value].tensor for value in values])
+            from ...formats.tflite.draft import with_outputs
+
+            data = with_outputs(data, [places[value].tensor for value in values])
         return PeerModel(data, self._inputs, outputs, tuple(added), places=places)
-
-
-def _with_outputs(data: bytes, tensors: list[int]) -> bytes:
-    from ...formats.tflite.draft import pack, schema
-
-    model = schema.ModelT.InitFromPackedBuf(data, 0)
-    graph = model.subgraphs[0]
-    graph.outputs = [*graph.outputs, *(x for x in dict.fromkeys(tensors) if x not in graph.outputs)]
-    return pack(model)
 
 
 def in_stored_sizes(module: ModuleOp, inputs: dict[str, Array]) -> dict[str, Array]:

@@ -11,9 +11,10 @@ from ...errors import Error
 from .layer import Layer, reads
 
 _DAMAGED = "its options are missing or damaged"
+_DEFAULTS = {"detections_per_class": 100.0, "use_regular_nms": 0.0}
 
 
-def _options(data: object) -> dict[str, float]:
+def _options(data: object) -> dict[str, float | None]:
     """The numbers in a flexbuffer map. Nothing else is unpacked, since it may nest without end."""
     flexbuffers: Any = import_module("flatbuffers.flexbuffers")
     if not isinstance(data, bytes):
@@ -23,19 +24,23 @@ def _options(data: object) -> dict[str, float]:
         if len(entries) > len(data):
             raise Error(_DAMAGED)
         pairs = zip(entries.Keys, entries.Values, strict=True)
-        return {key.AsKey: x.Value for key, x in pairs if x.IsNumeric or x.IsBool}
+        return {
+            key.AsKey: x.Value if x.IsNumeric or x.IsBool else None
+            for key, x in pairs
+            if not (key.AsKey.startswith("_") or x.IsNull)  # Hints for the converter start so.
+        }
     except (struct.error, TypeError, ValueError, LookupError, OverflowError, AssertionError):
         raise Error(_DAMAGED) from None
 
 
 @reads("TFLite_Detection_PostProcess")
 def _detection(layer: Layer) -> None:
-    options = {"detections_per_class": 100, "use_regular_nms": 0} | _options(layer.op.options)
+    unread = _DEFAULTS | _options(layer.op.options)
 
     def number(name: str) -> float:
-        if name not in options:
-            raise Error(f"the option {name} is missing")
-        return float(options[name])
+        if (value := unread.pop(name, None)) is None:
+            raise Error(f"the option {name} is missing, or is no number")
+        return float(value)
 
     def count(name: str) -> int:
         if not 0 <= (value := number(name)) < 2**31:
@@ -56,8 +61,10 @@ def _detection(layer: Layer) -> None:
         detections_per_class=count("detections_per_class"),
         score_threshold=number("nms_score_threshold"),
         iou_threshold=number("nms_iou_threshold"),
-        regular=bool(options["use_regular_nms"]),
+        regular=bool(number("use_regular_nms")),
     ).results
+    if unread:
+        raise Error(f"the option {min(unread)} is not supported")
     for tensor in layer.op.outputs:
         tensor.shape = ()  # LiteRT sizes the results itself, whatever the file declares.
     for index, value in enumerate(results):

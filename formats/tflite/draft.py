@@ -10,8 +10,10 @@ import numpy as np
 from ...errors import Unsupported
 from ...numerics.arrays import Array, DType
 from ...numerics.quantization import Quantization
+from .file import is_behind
 
 schema: Any = import_module("ai_edge_litert.schema_py_generated")
+_ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,24 @@ def pack(model: Any) -> bytes:
     builder = import_module("flatbuffers").Builder(0)
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
+
+
+def with_outputs(data: bytes, tensors: Sequence[int]) -> bytes:
+    """The file with more outputs in its first subgraph. Data behind the flatbuffer moves along."""
+    model = schema.ModelT.InitFromPackedBuf(data, 0)
+    graph = model.subgraphs[0]
+    graph.outputs = [*graph.outputs, *(x for x in dict.fromkeys(tensors) if x not in graph.outputs)]
+    operators = [op for subgraph in model.subgraphs for op in subgraph.operators or ()]
+    fields = [(buffer, "offset") for buffer in model.buffers or ()]
+    fields += [(op, "largeCustomOptionsOffset") for op in operators]
+    if not (offsets := {x: offset for x in fields if is_behind(offset := getattr(*x))}):
+        return pack(model)
+    # The offsets have a fixed width, so their values do not change the flatbuffer's length.
+    first, length = min(offsets.values()), len(pack(model))
+    start = length + (first - length) % _ALIGNMENT
+    for (table, field), offset in offsets.items():
+        setattr(table, field, offset - first + start)
+    return pack(model).ljust(start, b"\0") + memoryview(data)[first:]
 
 
 def input_shapes(data: bytes) -> dict[int, tuple[int, ...]]:

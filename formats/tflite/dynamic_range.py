@@ -1,15 +1,19 @@
 """Products of float activations and 8-bit weights, which quantize each sample on its own grid."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.tensors import dtype_of, rank_of, shape_of
+from ...dialects.tensors import shape_of
 from ...errors import Error
 from ...numerics.arrays import Array, along
 from .layer import NCHW, Layer, Order, int64s
+
+_LANES = 8
+_BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 
 
 class _Samples(NamedTuple):
@@ -18,18 +22,44 @@ class _Samples(NamedTuple):
     zero_point: SSAValue | None
 
 
-def is_dynamic_range(layer: Layer) -> bool:
-    return layer.input(0).dtype == np.float32 and layer.input(1).dtype.kind in "iu"
+def is_dynamic_range(layer: Layer, x: int = 0) -> bool:
+    return layer.input(x).dtype == np.float32 and layer.input(1).dtype.kind in "iu"
 
 
-def _f32(value: float) -> Array:
+def _f32(value: float | np.float32) -> Array:
     return np.array(value, np.float32)
 
 
-def _rounded(layer: Layer, x: SSAValue) -> SSAValue:
-    """As LiteRT's vector code on x86: add a half away from zero, and truncate."""
-    half = layer.emit("Mul", layer.emit("Sign", x), np.array(0.5, dtype_of(x)))
-    return layer.cast(layer.emit("Add", x, half), np.int32)
+def _rounded(layer: Layer, x: SSAValue, half: SSAValue | Array) -> SSAValue:
+    """Add a half away from zero, and truncate."""
+    away = layer.emit("Mul", layer.emit("Sign", x), half)
+    return layer.cast(layer.emit("Add", x, away), np.int32)
+
+
+def _halves(layer: Layer, x: SSAValue, order: Order) -> SSAValue | Array:
+    """What rounding adds to each element of a sample: an image in `order`, or else a row.
+
+    LiteRT's vector code on x86 adds a half, which also carries the float just below a half up to
+    1. Its scalar code takes the elements that fill no vector, and rounds them rightly.
+    """
+    emit, shape = layer.emit, shape_of(x)
+    sample = (1, *shape[2:], shape[1]) if order else shape[-1:]
+    if not (count := math.prod(size or 1 for size in sample)) % _LANES:
+        return _f32(0.5)
+    if None not in sample:
+        halves = np.full(count, 0.5, np.float32)
+        halves[-(count % _LANES) :] = _BELOW_HALF
+        return halves.reshape([size or 1 for size in sample]).transpose(order or None).copy()
+    sizes = emit("Gather", emit("Shape", x), int64s([2, 3, 1] if order else [len(shape) - 1]))
+    total = emit("ReduceProd", sizes, keepdims=0)
+    places = emit("Reshape", emit("Range", int64s(0), total, int64s(1)), sizes)
+    is_in_vector = emit("Less", places, emit("Sub", total, emit("Mod", total, int64s(_LANES))))
+    halves = emit("Where", is_in_vector, _f32(0.5), _f32(_BELOW_HALF))
+    return emit("Transpose", halves, perm=[2, 0, 1]) if order else halves
+
+
+def _axes(order: Order) -> Array:
+    return int64s([1, 2, 3] if order else [-1])
 
 
 def _codes(layer: Layer, whole: SSAValue, lowest: int) -> SSAValue:
@@ -37,35 +67,60 @@ def _codes(layer: Layer, whole: SSAValue, lowest: int) -> SSAValue:
     return layer.cast(layer.emit("Clip", whole, *bounds), np.int8)
 
 
-def _symmetric(layer: Layer, x: SSAValue, axes: Array) -> _Samples:
+def _symmetric(layer: Layer, x: SSAValue, order: Order) -> _Samples:
     emit, steps = layer.emit, _f32(127)
-    peak = emit("ReduceMax", emit("Abs", x), axes)
+    peak = emit("ReduceMax", emit("Abs", x), _axes(order))
     peak = emit("Where", emit("Equal", peak, _f32(0)), steps, peak)
-    codes = _codes(layer, _rounded(layer, emit("Mul", x, emit("Div", steps, peak))), -127)
-    return _Samples(codes, emit("Div", peak, steps), None)
+    whole = _rounded(layer, emit("Mul", x, emit("Div", steps, peak)), _halves(layer, x, order))
+    return _Samples(_codes(layer, whole, -127), emit("Div", peak, steps), None)
 
 
-def _asymmetric(layer: Layer, x: SSAValue, axes: Array) -> _Samples:
+def _asymmetric_steps(layer: Layer, x: SSAValue, order: Order) -> tuple[SSAValue, ...]:
+    """The whole steps from zero, their size, and the zero point."""
     emit = layer.emit
-    low = emit("Min", emit("ReduceMin", x, axes), _f32(0))
-    span = emit("Sub", emit("Max", emit("ReduceMax", x, axes), _f32(0)), low)
+    low = emit("Min", emit("ReduceMin", x, _axes(order)), _f32(0))
+    high = emit("Max", emit("ReduceMax", x, _axes(order)), _f32(0))
+    span = emit("Sub", high, low)
     span = emit("Where", emit("Equal", span, _f32(0)), _f32(255), span)
-    low, span = layer.cast(low, np.float64), layer.cast(span, np.float64)
-    step = emit("Div", span, np.array(255.0))
-    zero_point = _rounded(layer, emit("Sub", np.array(-128.0), emit("Div", low, step)))
+    step = emit("Div", layer.cast(span, np.float64), np.array(255.0))
+    below, above = (emit("Div", layer.cast(end, np.float64), step) for end in (low, high))
+    # The zero point is counted from the nearer end, which matters at a tie: a range of [-1, 1].
+    from_low, from_high = emit("Sub", np.array(128.0), below), emit("Add", np.array(127.0), above)
+    real_zero = emit(
+        "Where",
+        emit("Less", from_low, from_high),
+        emit("Sub", np.array(-128.0), below),
+        emit("Sub", np.array(127.0), above),
+    )
     scale = layer.cast(step, np.float32)
-    steps = _rounded(layer, emit("Mul", x, emit("Div", _f32(1), scale)))
-    codes = _codes(layer, emit("Add", steps, zero_point), -128)
-    return _Samples(codes, scale, zero_point)
+    steps = _rounded(layer, emit("Mul", x, emit("Div", _f32(1), scale)), _halves(layer, x, order))
+    return steps, scale, _rounded(layer, real_zero, np.array(0.5))
 
 
-def _weight_scale(layer: Layer, channel_axis: int) -> Array:
+def _asymmetric(
+    layer: Layer, x: SSAValue, order: Order, strides: Sequence[int] = (1, 1)
+) -> _Samples:
+    """`strides` spread an image's pixels, with zeros between and behind them."""
+    steps, scale, zero_point = _asymmetric_steps(layer, x, order)
+    if max(strides) > 1:
+        emit, (_, channels, height, width) = layer.emit, (size or 0 for size in shape_of(x))
+        gaps = int64s([0] * 9 + [strides[0] - 1, 0, strides[1] - 1])
+        steps = emit("Pad", emit("Unsqueeze", steps, int64s([3, 5])), gaps)
+        steps = emit(
+            "Reshape", steps, int64s([0, channels, height * strides[0], width * strides[1]])
+        )
+    return _Samples(_codes(layer, layer.emit("Add", steps, zero_point), -128), scale, zero_point)
+
+
+def hybrid_weights(layer: Layer, order: Order, channel_axis: int) -> tuple[SSAValue, Array]:
+    """Operand 1's codes and scales. Old converters call the same signed bytes uint8."""
     weights = layer.input(1)
-    if weights.dtype != np.int8 or not weights.grid or weights.grid.zero_point.any():
-        raise Error("with a float input, integer weights must be int8 with no zero point")
+    is_signed = weights.dtype == np.int8 or (weights.dtype == np.uint8 and not weights.is_packed)
+    if not is_signed or not weights.grid or weights.grid.zero_point.any():
+        raise Error("between floats, integer weights must be int8 with no zero point")
     if weights.grid.scale.ndim and weights.grid.axis != channel_axis:
         raise Error("the weights' scales do not run along the output channels")
-    return weights.grid.scale
+    return layer.cast(layer.codes(1, order), np.int8), weights.grid.scale
 
 
 def _sums(
@@ -84,39 +139,49 @@ def _sums(
 
 def conv(layer: Layer, weight_order: Order, **attributes: Any) -> SSAValue:
     """Before the activation. LiteRT's choice of kernel decides the grid and the order of steps."""
-    emit, x, w = layer.emit, layer.codes(0, NCHW), layer.codes(1, weight_order)
-    w_scale = along(_weight_scale(layer, weight_order[0]).ravel(), 1, 4)
+    emit, (w, w_scale) = layer.emit, hybrid_weights(layer, weight_order, weight_order[0])
+    w_scale = along(w_scale.ravel(), 1, 4)
     is_plain = layer.kind == "CONV_2D" and attributes["group"] == 1
     is_symmetric = is_plain and (w_scale == w_scale.flat[0]).all()
-    samples = (_symmetric if is_symmetric else _asymmetric)(layer, x, int64s([1, 2, 3]))
+    samples = (_symmetric if is_symmetric else _asymmetric)(layer, layer.codes(0, NCHW), NCHW)
+    total = _window_sums(layer, samples, w, attributes)
+    if is_symmetric or layer.kind != "CONV_2D":
+        return emit("Mul", total, emit("Mul", samples.scale, w_scale))
+    return emit("Mul", emit("Mul", total, w_scale), samples.scale)
+
+
+def transposed_conv(layer: Layer, size: Sequence[int], window: dict[str, Any]) -> SSAValue:
+    """ONNX has no such integer op, so the spread pixels are convolved with the reversed weights."""
+    emit, (w, w_scale) = layer.emit, hybrid_weights(layer, NCHW, 0)
+    w = emit("Slice", w, *map(int64s, ([-1, -1], [-(2**63)] * 2, [2, 3], [-1, -1])))
+    samples = _asymmetric(layer, layer.codes(2, NCHW), NCHW, window["strides"])
+    kernel, cut = window["kernel_shape"], window["pads"][:2]
+    before = [k - 1 - start for k, start in zip(kernel, cut, strict=True)]
+    axes = zip(size, cut, shape_of(samples.codes)[2:], strict=True)
+    after = [max(wanted + start - (spread or 0), 0) for wanted, start, spread in axes]
+    total = _window_sums(layer, samples, w, {"pads": [*before, *after]})
+    total = emit("Slice", total, int64s([0, 0]), int64s(size), int64s([2, 3]))
+    return emit("Mul", emit("Mul", total, along(w_scale.ravel(), 1, 4)), samples.scale)
+
+
+def _window_sums(layer: Layer, x: _Samples, w: SSAValue, attributes: dict[str, Any]) -> SSAValue:
+    emit, shape = layer.emit, shape_of(x.codes)[1:]
 
     def ones() -> SSAValue:
-        shape = shape_of(x)[1:]
-        return emit(
-            "Expand",
-            np.ones((), np.int8),
-            emit("Shape", x) if None in shape else int64s([1, *shape]),
-        )
+        sizes = emit("Shape", x.codes) if None in shape else int64s([1, *shape])
+        return emit("Expand", np.ones((), np.int8), sizes)
 
-    total = _sums(layer, samples, lambda x: emit("ConvInteger", x, w, **attributes), ones)
-    if is_symmetric or layer.kind != "CONV_2D":
-        y = emit("Mul", total, emit("Mul", samples.scale, w_scale))
-    else:
-        y = emit("Mul", emit("Mul", total, w_scale), samples.scale)
-    if not layer.has(2):
-        return y
-    return emit("Add", y, emit("Reshape", layer.codes(2), int64s([-1, 1, 1])))
+    return _sums(layer, x, lambda codes: emit("ConvInteger", codes, w, **attributes), ones)
 
 
 def matmul(layer: Layer, x: SSAValue, weight_order: Order, is_asymmetric: bool) -> SSAValue:
     """Each row of `x` is a sample. In `weight_order`, each column is an output channel."""
-    emit, w = layer.emit, layer.codes(1, weight_order)
-    w_scale = _weight_scale(layer, weight_order[-1] if weight_order else rank_of(w) - 1)
-    samples = (_asymmetric if is_asymmetric else _symmetric)(layer, x, int64s([-1]))
+    channel_axis = weight_order[-1] if weight_order else len(layer.shape(1)) - 1
+    emit, (w, w_scale) = layer.emit, hybrid_weights(layer, weight_order, channel_axis)
+    samples = (_asymmetric if is_asymmetric else _symmetric)(layer, x, ())
 
     def ones() -> Array:
         return np.ones((1, shape_of(w)[-2] or 0), np.int8)
 
     total = _sums(layer, samples, lambda x: emit("MatMulInteger", x, w), ones)
-    y = emit("Mul", total, emit("Mul", samples.scale, w_scale))
-    return emit("Add", y, layer.codes(2)) if layer.has(2) else y
+    return emit("Mul", total, emit("Mul", samples.scale, w_scale))

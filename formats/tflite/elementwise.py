@@ -5,7 +5,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects.tensors import dtype_of
 from ...errors import Error
-from ...numerics.arrays import integer_range
+from ...numerics.arrays import DType, integer_range
 from .layer import Layer, Order, activation_grid, int64s, reads
 
 _UNARY = {
@@ -83,8 +83,24 @@ def _dequantize(layer: Layer) -> None:
 
 @reads("CAST")
 def _cast(layer: Layer) -> None:
-    order = layer.order(0)
-    layer.give(layer.cast(layer.codes(0, order), layer.output.dtype), order)
+    layer.options("Cast").pass_over("inDataType", "outDataType")  # The kernels go by the tensors.
+    order, dtype = layer.order(0), layer.output.dtype
+    x = layer.codes(0, order)
+    if dtype_of(x).kind == "f" and dtype.kind in "iu":
+        return layer.give(_saturated(layer, x, dtype), order)
+    if dtype == np.float16 and dtype_of(x) == np.float64:
+        x = layer.cast(x, np.float32)  # The kernel rounds twice.
+    layer.give(layer.cast(x, dtype), order)
+
+
+def _saturated(layer: Layer, x: SSAValue, dtype: DType) -> SSAValue:
+    """Floats as integers. ONNX leaves open what LiteRT saturates, and NaN is the largest there."""
+    emit, (low, high) = layer.emit, integer_range(dtype)
+    wide = np.promote_types(np.promote_types(dtype, np.float32), dtype_of(x))
+    x, end = layer.cast(x, wide), np.array(high + 1, wide)
+    fits, below_end = emit("Less", x, end), np.asarray(np.nextafter(end, np.zeros_like(end)))
+    y = layer.cast(emit("Where", fits, emit("Max", x, np.array(low, wide)), below_end), dtype)
+    return y if int(below_end) == high else emit("Where", fits, y, np.array(high, dtype))
 
 
 @reads("LEAKY_RELU")
@@ -116,7 +132,9 @@ def _square(layer: Layer) -> None:
 def _arithmetic(layer: Layer) -> None:
     a, b, order = _operands(layer)
     name = _ARITHMETIC[layer.kind]
-    layer.give_real(layer.emit(name, a, b), order, layer.options(name).fusedActivationFunction)
+    options = layer.options(name)
+    options.pass_over("potScaleInt16")  # It chooses a kernel, which is the target's business.
+    layer.give_real(layer.emit(name, a, b), order, options.fusedActivationFunction)
 
 
 @reads(*_BINARY)
@@ -146,10 +164,14 @@ def _floored(layer: Layer) -> None:
     emit, order = layer.emit, layer.order(0, 1)
     a, b = layer.codes(0, order), layer.codes(1, order)
     if dtype_of(a).kind != "f":
-        rest = emit("Mod", a, b)
-        y = rest if layer.kind == "FLOOR_MOD" else emit("Div", emit("Sub", a, rest), b)
-    elif layer.kind == "FLOOR_DIV":
-        y = emit("Floor", emit("Div", a, b))
+        y = emit("Mod", a, b)
+        if layer.kind == "FLOOR_DIV":  # `a - y` may overflow, so the truncated quotient is mended.
+            quotient = emit("Div", a, b)
+            is_floor = emit("Equal", y, emit("Sub", a, emit("Mul", quotient, b)))
+            y = emit("Sub", quotient, layer.cast(emit("Not", is_floor), dtype_of(a)))
+    elif layer.kind == "FLOOR_DIV":  # A float32 quotient may round up to the next whole number.
+        quotient = emit("Div", layer.cast(a, np.float64), layer.cast(b, np.float64))
+        y = layer.cast(emit("Floor", quotient), dtype_of(a))
     else:
         rest, zero = emit("Mod", a, b, fmod=1), np.zeros((), dtype_of(a))
         opposed = emit("Less", emit("Mul", emit("Sign", rest), emit("Sign", b)), zero)
@@ -211,14 +233,16 @@ def _without(order: Order, axes: list[int]) -> Order:
 @reads(*_REDUCTIONS, *_EXTREMES)
 def _reduce(layer: Layer) -> None:
     order, rank, keeps = layer.order(0), len(layer.shape(0)), layer.options("Reducer").keepDims
-    axes = sorted({layer.axis(axis, order, rank) for axis in layer.integers(1)})
+    axes = sorted({layer.axis(axis, order, rank) for axis in layer.integers(1) if rank})
     settings = {"keepdims": int(keeps)} | ({} if axes else {"noop_with_empty_axes": 1})
     left = order if keeps else _without(order, axes)
     if layer.kind in _REDUCTIONS:
         y = layer.emit(_REDUCTIONS[layer.kind], layer.real(0, order), int64s(axes), **settings)
         return layer.give_real(y, left)
-    y = layer.emit(_EXTREMES[layer.kind], layer.codes(0, order), int64s(axes), **settings)
-    layer.give(y, left)
+    x = layer.codes(0, order)
+    wide = layer.cast(x, np.int32) if dtype_of(x) == np.int16 else x  # ONNX reduces no int16.
+    y = layer.emit(_EXTREMES[layer.kind], wide, int64s(axes), **settings)
+    layer.give(layer.cast(y, dtype_of(x)), left)
 
 
 @reads("ARG_MAX", "ARG_MIN")
@@ -226,7 +250,10 @@ def _arg_extreme(layer: Layer) -> None:
     order = layer.order(0)
     axis = layer.axis(layer.integers(1, 1)[0], order, len(layer.shape(0)))
     name = "ArgMax" if layer.kind == "ARG_MAX" else "ArgMin"
-    y = layer.emit(name, layer.codes(0, order), axis=axis, keepdims=0)
+    layer.require_result_type(name, "outputType")
+    x = layer.codes(0, order)
+    x = layer.cast(x, np.uint8) if dtype_of(x) == np.bool_ else x
+    y = layer.emit(name, x, axis=axis, keepdims=0)
     layer.give(layer.cast(y, layer.output.dtype), _without(order, [axis]))
 
 

@@ -18,8 +18,11 @@ from ..detect import is_tflite
 
 _TYPES = ("float16", "float32", "float64", "bool", "int8", "int16", "int32", "int64")
 _UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+_PACKED = {"int4": ("int8", 4), "uint4": ("uint8", 4), "int2": ("int8", 2)}
+"""The type that each is widened to, and its bits."""
 _LONGEST_NAME = 2**14
 _DAMAGED = "the file is truncated or damaged"
+_NEWER = "unknown to the installed schema; upgrade ai-edge-litert"
 
 
 @cache
@@ -57,7 +60,7 @@ class Tensor:
     index: int
     name: str
     dtype: DType
-    """4-bit codes are widened to int8."""
+    """Codes of 4 or 2 bits are widened to 8."""
     shape: tuple[int, ...]
     signature: tuple[int | None, ...]
     """The shape, with `None` for the sizes that the file allows to change."""
@@ -66,6 +69,12 @@ class Tensor:
     is_variable: bool = False
     flaws: list[str] = field(default_factory=list[str])
     """What is wrong in the file, but has only one sensible reading."""
+    bits: int = 0
+    """Of an element in the file."""
+
+    @property
+    def is_packed(self) -> bool:
+        return 0 < self.bits < 8
 
 
 @dataclass
@@ -131,6 +140,21 @@ def _within(index: int, count: int, what: str) -> int:
     return index
 
 
+@cache
+def _known_fields(table: str) -> int:
+    builder = import_module("flatbuffers").Builder(0)
+    getattr(schema(), f"{table}Start")(builder)
+    return len(builder.current_vtable)
+
+
+def _refuse_newer_fields(packed: Any, table: str) -> None:
+    """The generated accessors pass over fields that a later schema has added."""
+    start = packed.Pos - struct.unpack_from("<i", packed.Bytes, packed.Pos)[0]
+    (size,) = struct.unpack_from("<H", packed.Bytes, start)
+    if any(packed.Bytes[start + 4 + 2 * _known_fields(table) : start + size]):
+        raise Error(f"a field of {table} is {_NEWER}")
+
+
 class _Unpacker:
     def __init__(self, data: bytes, model: Any, index: int) -> None:
         self.data, self.model, self.index = data, model, index
@@ -147,6 +171,10 @@ class _Unpacker:
         if not outputs:
             raise Error("the model has no outputs")
         operators = [self._operator(graph.Operators(i)) for i in range(graph.OperatorsLength())]
+        defined = {*inputs, *(tensor for op in operators for tensor in op.outputs)}
+        for tensor in self.tensors.values():
+            if 0 in tensor.shape and tensor not in defined:  # An empty constant has no buffer.
+                tensor.data = np.zeros(tensor.shape, tensor.dtype)
         return Subgraph(self.index, inputs, outputs, operators)
 
     def _list(self, vector: Any) -> list[int]:
@@ -162,12 +190,22 @@ class _Unpacker:
         count = self.model.OperatorCodesLength()
         code = self.model.OperatorCodes(_within(op.opcodeIndex, count, "op code"))
         code = schema().OperatorCodeT.InitFromObj(code)
+        custom_name = code.customCode
         # Old files fill only the deprecated field, which stops at 127.
         kind = name_of("BuiltinOperator", max(code.builtinCode, code.deprecatedBuiltinCode))
+        for union, code, table in (
+            ("BuiltinOptions", op.builtinOptionsType, packed.BuiltinOptions()),
+            ("BuiltinOptions2", op.builtinOptions2Type, packed.BuiltinOptions2()),
+        ):
+            if code not in _names(union):
+                raise Error(f"the options of {kind} are {_NEWER}")
+            if code and table:
+                _refuse_newer_fields(table, name_of(union, code))
+        if op.builtinOptions and op.builtinOptions2:
+            raise Error(f"{kind} has two tables of options")
         options = op.builtinOptions or op.builtinOptions2
         if kind == "CUSTOM":
-            kind = _text(code.customCode) or kind
-            options = None if op.customOptions is None else bytes(op.customOptions)
+            kind, options = _text(custom_name) or kind, self._custom_options(op)
         return Operator(
             kind,
             [None if index == -1 else self._tensor(index) for index in self._list(op.inputs)],
@@ -175,6 +213,11 @@ class _Unpacker:
             [*map(self._tensor, self._list(op.intermediates))],
             options,
         )
+
+    def _custom_options(self, op: Any) -> bytes | None:
+        if is_behind(offset := op.largeCustomOptionsOffset):
+            return np.frombuffer(self.data, np.uint8, op.largeCustomOptionsSize, offset).tobytes()
+        return None if op.customOptions is None else bytes(op.customOptions)
 
     def _tensor(self, index: int) -> Tensor:
         if index not in self.tensors:
@@ -191,44 +234,57 @@ class _Unpacker:
 
     def _unpack(self, packed: Any, index: int, name: str) -> Tensor:
         type = name_of("TensorType", packed.Type()).lower()
-        if type not in (*_TYPES, *_UNSIGNED, "int4", "resource"):
+        if type not in (*_TYPES, *_UNSIGNED, *_PACKED, "resource"):
             raise Error(f"unsupported element type {type}")
         if packed.Sparsity():
             raise Error("sparse tensors are not supported")
-        dtype = np.dtype({"int4": "int8", "resource": "int32"}.get(type, type))
+        if hasattr(packed, "ExternalBuffer") and packed.ExternalBuffer():
+            raise Error("data in another file is not supported")
+        _refuse_newer_fields(packed._tab, "Tensor")
+        widened, bits = _PACKED.get(type, ("int32" if type == "resource" else type, 0))
+        dtype = np.dtype(widened)
         shape = tuple(self._list(packed.ShapeAsNumpy()))
         check_size(shape, dtype)
         marks = self._list(packed.ShapeSignatureAsNumpy())
         marks = marks if len(marks) == len(shape) else shape
         signature = tuple(None if m == -1 else size for m, size in zip(marks, shape, strict=True))
         tensor = Tensor(index, name, dtype, shape, signature, is_variable=packed.IsVariable())
+        tensor.bits = bits or 8 * dtype.itemsize
         if dtype.kind in "iu" and (parameters := packed.Quantization()):
             tensor.grid = _grid(parameters, tensor)
-        if (raw := self._buffer(packed.Buffer())).size:
-            tensor.data = _elements(raw, tensor, type == "int4")
-        elif type == "int4":
-            raise Error("4-bit activations are not supported")
+        if (raw := _buffer(self.data, self.model, packed.Buffer())).size:
+            tensor.data = _elements(raw, tensor)
+        elif tensor.is_packed:
+            raise Error(f"{bits}-bit activations are not supported")
         return tensor
 
-    def _buffer(self, index: int) -> Array:
-        if index:
-            buffer = self.model.Buffers(_within(index, self.model.BuffersLength(), "buffer"))
-            if buffer.Offset() > 1:  # Large models keep their data behind the flatbuffer.
-                return np.frombuffer(self.data, np.uint8, buffer.Size(), buffer.Offset())
-            if buffer.DataLength():
-                return buffer.DataAsNumpy()
-        return np.zeros(0, np.uint8)
+
+def is_behind(offset: int) -> bool:
+    """Whether data lies behind the flatbuffer, as in large models. 1 is a placeholder."""
+    return offset > 1
 
 
-def _elements(raw: Array, tensor: Tensor, is_packed: bool) -> Array:
+def _buffer(data: bytes, model: Any, index: int) -> Array:
+    if index:
+        buffer = model.Buffers(_within(index, model.BuffersLength(), "buffer"))
+        if is_behind(buffer.Offset()):
+            return np.frombuffer(data, np.uint8, buffer.Size(), buffer.Offset())
+        if buffer.DataLength():
+            return buffer.DataAsNumpy()
+    return np.zeros(0, np.uint8)
+
+
+def _elements(raw: Array, tensor: Tensor) -> Array:
     count = math.prod(tensor.shape)
-    needed = (count + 1) // 2 if is_packed else count * tensor.dtype.itemsize
+    needed = (count * tensor.bits + 7) // 8
     if raw.size != needed:
         raise Error(
             f"it has {raw.size} bytes, but shape {format_shape(tensor.shape)} takes {needed}"
         )
-    if is_packed:  # The low half of a byte comes first.
-        raw = np.stack([raw << 4, raw], -1).view(np.int8).ravel()[:count] >> 4
+    if tensor.is_packed:  # The low bits of a byte come first.
+        spare = 8 - tensor.bits
+        at_top = np.stack([raw << shift for shift in range(spare, -1, -tensor.bits)], -1)
+        raw = at_top.view(tensor.dtype).ravel()[:count] >> spare
     values = raw != 0 if tensor.dtype == np.bool_ else raw.view(tensor.dtype)
     return np.require(values.reshape(tensor.shape), requirements="A")
 
@@ -236,6 +292,7 @@ def _elements(raw: Array, tensor: Tensor, is_packed: bool) -> Array:
 def _grid(packed: Any, tensor: Tensor) -> Grid | None:
     if packed.DetailsType():
         raise Error("blockwise and custom quantization are not supported")
+    _refuse_newer_fields(packed._tab, "QuantizationParameters")
     if not packed.ScaleLength():
         return None
     scale, axis = packed.ScaleAsNumpy().copy(), packed.QuantizedDimension()

@@ -1,11 +1,15 @@
 """Slices, gathers, block rearrangements, and the ops that compute shapes."""
 
+import math
+
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.tensors import shape_of
+from ...dialects.tensors import rank_of, shape_of
 from ...errors import Error
 from ...numerics.arrays import check_size, normalize_axis
+from .dynamic_range import hybrid_weights
+from .file import Grid
 from .layer import NCHW, Layer, Order, activation_grid, arranged, int64s, reads
 
 _END = 2**63 - 1
@@ -43,6 +47,9 @@ def _slice(layer: Layer) -> None:
 def _strided_slice(layer: Layer) -> None:
     options, rank, starts = layer.options("StridedSlice"), len(layer.shape(0)), layer.integers(1)
     count = len(starts)
+    options.pass_over("beginMask", "endMask", "shrinkAxisMask", "offset")  # Not every axis asks.
+    if options.ellipsisMask.bit_count() > 1 or options.newAxisMask >> count:
+        raise Error("it has two ellipses, or a new axis beyond its bounds")
     added = [i for i in range(count) if (options.newAxisMask & ~options.ellipsisMask) >> i & 1]
     slices, removed, inserted = list[slice](), list[int](), list[int]()
     entries = zip(starts, layer.integers(2, count), layer.integers(3, count), strict=True)
@@ -54,11 +61,13 @@ def _strided_slice(layer: Layer) -> None:
         elif index in added:
             inserted.append(len(slices) - len(removed) + len(inserted))
         elif options.shrinkAxisMask >> index & 1:
+            if step < 0:
+                raise Error("an axis that is removed must have a positive stride")
             removed.append(len(slices))
             start = 0 if options.beginMask >> index & 1 else start
             slices.append(slice(start, start + 1 or None))
         else:
-            if options.offset and (start < 0 or end < 0 or options.beginMask):
+            if options.offset and (min(start, end) < 0 or options.beginMask or options.endMask):
                 raise Error("`offset` with negative or masked bounds is not supported")
             end = None if options.endMask >> index & 1 else end + start * options.offset
             slices.append(slice(None if options.beginMask >> index & 1 else start, end, step))
@@ -87,10 +96,22 @@ def _gather(layer: Layer) -> None:
     indices = layer.cast(indices, np.int64)
     if not batches:
         return layer.give(layer.emit("Gather", x, indices, axis=axis))
-    if batches != axis:
-        raise Error("batch_dims must be 0, or equal to the axis")
-    indices = layer.emit("Unsqueeze", indices, int64s([-1]))
-    layer.give(layer.emit("GatherND", x, indices, batch_dims=batches))
+    if not 0 < batches <= axis:
+        raise Error("batch_dims must lie between 0 and the axis")
+    # GatherND indexes the axis right behind the batches, so those between wait behind it.
+    if between := axis - batches:
+        x = _swapped(layer, x, batches, between, 1)
+    y = layer.emit(
+        "GatherND", x, layer.emit("Unsqueeze", indices, int64s([-1])), batch_dims=batches
+    )
+    layer.give(_swapped(layer, y, batches, rank_of(indices) - batches, between) if between else y)
+
+
+def _swapped(layer: Layer, x: SSAValue, start: int, first: int, second: int) -> SSAValue:
+    """With two neighbouring runs of axes exchanged, which have these lengths."""
+    axes, middle, end = range(rank_of(x)), start + first, start + first + second
+    order = [*axes[:start], *axes[middle:end], *axes[start:middle], *axes[end:]]
+    return layer.emit("Transpose", x, perm=order)
 
 
 @reads("GATHER_ND")
@@ -100,8 +121,14 @@ def _gather_nd(layer: Layer) -> None:
 
 @reads("EMBEDDING_LOOKUP")
 def _embedding_lookup(layer: Layer) -> None:
-    table = layer.codes(1) if layer.output.dtype == layer.input(1).dtype else layer.real(1)
-    layer.give(layer.emit("Gather", table, layer.codes(0)))
+    table, dtype = layer.input(1), layer.output.dtype
+    if table.is_packed and (dtype.kind != "f" or math.prod(table.shape[1:]) * table.bits % 8):
+        raise Error(f"a {table.bits}-bit table needs rows of whole bytes, and a float result")
+    if table.dtype == dtype or dtype.kind != "f":
+        return layer.give(layer.emit("Gather", layer.codes(1), layer.codes(0)))
+    codes, scale = hybrid_weights(layer, (), 0)
+    rows = layer.real(1, grid=Grid(scale, np.zeros(scale.shape, np.int8)), codes=codes)
+    layer.give(layer.cast(layer.emit("Gather", rows, layer.codes(0)), dtype))
 
 
 @reads("TILE")
@@ -128,6 +155,7 @@ def _zeros_like(layer: Layer) -> None:
 
 @reads("SHAPE")
 def _shape(layer: Layer) -> None:
+    layer.require_result_type("Shape", "outType")
     layer.give(layer.constant(np.array(layer.sizes(0)).astype(layer.output.dtype)))
 
 
@@ -138,17 +166,28 @@ def _rank(layer: Layer) -> None:
 
 @reads("RANGE")
 def _range(layer: Layer) -> None:
-    layer.give(layer.emit("Range", *map(layer.codes, range(3))))
+    known = [x for x in map(layer.known, range(3)) if x is not None]
+    if len(known) < 3 or not all(x.dtype == np.float32 and not x.ndim for x in known):
+        return layer.give(layer.emit("Range", *map(layer.codes, range(3))))
+    start, limit, step = known
+    with np.errstate(all="ignore"):
+        if not 0 <= (count := np.ceil((limit - start) / step)) < np.inf:
+            raise Error("its step does not lead from the start to the limit")
+        check_size([int(count)], start.dtype)
+        steps = np.full(int(count), step)
+        steps[:1] = start
+        layer.give(layer.constant(np.cumsum(steps)))  # The kernel rounds after every step.
 
 
 @reads("ONE_HOT")
 def _one_hot(layer: Layer) -> None:
     rank, (depth,) = len(layer.shape(0)) + 1, layer.integers(1, 1)
-    axis, dtype = normalize_axis(layer.options("OneHot").axis, rank), layer.input(0).dtype
+    axis, dtype = normalize_axis(layer.options("OneHot").axis, rank), np.dtype(np.int32)
     check_size([depth], dtype)
     classes = layer.emit("Range", *(np.array(x).astype(dtype) for x in (0, depth, 1)))
     classes = layer.emit("Reshape", classes, int64s([depth] + [1] * (rank - axis - 1)))
-    hits = layer.emit("Equal", layer.emit("Unsqueeze", layer.codes(0), int64s([axis])), classes)
+    indices = layer.cast(layer.codes(0), dtype)  # The kernel drops an int64's high bits.
+    hits = layer.emit("Equal", layer.emit("Unsqueeze", indices, int64s([axis])), classes)
     layer.give(layer.emit("Where", hits, layer.codes(2), layer.codes(3)))
 
 

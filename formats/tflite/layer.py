@@ -20,6 +20,7 @@ from ..onnx.emit import Emitter
 from ..onnx.importer import Importer, suggest_name
 from ..onnx.node import ELEMENT_NAMES, Node
 from .file import Grid, Operator, Tensor, name_of, schema
+from .options import Options
 
 Order: TypeAlias = tuple[int, ...]
 """A value in this order is `transpose(tensor, order)`. The empty one is the file's own."""
@@ -64,11 +65,22 @@ class Layer:
             where,
         )
         self.emit = Emitter(importer, Node("", [], {}, where))
+        is_builtin = op.options is not None and not isinstance(op.options, bytes)
+        self._options = Options(op.options) if is_builtin else None
+        self._unread = {index for index, tensor in enumerate(op.inputs) if tensor}
 
-    def options(self, table: str) -> Any:
+    def options(self, table: str) -> Options:
         """The op's options, such as "Conv2D" for Conv2DOptions, or their defaults."""
         kind = getattr(schema(), f"{table}OptionsT")
-        return self.op.options if isinstance(self.op.options, kind) else kind()
+        is_own = isinstance(self.op.options, kind)
+        return self._options if self._options and is_own else Options(kind())
+
+    def refuse_unread(self) -> None:
+        """Once the op is read: whatever its reader did not look at may change its meaning."""
+        if self._options:
+            self._options.refuse_unread()
+        if self._unread:
+            raise Error(f"operand {min(self._unread)} is not supported")
 
     def has(self, index: int) -> bool:
         return index < len(self.op.inputs) and self.op.inputs[index] is not None
@@ -76,6 +88,7 @@ class Layer:
     def input(self, index: int) -> Tensor:
         if not self.has(index) or (tensor := self.op.inputs[index]) is None:
             raise Error(f"operand {index} is missing")
+        self._unread.discard(index)
         return tensor
 
     @property
@@ -121,6 +134,11 @@ class Layer:
         if count is not None and values.size != count:
             raise Error(f"operand {index} has {values.size} elements, not {count}")
         return values.ravel().tolist()
+
+    def require_result_type(self, table: str, field: str) -> None:
+        """For an option that names the result's type, if it is set."""
+        own = getattr(schema().TensorType, self.output.dtype.name.upper())
+        self.options(table).require(field, 0, own)
 
     def constant(self, values: Array) -> SSAValue:
         return self.importer.add_constant(values, self.where)
@@ -199,7 +217,8 @@ class Layer:
             return self.emit("Relu", value)
         if activation not in _BOUNDS:
             raise Error(f"the fused activation {activation} is not supported")
-        bounds = (np.array(bound).astype(dtype_of(value)) for bound in _BOUNDS[activation])
+        dtype, (low, high) = dtype_of(value), _BOUNDS[activation]
+        bounds = (np.array(bound, dtype) for bound in (0 if dtype.kind == "u" else low, high))
         return self.emit("Clip", value, *bounds)
 
     def quantized(self, value: SSAValue, order: Order = (), output: int = 0) -> SSAValue:

@@ -53,6 +53,8 @@ class _FloatCell:
         tensor = self.layer.input(index)
         if not tensor.is_variable or tensor.dtype != self.dtype(index):
             raise Error(f"operand {index} must be a variable of {self.dtype(index)}")
+        if tensor.data is not None and tensor.data.any():
+            raise Error(f"operand {index} has initial values, which are not supported")
         if np.prod(tensor.shape) != batch * self.units:
             raise Error(f"operand {index} does not hold {batch} x {self.units} elements")
         zero = tensor.grid.zero_point if tensor.grid else 0
@@ -164,6 +166,7 @@ def _refuse_variants(layer: Layer, options: Any) -> None:
 def _lstm(layer: Layer) -> None:
     options = layer.options("UnidirectionalSequenceLSTM")
     _refuse_variants(layer, options)
+    options.pass_over("projClip", "asymmetricQuantizeInputs")  # They belong to those variants.
     shape, time = layer.sizes(0, 3), 0 if options.timeMajor else 1
     kind = _FloatCell if layer.input(0).dtype == np.float32 else _IntegerCell
     cell = kind(layer, options, layer.sizes(_WEIGHTS, 2)[0])

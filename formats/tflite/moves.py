@@ -39,12 +39,13 @@ def give_shaped(layer: Layer, value: SSAValue, shape: SSAValue, order: Order = (
 
 @reads("RESHAPE")
 def _reshape(layer: Layer) -> None:
-    if layer.has(1) and len(layer.shape(1)) == 1:
+    given = layer.options("Reshape").newShape
+    is_vector = layer.has(1) and len(layer.shape(1)) == 1
+    if is_vector and (layer.input(1).dtype == np.int32 or given is None):  # As the kernel chooses.
         if layer.known(1) is None:
             return give_shaped(layer, layer.codes(0), layer.cast(layer.codes(1), np.int64))
         sizes = layer.integers(1)
     else:
-        given = layer.options("Reshape").newShape
         sizes = [] if given is None or list(given) == [0] else [*map(int, given)]
     layer.give(reshaped(layer, 0, sizes))
 
@@ -94,14 +95,23 @@ def _pad(layer: Layer) -> None:
         fill = grid.zero_point if grid else None
         if layer.has(2):
             known = layer.known(2)
-            fill = known.reshape(()) if known is not None and known.size == 1 else layer.codes(2)
+            is_scalar = known is not None and known.size == 1
+            fill = np.reshape(known, ()) if is_scalar else reshaped(layer, 2, [])
         return layer.give(layer.emit("Pad", x, pads, fill), order)
-    if name_of("MirrorPadMode", layer.options("MirrorPad").mode) == "REFLECT":
+    mode = name_of("MirrorPadMode", layer.options("MirrorPad").mode)
+    if mode not in ("REFLECT", "SYMMETRIC"):
+        raise Error(f"{mode} is not supported")
+    axes = [*zip(shape_of(x), zip(before, after, strict=True), strict=True)]
+    if any(
+        size is not None and max(pair) > max(size - (mode == "REFLECT"), 0) for size, pair in axes
+    ):
+        raise Error("a padding is wider than what it mirrors")
+    if mode == "REFLECT":
         return layer.give(layer.emit("Pad", x, pads, mode="reflect"), order)
-    for axis, (size, *pair) in enumerate(zip(shape_of(x), before, after, strict=True)):
+    for axis, (size, pair) in enumerate(axes):
         if any(pair):
-            if size is None or max(pair) > size:
-                raise Error("a padding is wider than its axis")
+            if size is None:
+                raise Error("it pads an axis whose size is open")
             x = layer.emit("Gather", x, np.pad(np.arange(size), pair, "symmetric"), axis=axis)
     layer.give(x, order)
 
@@ -125,6 +135,7 @@ def _concatenation(layer: Layer) -> None:
 
 @reads("PACK")
 def _pack(layer: Layer) -> None:
+    layer.options("Pack").require("valuesCount", len(layer.op.inputs))
     axis = normalize_axis(layer.options("Pack").axis, len(layer.shape(0)) + 1)
     parts = map(layer.codes, range(len(layer.op.inputs)))
     rows = [layer.emit("Unsqueeze", part, int64s([axis])) for part in parts]
@@ -145,6 +156,8 @@ def _parts(layer: Layer, x: SSAValue, axis: int, sizes: list[int] | None) -> Seq
 @reads("SPLIT", "SPLIT_V")
 def _split(layer: Layer) -> None:
     data, place, sizes = (1, 0, None) if layer.kind == "SPLIT" else (0, 2, layer.integers(1))
+    table = "Split" if layer.kind == "SPLIT" else "SplitV"
+    layer.options(table).require("numSplits", len(layer.op.outputs))
     order = layer.order(data)
     axis = layer.axis(layer.integers(place, 1)[0], order, len(layer.shape(data)))
     for index, part in enumerate(_parts(layer, layer.codes(data, order), axis, sizes)):
@@ -153,6 +166,7 @@ def _split(layer: Layer) -> None:
 
 @reads("UNPACK")
 def _unpack(layer: Layer) -> None:
+    layer.options("Unpack").require("num", len(layer.op.outputs))
     axis = normalize_axis(layer.options("Unpack").axis, len(layer.shape(0)))
     for index, part in enumerate(_parts(layer, layer.codes(0), axis, None)):
         layer.give(layer.emit("Squeeze", part, int64s([axis])), output=index)

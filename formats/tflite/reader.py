@@ -12,11 +12,14 @@ from ...text import printable
 from ..onnx.importer import Importer, Problems, suggest_name
 from . import detection, elementwise, indexing, lstm, moves, weighted, windows
 from .file import Operator, Subgraph, Tensor, read_subgraph
-from .layer import READERS, Held, Layer
+from .layer import READERS, Held, Layer, activation_grid
 from .origin import remember
 
 _FAMILIES = (detection, lstm, elementwise, indexing, moves, weighted, windows)
 """Importing them fills `READERS`."""
+_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE", "CAST", "TFLite_Detection_PostProcess")
+_HYBRID = (*weighted.PRODUCTS, "EMBEDDING_LOOKUP", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+"""These may have quantized weights, as operand 1 at least, between floats."""
 
 
 def read_tflite(data: bytes, name: str, signature: str | None = None) -> ModuleOp:
@@ -33,6 +36,17 @@ def read_tflite(data: bytes, name: str, signature: str | None = None) -> ModuleO
 
 def _operands(graph: Subgraph) -> list[Tensor]:
     return [*dict.fromkeys(tensor for op in graph.operators for tensor in op.inputs if tensor)]
+
+
+def _refuse_hybrid(op: Operator) -> None:
+    """No kernel dequantizes an operand unasked, so a mix must not be read as a float op."""
+    if op.kind in _CONVERSIONS:
+        return
+    tensors = [tensor for tensor in (*op.inputs, *op.outputs) if tensor]
+    if op.kind in _HYBRID and op.outputs[0].dtype.kind == "f":
+        tensors = [tensor for tensor in (*op.inputs[:1], *op.outputs) if tensor]
+    if any(map(activation_grid, tensors)) and any(x.dtype.kind == "f" for x in tensors):
+        raise Error("no kernel mixes floats and codes in this way")
 
 
 class _Reader:
@@ -84,6 +98,8 @@ class _Reader:
             with self.problems.collect(op.kind, where):
                 if not op.outputs:
                     raise Error("it has no result")
-                READERS[op.kind](Layer(op, self.importer, self.held, where))
+                _refuse_hybrid(op)
+                READERS[op.kind](layer := Layer(op, self.importer, self.held, where))
+                layer.refuse_unread()
                 return
         self.lost.update(op.outputs)

@@ -4,36 +4,84 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...errors import Error
+from ...numerics.arrays import Array
 from . import dynamic_range
 from .dynamic_range import is_dynamic_range
-from .file import Grid
+from .file import Grid, name_of
 from .layer import NCHW, Layer, Order, int64s, reads
 from .moves import give_shaped, reshaped
 from .windows import geometry, is_same
 
+PRODUCTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 _LAST_FIRST: Order = (3, 0, 1, 2)
 _BIAS_TOLERANCE = 0.02
 """LiteRT refuses a per-tensor bias whose scale is off by this share of the result's scale."""
 
 
-def bias(layer: Layer, index: int, x: int = 0, w: int = 1) -> SSAValue | None:
-    """The kernels add an integer bias to the sums as it is, whatever scale the file gives it."""
+def _weights(layer: Layer, order: Order, channel_axis: int) -> SSAValue:
+    """Of signed weights, only a fully connected layer with one scale heeds the zero point."""
+    tensor = layer.input(1)
+    if not (grid := tensor.grid):
+        return layer.real(1, order)
+    if grid.scale.ndim and grid.axis != channel_axis:
+        raise Error("the weights' scales do not run along the output channels")
+    is_heeded = tensor.dtype.kind == "u" or (
+        layer.kind == "FULLY_CONNECTED" and not grid.scale.ndim
+    )
+    if grid.zero_point.any() and not is_heeded:
+        tensor.flaws.append("the weights have a zero point, and it is read as 0")
+        grid = grid._replace(zero_point=np.zeros_like(grid.zero_point))
+    return layer.real(1, order, grid)
+
+
+def _bias_vector(layer: Layer, index: int) -> SSAValue:
+    """The kernels count a bias's elements, and ignore its shape."""
+    return layer.codes(index) if len(layer.shape(index)) == 1 else reshaped(layer, index, [-1])
+
+
+def _with_float_bias(layer: Layer, y: SSAValue, index: int, is_image: bool = True) -> SSAValue:
     if not layer.has(index):
+        return y
+    added = reshaped(layer, index, [-1, 1, 1]) if is_image else _bias_vector(layer, index)
+    return layer.emit("Add", y, added)
+
+
+def _bias(layer: Layer, index: int, bias_type: int, x: int = 0) -> SSAValue | None:
+    """The kernels add an integer bias to the sums as it is, whatever grid the file gives it.
+
+    With 16-bit activations, the bias's type is that of the sums. `bias_type` names it even where
+    there is no bias, so zeros stand in for one of 32 bits.
+    """
+    first, second = layer.input(x).grid, layer.input(1).grid
+    is_named = bias_type and layer.input(x).dtype == np.int16
+    named = name_of("TensorType", bias_type).lower() if is_named else None
+    tensor = layer.input(index) if layer.has(index) else None
+    if named not in (None, *([tensor.dtype.name] if tensor else ["int32", "int64"])):
+        raise Error(f"quantized_bias_type is {named}, which its tensors contradict")
+    if not tensor and named != "int32":
         return None
-    tensor, first, second = layer.input(index), layer.input(x).grid, layer.input(w).grid
-    if tensor.dtype.kind == "f":
-        return layer.real(index)
+    if tensor and tensor.dtype.kind == "f":
+        return _bias_vector(layer, index)
     if not first or not second or first.scale.ndim:
         raise Error("an integer bias needs quantized weights, and an input with one scale")
     with np.errstate(all="ignore"):
         scale = np.asarray(first.scale * second.scale)
-        stored = tensor.grid.scale if tensor.grid else scale
-        if stored.size in (1, scale.size) and not np.allclose(stored, scale, _BIAS_TOLERANCE, 0):
+        if tensor and tensor.grid and _is_off(tensor.grid, scale):
             tensor.flaws.append(
-                "the bias's scale is not the input's times the weights', and is read as that"
+                "the bias's scale is not the input's times the weights', or it has a zero point; "
+                "both are ignored"
             )
-    layer.shape(index, 1)
-    return layer.real(index, grid=Grid(scale, np.zeros(scale.shape, tensor.dtype)))
+    if not tensor:
+        zeros = np.zeros(layer.sizes(1)[0], np.int32)
+        return layer.emit("DequantizeLinear", zeros, scale, axis=0)
+    grid = Grid(scale, np.zeros(scale.shape, tensor.dtype))
+    return layer.real(index, grid=grid, codes=_bias_vector(layer, index))
+
+
+def _is_off(stored: Grid, scale: Array) -> bool:
+    is_comparable = stored.scale.size in (1, scale.size)
+    is_near = not is_comparable or np.allclose(stored.scale, scale, _BIAS_TOLERANCE, 0)
+    return bool(stored.zero_point.any()) or not is_near
 
 
 @reads("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -47,10 +95,16 @@ def _conv(layer: Layer) -> None:
     window = geometry(options, image, kernel, [options.dilationHFactor, options.dilationWFactor])
     window["group"] = channels if is_depthwise else max(channels // depth, 1)
     order = _LAST_FIRST if is_depthwise else NCHW
+    bias_type = 0 if is_depthwise else options.quantizedBiasType
+    if is_depthwise and options.depthMultiplier * channels != depth:
+        if is_dynamic_range(layer):  # Only this kernel of LiteRT's believes it.
+            raise Error("depth_multiplier does not fit the weights' shape")
+        layer.input(1).flaws.append("depth_multiplier does not fit these weights, and is ignored")
     if is_dynamic_range(layer):
-        y = dynamic_range.conv(layer, order, **window)
+        y = _with_float_bias(layer, dynamic_range.conv(layer, order, **window), 2)
     else:
-        y = layer.emit("Conv", layer.real(0, NCHW), layer.real(1, order), bias(layer, 2), **window)
+        x, w = layer.real(0, NCHW), _weights(layer, order, order[0])
+        y = layer.emit("Conv", x, w, _bias(layer, 2, bias_type), **window)
     layer.give_real(y, NCHW, options.fusedActivationFunction)
 
 
@@ -69,8 +123,12 @@ def _transposed_conv(layer: Layer) -> None:
     after = [(size - 1) * stride + k - start - wanted for size, stride, k, start, wanted in axes]
     window["pads"] = [*before, *(max(x, 0) for x in after)]
     window["output_padding"] = [max(-x, 0) for x in after]
-    x, w = layer.real(2, NCHW), layer.real(1, _LAST_FIRST)
-    y = layer.emit("ConvTranspose", x, w, bias(layer, 3, x=2), **window)
+    bias_type = options.quantizedBiasType
+    if is_dynamic_range(layer, x=2):
+        y = _with_float_bias(layer, dynamic_range.transposed_conv(layer, shape[1:3], window), 3)
+    else:
+        x, w = layer.real(2, NCHW), _weights(layer, _LAST_FIRST, 0)
+        y = layer.emit("ConvTranspose", x, w, _bias(layer, 3, bias_type, x=2), **window)
     y = layer.quantized(layer.activated(y, options.fusedActivationFunction), NCHW)
     if is_fixed:
         return layer.give(y, NCHW)
@@ -86,10 +144,12 @@ def _fully_connected(layer: Layer) -> None:
     units, depth = layer.sizes(1, 2)
     rows = None if shape[1:] == (depth,) else reshaped(layer, 0, [-1, depth])
     x = layer.real(0, codes=rows)
+    is_asymmetric, bias_type = options.asymmetricQuantizeInputs, options.quantizedBiasType
     if is_dynamic_range(layer):
-        y = dynamic_range.matmul(layer, x, (1, 0), options.asymmetricQuantizeInputs)
+        y = dynamic_range.matmul(layer, x, (1, 0), is_asymmetric)
+        y = _with_float_bias(layer, y, 2, is_image=False)
     else:
-        y = layer.emit("Gemm", x, layer.real(1), bias(layer, 2), transB=1)
+        y = layer.emit("Gemm", x, _weights(layer, (), 0), _bias(layer, 2, bias_type), transB=1)
     y = layer.quantized(layer.activated(y, options.fusedActivationFunction))
     if options.keepNumDims and len(shape) != 2:
         y = layer.emit("Reshape", y, int64s([*(size or -1 for size in shape[:-1]), units]))
@@ -105,12 +165,26 @@ def _batch_matmul(layer: Layer) -> None:
             raise Error(f"operand {index} has rank {rank}")
         return (*range(rank - 2), rank - 1, rank - 2) if is_adjoint else ()
 
-    x, second = layer.real(0, order(0, options.adjX)), order(1, options.adjY)
+    first, second = order(0, options.adjX), order(1, options.adjY)
+    is_asymmetric = options.asymmetricQuantizeInputs
     if is_dynamic_range(layer):
-        return layer.give(dynamic_range.matmul(layer, x, second, options.asymmetricQuantizeInputs))
+        return layer.give(dynamic_range.matmul(layer, layer.codes(0, first), second, is_asymmetric))
+    if layer.output.dtype == np.int32:
+        return layer.give(_whole_sums(layer, first, second))
+    x = layer.real(0, first)
     w, is_matrix = layer.real(1, second), len(layer.shape(1)) == 2
     # A stack of one tells it from a fully connected layer, which LiteRT rounds otherwise.
     y = layer.emit("MatMul", x, layer.emit("Unsqueeze", w, int64s([0])) if is_matrix else w)
     if is_matrix and len(layer.shape(0)) == 2:
         y = layer.emit("Squeeze", y, int64s([0]))
     layer.give_real(y)
+
+
+def _whole_sums(layer: Layer, first: Order, second: Order) -> SSAValue:
+    """A product of codes with an int32 result is not rescaled."""
+    grids = [layer.input(0).grid, layer.input(1).grid, layer.output.grid]
+    if any(grid.scale.ndim for grid in grids if grid):
+        raise Error("with an int32 result, each tensor must have one scale")
+    *zero_points, offset = (grid and grid.zero_point for grid in grids)
+    y = layer.emit("MatMulInteger", layer.codes(0, first), layer.codes(1, second), *zero_points)
+    return layer.emit("Add", y, offset) if offset else y

@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects.tensors import shape_of
 from ...errors import Error
+from ...numerics.arrays import Array, check_size
 from .file import name_of
-from .layer import NCHW, Layer, int64s, reads
+from .layer import NCHW, Layer, activation_grid, int64s, reads
 from .moves import give_shaped
 
 
@@ -55,14 +60,33 @@ def _pool(layer: Layer) -> None:
 def _resize(layer: Layer) -> None:
     is_linear = layer.kind == "RESIZE_BILINEAR"
     options = layer.options("ResizeBilinear" if is_linear else "ResizeNearestNeighbor")
-    if options.alignCorners and options.halfPixelCenters:
+    is_aligned, is_centred = options.alignCorners, options.halfPixelCenters
+    if is_linear and is_aligned and is_centred:
         raise Error("align_corners and half_pixel_centers exclude each other")
     is_fixed = layer.known(1) is not None
     size = layer.integers(1, 2) if is_fixed else layer.output.shape[1:3]
     if len(size) != 2 or min(size) < 1:
         raise Error("the new height and width must be positive")
-    mode = "half_pixel" if options.halfPixelCenters else "asymmetric"
-    mode = "align_corners" if options.alignCorners else mode
+    check_size(size, np.dtype(np.int64))
+    pairs = zip(layer.shape(0, 4)[1:3], size, strict=True)
+    if is_linear or all(_is_exact(old, new, is_aligned, is_centred) for old, new in pairs):
+        y = _resized(layer, size, is_linear, is_aligned, is_centred)
+    else:
+        y = layer.codes(0, NCHW)
+        for axis, new in enumerate(size, 2):
+            rows = _nearest(layer, y, axis, new, is_aligned, is_centred)
+            y = layer.emit("Gather", y, rows, axis=axis)
+    if is_fixed:
+        return layer.give(y, NCHW)
+    wanted = layer.cast(layer.codes(1), np.int64)
+    shape = layer.emit("Concat", int64s([0, 0]), wanted, axis=0)
+    give_shaped(layer, y, shape, NCHW)
+
+
+def _resized(
+    layer: Layer, size: Sequence[int], is_linear: bool, is_aligned: bool, is_centred: bool
+) -> SSAValue:
+    mode = "align_corners" if is_aligned else "half_pixel" if is_centred else "asymmetric"
     settings = {"coordinate_transformation_mode": mode}
     if is_linear:
         settings["mode"] = "linear"
@@ -73,10 +97,44 @@ def _resize(layer: Layer) -> None:
         sizes, axes = int64s(size), {"axes": [2, 3]}
     else:
         sizes, axes = int64s([batch, channels, *size]), {}
-    x = layer.real(0, NCHW, layer.output.grid)  # The kernels never rescale.
-    y = layer.quantized(layer.emit("Resize", x, None, None, sizes, **settings, **axes), NCHW)
-    if is_fixed:
-        return layer.give(y, NCHW)
-    wanted = layer.cast(layer.codes(1), sizes.dtype)
-    shape = layer.emit("Concat", int64s([0, 0]), wanted, axis=0)
-    give_shaped(layer, y, shape, NCHW)
+    x = layer.real(0, NCHW, activation_grid(layer.output))  # The kernels never rescale.
+    return layer.quantized(layer.emit("Resize", x, None, None, sizes, **settings, **axes), NCHW)
+
+
+def _places(new: int, is_centred: bool) -> Array:
+    return np.arange(new, dtype=np.float32) + np.float32(0.5 * is_centred)
+
+
+def _kernel_rows(old: int, new: int, is_aligned: bool, is_centred: bool) -> Array:
+    """The rows that a nearest resize takes. The kernels find them in float32."""
+    ends = int(is_aligned and new > 1)
+    found = _places(new, is_centred) * (np.float32(old - ends) / np.float32(new - ends))
+    return np.minimum(found.astype(np.float64) + 0.5 * is_aligned, old - 1).astype(np.int64)
+
+
+def _is_exact(old: int | None, new: int, is_aligned: bool, is_centred: bool) -> bool:
+    """Whether those are the rows that ONNX's Resize takes."""
+    if old is None or (is_aligned and is_centred):
+        return False
+    rows, steps = 2 * np.arange(new), max(new - 1, 1)
+    if is_aligned:
+        exact = (rows * (old - 1) + steps) // (2 * steps)
+    else:
+        exact = (rows + is_centred) * old // (2 * new)
+    return np.array_equal(exact, _kernel_rows(old, new, is_aligned, is_centred))
+
+
+def _nearest(
+    layer: Layer, x: SSAValue, axis: int, new: int, is_aligned: bool, is_centred: bool
+) -> SSAValue | Array:
+    """`_kernel_rows` for an axis of `x`, at run time if its size is open."""
+    if (old := shape_of(x)[axis]) is not None:
+        return _kernel_rows(old, new, is_aligned, is_centred)
+    emit, ends = layer.emit, int(is_aligned and new > 1)
+    size = emit("Shape", x, start=axis, end=axis + 1)
+    span = layer.cast(emit("Sub", size, int64s(ends)), np.float32)
+    found = emit(
+        "Mul", _places(new, is_centred), emit("Div", span, np.array(new - ends, np.float32))
+    )
+    found = emit("Add", layer.cast(found, np.float64), np.array(0.5 * is_aligned))
+    return emit("Min", layer.cast(found, np.int64), emit("Sub", size, int64s(1)))

@@ -2,31 +2,34 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import SSAValue
 
-from ..dialects import qint
+from ..dialects import qint, torch
 from ..dialects.base import Op, declared_properties
+from ..dialects.containers import is_container
 from ..dialects.locations import label, source_name
-from ..dialects.program import body_ops, entry, output_ports
+from ..dialects.onnx.constant import ConstantOp
+from ..dialects.program import all_ops, body_ops, entry, output_ports
+from ..dialects.shared import Convolution, Windowed
 from ..dialects.tensors import CODES, dtype_of
 from ..errors import Error
 from ..formats.data.tensors import numpy_dtype
+from ..formats.folders import ResultsFolder
 from ..interpreter import Inputs, bind_inputs
 from ..interpreter.registry import Kernel
 from ..interpreter.routine import Routine, Step
 from ..numerics.accumulators import signed_range
 from ..numerics.arrays import Array, bit_width, integer_range, is_float
+from ..numerics.quantization import Quantization
 from ..numerics.targets import Target, find_target
 from ..passes.rewriting import UNVERIFIED
-from ..text import printable
 from .directed.lowered import DirectedRun
 from .dump_header import write_header
 
@@ -44,43 +47,56 @@ def dump(
     directed: Iterable[DirectedRun] = (),
 ) -> dict[str, Array]:
     """Run the module and give its outputs. The files appear in `folder` once all are complete."""
-    function, root = entry(lowered), Path(folder)
+    function = entry(lowered)
+    if not any(map(_is_integer_op, body_ops(function))):
+        raise Error(f"there is nothing to dump: {_why_no_integers(lowered)}")
     given, ports = bind_inputs(function, inputs), output_ports(function)
-    try:
-        _check_is_ours(root / _MANIFEST)
-        root.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".qopt-", dir=root) as draft:
-            recorder = _Recorder(Path(draft), find_target(target) if declared_widths else None)
-            results = Routine(body_ops(function), [x.value for x in ports], recorder.engine)(given)
-            for number, piece, values in directed:
-                recorder.start_directed(number)
-                piece.run(values, engine=recorder.engine)
-            header = {"format": _FORMAT, "version": _VERSION, "target": target}
-            if c_header:
-                header["header"] = _HEADER
-                write_header(Path(draft, _HEADER), recorder.layers)
-            text = json.dumps(header | {"layers": recorder.layers}, indent=1)
-            Path(draft, _MANIFEST).write_bytes(f"{text}\n".encode())
-            # An old manifest must never describe new files.
-            (root / _MANIFEST).unlink(missing_ok=True)
-            for file in [
-                *Path(draft).glob("*/*"),
-                *Path(draft).glob(_HEADER),
-                Path(draft, _MANIFEST),
-            ]:
-                destination = root / file.relative_to(draft)
-                destination.parent.mkdir(exist_ok=True)
-                file.replace(destination)
-    except OSError as error:
-        raise Error(f"{printable(folder, 1000)}: cannot write: {error.strerror or error}") from None
+    with dump_folder(folder).replaced() as draft:
+        recorder = _Recorder(draft, find_target(target) if declared_widths else None)
+        results = Routine(body_ops(function), [x.value for x in ports], recorder.engine)(given)
+        for number, piece, values in directed:
+            recorder.start_directed(number)
+            piece.run(values, engine=recorder.engine)
+        header = {"format": _FORMAT, "version": _VERSION, "target": target}
+        if c_header:
+            header["header"] = _HEADER
+            write_header(draft / _HEADER, recorder.layers)
+        text = json.dumps(header | {"layers": recorder.layers}, indent=1)
+        (draft / _MANIFEST).write_bytes(f"{text}\n".encode())
     return {port.name: np.array(x, order="C") for port, x in zip(ports, results, strict=True)}
 
 
-def _check_is_ours(manifest: Path) -> None:
-    with suppress(ValueError, TypeError, KeyError):
-        if not manifest.exists() or json.loads(manifest.read_bytes())["format"] == _FORMAT:
-            return
-    raise Error(f"{printable(str(manifest), 1000)}: it is not from a dump; choose another folder")
+def dump_folder(path: str) -> ResultsFolder:
+    return ResultsFolder(path, "dump", [_MANIFEST], _files_of_a_dump)
+
+
+def _files_of_a_dump(root: Path) -> list[Path]:
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        if json.loads((root / _MANIFEST).read_bytes())["format"] == _FORMAT:
+            tensors = "[0-9][0-9][0-9][0-9]*/[0-9]*_*"
+            saved = [*root.glob(f"{tensors}.npy"), *root.glob(f"{tensors}.hex")]
+            return [root / _MANIFEST, root / _HEADER, *saved]
+    return []
+
+
+def _is_integer_op(op: Op) -> bool:
+    has_codes = any(CODES.accepts(dtype_of(value)) for value in (*op.operands, *op.results))
+    if isinstance(op, ConstantOp):
+        return False
+    # A `torch` op is left only where it stays float.
+    return op.dialect_name() == "qint" or (has_codes and op.dialect_name() != "torch")
+
+
+def _why_no_integers(lowered: ModuleOp) -> str:
+    if any(map(_is_integer_op, all_ops(lowered))):
+        return "the integer ops are all inside control flow or other functions"
+    return "no op of the lowered model works on integer codes"
+
+
+def _mark(op: Op) -> str | None:
+    """Why the op, or one in its bodies, may differ from the back end."""
+    marks = (inner.attributes.get(UNVERIFIED) for inner in op.walk())
+    return next((mark.data for mark in marks if isinstance(mark, StringAttr)), None)
 
 
 def _bits(values: Array) -> int:
@@ -115,7 +131,7 @@ def _declared_word(target: Target, op: Op, role: str, values: Array) -> tuple[in
     return (bits, signed) if least <= low and high <= most else None
 
 
-def _settings(op: Op) -> dict[str, Any]:
+def _settings(op: Op, operands: Mapping[str, Any]) -> dict[str, Any]:
     """The op's properties, with the defaults spelled out."""
     settings = {name: getattr(op, name) for name in declared_properties(type(op))}
     defaults: dict[str, Any] = {}
@@ -129,10 +145,41 @@ def _settings(op: Op) -> dict[str, Any]:
         settings |= {k: np.zeros((), dtype_of(v)) for k, v in like.items() if not getattr(op, k)}
     for flag in ("saturates", "fused"):  # Readers of version 1 need not know these unless set.
         settings[flag] = settings.get(flag) or None
-    if isinstance(op, qint.ConvOp):
-        rank = len(op.operand_shapes()[0]) - 2
-        settings |= {name: settings[name] or [1] * rank for name in ("strides", "dilations")}
+    if isinstance(op, Windowed):
+        settings |= _resolved_window(op, operands)
+    for name, grid in [(k, v) for k, v in settings.items() if isinstance(v, Quantization)]:
+        prefix = name.removesuffix("quant")
+        settings[name] = None
+        settings |= {f"{prefix}scale": grid.scale, f"{prefix}zero_point": grid.zero_point}
+    if isinstance(op, torch.Fused):  # JSON has no infinity.
+        settings |= {name: None for name in ("min", "max") if np.isinf(settings[name])}
     return settings | {name: value for name, value in defaults.items() if settings[name] is None}
+
+
+def _resolved_window(op: Windowed, operands: Mapping[str, Any]) -> dict[str, Any]:
+    """The window's settings for this image, with all that implies padding turned into `pads`."""
+    image = operands["x"].shape
+    sizes = image[1:-1] if getattr(op, "channels_last", False) else image[2:]
+    kernel = operands["w"].shape[2:] if isinstance(op, Convolution) else op.kernel_shape
+    if not kernel:
+        return {}
+    window = op.window
+    axes = window.axes(sizes, tuple(kernel))
+    after = [axis.after for axis in axes]
+    settings: dict[str, Any] = {}
+    if window.transposed:  # An `output_shape` may ask for more than the windows cover.
+        extra = window.output_padding or (0,) * len(axes)
+        longer = [more + max(-pad, 0) for more, pad in zip(extra, after, strict=True)]
+        settings = {"output_shape": [], "output_padding": longer}
+    elif window.ceil_mode and not getattr(op, "count_include_pad", False):
+        after = [axis.reach - axis.before - axis.size for axis in axes]
+        settings = {"ceil_mode": False}
+    return settings | {
+        "auto_pad": "NOTSET",
+        "pads": [axis.before for axis in axes] + [max(pad, 0) for pad in after],
+        "strides": [axis.stride for axis in axes],
+        "dilations": [axis.dilation for axis in axes],
+    }
 
 
 def _roles(op: Op) -> list[str]:
@@ -160,9 +207,7 @@ class _Recorder:
 
     def engine(self, op: Op) -> Kernel:
         step = Step(op)
-        has_codes = any(CODES.accepts(dtype_of(value)) for value in (*op.operands, *op.results))
-        # A `torch` op is left only where it stays float.
-        is_recorded = op.dialect_name() == "qint" or (has_codes and op.dialect_name() != "torch")
+        is_recorded = _is_integer_op(op) or _mark(op)
 
         def run(*operands: Array | None) -> Any:
             results = step(operands)
@@ -188,18 +233,18 @@ class _Recorder:
         prefix = f"{self._folder}/{len(ops)}_{op.name.partition('.')[2]}_"
         tensors: dict[str, Any] = {}
         for role, value, array in zip(_roles(op), [*op.inputs, *op.results], arrays, strict=True):
-            if value is not None and array is not None:
+            if value is not None and array is not None and not is_container(value):
                 if value not in self._written:
                     self._written[value] = self._write(op, prefix, role, array)
                 tensors[role] = self._written[value]
         settings: dict[str, Any] = {}
-        for name, setting in _settings(op).items():
+        for name, setting in _settings(op, dict(zip(_roles(op), arrays, strict=True))).items():
             if hasattr(setting, "shape"):
                 tensors[name] = self._write(op, prefix, name, setting)
             elif setting is not None:
                 settings[name] = setting
-        is_known = UNVERIFIED not in op.attributes
-        ops.append({"op": op.name, "verified": is_known, "settings": settings, "tensors": tensors})
+        trust = {"verified": False, "reason": why} if (why := _mark(op)) else {"verified": True}
+        ops.append({"op": op.name, **trust, "settings": settings, "tensors": tensors})
 
     def _write(self, op: Op, prefix: str, role: str, values: Array) -> dict[str, Any]:
         plain = values.astype(numpy_dtype(values.dtype), order="C")

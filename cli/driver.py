@@ -21,7 +21,7 @@ from ..errors import Error
 from ..formats import FORMATS, Source, detect_format, named_format, open_file, read_source, write
 from ..formats.detect import decode_text
 from ..formats.files import check_suffix
-from ..guard import allow_rewriting
+from ..guard import allow_rewriting, note_read
 from ..interpreter.execution import executing
 from ..passes.pipelines import PASSES, UnknownPass, parse_pipeline
 from ..text import printable
@@ -39,6 +39,7 @@ from .printing import note_borrowed_ops, note_float_ops
 from .tensor_arguments import example_inputs, read_inputs
 from .watcher import Watcher
 
+_STDIN = "/dev/stdin"
 _SEPARATOR = re.compile(r"^[ \t]*// -----+[ \t\r]*$", re.MULTILINE)
 _BLANK = re.compile(r"(?:\s++|//[^\n]*+)*+")
 
@@ -129,14 +130,15 @@ class Driver:
         elides = min(self.style["most_elements"], self.style["longest_string"]) < math.inf
         if elides and target != "mlir":
             note(f"qopt-opt: warning: -t {target} writes every constant; only dumps are elided")
-        if self.path and not self.expects_errors and not (elides and target == "mlir"):
-            allow_rewriting(self.path)
         if flags.print_op_generic and target == "linalg":
             note("qopt-opt: warning: -t linalg writes custom syntax; only dumps are generic")
         fixed = {"sizes": _dimension_sizes(flags.dim)}
         options = {"mlir": self.style, "linalg": fixed, "tosa": fixed}
         self.options = options.get(flags.target, {})
         named = named_format(self.name)
+        is_whole = not self.expects_errors and not (elides and target == "mlir")
+        if is_whole and named in (None, named_format(flags.output_file)):
+            allow_rewriting(self.path or _STDIN)
         if flags.input and not (flags.check_each or (named and named.needs_examples)):
             raise Error("--input is of use only with --check-each, or with a TorchScript file")
 
@@ -193,6 +195,7 @@ class Driver:
         examples = example_inputs(self.flags.input)
         if self.path:
             return open_file(self.path, examples, self.flags.signature)
+        note_read(_STDIN)  # The shell may have opened a file for it.
         return Source(
             sys.stdin.buffer.read(), self.name, examples=examples, signature=self.flags.signature
         )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ...errors import Error
+from ...formats.detect import refuse_lfs_pointer
 from ...formats.files import read_bytes
 from ...text import printable
 from ..report.json_form import heading
@@ -55,10 +56,13 @@ class Baseline:
         name = printable(os.fspath(path), 1000)
         data = read_bytes(Path(path), name)
         try:
+            refuse_lfs_pointer(data)
             report = json.loads(data)
             if all(report[key] == value for key, value in heading("conform").items()):
                 outcomes = {case["name"]: case["outcome"] for case in report["cases"]}
                 return cls(frozenset(finding["id"] for finding in report["findings"]), outcomes)
+        except Error as error:
+            raise Error(f"{name}: {error}") from None
         except (ValueError, KeyError, TypeError, RecursionError):
             pass
         raise Error(f"{name}: a baseline is a report that `qopt conform --json` wrote")

@@ -32,7 +32,6 @@ class Child:
                 stdout=subprocess.PIPE if talks else writer,
                 stderr=writer,
                 start_new_session=True,
-                env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
             )
         except OSError as error:
             os.close(log)

@@ -102,7 +102,7 @@ def test_only_an_earlier_reproducer_is_replaced(tmp_path, skip_causes):
     evidence = failing("negate bias")[0]
     for name in ("notes.txt", "model.onnx"):
         (tmp_path / name).write_text("mine")
-    with pytest.raises(qopt.Error, match=r"model\.onnx is there already"):
+    with pytest.raises(qopt.Error, match=r"model\.onnx: qopt did not write it"):
         write_reproducer(evidence, None, [], tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine", "mine"]
     (tmp_path / "model.onnx").unlink()

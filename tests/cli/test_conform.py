@@ -156,7 +156,8 @@ def test_refusing_everything_never_passes(conform, command):
     flags = *command(by_op), "--only", "Tanh"
     outcome, report = conform(*flags)
     assert (outcome.status, report["verdict"], len(report["findings"])) == (1, "unjudged", 1)
-    assert conform(*flags, "--baseline", "report.json")[0].status == 1
+    Path("report.json").rename("known.json")
+    assert conform(*flags, "--baseline", "known.json")[0].status == 1
 
 
 def test_a_baseline_hides_only_what_it_has(conform, command):
@@ -210,13 +211,16 @@ def test_the_page_in_a_browser(conform, command, skip_causes, peer_command, tmp_
         (["--seconds", "nan"], "seconds"),
         (["--only", "Convolution"], "Convolution"),
         (["--baseline", "missing.json"], "missing.json"),
-        (["--baseline", "old.json"], "a baseline is"),
+        (["--baseline", "other.json"], "a baseline is"),
+        (["--baseline", "old.json"], "this command reads it"),
+        (["--out", "."], "target.toml: qopt did not write it"),
         (["--out", "old.json"], "cannot write"),
         (["--html", "missing/page.html"], "cannot write"),
     ],
 )
 def test_bad_arguments_are_refused_before_the_run(qopt_main, command, arguments, words):
-    Path("old.json").write_text("[]")
+    for name in ("old.json", "other.json", "target.toml"):
+        Path(name).write_text("[]")
     flags = command(lambda *_: pytest.fail("it ran"))
     assert qopt_main("conform", *flags, "--json", "old.json", *arguments).is_refusal(words)
     assert Path("old.json").read_text() == "[]"

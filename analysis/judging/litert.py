@@ -198,7 +198,17 @@ def dynamic_steps(ops: Sequence[Op]) -> set[SSAValue]:
 
     XNNPACK chooses a grid of its own that is no coarser, so the two agree within a step.
     """
-    return set(filter(None, map(dynamic_range_steps, ops)))
+    return {steps for op in ops if (steps := dynamic_range_steps(op) or _transposed_steps(op))}
+
+
+def _transposed_steps(op: Op) -> SSAValue | None:
+    """A transposed convolution dequantizes its activations again."""
+    found: object = op
+    for kind in (layers.ConvTransposeOp, elementwise.MulOp, elementwise.CastOp, elementwise.SubOp):
+        if not isinstance(found, kind):
+            return None
+        found = found.operands[0].owner
+    return found.x if isinstance(found, elementwise.ClipOp) else None
 
 
 def _computing_ops(value: SSAValue, written: Values) -> Iterator[tuple[Op, bool]]:

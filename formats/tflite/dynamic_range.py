@@ -1,7 +1,7 @@
 """Products of float activations and 8-bit weights, which quantize each sample on its own grid."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 from ...dialects.tensors import shape_of
 from ...errors import Error
 from ...numerics.arrays import Array, along
+from .file import Grid
 from .layer import NCHW, Layer, Order, int64s
 
 _LANES = 8
@@ -62,9 +63,8 @@ def _axes(order: Order) -> Array:
     return int64s([1, 2, 3] if order else [-1])
 
 
-def _codes(layer: Layer, whole: SSAValue, lowest: int) -> SSAValue:
-    bounds = np.array(lowest, np.int32), np.array(127, np.int32)
-    return layer.cast(layer.emit("Clip", whole, *bounds), np.int8)
+def _clamped(layer: Layer, whole: SSAValue, lowest: int) -> SSAValue:
+    return layer.emit("Clip", whole, np.array(lowest, np.int32), np.array(127, np.int32))
 
 
 def _symmetric(layer: Layer, x: SSAValue, order: Order) -> _Samples:
@@ -72,11 +72,13 @@ def _symmetric(layer: Layer, x: SSAValue, order: Order) -> _Samples:
     peak = emit("ReduceMax", emit("Abs", x), _axes(order))
     peak = emit("Where", emit("Equal", peak, _f32(0)), steps, peak)
     whole = _rounded(layer, emit("Mul", x, emit("Div", steps, peak)), _halves(layer, x, order))
-    return _Samples(_codes(layer, whole, -127), emit("Div", peak, steps), None)
+    return _Samples(
+        layer.cast(_clamped(layer, whole, -127), np.int8), emit("Div", peak, steps), None
+    )
 
 
 def _asymmetric_steps(layer: Layer, x: SSAValue, order: Order) -> tuple[SSAValue, ...]:
-    """The whole steps from zero, their size, and the zero point."""
+    """The codes as int32, their scale, and their zero point."""
     emit = layer.emit
     low = emit("Min", emit("ReduceMin", x, _axes(order)), _f32(0))
     high = emit("Max", emit("ReduceMax", x, _axes(order)), _f32(0))
@@ -94,25 +96,22 @@ def _asymmetric_steps(layer: Layer, x: SSAValue, order: Order) -> tuple[SSAValue
     )
     scale = layer.cast(step, np.float32)
     steps = _rounded(layer, emit("Mul", x, emit("Div", _f32(1), scale)), _halves(layer, x, order))
-    return steps, scale, _rounded(layer, real_zero, np.array(0.5))
+    zero_point = _rounded(layer, real_zero, np.array(0.5))
+    return _clamped(layer, emit("Add", steps, zero_point), -128), scale, zero_point
 
 
-def _asymmetric(
-    layer: Layer, x: SSAValue, order: Order, strides: Sequence[int] = (1, 1)
-) -> _Samples:
-    """`strides` spread an image's pixels, with zeros between and behind them."""
-    steps, scale, zero_point = _asymmetric_steps(layer, x, order)
-    if max(strides) > 1:
-        emit, (_, channels, height, width) = layer.emit, (size or 0 for size in shape_of(x))
-        gaps = int64s([0] * 9 + [strides[0] - 1, 0, strides[1] - 1])
-        steps = emit("Pad", emit("Unsqueeze", steps, int64s([3, 5])), gaps)
-        steps = emit(
-            "Reshape", steps, int64s([0, channels, height * strides[0], width * strides[1]])
-        )
-    return _Samples(_codes(layer, layer.emit("Add", steps, zero_point), -128), scale, zero_point)
+def _asymmetric(layer: Layer, x: SSAValue, order: Order) -> _Samples:
+    codes, scale, zero_point = _asymmetric_steps(layer, x, order)
+    return _Samples(layer.cast(codes, np.int8), scale, zero_point)
 
 
-def hybrid_weights(layer: Layer, order: Order, channel_axis: int) -> tuple[SSAValue, Array]:
+def on_own_grid(layer: Layer, image: SSAValue) -> SSAValue:
+    """Quantized and dequantized again, for a transposed convolution. Its kernel sums floats."""
+    codes, scale, zero_point = _asymmetric_steps(layer, image, NCHW)
+    return layer.emit("Mul", layer.cast(layer.emit("Sub", codes, zero_point), np.float32), scale)
+
+
+def _weights(layer: Layer, order: Order, channel_axis: int) -> tuple[SSAValue, Array]:
     """Operand 1's codes and scales. Old converters call the same signed bytes uint8."""
     weights = layer.input(1)
     is_signed = weights.dtype == np.int8 or (weights.dtype == np.uint8 and not weights.is_packed)
@@ -121,6 +120,12 @@ def hybrid_weights(layer: Layer, order: Order, channel_axis: int) -> tuple[SSAVa
     if weights.grid.scale.ndim and weights.grid.axis != channel_axis:
         raise Error("the weights' scales do not run along the output channels")
     return layer.cast(layer.codes(1, order), np.int8), weights.grid.scale
+
+
+def real_weights(layer: Layer, order: Order) -> SSAValue:
+    """Those with the output channels first in the file, as floats."""
+    codes, scale = _weights(layer, order, 0)
+    return layer.real(1, order, Grid(scale, np.zeros(scale.shape, np.int8)), codes)
 
 
 def _sums(
@@ -139,7 +144,7 @@ def _sums(
 
 def conv(layer: Layer, weight_order: Order, **attributes: Any) -> SSAValue:
     """Before the activation. LiteRT's choice of kernel decides the grid and the order of steps."""
-    emit, (w, w_scale) = layer.emit, hybrid_weights(layer, weight_order, weight_order[0])
+    emit, (w, w_scale) = layer.emit, _weights(layer, weight_order, weight_order[0])
     w_scale = along(w_scale.ravel(), 1, 4)
     is_plain = layer.kind == "CONV_2D" and attributes["group"] == 1
     is_symmetric = is_plain and (w_scale == w_scale.flat[0]).all()
@@ -148,20 +153,6 @@ def conv(layer: Layer, weight_order: Order, **attributes: Any) -> SSAValue:
     if is_symmetric or layer.kind != "CONV_2D":
         return emit("Mul", total, emit("Mul", samples.scale, w_scale))
     return emit("Mul", emit("Mul", total, w_scale), samples.scale)
-
-
-def transposed_conv(layer: Layer, size: Sequence[int], window: dict[str, Any]) -> SSAValue:
-    """ONNX has no such integer op, so the spread pixels are convolved with the reversed weights."""
-    emit, (w, w_scale) = layer.emit, hybrid_weights(layer, NCHW, 0)
-    w = emit("Slice", w, *map(int64s, ([-1, -1], [-(2**63)] * 2, [2, 3], [-1, -1])))
-    samples = _asymmetric(layer, layer.codes(2, NCHW), NCHW, window["strides"])
-    kernel, cut = window["kernel_shape"], window["pads"][:2]
-    before = [k - 1 - start for k, start in zip(kernel, cut, strict=True)]
-    axes = zip(size, cut, shape_of(samples.codes)[2:], strict=True)
-    after = [max(wanted + start - (spread or 0), 0) for wanted, start, spread in axes]
-    total = _window_sums(layer, samples, w, {"pads": [*before, *after]})
-    total = emit("Slice", total, int64s([0, 0]), int64s(size), int64s([2, 3]))
-    return emit("Mul", emit("Mul", total, along(w_scale.ravel(), 1, 4)), samples.scale)
 
 
 def _window_sums(layer: Layer, x: _Samples, w: SSAValue, attributes: dict[str, Any]) -> SSAValue:
@@ -177,7 +168,7 @@ def _window_sums(layer: Layer, x: _Samples, w: SSAValue, attributes: dict[str, A
 def matmul(layer: Layer, x: SSAValue, weight_order: Order, is_asymmetric: bool) -> SSAValue:
     """Each row of `x` is a sample. In `weight_order`, each column is an output channel."""
     channel_axis = weight_order[-1] if weight_order else len(layer.shape(1)) - 1
-    emit, (w, w_scale) = layer.emit, hybrid_weights(layer, weight_order, channel_axis)
+    emit, (w, w_scale) = layer.emit, _weights(layer, weight_order, channel_axis)
     samples = (_asymmetric if is_asymmetric else _symmetric)(layer, x, ())
 
     def ones() -> Array:

@@ -48,6 +48,7 @@ def _unary(layer: Layer) -> None:
 
 @reads("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1")
 def _clamp(layer: Layer) -> None:
+    layer.require_scale(0)
     layer.give_real(*_operand(layer), layer.kind)
 
 
@@ -119,7 +120,8 @@ def _gelu(layer: Layer) -> None:
 @reads("RSQRT")
 def _rsqrt(layer: Layer) -> None:
     x, order = _operand(layer)
-    layer.give_real(layer.emit("Reciprocal", layer.emit("Sqrt", x)), order)
+    root = layer.emit("Sqrt", layer.cast(x, np.float32) if dtype_of(x) == np.float16 else x)
+    layer.give_real(layer.cast(layer.emit("Reciprocal", root), dtype_of(x)), order)
 
 
 @reads("SQUARE")
@@ -139,6 +141,8 @@ def _arithmetic(layer: Layer) -> None:
 
 @reads(*_BINARY)
 def _binary(layer: Layer) -> None:
+    if layer.kind == "PRELU":
+        layer.require_scale(0)
     a, b, order = _operands(layer)
     layer.give_real(layer.emit(_BINARY[layer.kind], a, b), order)
 
@@ -205,12 +209,14 @@ def _select(layer: Layer) -> None:
 
 @reads("SOFTMAX", "LOG_SOFTMAX")
 def _softmax(layer: Layer) -> None:
+    layer.require_scale(0)
     x = layer.real(0)
     if layer.kind == "LOG_SOFTMAX":
         return layer.give_real(layer.emit("LogSoftmax", x, axis=-1))
-    if (beta := layer.options("Softmax").beta) != 1:
-        x = layer.emit("Mul", x, np.array(beta, np.float32))
-    layer.give_real(layer.emit("Softmax", x, axis=-1))
+    dtype = dtype_of(x)
+    if (beta := layer.options("Softmax").beta) != 1:  # A float16 product would lose digits.
+        x = layer.emit("Mul", layer.cast(x, np.float32), np.array(beta, np.float32))
+    layer.give_real(layer.cast(layer.emit("Softmax", x, axis=-1), dtype))
 
 
 @reads("L2_NORMALIZATION")

@@ -117,6 +117,18 @@ def read_subgraph(data: bytes, signature: str | None = None) -> Subgraph:
         return _Unpacker(data, model, _chosen(model, signature)).subgraph()
 
 
+def read_notes(data: bytes) -> tuple[str, dict[str, bytes]]:
+    """The model's description, and its metadata by name."""
+    with _unpacking():
+        model = schema().Model.GetRootAs(data, 0)
+        entries = map(model.Metadata, range(model.MetadataLength()))
+        buffers = {_text(x.Name()): _buffer(data, model, x.Buffer()) for x in entries}
+        if sum(buffer.size for buffer in buffers.values()) > len(data):  # They overlap.
+            raise Error(_DAMAGED)
+        description = (model.Description() or b"").decode(errors="replace")
+        return description, {name: buffer.tobytes() for name, buffer in buffers.items()}
+
+
 def _text(name: bytes | None) -> str:
     return (name or b"")[:_LONGEST_NAME].decode(errors="replace")
 

@@ -8,8 +8,7 @@ from xdsl.ir import SSAValue
 from ...dialects.tensors import rank_of, shape_of
 from ...errors import Error
 from ...numerics.arrays import check_size, normalize_axis
-from .dynamic_range import hybrid_weights
-from .file import Grid
+from .dynamic_range import real_weights
 from .layer import NCHW, Layer, Order, activation_grid, arranged, int64s, reads
 
 _END = 2**63 - 1
@@ -126,9 +125,7 @@ def _embedding_lookup(layer: Layer) -> None:
         raise Error(f"a {table.bits}-bit table needs rows of whole bytes, and a float result")
     if table.dtype == dtype or dtype.kind != "f":
         return layer.give(layer.emit("Gather", layer.codes(1), layer.codes(0)))
-    codes, scale = hybrid_weights(layer, (), 0)
-    rows = layer.real(1, grid=Grid(scale, np.zeros(scale.shape, np.int8)), codes=codes)
-    layer.give(layer.cast(layer.emit("Gather", rows, layer.codes(0)), dtype))
+    layer.give(layer.cast(layer.emit("Gather", real_weights(layer, ()), layer.codes(0)), dtype))
 
 
 @reads("TILE")

@@ -140,6 +140,12 @@ class Layer:
         own = getattr(schema().TensorType, self.output.dtype.name.upper())
         self.options(table).require(field, 0, own)
 
+    def require_scale(self, index: int) -> None:
+        """For a kernel that takes all narrow integers as codes, and a missing scale as 0."""
+        tensor = self.input(index)
+        if tensor.dtype.kind in "iu" and tensor.dtype.itemsize <= 2 and not tensor.grid:
+            raise Error(f"operand {index} has no scale")
+
     def constant(self, values: Array) -> SSAValue:
         return self.importer.add_constant(values, self.where)
 
@@ -221,9 +227,9 @@ class Layer:
         bounds = (np.array(bound, dtype) for bound in (0 if dtype.kind == "u" else low, high))
         return self.emit("Clip", value, *bounds)
 
-    def quantized(self, value: SSAValue, order: Order = (), output: int = 0) -> SSAValue:
-        """Real values, as a result stores them."""
-        grid = activation_grid(self.op.outputs[output])
+    def quantized(self, value: SSAValue, order: Order = (), grid: Grid | None = None) -> SSAValue:
+        """Real values, as the result stores them."""
+        grid = grid or activation_grid(self.output)
         return self._mapped("QuantizeLinear", value, grid, order) if grid else value
 
     def give_real(self, value: SSAValue, order: Order = (), activation: int | str = 0) -> None:

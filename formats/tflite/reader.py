@@ -5,6 +5,7 @@ from contextlib import suppress
 from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
 
 from ...dialects.locations import location
+from ...dialects.metadata import Metadata, set_metadata
 from ...dialects.program import FILE_FLAWS, Port, verify
 from ...dialects.tensors import tensor_type
 from ...errors import Error
@@ -13,6 +14,7 @@ from ..onnx.importer import Importer, Problems, suggest_name
 from . import detection, elementwise, indexing, lstm, moves, weighted, windows
 from .file import Operator, Subgraph, Tensor, read_subgraph
 from .layer import READERS, Held, Layer, activation_grid
+from .metadata import read_metadata
 from .origin import remember
 
 _FAMILIES = (detection, lstm, elementwise, indexing, moves, weighted, windows)
@@ -24,14 +26,14 @@ _HYBRID = (*weighted.PRODUCTS, "EMBEDDING_LOOKUP", "UNIDIRECTIONAL_SEQUENCE_LSTM
 
 def read_tflite(data: bytes, name: str, signature: str | None = None) -> ModuleOp:
     try:
-        graph = read_subgraph(data, signature)
+        graph, metadata = read_subgraph(data, signature), read_metadata(data)
     except Error as error:
         raise Error(f"{name}: {printable(str(error), 400)}") from None
     has_state = any(tensor.is_variable for tensor in _operands(graph))
     if not has_state and any(None in tensor.signature for tensor in graph.inputs):
         with suppress(Error):  # An op may hold only for the sizes that the file was made with.
-            return _Reader(graph, name, is_dynamic=True).read(data)
-    return _Reader(graph, name, is_dynamic=False).read(data)
+            return _Reader(graph, name, is_dynamic=True).read(data, metadata)
+    return _Reader(graph, name, is_dynamic=False).read(data, metadata)
 
 
 def _operands(graph: Subgraph) -> list[Tensor]:
@@ -58,7 +60,7 @@ class _Reader:
         self.lost = set[Tensor]()
         """The results of the ops that could not be read."""
 
-    def read(self, data: bytes) -> ModuleOp:
+    def read(self, data: bytes, metadata: Metadata) -> ModuleOp:
         inputs = [self._input(tensor) for tensor in self.graph.inputs]
         for op in self.graph.operators:
             self._operator(op)
@@ -69,6 +71,7 @@ class _Reader:
         flawed = [tensor for tensor in _operands(self.graph) if tensor.flaws]
         if flaws := {x.name: StringAttr("; ".join(dict.fromkeys(x.flaws))) for x in flawed}:
             module.attributes[FILE_FLAWS] = DictionaryAttr(flaws)
+        set_metadata(module, metadata)
         verify(module)
         remember(module, data, self.graph.index, self.held)
         return module

@@ -123,12 +123,12 @@ def _transposed_conv(layer: Layer) -> None:
     after = [(size - 1) * stride + k - start - wanted for size, stride, k, start, wanted in axes]
     window["pads"] = [*before, *(max(x, 0) for x in after)]
     window["output_padding"] = [max(-x, 0) for x in after]
-    bias_type = options.quantizedBiasType
     if is_dynamic_range(layer, x=2):
-        y = _with_float_bias(layer, dynamic_range.transposed_conv(layer, shape[1:3], window), 3)
+        x = dynamic_range.on_own_grid(layer, layer.codes(2, NCHW))
+        w = dynamic_range.real_weights(layer, _LAST_FIRST)
     else:
         x, w = layer.real(2, NCHW), _weights(layer, _LAST_FIRST, 0)
-        y = layer.emit("ConvTranspose", x, w, _bias(layer, 3, bias_type, x=2), **window)
+    y = layer.emit("ConvTranspose", x, w, _bias(layer, 3, options.quantizedBiasType, x=2), **window)
     y = layer.quantized(layer.activated(y, options.fusedActivationFunction), NCHW)
     if is_fixed:
         return layer.give(y, NCHW)
@@ -171,6 +171,7 @@ def _batch_matmul(layer: Layer) -> None:
         return layer.give(dynamic_range.matmul(layer, layer.codes(0, first), second, is_asymmetric))
     if layer.output.dtype == np.int32:
         return layer.give(_whole_sums(layer, first, second))
+    layer.require_scale(0)
     x = layer.real(0, first)
     w, is_matrix = layer.real(1, second), len(layer.shape(1)) == 2
     # A stack of one tells it from a fully connected layer, which LiteRT rounds otherwise.

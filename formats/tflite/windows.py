@@ -9,8 +9,8 @@ from xdsl.ir import SSAValue
 from ...dialects.tensors import shape_of
 from ...errors import Error
 from ...numerics.arrays import Array, check_size
-from .file import name_of
-from .layer import NCHW, Layer, activation_grid, int64s, reads
+from .file import Grid, name_of
+from .layer import NCHW, Layer, int64s, reads
 from .moves import give_shaped
 
 
@@ -44,16 +44,28 @@ def geometry(
     return settings | {"pads": [*(x // 2 for x in totals), *(x - x // 2 for x in totals)]}
 
 
+def _shared_grid(layer: Layer) -> Grid | None:
+    """Pools and resizes never rescale, so they also take codes that have no scale."""
+    dtype = layer.output.dtype
+    if dtype.kind not in "iu" or dtype.itemsize > 2:
+        return None
+    return layer.output.grid or Grid(np.ones((), np.float32), np.zeros((), dtype))
+
+
 @reads("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
 def _pool(layer: Layer) -> None:
     options, emit = layer.options("Pool2D"), layer.emit
     window = geometry(options, layer.shape(0, 4)[1:3], [options.filterHeight, options.filterWidth])
-    x = layer.real(0, NCHW, layer.output.grid)  # The kernels never rescale.
+    if options.fusedActivationFunction:
+        layer.require_scale(0)
+    x = layer.real(0, NCHW, grid := _shared_grid(layer))
     if layer.kind == "L2_POOL_2D":
         y = emit("Sqrt", emit("AveragePool", emit("Mul", x, x), **window))
     else:
         y = emit("MaxPool" if layer.kind == "MAX_POOL_2D" else "AveragePool", x, **window)
-    layer.give_real(y, NCHW, options.fusedActivationFunction)
+    layer.give(
+        layer.quantized(layer.activated(y, options.fusedActivationFunction), NCHW, grid), NCHW
+    )
 
 
 @reads("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
@@ -97,8 +109,9 @@ def _resized(
         sizes, axes = int64s(size), {"axes": [2, 3]}
     else:
         sizes, axes = int64s([batch, channels, *size]), {}
-    x = layer.real(0, NCHW, activation_grid(layer.output))  # The kernels never rescale.
-    return layer.quantized(layer.emit("Resize", x, None, None, sizes, **settings, **axes), NCHW)
+    x = layer.real(0, NCHW, grid := _shared_grid(layer))
+    y = layer.emit("Resize", x, None, None, sizes, **settings, **axes)
+    return layer.quantized(y, NCHW, grid)
 
 
 def _places(new: int, is_centred: bool) -> Array:

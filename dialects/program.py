@@ -23,6 +23,8 @@ Body: TypeAlias = FuncOp | Block
 _NAME, _DIMS = "qopt.name", "qopt.dims"
 FILE_FLAWS = "qopt.flaws"
 """On a module: what its reader had to mend, by the tensor's name."""
+FILE_TRAITS = "qopt.traits"
+"""On a module: what else chooses a runtime's kernel than the ops show, by the layer's name."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,12 @@ def file_flaws(module: ModuleOp) -> list[tuple[str, str]]:
     entries = module.attributes.get(FILE_FLAWS)
     flaws = entries.data.items() if isinstance(entries, DictionaryAttr) else ()
     return [(name, flaw.data) for name, flaw in flaws if isinstance(flaw, StringAttr)]
+
+
+def file_traits(module: ModuleOp) -> dict[str, list[str]]:
+    entries = module.attributes.get(FILE_TRAITS)
+    layers = entries.data.items() if isinstance(entries, DictionaryAttr) else ()
+    return {name: text.data.split("; ") for name, text in layers if isinstance(text, StringAttr)}
 
 
 def functions(module: ModuleOp) -> list[FuncOp]:

@@ -25,6 +25,7 @@ from .tables import tabulate
 _KERNEL_OPS = (
     activations.SigmoidOp,
     functions.TanhOp,
+    functions.SqrtOp,
     activations.HardSwishOp,
     activations.LeakyReluOp,
     activations.PReluOp,
@@ -50,7 +51,9 @@ def extend(
 ) -> SSAValue:
     """A copy of `op` that does more, under the same name."""
     settings = op.settings() | changes
-    return builder.like(op).emit(type(op), operands or op.inputs, result, **settings)
+    longer = builder.like(op).insert(type(op).of(operands or op.inputs, result, **settings))
+    longer.attributes.update(op.attributes)
+    return longer.result
 
 
 def clamp_bounds(op: Op) -> tuple[float, float]:

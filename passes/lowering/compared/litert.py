@@ -1,47 +1,210 @@
 """The forms that were compared with LiteRT's reference kernels, tflite-micro and XNNPACK."""
 
-from .rows import BYTES, INT8, Row
+import math
+from fractions import Fraction
 
-_ALL = (*BYTES, "int16")
-_LAYER = ("per-channel weights", "weight zero point", "int64 bias", "clamp")
-_WINDOW = ("padded", "global", "clamp")
+import numpy as np
+
+from ....dialects import torch
+from ....dialects.onnx.constant import constant_value
+from ....dialects.onnx.resize import ResizeOp
+from ....dialects.tensors import shape_of
+from ....numerics.accumulators import centred_range
+from ....numerics.arrays import largest_magnitude
+from ....numerics.quantization import Quantization
+from .forms import Form
+from .rows import BYTES, INT8, NEAREST, UINT8, Condition, Row, multipliers_within
+
+_INT16 = ("int16",)
+_SIGNED, _ALL = (*INT8, *_INT16), (*BYTES, *_INT16)
 
 
-def _shared(codes: tuple[str, ...]) -> tuple[Row, ...]:
-    weights = (*BYTES, "int4")
+def _reach(quant: Quantization) -> int:
+    return max(map(abs, centred_range(quant.dtype, quant.zero_point)))
+
+
+def _fits_int32(form: Form) -> bool:
+    """Whether a product's result does before it saturates. The kernels convert it unchecked."""
+    if not isinstance(op := form.op, torch.Weighted) or not form.y:
+        return True
+    sizes = [size or math.inf for size in shape_of(op.w)]
+    terms = math.prod(sizes) / sizes[0] if form.name == "conv" else math.prod(sizes)
+    terms = sizes[-2:][0] if form.name == "matmul" else terms
+    steps = terms * _reach(op.x_quant) * _reach(op.w_quant) * form.multipliers.max()
+    if op.bias and op.bias_quant:
+        if (codes := constant_value(op.bias)) is None:
+            codes = np.full([size or 1 for size in shape_of(op.bias)], 2**31)
+        if largest_magnitude(codes) >= 2**46:
+            return False
+        real = op.bias_quant.dequantize(codes, np.float64)
+        steps += np.abs(real).max(initial=0) / form.y.real_scale.min()
+    return bool(steps < 2**31 - 2**16)
+
+
+def _keeps_multipliers(form: Form) -> bool:
+    """A multiplier below 2^-32 becomes 0, which only a sum of more than 32 bits would show."""
+    bias = constant_value(form.op.bias) if isinstance(form.op, torch.Weighted) else None
+    return bias is None or largest_magnitude(bias) < 2**31 or form.multipliers.min() >= 2**-32
+
+
+def _finds_pixels(form: Form) -> bool:
+    """Whether a nearest resize is the kernels', whose float32 positions may miss a pixel's edge."""
+    if not isinstance(op := form.op, ResizeOp) or op.mode != "nearest":
+        return bool(form.inputs)  # The lowering knows which linear ones have a kernel.
+    mode, sizes = op.coordinate_transformation_mode, [shape_of(x)[2:] for x in (op.x, op.result)]
+    if _NEAREST.get(mode) != op.nearest_mode or (op.scales and not NEAREST.holds(form)):
+        return False
+    for old, new in zip(*sizes, strict=True):
+        if not (old and new and old * new < 2**21):
+            return False
+        ends = int(mode == "align_corners" and new > 1)
+        ratio = Fraction(old - ends, new - ends)
+        halves = (2 * np.arange(new) + (mode == "half_pixel")) * ratio.numerator
+        halves += ratio.denominator * (mode == "align_corners")
+        if ratio.denominator.bit_count() > 1 and not (halves[1:] % (2 * ratio.denominator)).all():
+            return False
+    return True
+
+
+_NEAREST = {
+    "asymmetric": "floor",
+    "half_pixel": "round_prefer_ceil",
+    "align_corners": "round_prefer_ceil",
+}
+_SAME_PIXELS = (Condition("positions that it may round otherwise", _finds_pixels),)
+_IN_INT32 = Condition("a result that can leave int32", _fits_int32)
+_WIDE_SUMS = (_IN_INT32, Condition("a multiplier that becomes 0", _keeps_multipliers))
+_BOUND_FITS = Condition(
+    "a bound beyond int32",
+    lambda form: (
+        not (isinstance(form.op, torch.Fused) and form.op.is_clamped and form.y)
+        or bool(form.y.real_scale.min() > 2**-28)
+    ),
+)
+_PER_CHANNEL = ("per-channel weights", "clamp")
+_RUN_TIME = ("run-time weights", "run-time bias")
+_WINDOWS = ("depthwise", "grouped", "dilated")
+_BINARY = ("broadcast", "clamp")
+_POOL = ("padded", "clamp")
+_MATRICES = ("batched", "run-time weights", "weight zero point")
+_LSTM = (
+    Row("lstm_product", _SIGNED, options=("mixed types",)),
+    Row("lstm_mul", _SIGNED, options=("mixed types",)),
+    Row("lstm_activation", _INT16),
+)
+_DETECTION = Row(
+    "detection_post_process",
+    UINT8,
+    options=("float result",),
+    when=(
+        Condition(
+            "several classes in the fast form",
+            lambda form: (
+                form.op.settings()["regular"] or form.op.settings()["classes_per_detection"] == 1
+            ),
+        ),
+    ),
+)
+
+
+def _products(
+    codes: tuple[str, ...], weights: tuple[str, ...], options: tuple[str, ...], *when: Condition
+) -> tuple[Row, ...]:
     return (
-        Row("quantize", codes),
-        Row("dequantize", codes),
-        Row("conv", codes, weights, (*_LAYER, "depthwise", "grouped", "dilated")),
-        Row("matmul", codes, weights, _LAYER),
-        Row("matmul", codes, codes, ("batched", "run-time weights", "weight zero point")),
-        Row("add", codes, options=("broadcast", "clamp")),
-        Row("mul", codes, options=("broadcast", "clamp")),
-        Row("average_pool", codes, options=_WINDOW),
-        Row("MaxPool", codes, options=_WINDOW),
-        Row("Resize", codes),
-        Row("requantize", codes, options=("clamp",)),
-        Row("lstm_product", _ALL, options=("mixed types",)),
-        Row("lstm_mul", _ALL, options=("mixed types",)),
-        Row("lstm_activation", ("int16",)),
+        Row("conv", codes, weights, (*options, *_WINDOWS), when),
+        Row("transposed_conv", codes, weights, options, when),
+        Row("matmul", codes, weights, options, when),
     )
 
 
-TFLITE = (
-    *_shared(_ALL),
-    Row("requantize", _ALL, options=("new grid", "mixed types", "clamp")),
-    Row("transposed_conv", _ALL, BYTES, _LAYER),
-    *(Row(name, _ALL) for name in ("Softmax", "Sigmoid", "Tanh", "HardSwish", "LeakyRelu")),
-    *(Row(name, _ALL) for name in ("PRelu", "ReduceMean", "ReduceSum")),
-    Row("Sub", _ALL, options=("broadcast", "clamp")),
-    Row("Concat", _ALL, options=("new grid",)),
-    Row("ConvInteger", INT8, INT8, ("depthwise", "grouped", "dilated")),
-    Row("MatMulInteger", INT8, INT8),
-    Row("detection_post_process", BYTES, options=("float result",)),
+def _reference(codes: tuple[str, ...]) -> tuple[Row, ...]:
+    """What LiteRT's reference kernels and tflite-micro have in common."""
+    bytes_ = tuple(name for name in codes if name in BYTES)
+    return (
+        *_products(INT8, INT8, (*_PER_CHANNEL, *_RUN_TIME), _IN_INT32),
+        *_products(_INT16, INT8, (*_PER_CHANNEL, "int64 bias", "run-time weights"), *_WIDE_SUMS),
+        Row("matmul", INT8, INT8, ("weight zero point", "clamp", *_RUN_TIME), (_IN_INT32,)),
+        Row("matmul", INT8, INT8, _MATRICES, (_IN_INT32,)),
+        Row("matmul", _INT16, _INT16, _MATRICES[:2], (_IN_INT32,)),
+        Row("quantize", codes),
+        Row("dequantize", _ALL),
+        Row("requantize", codes, options=("new grid", "clamp"), when=(_BOUND_FITS,)),
+        Row("requantize", _ALL, options=("new grid", "mixed types")),
+        Row("mul", codes, options=_BINARY),
+        Row("average_pool", codes, options=_POOL),
+        Row("MaxPool", codes, options=_POOL[:1]),
+        Row("Resize", codes, when=_SAME_PIXELS),
+        *(
+            Row(name, types, options=_BINARY, when=(multipliers_within(0, limit),))
+            for name in ("add", "Sub")
+            for types, limit in ((bytes_, 2**19), (_INT16, 2**14))
+        ),
+        *(Row(name, codes) for name in ("Softmax", "Sigmoid", "Tanh", "LeakyRelu")),
+        *(Row(name, codes) for name in ("ReduceMean", "ReduceSum")),
+        *(Row(name, bytes_) for name in ("HardSwish", "PRelu")),
+        Row("Sqrt", INT8),
+        Row("Div", INT8, options=("broadcast",)),
+        *_LSTM,
+        _DETECTION,
+    )
+
+
+_XNNPACK = (
+    Row("conv", INT8, INT8, (*_PER_CHANNEL, *_WINDOWS), (_IN_INT32,)),
+    Row("matmul", INT8, INT8, _PER_CHANNEL, (_IN_INT32,)),
+    Row("quantize", INT8),
+    Row("dequantize", _ALL),
+    Row("requantize", INT8, options=("clamp",)),
+    Row("add", INT8, options=_BINARY),
+    Row("mul", INT8, options=_BINARY),
+    Row("average_pool", INT8, options=_POOL),
+    Row("MaxPool", _ALL, options=_POOL[:1]),
+    Row("Resize", _ALL, when=_SAME_PIXELS),
+    *_LSTM,
+    _DETECTION,
 )
 TABLES = {
-    "tflite": TFLITE,
-    "tflite-micro": TFLITE,
-    "xnnpack": _shared(INT8),
-    "xnnpack-arm": _shared(INT8),
+    "tflite": (
+        *_reference(_ALL),
+        *_products(UINT8, UINT8, ("weight zero point", "clamp", *_RUN_TIME), _IN_INT32),
+        Row("dequantize", BYTES, options=("per-channel activations",)),
+        Row("Concat", UINT8, options=("new grid",)),
+        Row("ConvInteger", INT8, INT8, _WINDOWS),
+        Row("MatMulInteger", INT8, INT8),
+    ),
+    "tflite-micro": _reference(_SIGNED),
+    "xnnpack": _XNNPACK,
+    "xnnpack-arm": _XNNPACK,
 }
+
+
+def _plain(**kinds: str) -> set[str]:
+    return {f"{kind} of {dtype}" for dtype, names in kinds.items() for kind in names.split()}
+
+
+_COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
+_EVERYWHERE = {
+    *_plain(int32=f"ADD SUB MUL DIV SQUARED_DIFFERENCE {_COMPARISONS}", int64=_COMPARISONS),
+    "comparison of int8 codes",
+}
+_ISLANDS = {"SQRT of dequantized codes", "DIV of dequantized codes"}
+_LITERT = {
+    *_EVERYWHERE,
+    *_plain(
+        int32="ABS NEG SIGN FLOOR_DIV FLOOR_MOD ADD_N SUM CUMSUM RANGE BITWISE_XOR",
+        int64="ADD SUB MUL NEG FLOOR_MOD SUM CUMSUM RANGE",
+        float16="DEQUANTIZE",
+    ),
+    "comparison of uint8 codes",
+    "CAST of floats to integers",
+    "SPACE_TO_BATCH_ND with padding",
+    "LSTM without TANH",
+    "a depth_multiplier that does not fit",
+}
+TRAITS = {
+    "tflite": {*_LITERT, *_ISLANDS, "4-bit weights", "DEQUANTIZE along an axis"},
+    "tflite-micro": {*_EVERYWHERE, *_ISLANDS, "4-bit weights"},
+    "xnnpack": _LITERT,
+    "xnnpack-arm": _LITERT,
+}
+"""The traits of a `.tflite` file's layers that were compared. formats/tflite/traits.py has them."""

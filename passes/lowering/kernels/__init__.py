@@ -15,7 +15,7 @@ from ....dialects import qint, torch
 from ....dialects.base import Op
 from ....dialects.onnx import activations as onnx
 from ....dialects.onnx.elementwise import MulOp, SubOp
-from ....dialects.onnx.functions import TanhOp
+from ....dialects.onnx.functions import SqrtOp, TanhOp
 from ....dialects.onnx.movement import ConcatOp
 from ....dialects.onnx.normalization import SoftmaxOp
 from ....dialects.onnx.reductions import ReduceMeanOp, ReduceSumOp
@@ -34,6 +34,7 @@ _KERNELS: dict[type[Op], tuple[str, Callable[[Site, Any], SSAValue]]] = {
     SoftmaxOp: ("softmax", softmax.softmax),
     onnx.SigmoidOp: ("logistic", activations.s_curve),
     TanhOp: ("logistic", activations.s_curve),
+    SqrtOp: ("logistic", activations.square_root),
     onnx.HardSwishOp: ("rectifiers", activations.hard_swish),
     onnx.LeakyReluOp: ("rectifiers", activations.leaky_relu),
     onnx.PReluOp: ("rectifiers", activations.prelu),

@@ -1,4 +1,4 @@
-"""Functions of one element: logistic, tanh, hard swish, leaky relu and prelu."""
+"""Functions of one element: logistic, tanh, square root, hard swish, leaky relu and prelu."""
 
 import math
 
@@ -59,6 +59,15 @@ def _wide_s_curve(codes: Array, x: Quantization, y: Quantization, is_tanh: bool)
         shift = next(places for places in range(32) if ratio * 2**places > 32767 / 2)
         whole = int(ratio * 2**shift)
     return gates.interpolated(fixed.mul_high(codes, whole, shift), "tanh" if is_tanh else "sigmoid")
+
+
+def square_root(site: Site, op: FloatFunction) -> SSAValue:
+    """LiteRT's float kernel, and its quantize. No library has a say in a float32 root."""
+    x, quant = site.codes(op.x)
+    if site.target.quantize != "divide-away":
+        raise Decline("the target's kernel for it is not known")
+    roots = np.sqrt(f32(np.maximum(_centred_codes(quant), 0)) * quant.scale)
+    return site.tabled(x, round_float(roots / site.y.scale, "half_away"))
 
 
 def hard_swish(site: Site, op: activations.HardSwishOp) -> SSAValue:

@@ -1,0 +1,105 @@
+"""What makes a runtime choose another kernel for an op, but does not show in the ops it becomes.
+
+A quantized DIV, for one, is read as the same ops as a float DIV between a DEQUANTIZE and a
+QUANTIZE. A target marks a layer that has a trait which its table does not list.
+"""
+
+from collections.abc import Iterator
+from fractions import Fraction
+
+import numpy as np
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
+
+from ...dialects.program import FILE_TRAITS
+from .file import Operator, Subgraph, Tensor, name_of
+from .layer import activation_grid
+from .weighted import PRODUCTS
+
+_MOVES = (
+    "BATCH_TO_SPACE_ND", "BROADCAST_TO", "CONCATENATION", "DEPTH_TO_SPACE", "EMBEDDING_LOOKUP",
+    "EXPAND_DIMS", "FILL", "GATHER", "GATHER_ND", "MIRROR_PAD", "ONE_HOT", "PACK", "PAD", "PADV2",
+    "RANK", "RESHAPE", "REVERSE_V2", "SELECT", "SELECT_V2", "SHAPE", "SLICE", "SPACE_TO_BATCH_ND",
+    "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE", "UNPACK",
+    "ZEROS_LIKE", "ARG_MAX", "ARG_MIN", "TOPK_V2", "MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN",
+)  # fmt: skip
+"""They move or choose elements, which is the same for every type."""
+_PLAIN_ON_CODES = (
+    *PRODUCTS, "ADD", "AVERAGE_POOL_2D", "CAST", "DEQUANTIZE", "HARD_SWISH", "LEAKY_RELU",
+    "LOGISTIC", "MAX_POOL_2D", "MEAN", "MUL", "PRELU", "QUANTIZE", "RELU", "RELU6", "RELU_0_TO_1",
+    "RELU_N1_TO_1", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SOFTMAX", "SUB", "SUM", "TANH",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM", "TFLite_Detection_PostProcess",
+)  # fmt: skip
+"""On codes, these become the very ops that the rows of a target's table speak of."""
+_COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
+_SHORT_AXIS = 16
+"""Along a longer one, the rounding of a float32 position outgrows that of the values."""
+
+
+def note_traits(module: ModuleOp, graph: Subgraph) -> None:
+    dequantized, found = set[Tensor](), dict[str, StringAttr]()
+    for op in graph.operators:
+        if not (op.inputs and (x := op.inputs[2 if op.kind == "TRANSPOSE_CONV" else 0])):
+            continue
+        traits = [*_of_types(op, x), *_of_options(op, x), *_of_weights(op, x)]
+        reads_codes = not dequantized.isdisjoint(op.inputs)
+        if (op.kind == "DEQUANTIZE" and x.data is None) or (reads_codes and op.kind in _MOVES):
+            dequantized.update(op.outputs if x.dtype != np.float16 else ())
+        elif reads_codes and op.kind != "TFLite_Detection_PostProcess":
+            traits.append(f"{op.kind} of dequantized codes")
+        if traits:
+            found[op.outputs[0].name] = StringAttr("; ".join(traits))
+    if found:
+        module.attributes[FILE_TRAITS] = DictionaryAttr(found)
+
+
+def _of_types(op: Operator, x: Tensor) -> Iterator[str]:
+    grid, y = activation_grid(x), op.outputs[0]
+    if op.kind == "CAST":
+        if x.dtype.kind == "f" and y.dtype.kind in "iu":
+            yield "CAST of floats to integers"
+    elif op.kind in _COMPARISONS and grid:
+        # The kernels round each operand to 256ths, with a multiplier that must be below 1.
+        is_kept = all(z and grid.same(z.grid) for z in op.inputs) and 2**-8 <= grid.scale.max() < 1
+        yield f"comparison of {x.dtype} codes" + " that it rescales" * (not is_kept)
+    elif grid and op.kind not in (*_MOVES, *_PLAIN_ON_CODES):
+        yield f"{op.kind} of {x.dtype} codes"
+    elif not grid and op.kind not in _MOVES and x.dtype.name not in ("float32", "bool"):
+        is_clamped = getattr(op.options, "fusedActivationFunction", 0)
+        yield f"{op.kind} of {x.dtype}" + " with an activation" * bool(is_clamped)
+    if op.kind == "DEQUANTIZE" and grid and grid.scale.ndim:
+        yield "DEQUANTIZE along an axis"
+    if op.kind in PRODUCTS and y.dtype == np.int32:
+        yield f"{op.kind} to int32"
+
+
+def _of_options(op: Operator, x: Tensor) -> Iterator[str]:
+    if op.kind == "SPACE_TO_BATCH_ND" and np.prod(x.shape) != np.prod(op.outputs[0].shape):
+        yield "SPACE_TO_BATCH_ND with padding"
+    if op.kind == "RANGE" and x.dtype.kind == "f" and any(z and z.data is None for z in op.inputs):
+        yield "RANGE of run-time floats"
+    if op.kind == "UNIDIRECTIONAL_SEQUENCE_LSTM":
+        activation = getattr(op.options, "fusedActivationFunction", 0)
+        if name_of("ActivationFunctionType", activation) != "TANH":
+            yield "LSTM without TANH"
+    if op.kind == "RESIZE_BILINEAR" and x.dtype.kind == "f":
+        ends = int(getattr(op.options, "alignCorners", 0))
+        for old, new in zip(x.shape[1:3], op.outputs[0].shape[1:3], strict=False):
+            if old > _SHORT_AXIS and 256 % Fraction(old - ends, max(new - ends, 1)).denominator:
+                yield "RESIZE_BILINEAR of floats at positions that float32 rounds"
+                break
+
+
+def _of_weights(op: Operator, x: Tensor) -> Iterator[str]:
+    if op.kind not in PRODUCTS or not (w := op.inputs[1]):
+        return
+    if 0 < w.bits < 8:
+        yield f"{w.bits}-bit weights"
+    is_hybrid = x.dtype.kind == "f" and w.grid is not None
+    is_per_channel = w.grid is not None and w.grid.scale.ndim > 0
+    if op.kind == "DEPTHWISE_CONV_2D":
+        if getattr(op.options, "depthMultiplier", 0) * x.shape[-1] != w.shape[-1]:
+            yield "a depth_multiplier that does not fit"
+        if is_hybrid and not is_per_channel and w.shape[-1] > 1:
+            yield "dynamic-range DEPTHWISE_CONV_2D with one weight scale"
+    if op.kind == "BATCH_MATMUL" and is_hybrid and np.prod(w.shape[:-2]) > 1:
+        yield "dynamic-range BATCH_MATMUL with a stack of weights"

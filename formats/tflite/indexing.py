@@ -42,14 +42,27 @@ def _slice(layer: Layer) -> None:
     layer.give(_sliced(layer, slices, order), order)
 
 
+def _check_lengths(layer: Layer, starts: list[int]) -> None:
+    """With `offset` the ends are lengths, by which LiteRT sizes the result without any check."""
+    options, shape = layer.options("StridedSlice"), layer.shape(0)
+    if options.beginMask or options.endMask or options.ellipsisMask or options.newAxisMask:
+        raise Error("`offset` with masks is not supported")
+    lengths, steps = layer.integers(2, len(shape)), layer.integers(3, len(shape))
+    for start, length, step, size in zip(starts, lengths, steps, shape, strict=False):
+        if min(start, length, step) < 0 or (size is not None and start + length > size):
+            raise Error("with `offset`, the slice must lie inside its operand and run forwards")
+
+
 @reads("STRIDED_SLICE")
 def _strided_slice(layer: Layer) -> None:
     options, rank, starts = layer.options("StridedSlice"), len(layer.shape(0)), layer.integers(1)
     count = len(starts)
-    options.pass_over("beginMask", "endMask", "shrinkAxisMask", "offset")  # Not every axis asks.
+    options.pass_over("beginMask", "endMask", "shrinkAxisMask")  # Not every axis asks.
     if options.ellipsisMask.bit_count() > 1 or options.newAxisMask >> count:
         raise Error("it has two ellipses, or a new axis beyond its bounds")
     added = [i for i in range(count) if (options.newAxisMask & ~options.ellipsisMask) >> i & 1]
+    if options.offset:
+        _check_lengths(layer, starts)
     slices, removed, inserted = list[slice](), list[int](), list[int]()
     entries = zip(starts, layer.integers(2, count), layer.integers(3, count), strict=True)
     for index, (start, end, step) in enumerate(entries):
@@ -66,8 +79,6 @@ def _strided_slice(layer: Layer) -> None:
             start = 0 if options.beginMask >> index & 1 else start
             slices.append(slice(start, start + 1 or None))
         else:
-            if options.offset and (min(start, end) < 0 or options.beginMask or options.endMask):
-                raise Error("`offset` with negative or masked bounds is not supported")
             end = None if options.endMask >> index & 1 else end + start * options.offset
             slices.append(slice(None if options.beginMask >> index & 1 else start, end, step))
     if len(slices) > rank:

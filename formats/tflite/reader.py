@@ -16,6 +16,7 @@ from .file import Operator, Subgraph, Tensor, read_subgraph
 from .layer import READERS, Held, Layer, activation_grid
 from .metadata import read_metadata
 from .origin import remember
+from .traits import note_traits
 
 _FAMILIES = (detection, lstm, elementwise, indexing, moves, weighted, windows)
 """Importing them fills `READERS`."""
@@ -71,6 +72,7 @@ class _Reader:
         flawed = [tensor for tensor in _operands(self.graph) if tensor.flaws]
         if flaws := {x.name: StringAttr("; ".join(dict.fromkeys(x.flaws))) for x in flawed}:
             module.attributes[FILE_FLAWS] = DictionaryAttr(flaws)
+        note_traits(module, self.graph)
         set_metadata(module, metadata)
         verify(module)
         remember(module, data, self.graph.index, self.held)

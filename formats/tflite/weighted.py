@@ -182,10 +182,8 @@ def _batch_matmul(layer: Layer) -> None:
 
 
 def _whole_sums(layer: Layer, first: Order, second: Order) -> SSAValue:
-    """A product of codes with an int32 result is not rescaled."""
-    grids = [layer.input(0).grid, layer.input(1).grid, layer.output.grid]
-    if any(grid.scale.ndim for grid in grids if grid):
-        raise Error("with an int32 result, each tensor must have one scale")
-    *zero_points, offset = (grid and grid.zero_point for grid in grids)
-    y = layer.emit("MatMulInteger", layer.codes(0, first), layer.codes(1, second), *zero_points)
-    return layer.emit("Add", y, offset) if offset else y
+    """With an int32 result, the kernel multiplies the codes as they are."""
+    for tensor in (layer.input(0), layer.input(1)):
+        if tensor.grid and tensor.grid.zero_point.any():
+            tensor.flaws.append("it has a zero point, which a product with an int32 result ignores")
+    return layer.emit("MatMulInteger", layer.codes(0, first), layer.codes(1, second))

@@ -91,7 +91,7 @@ def _resize(layer: Layer) -> None:
     if is_fixed:
         return layer.give(y, NCHW)
     wanted = layer.cast(layer.codes(1), np.int64)
-    shape = layer.emit("Concat", int64s([0, 0]), wanted, axis=0)
+    shape = layer.emit("Concat", int64s([n or 0 for n in shape_of(y)[:2]]), wanted, axis=0)
     give_shaped(layer, y, shape, NCHW)
 
 

@@ -99,3 +99,9 @@ def test_a_mul_onto_a_dead_tensor_s_scale_has_litert_s_bits():
     bounded = qopt.Target.like("tflite", mul_shift="bounded")
     ((_, reason),) = unverified_ops(qopt.lower(load(data), bounded))
     assert "a shift beyond 31 bits" in reason
+
+
+def test_an_unknown_option_is_refused_unless_it_is_the_converters():
+    load(detector(_output_quantized=True)[0])
+    with pytest.raises(Error, match="the option soft_nms_sigma is not supported"):
+        load(detector(soft_nms_sigma=0.5)[0])

@@ -32,7 +32,7 @@ CASES = {
 }
 
 
-def product(form, axis, options, zero_point=0):
+def product(form, axis, options, zero_point=0, shape=None):
     """A file, and samples of unlike ranges for it: one all zeros, one positive, one negative."""
     (kind, table, x_shape, w_shape, y_shape), rng, f = form, np.random.default_rng(0), File()
     grid = (0.013, zero_point) if axis is None else (rng.uniform(0.01, 0.02, 8), 0, axis)
@@ -40,7 +40,7 @@ def product(form, axis, options, zero_point=0):
     if kind != "BATCH_MATMUL":
         operands.append(f.constant(rng.standard_normal(8, np.float32)))
     y = f.op(kind, operands, f.tensor(y_shape), table, **options)
-    x = rng.standard_normal((12, *x_shape[1:]), np.float32)
+    x = rng.standard_normal((12, *(shape or x_shape[1:])), np.float32)
     x[0], x[1], x[2], x[3] = 0, np.abs(x[1]), -np.abs(x[2]), 50 * x[3]
     ties = x[4].reshape(-1)  # With a scale of 1, on the symmetric grid or else the asymmetric one.
     ties[:] = rng.integers(-99, 99, ties.size) + 0.5
@@ -77,3 +77,42 @@ def test_it_checks(case):
 def test_weights_with_a_zero_point_are_refused():
     with pytest.raises(Error, match="must be int8 with no zero point"):
         load(product(DENSE, None, {}, zero_point=3)[0])
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize("case", ["conv", "depthwise", "dense", "asymmetric dense"])
+def test_the_last_elements_and_the_zero_point_round_as_in_litert(case, is_open):
+    """The float below a half is 1 to the vector code, and 0 to the scalar code behind it."""
+    (kind, table, x_shape, w_shape, y_shape), axis, options = CASES[case]
+    shape = x_shape[1:]
+    if is_open and len(shape) == 3:
+        x_shape, y_shape = (-1, -1, -1, shape[2]), (-1, -1, -1, 8)
+    data, _ = product((kind, table, x_shape, w_shape, y_shape), axis, options, shape=shape)
+    x = np.full((40, np.prod(shape)), np.nextafter(np.float32(0.5), np.float32(0)))
+    x[0, :2] = -100, 127 if case in ("conv", "dense") else 155
+    x[1:, 0] = np.random.default_rng(0).uniform(1, 9, 39)
+    x[1:, 1] = -x[1:, 0]  # The zero point of such a range lies half way between two codes.
+    inputs = [x.reshape(-1, *shape)]
+    np.testing.assert_array_equal(run_qopt(data, inputs, "tflite"), run_litert(data, inputs))
+
+
+def transposed():
+    f, rng = File(), np.random.default_rng(0)
+    grid = (rng.uniform(0.01, 0.02, 4), 0, 0)
+    w = f.constant(rng.integers(-127, 128, (4, 3, 2, 8)), "int8", grid)
+    bias = f.constant(np.float32([1, 2, 3, 4]))
+    operands = [f.constant([2, 8, 5, 4]), w, f.input((2, 4, 5, 8)), bias]
+    y = f.op("TRANSPOSE_CONV", operands, f.tensor((2, 8, 5, 4)), "TransposeConv", **WINDOW)
+    return f.finish(y), [rng.standard_normal((2, 4, 5, 8), np.float32)]
+
+
+def test_a_transposed_convolution_quantizes_its_input():
+    data, inputs = transposed()
+    np.testing.assert_allclose(run_qopt(data, inputs, "tflite"), run_litert(data, inputs), 0, 2e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("peer", ["litert-reference", "litert"])
+def test_litert_is_not_blamed_for_a_transposed_convolution(peer):
+    data, inputs = transposed()
+    assert qopt.check(load(data), inputs, against=peer, quiet=True).verdict == "rounding"

@@ -54,13 +54,14 @@ class File:
         return self.graph.inputs[-1]
 
     def constant(self, values, dtype=None, quant=None, **fields):
-        """A list is int32 unless `dtype` says otherwise, which may be "int4"."""
+        """A list is int32 unless `dtype` says otherwise, which may be "int4", "uint4" or "int2"."""
         dtype = dtype or getattr(values, "dtype", "int32")
-        values, buffer = np.asarray(values, "int8" if dtype == "int4" else dtype), schema.BufferT()
+        bits = {"int4": 4, "uint4": 4, "int2": 2}.get(str(dtype))
+        values, buffer = np.asarray(values, "int8" if bits else dtype), schema.BufferT()
         buffer.data = np.frombuffer(values.tobytes(), np.uint8)
-        if dtype == "int4":
-            halves = np.pad(buffer.data & 15, (0, values.size % 2))
-            buffer.data = halves[::2] | halves[1::2] << 4
+        if bits:
+            digits = np.unpackbits(buffer.data[:, None], 1, bits, "little")
+            buffer.data = np.packbits(digits, bitorder="little")
         self.model.buffers.append(buffer)
         return self.tensor(values.shape, dtype, quant, buffer=len(self.model.buffers) - 1, **fields)
 

@@ -5,17 +5,18 @@ from collections.abc import Container, Mapping
 from typing import ClassVar
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
 from ...dialects.locations import describe, label, position, source_name
+from ...dialects.metadata import METADATA
 from ...dialects.onnx.shapes import ShapeOp, SizeOp
 from ...dialects.program import body_ops, entry, input_ports, output_ports, verify
 from ...errors import Error
 from ...interpreter.routine import evaluate
 from ...numerics.arrays import Array, format_shape
+from ...passes.rewriting import UNVERIFIED
 from ...text import first_few, printable
 from .dimensions import fixed_shapes
 from .moves import parameters
@@ -57,15 +58,17 @@ class Writer(ABC):
         source = entry(module)
         try:
             with np.errstate(all="ignore"):
-                return cls(source, sizes)._text()
+                return cls(module, sizes)._text()
         except Error as error:
             file = position(source)
             if not file or str(error).startswith(file.partition(":")[0]):
                 raise
             raise Error(f"{file}: {error}") from None
 
-    def __init__(self, source: FuncOp, sizes: Mapping[str, int]) -> None:
-        self.source, ports = source, input_ports(source)
+    def __init__(self, module: ModuleOp, sizes: Mapping[str, int]) -> None:
+        self.source = entry(module)
+        ports, metadata = input_ports(self.source), module.attributes.get(METADATA)
+        self.module_attributes = [] if metadata is None else [f"{METADATA} = {metadata}"]
         self.arguments = [
             Tensor(f"%arg{index}", shape, ports[index].dtype)
             for index, shape in enumerate(fixed_shapes(ports, sizes))
@@ -89,6 +92,11 @@ class Writer(ABC):
             f"{format_shape(self.values[port.value].shape)}"
             for kind, ports in (("Input", inputs), ("Output", outputs))
             for port in ports
+        ]
+        header += [
+            f"// May differ from the back end: '{printable(label(op))}': {printable(why.data, 400)}"
+            for op in self.source.walk()
+            if isinstance(why := op.attributes.get(UNVERIFIED), StringAttr)
         ]
         returned = [self.values[port.value] for port in outputs]
         return "\n".join([*header, *self.function_text(returned), ""])

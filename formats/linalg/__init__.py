@@ -45,5 +45,8 @@ class _LinalgWriter(Writer):
         if any("f64" in line for line in lines):
             header.append("// It computes in f64: give IREE --iree-input-demote-f64-to-f32=false.")
         arguments = ", ".join(f"{value.name}: {type_of(value)}" for value in self.arguments)
-        header.append(f"func.func @main({arguments}) -> ({', '.join(map(type_of, returned))}) {{")
-        return [*header, *(f"  {line}" for line in lines), "}"]
+        text = [f"func.func @main({arguments}) -> ({', '.join(map(type_of, returned))}) {{"]
+        text += [*(f"  {line}" for line in lines), "}"]
+        if self.module_attributes:
+            text = [f"module attributes {{{', '.join(self.module_attributes)}}} {{", *text, "}"]
+        return header + text

@@ -76,6 +76,15 @@ class ForeignParser(TextParser):
         is_packed = self._width in (2, 4)  # The readers of bytes know how these are stored.
         return shaped if is_packed else tensor_type(shaped.get_shape(), held_as(shaped))
 
+    def _from_list(self, text: str, shape: tuple[int, ...], dtype: DType) -> Array:
+        """A signless integer may be written with either sign."""
+        if not 1 < self._width < 64 or dtype.name.startswith("u"):
+            return super()._from_list(text, shape, dtype)
+        values, half = super()._from_list(text, shape, np.dtype(np.int64)), 1 << self._width - 1
+        if np.any(outside := (values < -half) | (values > 2 * half - 1)):
+            raise Error(f"{values[outside][0]} is out of range for i{self._width}")
+        return np.asarray(np.where(values < half, values, values - half - half)).astype(dtype)
+
     def _from_dense_bytes(self, data: bytes, shape: tuple[int, ...], dtype: DType) -> Array:
         """An integer takes whole bytes, as an i48 takes six, and its sign is not extended."""
         if 0 < (size := math.ceil(self._width / 8)) < dtype.itemsize and not len(data) % size:

@@ -1,6 +1,7 @@
 """Importing a module that mixes torch-mlir's ops with those of MLIR and IREE."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 from xdsl.dialects.builtin import IntegerType, ModuleOp, TensorType
@@ -8,17 +9,20 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects.locations import blame
+from ...dialects.metadata import METADATA
 from ...dialects.tensors import dtype_of
 from ...errors import Error
 from ...numerics.arrays import Shape
 from ...text import printable
 from ..onnx.importer import Problems
+from ..pytorch.text_scalars import Scalar
 from ..upstream.builder import Builder
-from ..upstream.foreign import Foreign, Read, declared_shape, held_as, op_name
+from ..upstream.foreign import Foreign, Read, declared_shape, held_as, op_name, width_of
 from ..upstream.reader import read_op, reader_of
 from .symbols import RETURNS, Symbols, argument_type
 from .torch_reader import TorchReader
 
+_LOADS = ("util.global.load", "ml_program.global_load", "ml_program.global_load_const")
 _MOST_OPS, _DEEPEST = 10**6, 50
 """Calls are inlined, so a short file could ask for any number of ops."""
 
@@ -32,7 +36,7 @@ def import_module(module: ModuleOp, shapes: Sequence[Shape]) -> None:
     problems.refuse()
     for op in list(module.ops):
         op.detach()
-    module.attributes.clear()
+    module.attributes = {k: v for k, v in module.attributes.items() if k == METADATA}
     module.body.block.add_ops(read)
 
 
@@ -47,14 +51,15 @@ class ForeignReader(TorchReader):
         self, function: Operation, problems: Problems, shapes: Sequence[Shape], symbols: Symbols
     ) -> None:
         super().__init__(function, problems, shapes)
-        self._symbols, self._builder = symbols, Builder(self.importer, self._known, self._inline)
+        self._symbols = symbols
+        self._builder = Builder(self.importer, self.undefined, self._known, self._inline)
         self._globals: dict[str, Any] = {}
         self._signless = list[SSAValue]()
         self._depth = self._count = 0
-        self._is_initializing = False
+        self._is_initializing = self._is_initialized = False
         self._structure: dict[str, Read] = {
             **dict.fromkeys(("func.call", "util.call"), self._call),
-            **dict.fromkeys(("util.global.load", "ml_program.global_load_const"), self._load),
+            **dict.fromkeys(_LOADS, self._load),
             **dict.fromkeys(("torch.shape.calculate", "torch.dtype.calculate"), self._calculate),
             "util.global.store": self._store,
             "torch.prim.If": self._branch,
@@ -75,7 +80,9 @@ class ForeignReader(TorchReader):
             raise Error(f"a tensor of known rank is needed, not {type}")
         else:
             self._add_argument(argument, shape, held_as(type))
-            self._signless.append(self.values[argument])
+            self._signless.append(x := self.values[argument])
+            if (width := width_of(type)) > 1:  # The spare bits of an odd width mean nothing.
+                self.values[argument] = self._builder.wrap(x, width, held_as(type))
 
     def _read_op(self, op: Operation) -> None:
         name = op_name(op)
@@ -118,21 +125,21 @@ class ForeignReader(TorchReader):
         return self._inline(self._symbol(op.get("callee")).regions[0].block, op.operands)
 
     def _load(self, b: Builder, op: Foreign) -> list[Any]:
-        if (name := op.get("global")) not in self._globals:
+        if (name := op.get("global")) in self._symbols.changed and not self._is_initialized:
+            self._initialize()
+        if name not in self._globals:
             declared = Foreign(self._symbol(name), [])
             value = declared.get("initial_value", declared.get("value", None))
             if isinstance(value, str):
                 self._globals[name] = None  # A device, or weights in a file of their own.
             elif value is not None:
                 self._globals[name] = b.constant(value, op.dtype)
-            elif not self._is_initializing:
-                self._initialize()
         if name not in self._globals:
             raise Error(f"@{printable(name)} has no value")
         return [self._globals[name]]
 
     def _initialize(self) -> None:
-        self._is_initializing = True
+        self._is_initializing = self._is_initialized = True
         try:
             for initializer in self._symbols.initializers:
                 self._inline(initializer.regions[0].block, [])
@@ -155,9 +162,20 @@ class ForeignReader(TorchReader):
         return self._inline(op.op.regions[0 if condition else 1].block, [])
 
     def _assert(self, b: Builder, op: Foreign) -> list[Any]:
-        if op.operands[0] is False:
-            raise Error(f"it fails: {op.get('message', '')}")
+        (holds,) = op.operands
+        b.require(
+            holds.value if isinstance(holds, Scalar) else b.constant(holds), op.get("message")
+        )
         return []
+
+    def _checked(self, output: SSAValue) -> SSAValue:
+        """No run gives an output without passing the assertions."""
+        b = self._builder
+        if not b.assertions:
+            return output
+        checked = b("Where", reduce(partial(b, "And"), b.assertions), output, output)
+        self._signless += [checked] * (output in self._signless)
+        return checked
 
     def _tidy(self, outputs: Sequence[SSAValue]) -> None:
         """Mark the integers that have no sign, and drop the places made for results."""

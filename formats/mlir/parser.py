@@ -238,6 +238,9 @@ class TextParser(Parser):
     def _storage_type(self, type: Any) -> Attribute:
         return type
 
+    def _from_list(self, text: str, shape: tuple[int, ...], dtype: DType) -> Array:
+        return literals.from_list(text, shape, dtype)
+
     def _from_dense_bytes(self, data: bytes, shape: tuple[int, ...], dtype: DType) -> Array:
         """All elements, or one that stands for all. Up to MLIR 21, booleans take a bit each."""
         count = math.prod(shape)
@@ -262,7 +265,7 @@ class TextParser(Parser):
         if digits:
             values = self._from_dense_bytes(literals.from_hex(digits[1]), shape, dtype)
         else:
-            values = literals.from_list(elements, shape, dtype)
+            values = self._from_list(elements, shape, dtype)
         data = storage_bytes(values)
         if values.shape != shape:
             self._splat_bytes += len(data) * math.prod(shape)

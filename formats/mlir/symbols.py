@@ -10,6 +10,7 @@ from ..upstream.foreign import Foreign, op_name
 FUNCTIONS = ("func.func", "util.func")
 RETURNS = ("func.return", "util.return")
 GLOBALS = ("util.global", "ml_program.global")
+_CHANGES = ("util.global.store", "util.global.address", "ml_program.global_store")
 _IMPORT = "hal.tensor.import"
 
 
@@ -17,6 +18,8 @@ _IMPORT = "hal.tensor.import"
 class Symbols:
     named: dict[str, Operation] = field(default_factory=dict[str, Operation])
     initializers: list[Operation] = field(default_factory=list[Operation])
+    changed: set[str] = field(default_factory=set[str])
+    """The globals that some op stores to, or takes the address of."""
 
     @staticmethod
     def of(module: ModuleOp) -> "Symbols":
@@ -26,6 +29,9 @@ class Symbols:
                 found.initializers.append(op)
             elif op_name(op) in FUNCTIONS + GLOBALS:
                 found.named[str(Foreign(op, []).get("sym_name", ""))] = op
+        for op in module.walk():
+            if op_name(op) in _CHANGES:
+                found.changed.add(Foreign(op, []).get("global"))
         return found
 
     def entries(self) -> list[Operation]:

@@ -21,12 +21,13 @@ from ...dialects.program import Port, functions
 from ...dialects.tensors import dtype_of, shape_of, tensor_type, to_array
 from ...errors import Error
 from ...numerics.arrays import DType, Shape, check_size, compatible
+from ..onnx.emit import Emitter
 from ..onnx.importer import Importer, Problems
 from ..onnx.node import NEWEST_OPSET, Node, Result
 from ..pytorch import text_ops
 from ..pytorch.quantized import QuantizedTranslator, codes_of
 from ..pytorch.text_scalars import SCALAR_TYPES, Scalar, tensor_of
-from ..upstream.foreign import op_name
+from ..upstream.foreign import Foreign, op_name
 from .torch_syntax import (
     CODE_TYPES,
     OPS,
@@ -39,8 +40,10 @@ from .torch_syntax import (
     ValueTensorType,
     declared_type,
 )
+from .undefined import Undefined
 
 _ATTRIBUTE_PREFIX = "torch.onnx."
+_EMPTY = ("aten.empty", "aten.new_empty")
 
 
 def register(context: Context) -> None:
@@ -85,6 +88,7 @@ class TorchReader:
         self.values: dict[SSAValue, Any] = {}
         """Tensors are SSA values or `Quantized`, and the rest are Python values."""
         self.translator = QuantizedTranslator(self.importer)
+        self.undefined = Undefined(self.importer)
         self._shapes = shapes
         opset = _python(function.attributes.get("torch.onnx_meta.opset_version"))
         self.opset = opset if isinstance(opset, int) and opset > 0 else NEWEST_OPSET
@@ -103,7 +107,8 @@ class TorchReader:
         for index, argument in enumerate(blocks[0].args):
             with self.problems.collect(f"argument {index}", function.location):
                 self._read_argument(argument)
-        outputs = list(map(self._returned, self._read_block(blocks[0])))
+        outputs = [self._checked(self._returned(x)) for x in self._read_block(blocks[0])]
+        self.undefined.settle(outputs)
         self._tidy(outputs)
         inputs = [Port(f"arg{i}", value) for i, value in enumerate(self.importer.body.args)]
         ports = [Port(f"result{i}", value) for i, value in enumerate(outputs)]
@@ -123,6 +128,9 @@ class TorchReader:
         if not isinstance(codes := codes_of(value), SSAValue):
             raise Error("a function can return only tensors and numbers")
         return cast(SSAValue, codes)
+
+    def _checked(self, output: SSAValue) -> SSAValue:
+        return output
 
     def _tidy(self, outputs: Sequence[SSAValue]) -> None:
         """The last step before the function is built."""
@@ -173,6 +181,7 @@ class TorchReader:
             self.problems.add(what, op.location)
 
     def _read_call(self, op: Operation, name: str) -> None:
+        Foreign(op, [], {"name"}).check_attributes()
         operands = [self._value(operand) for operand in op.operands]
         if any(operand is self.importer.unknown for operand in operands):
             return
@@ -181,6 +190,10 @@ class TorchReader:
         found = text_ops.call(self.translator, name, operands, declared)
         if found is self.importer.unknown:
             return
+        if name.startswith(_EMPTY):
+            emit = Emitter(self.importer, Node(name, [], {}, op.location))
+            element = self.undefined.element(dtype_of(found), f"torch.{name}", op.location)
+            found = emit("Expand", element, emit("Shape", found))
         results = [found] if len(op.results) == 1 and name != "prim.ListUnpack" else found
         if not isinstance(results, list | tuple) or len(cast(Any, results)) != len(op.results):
             raise Error(f"{len(op.results)} results are not supported")
@@ -192,6 +205,7 @@ class TorchReader:
 
     def _read_node(self, op: Operation, op_type: str, entries: dict[str, Attribute]) -> None:
         with self.problems.collect(f"onnx.{op_type}", op.location):
+            Foreign(op, [], {"name", *entries}).check_attributes()
             operands: list[Any] = [self._value(operand) for operand in op.operands]
             if not all(value is None or isinstance(value, SSAValue) for value in operands):
                 raise Error("its operands must be tensors")

@@ -203,7 +203,7 @@ class CallOp(TorchOp):
         operands = listed(parser.parse_optional_unresolved_operand, parser.parse_unresolved_operand)
         if is_bracketed:
             parser.parse_punctuation(")")
-        parser.parse_optional_attr_dict()
+        attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         types = parser.parse_optional_comma_separated_list(
             parser.Delimiter.PAREN, parser.parse_type
@@ -214,7 +214,7 @@ class CallOp(TorchOp):
         if parser.parse_optional_punctuation("->") or parser.parse_optional_keyword("to"):
             results = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
         values = parser.resolve_operands(operands or [], types, start)
-        return cls.create(operands=values, result_types=results)
+        return cls.create(operands=values, result_types=results, attributes=attributes)
 
 
 _FAMILIES = {

@@ -60,6 +60,7 @@ class _TosaWriter(Writer):
             f"profiles = [{', '.join(sorted(self.graph.profiles, reverse=True))}], "
             f"extensions = [{', '.join(extensions)}]"
         )
+        attributes = [*self.module_attributes, f"tosa.target_env = #tosa.target_env<{environment}>"]
         return [
             '"builtin.module"() ({',
             f'"func.func"() <{{function_type = ({inputs}) -> ({outputs}), sym_name = "main"}}> ({{',
@@ -67,5 +68,5 @@ class _TosaWriter(Writer):
             *(f"  {line}" for line in self.graph.lines),
             f'  "func.return"({", ".join(x.name for x in results)}) : ({outputs}) -> ()',
             "}) : () -> ()",
-            f"}}) {{tosa.target_env = #tosa.target_env<{environment}>}} : () -> ()",
+            f"}}) {{{', '.join(attributes)}}} : () -> ()",
         ]

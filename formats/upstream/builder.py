@@ -13,7 +13,9 @@ from ...dialects.locations import location
 from ...dialects.onnx.constant import constant_value
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
-from ...numerics.arrays import Array, bit_width, check_size
+from ...numerics.arrays import Array, bit_width, check_size, is_float
+from ..mlir.stops import true_unless
+from ..mlir.undefined import Undefined
 from ..onnx.bodies import Fill, add_scan
 from ..onnx.importer import Importer
 from ..onnx.node import ELEMENT_NAMES, Node
@@ -23,6 +25,7 @@ Operand: TypeAlias = SSAValue | Array | int | float | None
 """A number takes the element type of the op's last value."""
 Sizes: TypeAlias = tuple[int, ...]
 _MOST_SHARED = 16
+_TAKE_FLOAT8 = ("Cast", "BitCast", "Identity", "Reshape", "Transpose", "Shape")
 
 
 def sizes_of(value: Value) -> Sizes:
@@ -35,23 +38,33 @@ def indices(values: ArrayLike | Iterable[int]) -> Array:
     return np.array(values, np.int64)
 
 
+def _is_float8(x: Operand) -> bool:
+    """Or narrower still."""
+    return isinstance(x, SSAValue) and dtype_of(x).itemsize == 1 and is_float(dtype_of(x))
+
+
 class Builder:
     def __init__(
         self,
         importer: Importer,
+        undefined: Undefined,
         lookup: Callable[[SSAValue], Any],
         inline: Callable[[Block, Sequence[Any]], list[Any]],
     ) -> None:
-        self.importer = importer
+        self.importer, self.undefined = importer, undefined
         self.lookup = lookup
         """What has been made of a value of the file."""
         self.inline = inline
         """Reads a block with these arguments, and gives what it yields."""
         self.location: LocationAttr = location()
+        self.assertions: list[Value] = []
+        """Each is true, or stops the run that computes it."""
         self._constants: dict[object, Value] = {}
 
     def __call__(self, op_type: str, /, *operands: Operand, **attributes: Any) -> Value:
         like = [dtype_of(x) for x in operands if isinstance(x, SSAValue)][-1:]
+        if op_type not in _TAKE_FLOAT8 and any(map(_is_float8, operands)):
+            return self._through_float32(op_type, operands, attributes)
         values = [
             x
             if x is None or isinstance(x, SSAValue)
@@ -59,6 +72,24 @@ class Builder:
             for x in operands
         ]
         return self.importer.read(Node(op_type, [*values], attributes, self.location))[0]
+
+    def _through_float32(self, op_type: str, operands: Sequence[Any], attributes: Any) -> Value:
+        """Few of ONNX's ops take float8. float32 is so much wider that it rounds alike."""
+        dtype = dtype_of(next(filter(_is_float8, operands)))
+        wide = (self.cast(x, np.float32) if _is_float8(x) else x for x in operands)
+        result = self(op_type, *wide, **attributes)
+        return self.cast(result, dtype) if is_float(dtype_of(result)) else result
+
+    def require(self, condition: Value, message: str) -> None:
+        if (holds := self.known(condition)) is not None:
+            if not holds.all():
+                raise Error(f"it fails: {message}")
+            return
+        fails = self.reduce(
+            "ReduceMax", self.cast(self.flat(self("Not", condition)), np.int32), [0]
+        )
+        why = f"failed assertion: {message}"
+        self.assertions.append(true_unless(self.importer, fails, why, self.location))
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         array = np.asarray(values)
@@ -158,5 +189,7 @@ class Builder:
         operands = self.flat(x), places.ravel(), self.flat(updates)
         return self.reshape(self("ScatterElements", *operands, reduction=reduction), sizes_of(x))
 
-    def scan(self, carried: Sequence[Value], rows: Sequence[Value], step: Fill) -> Sequence[Value]:
-        return add_scan(self.importer, carried, rows, step, self.location)
+    def scan(
+        self, carried: Sequence[Value], rows: Sequence[Value], step: Fill, **axes: Any
+    ) -> Sequence[Value]:
+        return add_scan(self.importer, carried, rows, step, self.location, **axes)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
@@ -13,11 +13,22 @@ from xdsl.ir import Attribute, Operation
 from ...dialects.tensors import element_dtype, to_array
 from ...errors import Error
 from ...numerics.arrays import DType, Shape
+from ...text import printable
 
 if TYPE_CHECKING:
     from .builder import Builder
 
 REQUIRED: Any = object()
+_WITHOUT_MEANING = {
+    # They allow other results besides the one that is computed.
+    *("fastmath", "overflowFlags", "isExact", "nonNeg", "local_bound", "assumptions"),
+    # They say how or where to compute it.
+    *("affinity", "target", "consume", "flags", "tied_operands", "is_immutable", "no_inline"),
+    *("nofold", "library_call", "lowering_config", "compilation_info"),
+    # They repeat the operands, or describe them.
+    *("operandSegmentSizes", "arg_attrs", "res_attrs", "doc"),
+}
+_NEAREST = (0, "to_nearest_even")
 
 
 def op_name(op: Operation) -> str:
@@ -54,7 +65,12 @@ def declared_shape(type: Attribute) -> Shape | None:
     """A scalar has rank 0. `None` is an unknown rank."""
     if isinstance(type, builtin.UnrankedTensorType):
         return None
-    sizes = cast(Any, type).get_shape() if isinstance(type, builtin.TensorType) else ()
+    is_tensor, shaped = isinstance(type, builtin.TensorType), cast(Any, type)
+    if hasattr(shaped, "element_type") and not is_tensor:
+        raise Error(f"only tensors and scalars are supported, not {shaped}")
+    if is_tensor and not isinstance(shaped.encoding, builtin.NoneAttr):
+        raise Error("a tensor with an encoding is not supported")
+    sizes = shaped.get_shape() if is_tensor else ()
     return tuple(None if size == builtin.DYNAMIC_INDEX else size for size in sizes)
 
 
@@ -82,6 +98,8 @@ class Foreign:
     op: Operation
     operands: list[Any]
     """What has been made of them."""
+    understood: set[str] = field(default_factory=set[str])
+    """The attributes that the op's reader has asked for, or knows to leave its results alone."""
 
     @property
     def name(self) -> str:
@@ -97,11 +115,27 @@ class Foreign:
         return held_as(self.type)
 
     def get(self, name: str, default: Any = REQUIRED) -> Any:
+        self.understood.add(name)
         if (found := self.op.properties.get(name, self.op.attributes.get(name))) is not None:
             return plain(found)
         if default is REQUIRED:
             raise Error(f"attribute '{name}' is missing")
         return default
+
+    def choice(self, name: str, cases: str, default: Any = REQUIRED) -> str:
+        """The case of an enumeration, which must be one of `cases`."""
+        *_, found = str(self.get(name, default)).split()
+        if found not in cases.split():
+            raise Error(f"{name} {printable(found, 40)} is not supported")
+        return found
+
+    def check_attributes(self) -> None:
+        """Refuse those that nobody understood. MLIR lets any pass drop `dialect.name` ones."""
+        if self.get("roundingmode", 0) not in _NEAREST:
+            raise Error("only rounding to the nearest is supported")
+        for name in (*self.op.properties, *(x for x in self.op.attributes if "." not in x)):
+            if name not in self.understood and name not in (*_WITHOUT_MEANING, "op_name__"):
+                raise Error(f"attribute '{printable(name, 40)}' is not supported")
 
     def segments(self) -> list[list[Any]]:
         ends = accumulate(self.get("operandSegmentSizes"), initial=0)

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from xdsl.ir.affine import AffineDimExpr, AffineExpr
 
+from ...dialects.tensors import dtype_of
 from ...errors import Error
 from .builder import Builder, Value, sizes_of
+from .floats import is_narrow
 from .foreign import Foreign, reads
 from .generic import read_loops
-from .loops import Access, counters, loops_in
+from .loops import Access, counters, loops_in, reduced
 
 _PRODUCTS = {
     "dot": "k,k,",
@@ -53,6 +55,8 @@ def is_structured(name: str) -> bool:
 def read_structured(b: Builder, op: Foreign) -> list[Any]:
     if not op.op.results:
         raise Error("only the form on tensors is supported")
+    # The body says what these do, and the maps say which loops reduce.
+    op.understood.update(("cast", "kind", "iterator_types"))
     if maps := op.get("indexing_maps", None):
         return read_loops(b, op, maps[0].num_dims, [tuple(map.results) for map in maps])
     accesses = _accesses(op.name.removeprefix("linalg."), op)
@@ -113,4 +117,8 @@ def window_accesses(
 
 @reads("linalg", "softmax")
 def _softmax(b: Builder, op: Foreign) -> Value:
-    return b("Softmax", op.operands[0], axis=op.get("dimension"))
+    x, axis = op.operands[0], op.get("dimension")
+    if not is_narrow(dtype_of(x)):
+        return b("Softmax", x, axis=axis)
+    powers = b("Exp", b("Sub", x, reduced(b, "ReduceMax", x, axis)))
+    return b("Div", powers, reduced(b, "ReduceSum", powers, axis))

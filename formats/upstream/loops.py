@@ -7,12 +7,16 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 from xdsl.ir.affine import AffineDimExpr, AffineExpr
 
+from ...dialects.tensors import dtype_of
 from ...errors import Error
 from ...numerics.arrays import Array, check_size
+from ..onnx.bodies import Fill
 from .builder import Builder, Sizes, Value, sizes_of
+from .floats import is_narrow
 
 Access: TypeAlias = tuple[AffineExpr, ...]
 """The index along each axis, in terms of the loops' counters."""
+_STEPS = {"ReduceSum": "Add", "ReduceProd": "Mul"}
 
 
 class Field(NamedTuple):
@@ -108,7 +112,35 @@ class Loops:
                 own += loops
         return x, own
 
+    def in_turn(
+        self, starts: Sequence[Value], terms: Sequence[Field], kept: Sequence[int], step: Fill
+    ) -> Sequence[Value]:
+        """A Scan over the loops that are not kept. `step` takes the results so far, and the terms.
+
+        All have one axis for each kept loop, and a term's may broadcast.
+        """
+        b, others = self.b, sorted(set(self.order) - set(kept))
+        steps, rows = self.sizes_of(others), list[Value]()
+        for term in terms:
+            x = self.arranged(term, [*others, *kept])
+            shape = sizes_of(x)[len(others) :]
+            rows.append(b.reshape(b.expand(x, [*steps, *shape]), [math.prod(steps), *shape]))
+        return b.scan([b.expand(x, self.sizes_of(kept)) for x in starts], rows, step)
+
+    def _accumulate(self, op_type: str, factors: Sequence[Field], kept: Sequence[int]) -> Field:
+        """A narrow float rounds after each term."""
+        b = self.b
+
+        def step(values: Sequence[Value]) -> list[Value]:
+            total, *term = values
+            return [b(op_type, total, b("Mul", *term) if term[1:] else term[0])]
+
+        start = b.constant(int(op_type == "Mul"), dtype_of(factors[0].value))
+        return Field(self.in_turn([start], factors, kept, step)[0], counters(*kept))
+
     def reduce(self, op_type: str, field: Field, kept: Sequence[int]) -> Field:
+        if op_type in _STEPS and is_narrow(dtype_of(field.value)):
+            return self._accumulate(_STEPS[op_type], [field], kept)
         others = [loop for loop in self.order if loop not in kept and self.sizes[loop] != 1]
         x = self.full(field, [*kept, *others])
         if others:
@@ -117,6 +149,8 @@ class Loops:
 
     def contract(self, first: Field, second: Field, kept: Sequence[int]) -> Field:
         """The sum of their product over all other loops, as one matrix product."""
+        if is_narrow(dtype_of(first.value)):
+            return self._accumulate("Add", [first, second], kept)
         left, right = self.loops(first), self.loops(second)
         batch = [loop for loop in kept if loop in left and loop in right]
         rows, columns = ([d for d in kept if d in own and d not in batch] for own in (left, right))
@@ -130,6 +164,15 @@ class Loops:
         loops = [*batch, *rows, *columns]
         sums = self.b.reshape(self.b("MatMul", a, b), self.sizes_of(loops))
         return Field(sums, counters(*loops))
+
+
+def reduced(b: Builder, op_type: str, x: Value, axis: int) -> Value:
+    """Along one axis, which stays with size 1."""
+    if op_type not in _STEPS or not is_narrow(dtype_of(x)):
+        return b.reduce(op_type, x, [axis], keepdims=1)
+    loops = Loops(b, sizes_of(x))
+    kept = [loop for loop in loops.order if loop != loops.order[axis]]
+    return loops.arranged(loops.reduce(op_type, Field(x), kept), loops.order)
 
 
 def loop_sizes(count: int, fields: Iterable[Field]) -> list[int]:

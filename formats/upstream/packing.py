@@ -12,6 +12,7 @@ from .tensors import sliced
 
 def _layout(op: Foreign, packed: Value) -> tuple[list[int], list[int]]:
     """The packed axes with each tile's after its outer one, and the sizes that they join to."""
+    op.understood.add("static_inner_tiles")  # The packed tensor has their sizes.
     tiled: Sequence[int] = op.get("inner_dims_pos")
     sizes = sizes_of(packed)
     rank = len(sizes) - len(tiled)
@@ -26,6 +27,7 @@ def _layout(op: Foreign, packed: Value) -> tuple[list[int], list[int]]:
 def _pack(b: Builder, op: Foreign) -> Value:
     (x,), (packed,), fill, _ = op.segments()
     order, sizes = _layout(op, packed)
+    fill = fill or [b.undefined.element(op.dtype, f"{op.name}'s padding", b.location)]
     x = b.pad(x, [0] * len(sizes), np.subtract(sizes, sizes_of(x)).tolist(), *fill)
     x = b.reshape(x, [sizes_of(packed)[axis] for axis in order])
     return b.transpose(x, np.argsort(order).tolist())

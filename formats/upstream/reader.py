@@ -29,6 +29,7 @@ def read_op(b: Builder, read: Read, op: Foreign) -> list[Any]:
     b.location = op.op.location
     try:
         found = read(b, op)
+        op.check_attributes()
     except (*_MALFORMED, RuntimeError, AssertionError) as error:
         raise Error(f"this form is not supported ({error})") from error
     results = cast(list[Any], found) if isinstance(found, list) else [found]

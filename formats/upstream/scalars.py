@@ -8,13 +8,14 @@ import numpy as np
 
 from ...dialects.tensors import dtype_of
 from ...errors import Error
-from ...numerics.arrays import bit_width
+from ...numerics.arrays import float_info, is_float
 from . import wide
 from .builder import Builder, Value
-from .foreign import READERS, Foreign, held_as, reads, width_of
+from .floats import bits_of, to_float, to_odd, widened, with_sign
+from .foreign import READERS, Foreign, reads, width_of
 
 _SAME = {
-    "arith": "addf Add  subf Sub  mulf Mul  divf Div  negf Neg  maximumf Max  minimumf Min",
+    "arith": "addf Add  subf Sub  mulf Mul  divf Div  negf Neg",
     "math": "absf Abs  floor Floor  ceil Ceil  roundeven Round  sqrt Sqrt  exp Exp  expm1 Expm1  "
     "log Log  log1p Log1p  erf Erf  tanh Tanh  sin Sin  cos Cos  tan Tan  asin Asin  acos Acos  "
     "atan Atan  sinh Sinh  cosh Cosh  asinh Asinh  acosh Acosh  atanh Atanh  powf Pow  fpowi Pow  "
@@ -36,13 +37,17 @@ for _dialect, _pairs in _SAME.items():
     register_same(_dialect, _pairs)
 
 
+def is_scalar_op(name: str) -> bool:
+    return name.startswith(("arith.", "math.", "tosa.apply_scale")) and name in READERS
+
+
 def read_scalar(b: Builder, op: Foreign) -> Any:
-    types = (*op.op.operand_types, *op.op.result_types)
-    if any(width_of(type) > 64 for type in types):
-        return wide.read(b, op)
-    if not op.name.startswith(("arith.", "math.", "tosa.apply_scale")) or op.name not in READERS:
+    if not is_scalar_op(op.name):
         raise Error(f"{op.name} is not supported in its body")
-    return READERS[op.name](b, op)
+    is_wide = any(width_of(type) > 64 for type in (*op.op.operand_types, *op.op.result_types))
+    result = (wide.read if is_wide else READERS[op.name])(b, op)
+    op.check_attributes()
+    return result
 
 
 @reads("arith", "constant")
@@ -72,9 +77,28 @@ def _round_away(b: Builder, x: Value) -> Value:
     return b("Where", is_far, b("Add", whole, b("Sign", x)), whole)
 
 
-def _copy_sign(b: Builder, x: Value, y: Value) -> Value:
-    is_negative = b("Less", b.bitcast(y, f"int{bit_width(dtype_of(y))}"), 0)
-    return b("Where", is_negative, b("Neg", size := b("Abs", x)), size)
+def _extreme(op_type: str, b: Builder, x: Value, y: Value) -> Value:
+    """-0 is less than 0. The extreme of the bits has the sign of the extreme."""
+    found = b(op_type, x, y)
+    if any(known is not None and known.all() for known in map(b.known, (x, y))):
+        return found
+    return with_sign(b, found, b(op_type, *(bits_of(b, widened(b, v)) for v in (x, y))))
+
+
+def _clamp(b: Builder, x: Value, low: Value, high: Value) -> Value:
+    return _extreme("Max", b, _extreme("Min", b, x, high), low)
+
+
+def _logarithm(base: int, b: Builder, x: Value) -> Value:
+    """It is exact at the powers of the base."""
+    found = b("Div", b("Log", double := b.cast(x, np.float64)), float(np.log(base)))
+    whole = b("Round", found)
+    found = b("Where", b("Equal", b("Pow", base, whole), double), whole, found)
+    return to_float(b, found, dtype_of(x))
+
+
+def reciprocal_root(b: Builder, x: Value) -> Value:
+    return b.cast(b("Reciprocal", b("Sqrt", widened(b, x))), dtype_of(x))
 
 
 def _fma(b: Builder, x: Value, y: Value, z: Value) -> Value:
@@ -87,11 +111,7 @@ def _fma(b: Builder, x: Value, y: Value, z: Value) -> Value:
     total = b("Add", product := b("Mul", x, y), z)
     part = b("Sub", total, product)
     error = b("Add", b("Sub", product, b("Sub", total, part)), b("Sub", z, part))
-    outward = b("Mul", b("Sign", error), b("Sign", total))
-    step = b.cast(b("Where", b("IsNaN", outward), 0, outward), np.int64)
-    bits = b.bitcast(total, np.int64)
-    odd = b("Add", bits, b("Mul", step, b("Sub", 1, b("BitwiseAnd", bits, 1))))
-    return b.cast(b.bitcast(odd, np.float64), dtype)
+    return to_float(b, to_odd(b, total, error), dtype)
 
 
 def _remainder(b: Builder, x: Value, y: Value) -> Value:
@@ -99,23 +119,26 @@ def _remainder(b: Builder, x: Value, y: Value) -> Value:
 
 
 _UNARY: dict[str, Callable[[Builder, Value], Value]] = {
-    "math.rsqrt": lambda b, x: b("Reciprocal", b("Sqrt", x)),
+    "math.rsqrt": reciprocal_root,
     "math.exp2": lambda b, x: b("Pow", 2, x),
-    "math.log2": lambda b, x: b("Div", b("Log", x), float(np.log(2))),
-    "math.log10": lambda b, x: b("Div", b("Log", x), float(np.log(10))),
+    "math.log2": partial(_logarithm, 2),
+    "math.log10": partial(_logarithm, 10),
+    "math.isfinite": lambda b, x: b("Less", b("Abs", widened(b, x)), np.inf),
     "math.trunc": _truncate,
     "math.round": _round_away,
 }
 _BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
+    "arith.maximumf": partial(_extreme, "Max"),
+    "arith.minimumf": partial(_extreme, "Min"),
     "arith.maxnumf": lambda b, x, y: ignoring_nan(b, "Max", x, y),
     "arith.minnumf": lambda b, x, y: ignoring_nan(b, "Min", x, y),
     "arith.remf": _remainder,
-    "math.copysign": _copy_sign,
+    "math.copysign": lambda b, x, y: with_sign(b, x, bits_of(b, widened(b, y))),
 }
 _FLOAT_FORMULAS: dict[str, Callable[..., Value]] = {
     **_UNARY,
     **_BINARY,
-    "math.clampf": Builder.clamp,
+    "math.clampf": _clamp,
     "math.fma": _fma,
 }
 READERS.update(
@@ -139,9 +162,15 @@ def _compare_floats(b: Builder, predicate: int, x: Value, y: Value) -> Value:
     return b("Not", unordered) if predicate == 7 else unordered
 
 
+def _predicate(op: Foreign, count: int) -> int:
+    if (predicate := op.get("predicate")) not in range(count):
+        raise Error(f"predicate {predicate} is not supported")
+    return predicate
+
+
 @reads("arith", "cmpf")
 def _cmpf(b: Builder, op: Foreign) -> Value:
-    return _compare_floats(b, op.get("predicate"), *op.operands)
+    return _compare_floats(b, _predicate(op, 16), *op.operands)
 
 
 # Integers
@@ -218,7 +247,7 @@ def _ctlz(b: Builder, op: Foreign) -> Value:
 
 @reads("arith", "cmpi")
 def _cmpi(b: Builder, op: Foreign) -> Value:
-    predicate: int = op.get("predicate")
+    predicate = _predicate(op, 10)
     x, y = _numbers(b, op, predicate >= 6)
     if predicate < 2:
         return b("Not", b("Equal", x, y)) if predicate else b("Equal", x, y)
@@ -237,7 +266,7 @@ def _resize_integer(b: Builder, op: Foreign) -> Value:
 @reads("arith", "sitofp uitofp")
 def _to_float(b: Builder, op: Foreign) -> Value:
     (x,) = _numbers(b, op, op.name == "arith.uitofp")
-    return b.cast(x, op.dtype)
+    return to_float(b, x, op.dtype)
 
 
 @reads("arith", "fptosi fptoui")
@@ -246,14 +275,16 @@ def _to_integer(b: Builder, op: Foreign) -> Value:
     return b.wrap(b.cast(op.operands[0], whole), width_of(op.type), op.dtype)
 
 
-@reads("arith", "extf truncf")
+@reads("arith", "extf truncf convertf")
 def _resize_float(b: Builder, op: Foreign) -> Value:
-    if op.get("roundingmode", 0) not in (0, "to_nearest_even"):
-        raise Error("only rounding to the nearest is supported")
-    return b.cast(op.operands[0], op.dtype)
+    return to_float(b, op.operands[0], op.dtype)
 
 
 @reads("tensor", "bitcast")
 @reads("arith", "bitcast")
 def _bitcast(b: Builder, op: Foreign) -> Value:
-    return b.bitcast(op.operands[0], held_as(op.type))
+    (x,), width = op.operands, width_of(op.type)
+    if is_float(op.dtype) and (bits := float_info(op.dtype).bits) < 8:
+        x = b.unsigned(x, bits)
+    x = b.bitcast(x, op.dtype)
+    return b.wrap(x, width, op.dtype) if width > 1 else x

@@ -27,7 +27,8 @@ def result_sizes(b: Builder, op: Foreign, dynamic: Sequence[Value]) -> Sizes:
 
 @reads("tensor", "empty")
 def _empty(b: Builder, op: Foreign) -> Value:
-    return b.expand(b.constant(0, op.dtype), result_sizes(b, op, op.operands))
+    element = b.undefined.element(op.dtype, op.name, b.location)
+    return b.expand(element, result_sizes(b, op, op.operands))
 
 
 @reads("tensor", "splat")
@@ -45,6 +46,11 @@ def _dim(b: Builder, op: Foreign) -> Value:
     return b.size(*op.operands)
 
 
+@reads("tensor", "rank")
+def _rank(b: Builder, op: Foreign) -> Value:
+    return b.constant(len(sizes_of(op.operands[0])), np.int64)
+
+
 @reads("tensor", "collapse_shape")
 def _collapse(b: Builder, op: Foreign) -> Value:
     sizes, groups = sizes_of(op.operands[0]), op.get("reassociation")
@@ -53,6 +59,7 @@ def _collapse(b: Builder, op: Foreign) -> Value:
 
 @reads("tensor", "expand_shape")
 def _expand(b: Builder, op: Foreign) -> Value:
+    op.understood.add("reassociation")  # The elements keep their order in any grouping.
     return b.reshape(op.operands[0], merged(b, op.get("static_output_shape"), op.operands[1:]))
 
 
@@ -159,8 +166,7 @@ def _affine(b: Builder, op: Foreign) -> Value:
 
 @reads("cf", "assert")
 def _assert(b: Builder, op: Foreign) -> list[Value]:
-    if (holds := b.known(op.operands[0])) is not None and not holds.all():
-        raise Error(f"it fails: {op.get('msg', '')}")
+    b.require(op.operands[0], op.get("msg", ""))
     return []
 
 

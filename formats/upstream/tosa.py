@@ -8,10 +8,12 @@ import numpy as np
 
 from ...dialects.tensors import dtype_of
 from ...errors import Error
-from ...numerics.arrays import DType, float_info, integer_range, is_float
+from ...numerics.arrays import DType, bit_width, integer_range, is_float
 from .builder import Builder, Operand, Value, indices, sizes_of
+from .floats import to_float, widened
 from .foreign import Foreign, reads, width_of
-from .scalars import ignoring_nan, register_same
+from .loops import reduced
+from .scalars import ignoring_nan, reciprocal_root, register_same
 from .tensors import sliced
 
 register_same(
@@ -25,7 +27,8 @@ register_same(
 
 
 def ignores_nan(op: Foreign) -> bool:
-    return "IGNORE" in op.get("nan_mode", "") and is_float(dtype_of(op.operands[0]))
+    mode = op.choice("nan_mode", "PROPAGATE IGNORE", "PROPAGATE")
+    return mode == "IGNORE" and is_float(dtype_of(op.operands[0]))
 
 
 def centred(b: Builder, x: Value, zero_point: Value, dtype: DType) -> Value:
@@ -53,9 +56,7 @@ def apply_scale(
 
 
 def _rounds_twice(op: Foreign) -> bool:
-    if "INEXACT" in (mode := op.get("rounding_mode")):
-        raise Error("INEXACT_ROUND has no one result")
-    return "DOUBLE" in mode
+    return op.choice("rounding_mode", "SINGLE_ROUND DOUBLE_ROUND") == "DOUBLE_ROUND"
 
 
 @reads("tosa", "const")
@@ -76,7 +77,11 @@ def _apply_scale(b: Builder, op: Foreign) -> Value:
 @reads("tosa", "rescale")
 def _rescale(b: Builder, op: Foreign) -> Value:
     x, multiplier, shift, x_zero, y_zero = op.operands
-    dtype = op.dtype
+    dtype, bits = op.dtype, 32 if op.get("scale32") else 16
+    if bit_width(dtype_of(multiplier)) != bits or (bits == 16 and _rounds_twice(op)):
+        raise Error("scale32 contradicts the multiplier's type or the rounding mode")
+    if (shifts := b.known(shift)) is not None and not np.all((shifts >= 2) & (shifts <= 62)):
+        raise Error("TOSA gives no result for a shift below 2 or above 62")
     if op.get("input_unsigned"):
         x, x_zero = b.unsigned(x), b.unsigned(x_zero)
     if op.get("output_unsigned"):
@@ -85,6 +90,8 @@ def _rescale(b: Builder, op: Foreign) -> Value:
         multiplier, shift = b.reshape(multiplier, ()), b.reshape(shift, ())
     x = centred(b, x, x_zero, np.dtype(np.int64))
     scaled = apply_scale(b, x, multiplier, shift, _rounds_twice(op))
+    if shifts is None or shifts.min() < width_of(op.op.operands[0].type) + bits - 32:
+        scaled = b.cast(b.cast(scaled, np.int32), np.int64)  # It wraps before it saturates.
     return b.cast(saturated(b, scaled, y_zero, dtype), op.dtype)
 
 
@@ -93,17 +100,22 @@ def _cast(b: Builder, op: Foreign) -> Value:
     (x,), width = op.operands, width_of(op.type)
     if op.get("input_unsigned", False):
         x = b.unsigned(x, width_of(op.op.operands[0].type))
-    if width > 1 and is_float(dtype_of(x)):
-        low, high = integer_range(op.dtype)
+    if width <= 1:
+        return b.cast(x, op.dtype) if width else to_float(b, x, op.dtype)
+    if is_float(dtype_of(x)):
+        low, high = (end >> bit_width(op.dtype) - width for end in integer_range(op.dtype))
         top = float(np.nextafter(high + 1.0, 0))
-        x = b.clamp(b.cast(b("Round", x), np.float64), float(low), top)
-    return b.cast(x, op.dtype)
+        x = b.clamp(b("Round", b.cast(x, np.float64)), float(low), top)
+    return b.wrap(x, width, op.dtype)
 
 
 @reads("tosa", "mul")
 def _mul(b: Builder, op: Foreign) -> Value:
     x, y, shift = op.operands
-    if (known := b.known(shift)) is not None and not known.any():
+    known = b.known(shift)
+    if is_float(op.dtype) and known is not None and known.any():
+        raise Error("floats cannot be shifted")
+    if is_float(op.dtype) or (known is not None and not known.any()):
         return b("Mul", b.cast(x, op.dtype), b.cast(y, op.dtype))
     return b.cast(apply_scale(b, x, y, b.reshape(shift, ())), op.dtype)
 
@@ -118,7 +130,7 @@ def _negate(b: Builder, op: Foreign) -> Value:
 
 @reads("tosa", "rsqrt")
 def _rsqrt(b: Builder, op: Foreign) -> Value:
-    return b("Reciprocal", b("Sqrt", *op.operands))
+    return reciprocal_root(b, *op.operands)
 
 
 @reads("tosa", "logical_left_shift")
@@ -165,22 +177,22 @@ def _table(b: Builder, op: Foreign) -> Value:
 
 
 def lowest(dtype: DType) -> float:
-    return -np.inf if is_float(dtype) and float_info(dtype).bits > 8 else integer_range(dtype)[0]
+    return -np.inf if is_float(dtype) else integer_range(dtype)[0]
 
 
 def without_nan(b: Builder, op: Foreign, sign: int = 1) -> Value:
     """The operand of a maximum, or with -1 of a minimum, that may ignore NaN."""
-    x = op.operands[0]
+    x = widened(b, op.operands[0])  # Not every float8 has an infinity.
     return b("Where", b("IsNaN", x), -sign * np.inf, x) if ignores_nan(op) else x
 
 
 def extreme(b: Builder, op: Foreign, reduce: Callable[[Value], Value], sign: int = 1) -> Value:
     """`reduce` takes maxima, or with -1 minima. Even where NaN is ignored, NaNs alone give NaN."""
     result = reduce(without_nan(b, op, sign))
-    if not ignores_nan(op):
-        return result
-    marks = b("Mul", b.cast(b("Not", b("IsNaN", op.operands[0])), op.dtype), sign)
-    return b("Where", b("Equal", reduce(marks), sign), result, b.constant(np.nan, op.dtype))
+    if ignores_nan(op):
+        marks = b("Mul", b.cast(b("Not", b("IsNaN", op.operands[0])), np.float32), sign)
+        result = b("Where", b("Equal", reduce(marks), sign), result, np.nan)
+    return b.cast(result, op.dtype)
 
 
 _REDUCTIONS = {"product": "Prod", "all": "Min", "any": "Max"}
@@ -190,15 +202,20 @@ _REDUCTIONS = {"product": "Prod", "all": "Min", "any": "Max"}
 def _reduce(b: Builder, op: Foreign) -> Value:
     kind = op.name.rpartition("_")[2]
     op_type = f"Reduce{_REDUCTIONS.get(kind, kind.title())}"
-    reduce = partial(b.reduce, op_type, axes=[op.get("axis")], keepdims=1)
-    return extreme(b, op, reduce, -1 if kind == "min" else 1)
+    x, reduce = op.operands[0], partial(reduced, b, op_type, axis=op.get("axis"))
+    if kind in ("max", "min"):
+        return extreme(b, op, reduce, -1 if kind == "min" else 1)
+    is_widened = kind == "sum" and op.dtype.name == "bfloat16"  # Its accumulator is float32.
+    return b.cast(reduce(widened(b, x) if is_widened else x), op.dtype)
 
 
 @reads("tosa", "argmax")
 def _argmax(b: Builder, op: Foreign) -> Value:
     x, axis = without_nan(b, op), op.get("axis")
     if ignores_nan(op):  # A NaN must lose even to -inf.
-        x = b.cast(b("Equal", op.operands[0], b.reduce("ReduceMax", x, [axis], 1)), np.int8)
+        x = b.cast(
+            b("Equal", widened(b, op.operands[0]), reduced(b, "ReduceMax", x, axis)), np.int8
+        )
     return b.cast(b("ArgMax", x, axis=axis, keepdims=0), op.dtype)
 
 
@@ -249,5 +266,6 @@ def _reverse(b: Builder, op: Foreign) -> Value:
 def _gather(b: Builder, op: Foreign) -> Value:
     x, rows, *updates = op.operands
     shape = sizes_of(rows)
+    rows = b("Where", b("Less", rows, 0), sizes_of(x)[1], rows)  # None counts from the end.
     rows = b.expand(b.reshape(rows, (*shape, 1)), (*shape, sizes_of(x)[2]))
     return b("ScatterElements" if updates else "GatherElements", x, rows, *updates, axis=1)

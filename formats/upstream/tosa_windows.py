@@ -3,25 +3,22 @@
 from collections.abc import Sequence
 
 import numpy as np
+from xdsl.ir import Attribute
 
 from ...dialects.tensors import dtype_of
 from ...errors import Error
-from ...numerics.arrays import DType, is_float
+from ...numerics.arrays import is_float
 from .builder import Builder, Value, sizes_of
-from .foreign import Foreign, reads, width_of
+from .floats import is_narrow, widened
+from .foreign import Foreign, held_as, reads, width_of
 from .linalg import window_accesses
-from .loops import Field, Loops
+from .loops import Field, Loops, counters
 from .tosa import apply_scale, centred, extreme, lowest, reversed_along, saturated
 
 
-def _accumulator(op: Foreign) -> DType:
-    """Narrow floats are summed in float32 at least."""
-    return np.dtype(np.float32) if is_float(op.dtype) and op.dtype.itemsize < 4 else op.dtype
-
-
-def _result(b: Builder, op: Foreign, sums: Value) -> Value:
-    width = width_of(op.type)
-    return b.wrap(sums, width, op.dtype) if width else b.cast(sums, op.dtype)
+def _as_type(b: Builder, sums: Value, type: Attribute) -> Value:
+    width = width_of(type)
+    return b.wrap(sums, width, held_as(type)) if width else b.cast(sums, held_as(type))
 
 
 def _padded(b: Builder, x: Value, pads: Sequence[int], fill: float = 0) -> Value:
@@ -70,8 +67,8 @@ _LAYOUTS = {
 
 @reads("tosa", "conv2d conv3d depthwise_conv2d transpose_conv2d")
 def _convolution(b: Builder, op: Foreign) -> Value:
-    (x, w, bias, x_zero, w_zero), dtype = op.operands, _accumulator(op)
-    x, w = centred(b, x, x_zero, dtype), centred(b, w, w_zero, dtype)
+    (x, w, bias, x_zero, w_zero), accumulator = op.operands, op.get("acc_type")
+    x, w = (centred(b, *pair, held_as(accumulator)) for pair in ((x, x_zero), (w, w_zero)))
     if op.name == "tosa.transpose_conv2d":
         reach = np.repeat(sizes_of(w)[1:3], 2) - 1
         x = _padded(b, _spread_out(b, x, op.get("stride")), (reach + op.get("out_pad")).tolist())
@@ -81,13 +78,19 @@ def _convolution(b: Builder, op: Foreign) -> Value:
     loops, image, kept, kernel = _windows(b, x, sizes_of(w), _LAYOUTS[op.name], *steps)
     sums = loops.full(loops.contract(image, Field(w, kernel.access), kept), kept)
     sums = b.reshape(sums, (*sizes_of(sums)[: len(sizes_of(x)) - 1], -1))
-    return _result(b, op, b("Add", sums, b.cast(bias, dtype)))
+    sums = b.cast(_as_type(b, sums, accumulator), op.dtype)  # The bias is added in this type.
+    return _as_type(b, b("Add", sums, b.cast(bias, op.dtype)), op.type)
 
 
 @reads("tosa", "matmul")
 def _matmul(b: Builder, op: Foreign) -> Value:
-    (x, y, x_zero, y_zero), dtype = op.operands, _accumulator(op)
-    return _result(b, op, b("MatMul", centred(b, x, x_zero, dtype), centred(b, y, y_zero, dtype)))
+    x, y, x_zero, y_zero = op.operands
+    x, y = centred(b, x, x_zero, op.dtype), centred(b, y, y_zero, op.dtype)
+    if not is_narrow(op.dtype):
+        return _as_type(b, b("MatMul", x, y), op.type)
+    loops = Loops(b, [*sizes_of(x), sizes_of(y)[2]])
+    factors = Field(x, counters(0, 1, 2)), Field(y, counters(0, 2, 3))
+    return loops.contract(*factors, [0, 1, 3]).value
 
 
 def _pool(b: Builder, op: Foreign, op_type: str, x: Value, fill: float = 0) -> Value:
@@ -111,13 +114,14 @@ def _counts(op: Foreign, axis: int, outputs: int) -> np.ndarray:
 @reads("tosa", "avg_pool2d")
 def _average_pool(b: Builder, op: Foreign) -> Value:
     x, x_zero, y_zero = op.operands
-    dtype = _accumulator(op) if is_float(op.dtype) else np.dtype(np.int64)
-    sums = _pool(b, op, "ReduceSum", centred(b, x, x_zero, dtype))
+    dtype = held_as(accumulator := op.get("acc_type"))
+    sums = _as_type(b, _pool(b, op, "ReduceSum", centred(b, x, x_zero, dtype)), accumulator)
     counts = np.outer(*(_counts(op, axis, sizes_of(sums)[1 + axis]) for axis in (0, 1)))[..., None]
     if counts.min() < 1:
         raise Error("a window lies wholly in the padding")
     if is_float(dtype):
-        return b.cast(b("Div", sums, counts.astype(dtype)), op.dtype)
+        sums = widened(b, sums)
+        return b.cast(b("Div", sums, counts.astype(dtype_of(sums))), op.dtype)
     bits = np.frexp(counts - 1)[1].astype(np.int64)
     multiplier, shift = b.constant(((2**30 + 1) << bits) // counts), b.constant(30 + bits)
     return saturated(b, apply_scale(b, sums, multiplier, shift), y_zero, op.dtype)
@@ -127,17 +131,18 @@ def _average_pool(b: Builder, op: Foreign) -> Value:
 def _resize(b: Builder, op: Foreign) -> Value:
     """One axis after the other. An integer result is scaled by both numerators."""
     x, scale, offset, border = op.operands
-    x = b.cast(x, op.dtype)
+    x = widened(b, b.cast(x, op.dtype))
+    mode = op.choice("mode", "NEAREST_NEIGHBOR BILINEAR")
     for axis in (2, 1):
         size, (numerator, denominator) = sizes_of(x)[axis], scale[2 * axis - 2 : 2 * axis]
         last = (size - 1) * numerator + border[axis - 1]
         whole, part = np.divmod(np.arange(offset[axis - 1], last + 1, denominator), numerator)
         before, after = np.clip([whole, whole + 1], 0, size - 1)
-        if "NEAREST" in op.get("mode"):
+        if mode == "NEAREST_NEIGHBOR":
             x = b("Gather", x, np.where(2 * part >= numerator, after, before), axis=axis)
             continue
         shares = np.stack([numerator - part, part]).reshape(2, -1, *[1] * (3 - axis))
         shares = (shares / numerator if is_float(op.dtype) else shares).astype(dtype_of(x))
         ends = zip((before, after), shares, strict=True)
         x = b("Add", *(b("Mul", b("Gather", x, end, axis=axis), share) for end, share in ends))
-    return x
+    return b.cast(x, op.dtype)

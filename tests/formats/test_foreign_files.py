@@ -8,9 +8,11 @@ import pytest
 
 import qopt
 from qopt.cli.main import main
+from qopt.dialects.metadata import Metadata, metadata_of, set_metadata
 from qopt.formats.linalg import export_linalg
 from qopt.formats.mlir import tools
 from qopt.formats.mlir.reader import parse_text
+from qopt.formats.tosa import export_tosa
 from support.exports import lowered
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -112,3 +114,17 @@ def test_the_linalg_export_reads_back(name, target, peer_command):
     read = parse_text(export_linalg(module, batch), "export.mlir")
     found, expected = (qopt.run(m, inputs).values() for m in (read, module))
     assert [(x.shape, x.tobytes()) for x in found] == [(x.shape, x.tobytes()) for x in expected]
+
+
+@pytest.mark.parametrize("export", [export_linalg, export_tosa])
+def test_an_export_keeps_marks_and_metadata(export, peer_command):
+    peer_command("torch-mlir-opt")
+    text = """func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %y = "onnx.Add"(%x, %x) {qopt.unverified = "chip: no such op"}
+        : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32> loc("twice")
+      return %y : tensor<2xf32> }"""
+    metadata = Metadata({"names": '{0: "chat noir é"}\n\\'}, model_version=3)
+    set_metadata(module := parse_text(text, "m.mlir"), metadata)
+    exported = export(module, {})
+    assert "// May differ from the back end: 'twice': chip: no such op" in exported
+    assert metadata_of(parse_text(exported, "export.mlir")) == metadata

@@ -71,11 +71,14 @@ class Function:
         body = "\n".join([*self.lines, f"return {self.typed(*self.labels)}"])
         return f"func.func @main({arguments}) -> ({results}) {{\n{body}\n}}\n"
 
+    def run(self):
+        module = parse_text(self.text(), "cases.mlir")
+        return list(qopt.run(module, list(self.inputs.values())).values())
+
     def differing(self, expected):
         """The outputs where qopt disagrees. A label that ends in `~` is of an inexact function."""
-        found = qopt.run(parse_text(self.text(), "cases.mlir"), list(self.inputs.values()))
         wrong = []
-        for label, ours, theirs in zip(self.labels.values(), found.values(), expected, strict=True):
+        for label, ours, theirs in zip(self.labels.values(), self.run(), expected, strict=True):
             if ours.shape != theirs.shape:
                 wrong.append(f"{label}: shape {ours.shape}, not {theirs.shape}")
                 continue
@@ -85,3 +88,29 @@ class Function:
             if not same.all():
                 wrong.append(f"{label}: {ours[~same][:4]}, not {theirs[~same][:4]}")
         return "\n".join(wrong)
+
+
+def structured(f, loops, maps, inputs, outs, body, yielded):
+    """A `linalg.generic` on one element type, in the generic form. Its arguments are a, b and c.
+
+    A line of `body` has a result, an op, its operands and perhaps its properties.
+    """
+    operands, element = [*inputs, *outs], f.types[outs[0]][7:-1].split("x")[-1]
+
+    def call(op, names, properties=""):
+        listed = ", ".join(f"%{name}" for name in names.split())
+        types = ", ".join(element for _ in names.split())
+        return f'"{op}"({listed}) <{{{properties}}}> : ({types}) ->'
+
+    maps = ", ".join(f"affine_map<({loops}) -> ({x})>" for x in maps.split(";"))
+    results = [f._new(f.types[out][7:-1]) for out in outs]
+    lines = [
+        f'{", ".join(results)} = "linalg.generic"({", ".join(operands)})',
+        f"<{{indexing_maps = [{maps}]}}> ({{",
+        f"^bb0({', '.join(f'%{name}: {element}' for name in 'abc'[: len(operands)])}):",
+        *(f"%{name} = {call(*rest)} {element}" for name, *rest in body),
+        f"{call('linalg.yield', yielded)} () }})",
+        f": ({', '.join(map(f.types.get, operands))}) -> ({', '.join(map(f.types.get, outs))})",
+    ]
+    f.lines.append("\n".join(lines))
+    return results

@@ -95,7 +95,7 @@ def quantize(
     """
     from . import quantizer
 
-    with executing(engine, threads):
+    with stoppable(), executing(engine, threads):
         return quantizer.quantize(
             _verified(module),
             calibration,
@@ -163,7 +163,7 @@ def prove(
     """Settle each integer layer for every input that it can be given, with no data."""
     from .analysis.proving import prove_passes
 
-    with executing(engine, threads):
+    with stoppable(), executing(engine, threads):
         return prove_passes(_verified(module), lowering_passes(target), quiet)
 
 
@@ -183,7 +183,7 @@ def compare(
     if cast(object, data) is None:
         raise Error("a comparison needs data")
     source, other = entry(_verified(float_model)), entry(_verified(quantized))
-    with executing(engine, threads):
+    with stoppable(), executing(engine, threads):
         return compare.compare(source, other, Samples(source, None, data, quiet, "comparing"))
 
 

@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from .errors import Error
 
@@ -12,6 +13,7 @@ _DEFAULTS = {
     "SIGTERM": signal.SIG_DFL,
     "SIGHUP": signal.SIG_DFL,
 }
+_is_stoppable = ContextVar("is_stoppable", default=False)
 _stop = threading.Event()
 _killers = set[Callable[[], None]]()
 
@@ -21,6 +23,11 @@ class Abort(Exception):
 
     Until then it is none, since a check takes many an `Error` for a fault of what it judges.
     """
+
+
+def fatal(message: str) -> Exception:
+    """For code that also runs outside `stoppable`, where only an `Error` may reach the user."""
+    return Abort(message) if _is_stoppable.get() else Error(message)
 
 
 class _Terminated(KeyboardInterrupt):
@@ -39,6 +46,7 @@ def stoppable() -> Generator[None]:
         for name, default in _DEFAULTS.items()
         if is_main and (number := getattr(signal, name, 0)) and signal.getsignal(number) == default
     }
+    token = _is_stoppable.set(True)
     try:
         for number in defaults:
             signal.signal(number, _interrupt)
@@ -48,6 +56,7 @@ def stoppable() -> Generator[None]:
     except _Terminated as stop:
         raise SystemExit(128 + stop.args[0]) from None
     finally:
+        _is_stoppable.reset(token)
         for number, default in defaults.items():
             signal.signal(number, default)
         if defaults:

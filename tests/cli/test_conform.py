@@ -107,6 +107,7 @@ def test_a_bug_report_stands_without_qopt(conform, peer_package, monkeypatch):
     text, script = ((folder / name).read_text() for name in ("report.md", "reproduce.py"))
     assert script in text and "qopt" not in script.replace('"qopt"', "")
     assert f"expected: {right.item()}" in text and "onnxruntime: 1." in text
+    assert script.index('["ORT_DISABLE_TELEMETRY"] = "1"') < script.index("import onnxruntime")
     with pytest.raises(SystemExit, match="the fault is there: element"):
         runpy.run_path(str(folder / "reproduce.py"))
     exec(

@@ -3,24 +3,24 @@
 Such a view hashes, compares and prints as `bytes` do, so an attribute can hold it in their place.
 """
 
+import ctypes
 import mmap
 import os
+import signal
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, BinaryIO, Self
 from weakref import WeakValueDictionary, finalize
 
 import numpy as np
 
 from ..errors import Error
+from ..guard import file_version
 from ..numerics.arrays import Array
+from ..stopping import kill_children
 
 # Each keeps two descriptors open, and some exporters write a file for every tensor.
 _MOST_FILES = 256
-
-
-def file_version(status: os.stat_result) -> tuple[int, ...]:
-    """Writing to a file changes this. Renaming or deleting it does not."""
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class MappedFile(mmap.mmap):
@@ -49,6 +49,32 @@ class MappedFile(mmap.mmap):
 _MAPPED = WeakValueDictionary[tuple[int, ...], MappedFile]()
 
 
+@cache
+def _explain_bus_errors() -> object:
+    """Reading the pages of a file that was just cut short ends the process. Have it say why.
+
+    A handler in Python's own sense would never run: the instruction that failed is tried again.
+    The result keeps this one alive.
+    """
+    install = ctypes.CDLL(None).signal
+    install.argtypes, install.restype = (ctypes.c_int, ctypes.c_void_p), ctypes.c_void_p
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_int)
+    def explain(number: int) -> None:
+        try:
+            for file in list(_MAPPED.values()):
+                file.check_unchanged()
+        except Error as error:
+            os.write(2, f"qopt: error: {error}\n".encode(errors="backslashreplace"))
+            kill_children()
+            os._exit(2)
+        install(number, previous)
+        signal.raise_signal(number)
+
+    previous = install(signal.SIGBUS, explain)
+    return explain
+
+
 def map_file(file: BinaryIO, name: str) -> memoryview | None:
     """All of the file, if it can be mapped. The mapping lasts as long as any view of it."""
     version = file_version(os.fstat(file.fileno()))
@@ -59,6 +85,8 @@ def map_file(file: BinaryIO, name: str) -> memoryview | None:
             mapped = _MAPPED[version] = MappedFile.of(file, name)
         except OSError:  # Not every file system can.
             return None
+        if hasattr(signal, "SIGBUS"):  # Windows lets nobody cut a mapped file short.
+            _explain_bus_errors()
     return memoryview(mapped)
 
 

@@ -79,8 +79,8 @@ def test_no_case_is_wrong_or_crashes(outcomes):
 
 
 def test_each_case_can_be_written_back(outcomes, runs):
-    # These are written in older ops, which may move the last bit.
-    exact = {name: run for name, (op, *run) in runs.items() if op not in ("Log1p", "Expm1")}
+    # Log1p is written in older ops, whose NaN may have the other sign.
+    exact = {name: run for name, (_, *run) in runs.items() if "log1p_special" not in name}
     failures = {}
     for name, run in exact.items():
         try:

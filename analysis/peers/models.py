@@ -5,7 +5,6 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import numpy as np
@@ -13,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects.program import entry, input_ports, output_ports
+from ...formats.files import temporary_folder
 from ...formats.tflite.places import Place
 from ...numerics.arrays import Array
 from ...text import printable
@@ -117,10 +117,7 @@ class Handover:
         import onnx
 
         try:
-            with (
-                TemporaryDirectory(prefix="qopt-") as folder,
-                self.plain.placed_in(Path(folder)) as path,
-            ):
+            with temporary_folder() as folder, self.plain.placed_in(folder) as path:
                 cast(Any, onnx.checker).check_model(path, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             return printable(" ".join(str(error).split()))

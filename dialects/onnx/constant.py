@@ -3,12 +3,13 @@
 from typing import Any, Self, cast
 
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from ...numerics.arrays import Array, DType, Shape
 from ..base import Op, define, print_source_name
+from ..mapping import check_unchanged
 from ..properties import REQUIRED, Kind, Property
 from ..syntax import print_attribute
 from ..tensors import dense, to_array
@@ -50,6 +51,11 @@ class ConstantOp(Op):
             properties={"value": elements},
             attributes=parser.parse_optional_attr_dict(),
         )
+
+
+def check_constants(root: Operation) -> None:
+    """Refuse a program whose weights lie in a file that has changed."""
+    check_unchanged(op.value for op in root.walk() if isinstance(op, ConstantOp))
 
 
 def constant_value(value: SSAValue | None) -> Array | None:

@@ -7,10 +7,11 @@ from xdsl.irdl import operand_def, opt_operand_def, traits_def
 from ...errors import Error, Unsupported
 from ...numerics.arrays import Shape, matmul_shape
 from ..base import Op, check_same_dtype, define
-from ..properties import flag_prop, float_prop
+from ..properties import flag_prop
 from ..shared import Averaging, Convolution, Pooling, Transposable, check_fits, global_pool_shape
 from ..tensors import FLOATS, NUMBERS
 from ..traits import Pools, Product
+from .attributes import float32_prop
 
 
 class FloatConvolution(Convolution):
@@ -56,7 +57,7 @@ class MatMulOp(Op):
 class GeneralProduct(Op):
     traits = traits_def(Product())
 
-    alpha = float_prop(1.0)
+    alpha = float32_prop(1.0)
     transA = flag_prop()
     transB = flag_prop()
 
@@ -75,7 +76,7 @@ class GemmOp(GeneralProduct):
     a = operand_def(FLOATS)
     b = operand_def(FLOATS)
     c = opt_operand_def(FLOATS)
-    beta = float_prop(1.0)
+    beta = float32_prop(1.0)
 
     def check(self) -> None:
         check_same_dtype(*self.operands)

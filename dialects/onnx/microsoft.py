@@ -15,10 +15,11 @@ from ...numerics.arrays import (
     normalize_axis,
 )
 from ..base import Op, check_same_dtype, define
-from ..properties import flag_prop, float_prop, int_prop
+from ..properties import flag_prop, int_prop
 from ..shared import Averaging, check_channels, check_fits
 from ..tensors import BOOLS, CODES, FLOATS, INDICES, NUMBERS, dtype_of, shape_of
 from ..traits import Product
+from .attributes import float32_prop
 from .layers import GeneralProduct
 from .movement import joined_shape
 from .quantized import check_factor, check_output_scale, check_per_tensor
@@ -114,7 +115,7 @@ class QLinearSigmoidOp(QLinearUnary):
 class QLinearLeakyReluOp(QLinearUnary):
     """`Q(LeakyRelu(DQ(x)))`."""
 
-    alpha = float_prop(float(np.float32(0.01)))
+    alpha = float32_prop(0.01)
 
 
 @define("onnx.QLinearSoftmax")
@@ -156,6 +157,8 @@ class QLinearAveragePoolOp(QLinearPool):
         super().check()
         if not self.kernel_shape:
             raise Error("attribute 'kernel_shape' is missing")
+        if set(self.dilations) - {1}:
+            raise Error("unknown attribute 'dilations'")
 
 
 @define("onnx.QLinearGlobalAveragePool")
@@ -164,8 +167,8 @@ class QLinearGlobalAveragePoolOp(QLinearPool):
 
     def check(self) -> None:
         super().check()
-        if self.kernel_shape:
-            raise Error("unknown attribute 'kernel_shape'")
+        if unknown := self.settings().keys() - {"channels_last"}:
+            raise Error(f"unknown attribute '{min(unknown)}'")
 
 
 @define("onnx.QLinearConcat")

@@ -16,8 +16,9 @@ from ...numerics.resampling import (
     scaled_length,
 )
 from ..base import Op, define
-from ..properties import choice_prop, flag_prop, float_prop, ints_prop
+from ..properties import choice_prop, flag_prop, ints_prop
 from ..tensors import ANY, FLOATS, INDICES, dtype_of
+from .attributes import float32_prop
 from .constant import constant_value
 
 
@@ -39,8 +40,8 @@ class ResizeOp(Op):
     axes = ints_prop()
     antialias = flag_prop()
     exclude_outside = flag_prop()
-    cubic_coeff_a = float_prop(-0.75)
-    extrapolation_value = float_prop(0.0)
+    cubic_coeff_a = float32_prop(-0.75)
+    extrapolation_value = float32_prop(0.0)
 
     @property
     def rounds(self) -> bool:

@@ -9,11 +9,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ...dialects.base import check_same_dtype
 from ...dialects.onnx.constant import constant_value
+from ...dialects.onnx.elementwise import CastOp
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...numerics.arrays import is_float, normalize_axis
-from .emit import Emitter
+from .emit import Emitter, Operand
 from .node import ELEMENT_NAMES, Node
 
 Rewrite = Callable[[Node, Emitter], Sequence[SSAValue] | None]
@@ -24,6 +26,16 @@ def _operands(node: Node, count: int) -> list[SSAValue]:
     if not len(values) == len(node.operands) == count:
         raise Error(f"it takes {count} operands, not {len(values)}")
     return values
+
+
+def _batch_normalization(node: Node, emit: Emitter) -> list[SSAValue] | None:
+    """A vector is a batch with one channel."""
+    x, *others = node.operands or [None]
+    if not isinstance(x, SSAValue) or len(shape_of(x)) != 1:
+        return None
+    axis = np.array([1], np.int64)
+    y = emit("BatchNormalization", emit("Unsqueeze", x, axis), *others, **node.attributes)
+    return [emit("Squeeze", y, axis)]
 
 
 def _cast_like(node: Node, emit: Emitter) -> list[SSAValue]:
@@ -54,6 +66,25 @@ def _microsoft_conv(node: Node, emit: Emitter) -> list[SSAValue]:
 def _nhwc_max_pool(node: Node, emit: Emitter) -> list[SSAValue]:
     """A MaxPool between two Transposes."""
     return _channels_first(node, emit, "MaxPool")
+
+
+def _before_narrowing(value: Operand) -> SSAValue | None:
+    """The int64 constant that a Cast to int32 leaves unchanged."""
+    if not isinstance(value, SSAValue) or not isinstance(cast := value.owner, CastOp):
+        return None
+    codes = constant_value(cast.x)
+    if codes is None or (codes.dtype, dtype_of(value)) != (np.int64, np.int32):
+        return None
+    return cast.x if (codes == codes.astype(np.int32)).all() else None
+
+
+def _wide_bias(node: Node, emit: Emitter) -> list[SSAValue] | None:
+    """ONNX dequantizes no int64, so such a bias is saved behind a Cast. Its type picks a kernel."""
+    x, scale, zero_point, *others = [*node.operands, *[None] * (3 - len(node.operands))]
+    codes, zero = _before_narrowing(x), _before_narrowing(zero_point)
+    if codes is None or node.dtype is not None or (zero_point is not None and zero is None):
+        return None
+    return [emit("DequantizeLinear", codes, scale, zero, *others, **node.attributes)]
 
 
 def _dropout(node: Node, emit: Emitter) -> list[SSAValue]:
@@ -87,22 +118,29 @@ def _flattened(node: Node, emit: Emitter) -> list[SSAValue] | None:
 
 
 def _gemm(node: Node, emit: Emitter) -> list[SSAValue] | None:
-    """Where its first factor is no matrix, as opset 29 allows, a MatMul and an Add."""
+    """A MatMul and an Add, for integers or a first factor that is no matrix, as opset 29 allows."""
     a, b, c = [*node.operands, None, None, None][:3]
-    if node.opset < 29 or not isinstance(a, SSAValue) or (rank := len(shape_of(a))) in (0, 2):
+    if not isinstance(a, SSAValue) or not (rank := len(shape_of(a))):
+        return None
+    dtype = dtype_of(a)
+    if is_float(dtype) if rank == 2 else node.opset < 29:
         return None
     if not isinstance(b, SSAValue) or len(shape_of(b)) != 2 or len(node.operands) > 3:
         raise Error("it takes a tensor, a matrix and an optional addend")
+    check_same_dtype(a, b, c if isinstance(c, SSAValue) else None)
     rest = dict(node.attributes)
     alpha, beta = (rest.pop(name, 1.0) for name in ("alpha", "beta"))
-    if not isinstance(alpha, float) or not isinstance(beta, float) or not is_float(dtype_of(a)):
-        raise Error("its operands, alpha and beta must be floats")
+    if not isinstance(alpha, float) or not isinstance(beta, float):
+        raise Error("alpha and beta must be floats")
+    if not is_float(dtype) and not {alpha, beta} <= {0, 1}:
+        raise Error("with integers, alpha and beta must be 0 or 1")
     if rest.pop("transA", 0) and rank > 1:
         a = emit("Transpose", a, perm=[*range(rank - 2), rank - 1, rank - 2])
     b = emit("Transpose", b, perm=[1, 0]) if rest.pop("transB", 0) else b
-    dtype, c = dtype_of(a), c if isinstance(c, SSAValue) and beta else None
+    c = c if isinstance(c, SSAValue) and beta else None
     # In half precision the product alone may overflow, or be cancelled once it has been rounded.
-    inner = np.dtype(np.float32) if dtype.itemsize < 4 and (c or alpha != 1.0) else dtype
+    is_half = is_float(dtype) and dtype.itemsize < 4
+    inner = np.dtype(np.float32) if is_half and (c or alpha != 1.0) else dtype
     y = emit("MatMul", emit.cast(a, inner), emit.cast(b, inner), **rest)
     y = y if alpha == 1.0 else emit("Mul", y, np.array(alpha, inner))
     if c is not None:
@@ -128,7 +166,7 @@ def _group_normalization(node: Node, emit: Emitter) -> list[SSAValue] | None:
 
 def _in_type_of_scale(node: Node, emit: Emitter) -> list[SSAValue] | None:
     """Where a normalization's input and scale may differ in type, its result has the scale's."""
-    x, scale, *_ = *node.operands, None, None
+    x, scale = [*node.operands, None, None][:2]
     if not isinstance(x, SSAValue) or not isinstance(scale, SSAValue):
         return None
     if dtype_of(x) == dtype_of(scale) or not is_float(dtype_of(x)):
@@ -176,7 +214,9 @@ def _sum(node: Node, emit: Emitter) -> list[SSAValue] | None:
 
 
 REWRITES: dict[str, Rewrite] = {
+    "BatchNormalization": _batch_normalization,
     "CastLike": _cast_like,
+    "DequantizeLinear": _wide_bias,
     "Dropout": _dropout,
     "Gemm": _gemm,
     "GroupNormalization": _group_normalization,

@@ -1,5 +1,6 @@
 """Ops as ONNX nodes, in their newest spelling."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from xdsl.ir import Attribute, Block, SSAValue
 from ...dialects.base import Op
 from ...dialects.containers import Container, SequenceType
 from ...dialects.locations import position, source_name
+from ...dialects.onnx.attributes import to_float32
 from ...dialects.onnx.borrowed import BorrowedOp, with_gaps
 from ...dialects.onnx.constant import ConstantOp, constant_value
 from ...dialects.onnx.control import ControlFlow
@@ -77,7 +79,7 @@ def nodes_of(ops: Sequence[Op]) -> list[OnnxNode]:
     nodes: list[OnnxNode] = []
     refused: list[Op] = []
     for op in ops:
-        if isinstance(op, Log1pOp | Expm1Op):
+        if isinstance(op, Log1pOp | Expm1Op) and dtype_of(op.x) != np.float64:
             nodes += _near_zero_function(op)
         elif isinstance(op, DequantizeLinearOp) and dtype_of(op.x) == np.int64:
             nodes += _wide_dequantize(op)
@@ -107,6 +109,11 @@ def _node(op: Op) -> OnnxNode:
         placed = with_gaps(op.operands, op.omitted_operands)
         return OnnxNode(op.op_type, placed, op.results, {}, op, op.domain, attribute_protos(op))
     op_type, inputs, attributes = op.name.removeprefix("onnx."), op.inputs, op.settings()
+    for name, value in attributes.items():
+        if isinstance(value, float) and not math.isnan(value) and to_float32(value) != value:
+            raise refusal(
+                f"ONNX holds attributes as float32, which changes {name} = {value} of", [op]
+            )
     if "value" in attributes:
         attributes["value"] = numpy_helper.from_array(attributes["value"].reshape(1))
     if isinstance(op, ControlFlow):  # The writer adds the bodies.
@@ -163,26 +170,28 @@ def _constant(values: Array) -> SSAValue:
 
 
 def _near_zero_function(op: Log1pOp | Expm1Op) -> list[OnnxNode]:
-    """In older ops, since few runtimes load opset 29.
+    """In older ops, since few runtimes load opset 29, and in float64, so that it rounds once.
 
     Near zero, the plain formula gives the function of an argument that rounding has moved. The
     ratio of the two arguments takes that out again.
     """
-    x, nodes = op.x, list[OnnxNode]()
-    zero, half, one = (_constant(np.array(n, dtype_of(x))) for n in (0, 0.5, 1))
+    nodes = list[OnnxNode]()
+    zero, half, one = (_constant(np.array(n, np.float64)) for n in (0, 0.5, 1))
 
-    def emit(op_type: str, *inputs: SSAValue, dtype: Any = None) -> SSAValue:
-        result = Block(arg_types=[tensor_type(shape_of(x), dtype or dtype_of(x))]).args[0]
-        nodes.append(OnnxNode(op_type, inputs, [result], {}, op))
+    def emit(op_type: str, *inputs: SSAValue, dtype: Any = np.float64, **given: int) -> SSAValue:
+        result = Block(arg_types=[tensor_type(shape_of(op.x), dtype)]).args[0]
+        nodes.append(OnnxNode(op_type, inputs, [result], given, op))
         return result
 
+    x = emit("Cast", op.x, to=TensorProto.DOUBLE)
     u = emit("Add", x, one) if isinstance(op, Log1pOp) else emit("Exp", x)
     logarithm, less_one = emit("Log", u), emit("Sub", u, one)
     plain, moved = (logarithm, less_one) if isinstance(op, Log1pOp) else (less_one, logarithm)
     mended = emit("Mul", plain, emit("Div", x, moved))
     near = emit("Where", emit("Equal", less_one, zero, dtype=np.dtype(bool)), x, mended)
     is_near = emit("Less", emit("Abs", x), half, dtype=np.dtype(bool))
-    return [*nodes, OnnxNode("Where", [is_near, near, plain], op.results, {}, op)]
+    y = emit("Where", is_near, near, plain)
+    return [*nodes, OnnxNode("Cast", [y], op.results, {"to": element_code(op.result)}, op)]
 
 
 def _linear_map(op: LinearMap) -> list[OnnxNode]:

@@ -87,7 +87,8 @@ def _quantize(node: Node) -> None:
         node.dtype = np.dtype(np.uint8)
     # The op divides in the wider of its operands' types, so they are cast where that differs.
     x, scale = _operand_dtype(node, 0), _operand_dtype(node, 1)
-    code = node.attributes.pop("precision", 0)
+    # onnxruntime's own op always divides in float32.
+    code = node.attributes.pop("precision", 1 if node.domain == "com.microsoft" else 0)
     wanted = scale if np.array_equal(code, 0) else onnx_dtype(code)
     if is_float(wanted) and (not is_float(x) or division_dtype(x, scale) != wanted):
         node.casts = {0: wanted, 1: wanted}
@@ -137,6 +138,12 @@ def _split(node: Node) -> None:
         None if isinstance(axis, int) and i == axis % len(shape) else n for i, n in enumerate(shape)
     )
     node.declared = [replace(result, shape=kept) for result in node.declared]
+
+
+def _squeeze(node: Node) -> None:
+    """Runtimes read an empty attribute as an absent one."""
+    if isinstance(axes := node.attributes.get("axes"), list) and not axes:
+        del node.attributes["axes"]
 
 
 def _top_k(node: Node) -> None:
@@ -206,7 +213,7 @@ _UPGRADES: dict[str, tuple[Upgrade, ...]] = {
         for index, name in enumerate(("starts", "ends", "axes"), 1)
     ),
     "Split": (_now_operand("split", 1, np.int64), _split),
-    "Squeeze": (_AXES,),
+    "Squeeze": (_squeeze, _AXES),
     "TopK": (_top_k, _now_operand("k", 1, np.int64), _implied("sorted", 1, 0)),
     "Unsqueeze": (_AXES,),
     "Upsample": (_now_operand("scales", 1, np.float32),),

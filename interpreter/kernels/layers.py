@@ -45,13 +45,8 @@ def general_product(op: ops.GeneralProduct, a: Array, b: Array) -> Array:
 
 @kernel(ops.GemmOp)
 def gemm(op: ops.GemmOp, a: Array, b: Array, c: Array | None) -> Array:
-    product = _times(op.alpha, general_product(op, _ordered(a), _ordered(b)))
-    return product if c is None or op.beta == 0 else product + _times(op.beta, widened(c))
-
-
-def _times(factor: float, x: Array) -> Array:
-    """A float factor of 1 would round integers beyond 2^53."""
-    return x if factor == 1 else factor * x
+    product = op.alpha * general_product(op, _ordered(a), _ordered(b))
+    return product if c is None or op.beta == 0 else product + op.beta * widened(c)
 
 
 @kernel(ops.MaxPoolOp)

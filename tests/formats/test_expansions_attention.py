@@ -89,6 +89,8 @@ CASES = {
     "grouped, roomy cache": grouped(1, 8, [5, 3], scale=0.4),
     "grouped, second prompt": grouped(3, 2, [5], *ANGLES, do_rotary=1, packed=True),
     "grouped, window": grouped(5, 0, [5, 3], local_window_size=2, softcap=0.5),
+    "grouped, window over padding": grouped(6, 0, [6, 2], local_window_size=2),
+    "grouped, sink over padding": grouped(6, 0, [6, 2], *[None] * 4, r(4), local_window_size=2),
     "grouped, token in a window": grouped(1, 4, [5, 2], local_window_size=3),
     "grouped, positions": grouped(1, 4, [5, 3], *ANGLES, np.int64([[7], [1]]), do_rotary=1),
     "grouped, prompt's positions": grouped(3, 0, [3, 3], *ANGLES, np.int64(POSITIONS), do_rotary=1),
@@ -164,3 +166,25 @@ def test_seeded_inputs_suit_a_decoder_that_reads_its_lengths_from_a_mask(peer_mo
                 x, "", "", key, value, lengths, whole)
         }""")
     assert_agrees(peer_module("onnxruntime"), model, sample_inputs(qopt.load(model)))
+
+
+def attended(*mask, opset=24, **attributes):
+    """One query of 1 reads the values 0 and 4 under the keys 0 and log 3."""
+    pairs = (np.float32(pair).reshape(1, 1, 2, 1) for pair in ([0, np.log(3)], [0, 4]))
+    operands = [Input(np.ones((1, 1, 1, 1), np.float32)), *pairs, *mask]
+    model, inputs = fused("Attention", operands, domain="", opset=opset, **attributes)
+    return pytest.approx(qopt.run(qopt.load(model), inputs)["y"].item())
+
+
+def test_attentions_scale_may_be_zero_or_negative():
+    assert [attended(), attended(scale=0.0), attended(scale=-1.0)] == [3, 2, 1]
+
+
+def test_a_short_mask_broadcasts_in_opset_23_and_hides_keys_later():
+    mask = np.ones((1, 1), bool)
+    assert [attended(mask, opset=23), attended(mask), attended(np.True_)] == [3, 0, 3]
+
+
+def test_rotary_heads_need_no_count():
+    module = qopt.load(rotary(Input(r(2, 2, 3, 8)), POSITIONS, 4)[0])
+    assert "onnx.Borrowed" not in [op.name for op in module.walk()]

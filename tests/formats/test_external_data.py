@@ -1,6 +1,9 @@
 """Weights that stay in their file, and models too large for one file, with that limit lowered."""
 
 import os
+import signal
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -132,6 +135,51 @@ def test_a_data_file_that_has_changed_is_refused(change, use):
     with pytest.raises(qopt.Error, match=r"m\.onnx\.data has changed"):
         USES[use](module)
     assert sorted(contents()) == BOTH
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("cut", "status"), [("m.onnx.data", 2), ("other", -signal.SIGBUS)])
+def test_a_data_file_that_is_cut_short_in_mid_read_gives_a_message(cut, status):
+    saved(products())
+    script = f"""if True:
+        import os, numpy, qopt
+        weights = next(op for op in qopt.load("m.onnx").walk() if op.name == "onnx.Constant").value
+        other = numpy.memmap("other", "u1", "w+", shape=2**16)
+        os.truncate("{cut}", 0)
+        print(weights.sum(), other.sum())
+    """
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout) == (status, "")
+    assert ("m.onnx.data has changed" in ended.stderr) == (status == 2)
+
+
+def test_an_lfs_pointer_in_place_of_the_data_is_named():
+    saved(products())
+    Path("m.onnx.data").write_text("version https://git-lfs.github.com/spec/v1\nsize 524288\n")
+    with pytest.raises(qopt.Error, match=r"'m\.onnx\.data': this is a Git LFS pointer"):
+        qopt.load("m.onnx")
+
+
+@pytest.mark.parametrize("place", ["function", "sparse"])
+def test_external_data_reaches_the_peer_from_anywhere(place, peer_module):
+    peer_module("onnxruntime")
+    values = numpy_helper.from_array(A.ravel() if place == "sparse" else A, "w")
+    Path("data").write_bytes(values.raw_data)
+    onnx.external_data_helper.set_external_data(values, "data")
+    values.ClearField("raw_data")
+    if place == "sparse":
+        model = with_weights("y = MatMul(x, w)")
+        indices = numpy_helper.from_array(np.arange(A.size))
+        model.graph.sparse_initializer.add(values=values, indices=indices, dims=A.shape)
+    else:
+        model = with_weights("w = com.microsoft.Weights()  y = MatMul(x, w)")
+        nodes = [onnx.helper.make_node("Constant", [], ["w"], value=values)]
+        opsets = model.opset_import[:1]
+        model.functions.add(
+            domain="com.microsoft", name="Weights", output=["w"], node=nodes, opset_import=opsets
+        )
+    Path("m.onnx").write_bytes(model.SerializeToString())
+    assert qopt.check(qopt.load("m.onnx"), X, against="onnxruntime").verdict == "exact"
 
 
 def test_saving_over_the_mapped_file():

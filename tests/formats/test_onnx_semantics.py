@@ -1,13 +1,15 @@
 """Corners of ONNX's specification, with worked examples."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
-from onnx.reference import ReferenceEvaluator
 
 import qopt
 from support.judging import verdict_on
-from support.models import model_of, run_onnxruntime
+from support.models import model_of, round_trip, run_onnxruntime
 
 RANDOM = np.random.default_rng(0)
 
@@ -93,7 +95,7 @@ def test_mod_is_saved_in_the_first_opset_that_allows_it(fmod, dtype, opset):
 
 
 @pytest.mark.parametrize("op", ["Log1p", "Expm1"])
-def test_log1p_and_expm1_are_saved_in_older_ops_and_stay_accurate(op, peer_module):
+def test_log1p_and_expm1_are_saved_in_older_ops_and_keep_their_bits(op, peer_module):
     sizes = np.geomspace(1e-30, 0.99, 500)
     x = np.float32([*sizes, *-sizes, 0, 3, 80, np.inf, -1, np.nan])
     model = model_of(f"y = {op}(x)", {"x": x}, opset=29)
@@ -101,6 +103,88 @@ def test_log1p_and_expm1_are_saved_in_older_ops_and_stay_accurate(op, peer_modul
     saved = onnx.load("saved.onnx")
     assert saved.opset_import[0].version == 13
     with np.errstate(all="ignore"):
-        expected = ReferenceEvaluator(model).run(None, {"x": x})[0]
+        expected = getattr(np, op.lower())(x.astype(np.float64)).astype(np.float32)
     got = run_onnxruntime(peer_module("onnxruntime"), saved, {"x": x})
-    np.testing.assert_allclose(got, expected, rtol=4 * np.finfo("f4").eps)
+    np.testing.assert_array_equal(got, expected)
+    np.testing.assert_array_equal(qopt.run(qopt.load(saved), [x])["y"], expected)
+
+
+def test_saving_keeps_the_bits_of_an_attribute_with_more_digits_than_onnx_holds():
+    def leaky(dtype):
+        x = RANDOM.normal(size=200).astype(dtype)
+        module = qopt.load(model_of("y = LeakyRelu<alpha=0.5>(x)", {"x": x}))
+        qopt.save(module, "m.mlir")
+        text = re.sub(r"alpha = [^}]*", "alpha = 0.3", Path("m.mlir").read_text())
+        Path("m.mlir").write_text(text)
+        return qopt.load("m.mlir"), x
+
+    module, x = leaky(np.float32)
+    assert round_trip(module, [x], {"y": np.where(x < 0, np.float32(0.3) * x, x)})
+    module, x = leaky(np.float64)
+    np.testing.assert_array_equal(qopt.run(module, [x])["y"], np.where(x < 0, 0.3 * x, x))
+    with pytest.raises(qopt.Error, match=r"changes alpha = 0\.3 of onnx\.LeakyRelu"):
+        qopt.save(module, "m.onnx")
+
+
+def test_an_integer_gemm_keeps_all_its_bits():
+    x, one = np.int64([[2**55 + 1]]), np.int64([[1]])
+    assert run("y = Gemm(x, w, w)", 13, x, w=one).item() == 2**55 + 2
+
+
+def test_mean_variance_normalization_does_not_cancel():
+    x = np.float32([4095, 4097]).reshape(2, 1, 1, 1)
+    assert run("y = MeanVarianceNormalization(x)", 13, x).ravel().tolist() == [-1, 1]
+
+
+def test_a_vector_is_a_batch_with_one_channel():
+    x, a, b = np.float32([2, 6]), np.float32([2]), np.float32([4])
+    y = run("y = BatchNormalization<epsilon=0.0>(x, a, b, a, b)", 15, x, a=a, b=b)
+    assert y.tolist() == [4, 8]
+
+
+def test_squeeze_takes_an_empty_attribute_for_none():
+    assert run("y = Squeeze<axes: ints = []>(x)", 11, np.ones((1, 2, 1), np.float32)).shape == (2,)
+
+
+def test_the_first_opsets_may_say_which_operands_they_consume():
+    assert run("y = Relu<consumed_inputs=[0]>(x)", 5, np.float32([-1, 2])).tolist() == [0, 2]
+
+
+def test_a_scalar_split_without_keepdims_drops_the_axis():
+    x = np.float32([[1, 2], [3, 4]])
+    nodes = "s = SplitToSequence<keepdims=0>(x, n)  y = ConcatFromSequence<axis=0>(s)"
+    assert run(nodes, 13, x, n=np.int64(1)).tolist() == [1, 2, 3, 4]
+    assert run(nodes, 13, x, n=np.int64([1, 1])).tolist() == x.tolist()
+    with pytest.raises(qopt.Error, match="must be a constant 1"):
+        run(nodes, 13, x, n=np.int64(2))
+
+
+def sparse_model(indices, is_initializer=True):
+    values = onnx.numpy_helper.from_array(np.float32([5, 7]), "w")
+    sparse = onnx.helper.make_sparse_tensor(values, onnx.numpy_helper.from_array(indices), [2, 3])
+    model = model_of("y = Identity(w)", {})
+    if is_initializer:
+        model.graph.sparse_initializer.append(sparse)
+    else:
+        model.graph.node.append(onnx.helper.make_node("Constant", [], ["w"], sparse_value=sparse))
+    return model
+
+
+@pytest.mark.parametrize("is_initializer", [True, False])
+@pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
+def test_sparse_tensors_are_filled_in(indices, is_initializer):
+    module = qopt.load(sparse_model(np.int64(indices), is_initializer))
+    assert qopt.run(module, {})["y"].tolist() == [[0, 5, 0], [0, 0, 7]]
+
+
+@pytest.mark.parametrize("indices", [[1, 6], [-1, 2], [[0, 1], [0, 3]], [1], [[0], [1]]])
+def test_sparse_indices_must_fit(indices):
+    with pytest.raises(qopt.Error, match=r"initializer 'w': .*index"):
+        qopt.load(sparse_model(np.int64(indices)))
+
+
+def test_cubic_grid_sample_repeats_the_border_for_each_tap(peer_module):
+    peer_module("onnxruntime")
+    x, grid = np.float32([[[[0, 32, 0, 0]]]]), np.float32([[[[-1, 0]]]])
+    # The point is at -0.5, and only its last tap, of weight -3/32, reads the 32.
+    assert run('y = GridSample<mode="cubic", padding_mode="border">(x, g)', 20, x, g=grid) == -3

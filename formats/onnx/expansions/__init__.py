@@ -22,6 +22,7 @@ EXPANSIONS = {
     "com.microsoft.FusedMatMul": activations.fused_matmul,
     "com.microsoft.FusedGemm": activations.fused_gemm,
     "com.microsoft.FusedConv": activations.fused_conv,
+    "MeanVarianceNormalization": normalization.mean_variance,
     "SimplifiedLayerNormalization": normalization.simplified,
     "com.microsoft.SkipLayerNormalization": normalization.skip,
     "com.microsoft.SkipSimplifiedLayerNormalization": normalization.skip_simplified,

@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ....errors import Error
-from ....numerics.arrays import Array, compatible, format_shape
+from ....numerics.arrays import Array, DType, compatible, format_shape
 from ..emit import Emitter
 from ..node import Node
 from .value import Value
@@ -23,6 +23,8 @@ class Builder:
     def __init__(self, node: Node, emit: Emitter) -> None:
         self.node, self._emit = node, emit
         self.unread = dict(node.attributes)
+        self.half: DType | None = None
+        """What the operands were, if `in_float32` has widened them."""
 
     def operands(self, required: int, optional: int = 0) -> list[Any]:
         """A `Value` for each, or `None` for an optional one that is left out."""
@@ -163,11 +165,11 @@ def in_float32(expand: Callable[[Builder], Results]) -> Callable[[Builder], Resu
     def widened(b: Builder) -> Results:
         operands = b.operands(0, len(b.node.operands))
         wide = [operand and operand.widened() for operand in operands]
-        half = next((x.dtype for x, y in zip(operands, wide, strict=True) if x is not y), None)
+        b.half = next((x.dtype for x, y in zip(operands, wide, strict=True) if x is not y), None)
         b.node = replace(b.node, operands=list(map(_data, wide)))
         results = expand(b)[: len(b.node.declared)]
-        if half is None:
+        if b.half is None:
             return results
-        return [y.cast(half) if y and y.dtype == np.float32 else y for y in results]
+        return [y.cast(b.half) if y and y.dtype == np.float32 else y for y in results]
 
     return widened

@@ -29,6 +29,7 @@ def group_query_attention(b: Builder) -> Results:
     b.require(5, 6)
     b.only_default(k_quant_type="NONE", v_quant_type="NONE", kv_cache_bit_width=0)
     b.only_default(sliding_window_cache=0)
+    b.attribute("qk_norm_epsilon", 0.0)  # It goes with later operands, which are refused.
     query, key, value, past_key, past_value, last, total, cos, sin, at, bias, sink = operands
     if (key is None) != (value is None) or (past_key is None) != (past_value is None):
         raise Error("keys and values must be given together")
@@ -58,8 +59,10 @@ def group_query_attention(b: Builder) -> Results:
     ]
     key, value = (share_heads(b, cache.cut(2, 0, total), query) for cache in caches)
     scores = soft_capped(b, scaled_scores(b, query, key)).plus(bias and bias.cut(3, 0, total))
-    visible = _visible(b, total.indices(), places, lengths)
+    slides_on = b.node.attributes.get("local_window_size", -1) != -1 and _is_plain(b, sink)
+    visible = _visible(b, total.indices(), places, lengths, slides_on)
     weights = _softmax(b, scores.where(visible, float(np.finfo(np.float32).min)), sink)
+    weights = weights.where(visible, 0) if slides_on else weights
     results = [merge_heads(weights @ value), *caches]
     if stage := b.attribute("qk_output", 0):
         if stage not in (1, 2):
@@ -90,7 +93,15 @@ def _updated(
     return b.op("ScatterElements", kept, places.expand_as(new), new, axis=2)
 
 
-def _visible(b: Builder, keys: Value, places: Value, lengths: Value) -> Value:
+def _is_plain(b: Builder, sink: Value | None) -> bool:
+    """Whether onnxruntime takes its fast kernel, which differs only in a prompt's padding."""
+    given = b.node.attributes
+    extras = given.get("softcap"), given.get("qk_output"), given.get("smooth_softmax") == 1
+    return b.half is None and sink is None and not any(extras)
+
+
+def _visible(b: Builder, keys: Value, places: Value, lengths: Value, slides_on: bool) -> Value:
+    """A window stops at a sample's last token, unless it `slides_on` until it holds none."""
     window = b.attribute("local_window_size", -1)
     if not b.flag("causal", True):
         if window != -1:
@@ -99,7 +110,9 @@ def _visible(b: Builder, keys: Value, places: Value, lengths: Value) -> Value:
     if window == 0:
         raise Error("'local_window_size' = 0 is not supported")
     end = b.op("Min", places + 1, lengths)
-    return keys < end if window < 0 else (keys < end) & (keys >= end - window)
+    if window < 0:
+        return keys < end
+    return (keys < end) & (keys >= (places + 1 if slides_on else end) - window)
 
 
 def _softmax(b: Builder, scores: Value, sink: Value | None) -> Value:

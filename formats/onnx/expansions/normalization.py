@@ -1,4 +1,4 @@
-"""Layer normalization, fused with the sum or the embeddings before it."""
+"""Normalizations, alone and fused with the sum or the embeddings before them."""
 
 import numpy as np
 
@@ -26,6 +26,19 @@ def simplified(b: Builder) -> Results:
         b.only_default(stash_type=1)
     y = b.op("RMSNormalization", x, scale, axis=axis, epsilon=epsilon, **b.rest())
     return [y, _inverse_rms(b, x, axis, epsilon) if b.wants(1) else None]
+
+
+@expansion
+@in_float32
+def mean_variance(b: Builder) -> Results:
+    """`(x - mean) / (deviation + 1e-9)` over `axes`."""
+    if b.node.opset < 9:
+        raise Error("before opset 9 it is onnxruntime's own op")
+    (x,) = b.operands(1)
+    axes = b.vector(*(b.items("axes", int) if "axes" in b.unread else (0, 2, 3)))
+    # ONNX's function takes the mean's square from the mean square, which cancels.
+    centred = x - b.op("ReduceMean", x, axes)
+    return [centred / (b.op("Sqrt", b.op("ReduceMean", centred * centred, axes)) + 1e-9)]
 
 
 def _skip_sum(x: Value, skip: Value, bias: Value | None) -> Value:

@@ -17,7 +17,7 @@ import numpy as np
 from ..errors import Error
 from ..guard import file_version
 from ..numerics.arrays import Array
-from ..stopping import kill_children
+from ..stopping import Abort, fatal, kill_children
 
 # Each keeps two descriptors open, and some exporters write a file for every tensor.
 _MOST_FILES = 256
@@ -38,7 +38,7 @@ class MappedFile(mmap.mmap):
 
     def check_unchanged(self) -> None:
         if file_version(os.fstat(self._descriptor)) != self._version:
-            raise Error(f"{self._name} has changed since the model was read; load the model again")
+            raise fatal(f"{self._name} has changed since the model was read; load the model again")
 
     def __hash__(self) -> int:
         """A view asks for this before it hashes its own pages, which may be gone."""
@@ -64,7 +64,7 @@ def _explain_bus_errors() -> object:
         try:
             for file in list(_MAPPED.values()):
                 file.check_unchanged()
-        except Error as error:
+        except (Abort, Error) as error:
             os.write(2, f"qopt: error: {error}\n".encode(errors="backslashreplace"))
             kill_children()
             os._exit(2)

@@ -3,6 +3,7 @@
 The names in `__all__`, here and in `qopt.extend`, are the public API. Everything else may change.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
         run,
         save,
     )
+
+# onnxruntime would report its use over the network. Workers, plugins and commands inherit this.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 __all__ = [
     "Error",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import models
 import numpy as np
-import onnxruntime
+from runtime import onnxruntime
 
 import qopt
 

@@ -15,9 +15,9 @@ from pathlib import Path
 import models
 import numpy as np
 import onnx
-import onnxruntime
 import scaling
 from onnx import TensorProto, helper, numpy_helper
+from runtime import onnxruntime
 
 import qopt
 

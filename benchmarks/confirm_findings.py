@@ -26,7 +26,7 @@ FLOAT_TOLERANCE = 1e-4
 
 
 def run_onnxruntime(path, inputs, optimizes=True):
-    import onnxruntime
+    from runtime import onnxruntime
 
     options = onnxruntime.SessionOptions()
     if not optimizes:

@@ -11,6 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MOST_SECONDS, COPIES_OF_FILE, FIXED_MEGABYTES = 60, 3, 500
 

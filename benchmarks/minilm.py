@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from huggingface_hub import hf_hub_download
+from runtime import onnxruntime
 from transformers import AutoTokenizer
 
 import qopt

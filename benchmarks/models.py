@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
+from runtime import onnxruntime
 
 FOLDER = Path(__file__).resolve().parents[1] / "build" / "models"
 FORMS = ("float", "qdq", "qoperator")

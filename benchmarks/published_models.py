@@ -15,9 +15,9 @@ from pathlib import Path
 
 import language_models
 import numpy as np
-import onnxruntime
 from huggingface_hub import hf_hub_download
 from models import _cached
+from runtime import onnxruntime
 
 import qopt
 from qopt.analysis.inputs import sample_inputs

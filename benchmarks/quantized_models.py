@@ -16,9 +16,9 @@ from typing import Any
 import models
 import numpy as np
 import onnx
-import onnxruntime
 from huggingface_hub import hf_hub_download
 from language_models import MINILM
+from runtime import onnxruntime
 
 import qopt
 

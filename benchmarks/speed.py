@@ -15,7 +15,7 @@ from pathlib import Path
 import models
 import numpy as np
 import onnx
-import onnxruntime
+from runtime import onnxruntime
 from timing import in_turns
 
 import qopt

@@ -7,7 +7,7 @@ from functools import partial
 import language_models
 import minilm
 import numpy as np
-import onnxruntime
+from runtime import onnxruntime
 from timing import in_turns
 
 import qopt

@@ -4,13 +4,16 @@ It runs onnxruntime with every optimization off, so QDQ layers are computed in f
 another stack, replace `run`. docs/peers.md gives the contract.
 """
 
+import os
 import sys
 
 import numpy as np
-import onnxruntime
 
 
 def run(model: str, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])

@@ -26,6 +26,8 @@ settings.load_profile("seeded")
 os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
 # Otherwise each of the several hundred commands that the tests start would compile qopt anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# As importing qopt does, which a test may do after it has loaded onnxruntime.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Each core has a worker, so a library's further threads would only spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # As the commands do: IR is many small objects, which Python would search for cycles too often.

@@ -131,8 +131,15 @@ def _from_reference(model: ModelProto) -> _Run:
     copy.CopyFrom(model)
     _spell_out(copy.graph.node[0], {entry.domain: entry.version for entry in model.opset_import})
     evaluator: Any = ReferenceEvaluator(copy)
-    # Some of its ops write to their operands.
-    return lambda feeds: evaluator.run(None, {name: x.copy() for name, x in feeds.items()})
+    node = copy.graph.node[0]
+    needs_own_types = node.op_type == "BitCast" or any(x.HasField("g") for x in node.attribute)
+
+    def given(x: Array) -> Array:
+        """Its ops may write to their operands, and round or overflow at each step of a formula."""
+        is_half = x.dtype.name in ("float16", "bfloat16")
+        return x.astype(np.float32 if is_half and not needs_own_types else x.dtype)
+
+    return lambda feeds: evaluator.run(None, {name: given(x) for name, x in feeds.items()})
 
 
 def _spell_out(node: NodeProto, opsets: Mapping[str, int]) -> None:
@@ -150,6 +157,9 @@ def _spell_out(node: NodeProto, opsets: Mapping[str, int]) -> None:
     for attribute in node.attribute:
         if node.op_type == "GridSample" and attribute.s in (b"bilinear", b"bicubic"):
             attribute.s = attribute.s.removeprefix(b"bi")
+    # It moves a point to the border, where onnxruntime and PyTorch move each of the point's taps.
+    if node.op_type == "GridSample" and {b"cubic", b"border"} <= {a.s for a in node.attribute}:
+        raise NotImplementedError
 
 
 def summary(error: Exception) -> str:

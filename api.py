@@ -1,6 +1,7 @@
 """The functions that `qopt` exports."""
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, cast
@@ -10,6 +11,7 @@ from xdsl.passes import ModulePass
 
 from . import formats
 from .analysis.peers import TIME_LIMIT
+from .dialects.onnx.constant import check_constants
 from .dialects.program import entry, verify
 from .errors import Error
 from .formats import load
@@ -50,6 +52,14 @@ def _verified(module: ModuleOp) -> ModuleOp:
         raise Error(f"expected a module from qopt.load, not {type(module).__name__}")
     verify(module)
     return module
+
+
+@contextmanager
+def _working(engine: str, threads: int, *modules: ModuleOp) -> Generator[None]:
+    with stoppable(), executing(engine, threads):
+        yield
+        for module in modules:  # Mapped weights may have changed while they were last read.
+            check_constants(module)
 
 
 def save(module: ModuleOp, path: str | PathLike[str]) -> None:
@@ -95,7 +105,7 @@ def quantize(
     """
     from . import quantizer
 
-    with stoppable(), executing(engine, threads):
+    with _working(engine, threads, module):
         return quantizer.quantize(
             _verified(module),
             calibration,
@@ -139,7 +149,7 @@ def check(
     if passes is not None and (has_target or isolate or (against, against_command) != (None, None)):
         raise Error("passes take no peer, and a target only as in lower-to-integer{target=tflite}")
     samples = Samples(entry(_verified(module)), inputs, data, quiet)
-    with stoppable(), executing(engine, threads):
+    with _working(engine, threads, module):
         if against is not None or against_command is not None or isolate:
             from .analysis.check.against import check_against
 
@@ -163,7 +173,7 @@ def prove(
     """Settle each integer layer for every input that it can be given, with no data."""
     from .analysis.proving import prove_passes
 
-    with stoppable(), executing(engine, threads):
+    with _working(engine, threads, module):
         return prove_passes(_verified(module), lowering_passes(target), quiet)
 
 
@@ -183,7 +193,7 @@ def compare(
     if cast(object, data) is None:
         raise Error("a comparison needs data")
     source, other = entry(_verified(float_model)), entry(_verified(quantized))
-    with stoppable(), executing(engine, threads):
+    with _working(engine, threads, float_model, quantized):
         return compare.compare(source, other, Samples(source, None, data, quiet, "comparing"))
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from .errors import Error
+from .stopping import fatal
 from .text import printable
 
 AnyPath: TypeAlias = str | os.PathLike[str]
@@ -58,7 +59,8 @@ def note_read(path: AnyPath, part_of: AnyPath | None = None) -> None:
         )
     if (command := _COMMAND.get()) and (identity := _identity(path)):
         if identity in command.writes and identity != command.rewritable:
-            raise _is_read(command.writes[identity][0], os.fspath(path))
+            # A caller that went on after an `Error` would still replace the file.
+            raise fatal(str(_is_read(command.writes[identity][0], os.fspath(path))))
         command.reads[identity] = os.fspath(path)
 
 

@@ -19,7 +19,7 @@ _killers = set[Callable[[], None]]()
 
 
 class Abort(Exception):
-    """The machine has failed, as with a full disk. `stoppable` makes it an `Error`.
+    """The work must end, as on a full disk. `stoppable` makes it an `Error`.
 
     Until then it is none, since a check takes many an `Error` for a fault of what it judges.
     """

@@ -16,9 +16,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from ..analysis.lint import lint
+    from ..analysis.lint.findings import Findings
     from ..analysis.lint.page import page
+    from ..dialects.onnx.constant import check_constants
     from .tensor_arguments import load_model
 
-    title = os.path.basename(arguments.model)
-    found = publish(arguments, lambda: lint(load_model(arguments), arguments.target), page, title)
+    def work() -> Findings:
+        found = lint(module := load_model(arguments), arguments.target)
+        check_constants(module)
+        return found
+
+    found = publish(arguments, work, page, os.path.basename(arguments.model))
     return status(arguments, found.has("error"), found.has("warning"))

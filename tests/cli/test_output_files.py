@@ -55,6 +55,7 @@ def inputs(invoke, examples):
         ("prove q.mlir --load-pass-plugin plugin.py --json out.json", "plugin.py"),
         ("check m.onnx --input x.npy --json out.json", "x.npy"),
         ("check q.mlir --against other.mlir --json out.json", "other.mlir"),
+        ("check q.mlir --against m.onnx --json out.json", "weights"),
         ("check q.mlir -p lower-to-integer{target=npu.toml} --json out.json", "npu.toml"),
         ("compare m.onnx q.mlir --data x.npy --json out.json", "q.mlir"),
         ("quantize m.onnx --data samples -o out.onnx", "samples/b.npy"),

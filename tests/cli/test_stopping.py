@@ -7,6 +7,8 @@ import signal
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 import qopt
@@ -70,3 +72,25 @@ def test_a_log_that_is_rewritten_is_named(qopt_opt, examples):
 
     with pytest.raises(qopt.Error, match=r"passes\.log: it has changed"):
         qopt.check(module, data=samples(), against="passes.log", quiet=True)
+
+
+def test_weights_that_change_between_samples_are_no_verdict(tmp_path):
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 21]>
+        g (int8[1, 512] x) => (float[1, 512] y) <float s = {0.5}> {
+            a = DequantizeLinear(x, s)
+            b = DequantizeLinear(w, s)
+            y = MatMul(a, b)
+        }"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((512, 512), "i1"), "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+
+    def samples():
+        yield np.ones((1, 512), "i1")
+        with open(tmp_path / "weights", "ab") as file:
+            file.write(b"more")
+        yield np.ones((1, 512), "i1")
+
+    with pytest.raises(qopt.Error, match="weights has changed"):
+        qopt.check(qopt.load(tmp_path / "m.onnx"), data=samples(), quiet=True)

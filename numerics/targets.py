@@ -56,7 +56,7 @@ class Target:
     sub: Literal["as-written", "fixed", "fixed-twice", "unknown"] = "as-written"
     softmax: Literal["as-written", "tflite", "tflite-micro", "unknown"] = "as-written"
     logistic: Literal["as-written", "float32", "gemmlowp"] = "as-written"
-    """Also of tanh."""
+    """Also of tanh and the square root."""
     rectifiers: Literal["as-written", "tflite"] = "as-written"
     """Leaky relu, prelu and hard swish."""
     mean: Literal["as-written", "tflite", "unknown"] = "as-written"

@@ -7,6 +7,7 @@ from xdsl.passes import ModulePass
 
 from ..dialects.base import Op
 from ..numerics.targets import Target, find_target
+from .fusion.units import drop_notes
 from .lowering import back_ends, kernels
 from .lowering.back_ends.widths import mark_misfits
 from .lowering.compared import mark_uncompared
@@ -20,6 +21,7 @@ def convert(
 ) -> None:
     """`guard` wraps each pattern that may refuse a layer."""
     mark_uncompared(module, target)
+    drop_notes(module)
     sweep(module, kernels.patterns(target))
     sweep(module, {kind: guard(kind, lower) for kind, lower in back_ends.patterns(target).items()})
     mark_misfits(module, target)

@@ -6,7 +6,7 @@ from xdsl.passes import ModulePass
 
 from ..dialects import torch
 from ..dialects.onnx.movement import ConcatOp
-from .fusion import inputs, layers, outputs
+from .fusion import inputs, layers, outputs, units
 from .rewriting import sweep
 
 
@@ -23,8 +23,9 @@ class FuseQuantizedOps(ModulePass):
     The real value is unchanged, but it is no longer rounded to float between the ops. The pass
     declines where an operand is not quantized, or a scale varies along an axis that is summed.
 
-    With `keep_kernels`, a lone Sigmoid, Tanh, HardSwish, LeakyRelu, PRelu, Sub or Concat is left
-    for the target to lower. `lower-to-integer` sets it for the targets that have such kernels.
+    With `keep_kernels`, a lone Sigmoid, Tanh, Sqrt, HardSwish, LeakyRelu, PRelu, Sub or Concat is
+    left for the target to lower. `lower-to-integer` sets it for the targets that have such kernels.
+    `qopt.written` notes a layer that was written in a way which onnxruntime would run otherwise.
     """
 
     name = "fuse-quantized-ops"
@@ -36,4 +37,6 @@ class FuseQuantizedOps(ModulePass):
         if self.keep_kernels:
             patterns[torch.QuantizeOp] = outputs.absorb_unless_kernel
             patterns[ConcatOp] = inputs.sink_unless_requantized
+        units.note_units(op)
         sweep(op, patterns)
+        units.drop_notes(op, keep=torch.Fused)

@@ -30,6 +30,8 @@ DECLINED = "qopt.float"
 """The attribute that says why an op was not lowered."""
 UNVERIFIED = "qopt.unverified"
 """The attribute that says why an op may differ from the target's real back end."""
+WRITTEN = "qopt.written"
+"""The attribute that says how a fused op was written, where a back end goes by that."""
 WEIGHT_ONLY = "it is weight-only: the input is not quantized"
 
 
@@ -119,8 +121,9 @@ def _apply(pattern: Pattern, op: Op) -> None:
     for old, new in zip(op.results, values, strict=True):
         old.replace_all_uses_with(new)
     for erased in erase_unused([*builder.inserted, op]):
-        if (doubt := erased.attributes.get(UNVERIFIED)) and isinstance(heir := values[0].owner, Op):
-            heir.attributes.setdefault(UNVERIFIED, doubt)
+        for name in erased.attributes.keys() & {UNVERIFIED, WRITTEN}:
+            if isinstance(heir := values[0].owner, Op):
+                heir.attributes.setdefault(name, erased.attributes[name])
 
 
 def erase_unused(candidates: Sequence[Operation]) -> list[Op]:

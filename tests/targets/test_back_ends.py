@@ -1,44 +1,16 @@
 """Every target against its real back end, with no differing output."""
 
-import platform
 from functools import cache
 from itertools import combinations
 
 import numpy as np
 import pytest
 from backends import BACK_ENDS, ort, run_apart
-from backends.cases import Case, Maker, Tensor, assert_reproduced, run_lowered
+from backends.cases import Maker, assert_reproduced, run_lowered
+from backends.differential import ON_ARM, host_target
 from backends.layers import COMMON, EDGES, LAYERS, LOUD, cases_of
 
 import qopt
-from qopt.numerics.targets import TARGETS
-
-ON_ARM = platform.machine().lower() in ("aarch64", "arm64")
-
-
-def saturates(back_end):
-    """Whether `[255, 255] . [127, 127]` falls short on this processor."""
-    x = Tensor(np.full((1, 2), 255, np.uint8), np.array(1, np.float32))
-    w = x._replace(values=np.full((1, 2), 127, np.int8))
-    y = Tensor(np.empty((1, 1), np.uint8), np.array(512, np.float32))
-    bias = np.zeros(1, np.float32 if back_end.package == "torch" else np.int32)
-    (codes,) = back_end.run_all([Case("matmul", [x], y, w, bias)])
-    return {127: False, 64: True}[codes.item()]
-
-
-@cache
-def host_target(name):
-    """The target that describes what the back end does on this processor."""
-    if ON_ARM and (arm := name.removesuffix("-default") + "-arm") in TARGETS:
-        return arm
-    if name == "onnxruntime-default":
-        return "onnxruntime-avx2" if saturates(BACK_ENDS[name]) else "onnxruntime"
-    if name != "fbgemm":
-        return name
-    import torch
-
-    pool = "fbgemm" if torch.backends.cpu.get_cpu_capability() == "AVX512" else "fbgemm-avx2"
-    return qopt.Target.like("fbgemm-avx2" if saturates(BACK_ENDS[name]) else "fbgemm", pool=pool)
 
 
 @cache

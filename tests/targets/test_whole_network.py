@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 from backends import ort
+from backends.differential import host_target
 from onnx import numpy_helper
-from test_back_ends import host_target
 
 import qopt
 from support.programs import parse_graph

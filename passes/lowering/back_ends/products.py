@@ -27,12 +27,17 @@ def _is_on_grid(bias: Quantization, grid: Array) -> bool:
     return is_plain and np.allclose(bias.real_scale, grid, rtol=0.01, atol=1e-6)
 
 
-def _bias_steps(op: torch.Weighted, formula: str, grid: Array) -> Array:
+def _bias_steps(target: Target, op: torch.Weighted, formula: str, grid: Array) -> Array:
     """The bias that the back end adds to its accumulator."""
     values, quant = fused.constant_bias(op), op.bias_quant
     if quant and _is_on_grid(quant, grid):
         return np.asarray(constant_value(op.bias))
-    steps = f32(values) * (1 / f32(grid)) if formula == "float32-reciprocal" else values / grid
+    if formula == "float32-reciprocal":
+        steps = f32(values) * (1 / f32(grid))
+    elif formula == "float32" and target.base.startswith("onnxruntime"):
+        steps = f32(values) / f32(grid)  # Its optimizer puts a quantize before a float bias.
+    else:
+        steps = values / grid
     return np.nan_to_num(np.rint(steps).astype(np.float64))
 
 
@@ -93,7 +98,8 @@ def lower_weighted(target: Target, formula: str, op: torch.Weighted, builder: Bu
         )
         offset = nonzero(np.asarray(offset))
     elif op.bias:
-        bias = unless_zero(builder, collapse(_held_bias(target, _bias_steps(op, formula, grid))))
+        steps = _bias_steps(target, op, formula, grid)
+        bias = unless_zero(builder, collapse(_held_bias(target, steps)))
     bits, clamps = target.accumulator_bits, target.accumulator == "saturates"
     dtype = np.int32 if bits <= 32 else np.int64
     if clamps and bits <= 32:  # The sum must not wrap before it is clamped.

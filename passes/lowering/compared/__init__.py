@@ -12,6 +12,7 @@ from . import litert, onnxruntime, pytorch, tosa
 from .forms import Form, form_of
 from .reach import quantized_ops
 from .rows import Row
+from .traits import mark_uncompared_traits
 
 TABLES: dict[str, tuple[Row, ...]] = (
     onnxruntime.TABLES | pytorch.TABLES | litert.TABLES | tosa.TABLES
@@ -35,7 +36,7 @@ _CHOICES: dict[str, tuple[str, ...]] = {
     "Sub": ("sub",),
     "Resize": ("resize",),
     "Concat": ("concat",),
-    **dict.fromkeys(("Sigmoid", "Tanh"), ("logistic",)),
+    **dict.fromkeys(("Sigmoid", "Tanh", "Sqrt"), ("logistic",)),
     **dict.fromkeys(("HardSwish", "LeakyRelu", "PRelu"), ("rectifiers",)),
     **dict.fromkeys(("ReduceMean", "ReduceSum"), ("mean",)),
     **dict.fromkeys(("lstm_product", "lstm_mul", "lstm_activation"), ("lstm",)),
@@ -57,6 +58,7 @@ def mark_uncompared(module: ModuleOp, target: Target) -> None:
         for op in quantized_ops(module):
             if reason := doubt(target, form_of(op)):
                 op.attributes.setdefault(UNVERIFIED, StringAttr(f"{target.name}: {reason}"))
+        mark_uncompared_traits(module, target)
 
 
 def kernel_gaps(module: ModuleOp, target: Target) -> list[tuple[Op, str]]:

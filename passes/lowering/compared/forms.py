@@ -10,6 +10,7 @@ from ....dialects import qint, torch
 from ....dialects.base import Op
 from ....dialects.onnx.constant import constant_value
 from ....dialects.onnx.elementwise import MulOp
+from ....dialects.onnx.microsoft import DynamicQuantizeMatMulOp, MatMulIntegerToFloatOp
 from ....dialects.onnx.normalization import SoftmaxOp
 from ....dialects.onnx.quantized import ConvIntegerOp, MatMulIntegerOp
 from ....dialects.shared import Averaging, Convolution, Pooling, Windowed
@@ -60,8 +61,10 @@ def form_of(op: Op) -> Form:
     if isinstance(op, torch.Weighted):
         weights = op.w_quant.dtype.name
         options.update(_weight_options(op), _scale_options(op.w_quant))
-    elif isinstance(op, ConvIntegerOp | MatMulIntegerOp):
-        codes, weights = {dtype_of(op.operands[0]).name}, dtype_of(op.operands[1]).name
+    elif isinstance(op, _UNSCALED):
+        x, weights = (dtype_of(factor).name for factor in op.operands[:2])
+        codes = {"uint8" if isinstance(op, DynamicQuantizeMatMulOp) else x}
+        options.update(_unscaled_options(op))
     elif not grids:
         data = op.operands[:1] if isinstance(op, qint.LookupOp) else op.operands
         types = map(dtype_of, (*data, *op.results))
@@ -91,6 +94,7 @@ def form_of(op: Op) -> Form:
 
 _KEEPS_GRID = ("requantize", "average_pool", "Concat", "Resize")
 _BINARY = ("add", "mul", "Add", "Mul", "Sub", "Div")
+_UNSCALED = (ConvIntegerOp, MatMulIntegerOp, MatMulIntegerToFloatOp, DynamicQuantizeMatMulOp)
 _UNBOUNDED = (-np.inf, np.inf)
 
 
@@ -174,6 +178,29 @@ def _weight_options(op: torch.Weighted) -> Iterator[str]:
             "run-time bias": constant_value(op.bias) is None,
             "bias by position": any(size != 1 for index, size in sizes.items() if index != axis),
         }
+    return (option for option, holds in facts.items() if holds)
+
+
+def _unscaled_options(op: Op) -> Iterator[str]:
+    """Of a product that takes its zero points, and any scales, as operands."""
+
+    def operand(*names: str) -> SSAValue | None:
+        return next(filter(None, (getattr(op, name, None) for name in names)), None)
+
+    def varies(value: SSAValue | None) -> bool:
+        return value is not None and not set(shape_of(value)) <= {1}
+
+    w, zero_point = op.operands[1], operand("w_zero_point", "b_zero_point")
+    zeros = constant_value(zero_point)
+    facts = {
+        "per-channel activations": varies(operand("x_zero_point", "a_zero_point", "a_scale")),
+        "per-channel weights": varies(operand("b_scale")),
+        "weight zero point": zero_point and (zeros is None or zeros.any()),
+        "per-channel zero points": varies(zero_point) and (zeros is None or collapse(zeros).ndim),
+        "run-time weights": constant_value(w) is None,
+        "batched": rank_of(w) > 2 and not isinstance(op, ConvIntegerOp),
+        "vector": 1 in (rank_of(op.operands[0]), rank_of(w)),
+    }
     return (option for option, holds in facts.items() if holds)
 
 

@@ -1,24 +1,62 @@
-"""The forms that were compared with onnxruntime's CPU provider."""
+"""The forms that were compared with onnxruntime's CPU provider, as operators and in QDQ form."""
 
-from .rows import BYTES, Row
+from ...fusion import units
+from .rows import BYTES, INT8, NEAREST, UINT8, Condition, Row, multipliers_within
 
-_LAYER = ("per-channel weights", "weight zero point", "float bias")
-_ROWS = (
-    Row("quantize", BYTES),
-    Row("dequantize", BYTES),
-    Row("requantize", BYTES, options=("new grid", "clamp")),
-    Row("conv", BYTES, BYTES, (*_LAYER, "depthwise", "grouped", "dilated")),
-    Row("matmul", BYTES, BYTES, (*_LAYER, "float result")),
-    Row("add", BYTES, options=("broadcast",)),
-    Row("mul", BYTES, options=("broadcast",)),
-    Row(
-        "average_pool",
-        BYTES,
-        options=("global", "padded", "new grid", "ceil_mode", "count_include_pad"),
-    ),
-    Row("MaxPool", BYTES, options=("padded",)),
-    Row("MatMulInteger", BYTES, BYTES),
-    Row("ConvInteger", BYTES, BYTES),
-    Row("DynamicQuantizeLinear", BYTES),
-)
-TABLES = dict.fromkeys(("onnxruntime", "onnxruntime-avx2", "onnxruntime-arm"), _ROWS)
+
+def _not_written(note: str, otherwise: str) -> Condition:
+    return Condition(otherwise, lambda form: units.note_of(form.op) != note)
+
+
+_UNIT = _not_written(units.APART, "no dequantize right before it or quantize right after it")
+_ONE_READER = _not_written(units.SHARED, "codes that have several readers or none")
+_UNSIGNED = _not_written(units.SIGNED, "zero points that onnxruntime turns into uint8")
+_ONE_PAIR = _not_written(units.TWO_PAIRS, "two pairs in a row, which onnxruntime merges,")
+
+_WIDE = (*BYTES, "int16", "uint16")
+_EDGE = ("per-channel activations", "16-bit zero point")
+_WEIGHTS = ("per-channel weights", "weight zero point")
+_CONV = ("depthwise", "grouped", "dilated", "1-D", "3-D")
+_WINDOW = ("padded", "ceil_mode", "1-D", "3-D")
+_FLOAT = ("broadcast", "float operand", "float result")
+_DYNAMIC = (*_WEIGHTS, "per-channel zero points")
+_BINARY = ("broadcast",)
+
+
+def _table(fused: tuple[Condition, ...], unsigned: tuple[Condition, ...]) -> tuple[Row, ...]:
+    products = (
+        ("conv", (*_WEIGHTS, *_CONV, "float bias")),
+        ("conv", (*_WEIGHTS, *_CONV, "run-time weights")),
+        ("matmul", (*_DYNAMIC, "alpha", "float result")),
+        ("matmul", (*_WEIGHTS, "float bias")),
+        ("matmul", ("weight zero point", "batched", "run-time weights")),
+    )
+    pools = (*_WINDOW, "global", "new grid", "count_include_pad")
+    return (
+        Row("quantize", _WIDE, options=_EDGE),
+        Row("dequantize", _WIDE, options=_EDGE),
+        Row("requantize", BYTES, (), ("new grid", "clamp"), (_ONE_PAIR,)),
+        *(Row(name, UINT8, BYTES, options, fused) for name, options in products),
+        *(Row(name, INT8, INT8, options, fused) for name, options in products),
+        Row("add", BYTES, (), _BINARY, (*unsigned, multipliers_within(0, 2**16))),
+        Row("mul", BYTES, (), _BINARY, unsigned),
+        Row("average_pool", BYTES, (), pools, (*unsigned, multipliers_within(2**-12, 256))),
+        Row("MaxPool", BYTES, options=(*_WINDOW, "dilated")),
+        Row("Resize", BYTES, when=(NEAREST,)),
+        Row("DynamicQuantizeLinear", UINT8),
+        Row("ConvInteger", BYTES, BYTES, ("weight zero point", "run-time weights", *_CONV)),
+        Row("MatMulInteger", BYTES, BYTES, (*_DYNAMIC[1:], "run-time weights")),
+        Row("MatMulInteger", BYTES, BYTES, ("weight zero point", "run-time weights", "batched")),
+        Row("MatMulIntegerToFloat", UINT8, BYTES, _DYNAMIC),
+        Row("DynamicQuantizeMatMul", UINT8, BYTES, _DYNAMIC),
+        # These stay float, in which each has one right result.
+        *(Row(name, BYTES, options=_FLOAT) for name in ("Add", "Sub", "Mul", "Div")),
+    )
+
+
+_X86 = _table((_UNIT, _ONE_READER), (_UNIT, _ONE_READER, _UNSIGNED))
+TABLES = {
+    "onnxruntime": _X86,
+    "onnxruntime-avx2": _X86,
+    "onnxruntime-arm": _table((_UNIT,), (_UNIT,)),
+}

@@ -1,17 +1,52 @@
 """The forms that were compared with PyTorch's quantized engines."""
 
-from .rows import INT8, UINT8, Row
+import numpy as np
 
-_LAYER = ("per-channel weights", "float bias", "clamp")
-_ROWS = (
-    Row("quantize", UINT8),
-    Row("dequantize", UINT8),
-    Row("requantize", UINT8, options=("new grid", "clamp")),
-    Row("conv", UINT8, INT8, (*_LAYER, "depthwise", "grouped", "dilated")),
-    Row("matmul", UINT8, INT8, _LAYER),
-    Row("add", UINT8, options=("broadcast", "clamp")),
-    Row("mul", UINT8, options=("broadcast", "clamp")),
-    Row("average_pool", UINT8, options=("global", "padded", "ceil_mode", "count_include_pad")),
-    Row("MaxPool", UINT8, options=("padded", "dilated", "ceil_mode")),
-)
-TABLES = dict.fromkeys(("fbgemm", "fbgemm-avx2", "qnnpack"), _ROWS)
+from ....dialects import torch
+from .forms import Form
+from .rows import BYTES, INT8, NEAREST, UINT8, Condition, Row
+
+
+def _has_clear_bounds(form: Form) -> bool:
+    """PyTorch finds a bound's code in float32."""
+    op = form.op
+    assert isinstance(op, torch.Fused) and form.y
+    bounds = [bound for bound in (op.min, op.max) if np.isfinite(bound)]
+    steps = np.array(bounds) / form.y.real_scale.item()
+    return bool(((np.abs(steps % 1 - 0.5) > 1e-3) | (np.abs(steps) > 256)).all())
+
+
+def _is_relu_at_most(form: Form) -> bool:
+    """QNNPACK's clamp mixes up the elements of a channels-last tensor, even if it changes none."""
+    op = form.op
+    assert isinstance(op, torch.Fused)
+    is_idle = "clamp" not in form.options and not isinstance(op, torch.RequantizeOp)
+    return is_idle or (op.min in (0, -np.inf) and op.max == np.inf)
+
+
+_WEIGHTS = ("per-channel weights", "weight zero point", "per-channel zero points")
+_LAYER = (*_WEIGHTS, "float bias", "clamp")
+_CONV = (*_LAYER, "depthwise", "grouped", "dilated", "1-D", "3-D")
+_WINDOW = ("padded", "ceil_mode")
+
+
+def _table(clamps: Condition, pools: tuple[str, ...]) -> tuple[Row, ...]:
+    return (
+        Row("quantize", BYTES, options=("per-channel activations",)),
+        Row("quantize", BYTES, options=("reciprocal",)),
+        Row("dequantize", BYTES, options=("per-channel activations",)),
+        # No new grid: a concatenation rounds it in one of two ways, by the memory layout.
+        Row("requantize", UINT8, options=("clamp",), when=(clamps,)),
+        Row("conv", UINT8, INT8, _CONV, (clamps,)),
+        Row("matmul", UINT8, INT8, _LAYER, (clamps,)),
+        Row("add", UINT8, options=("broadcast", "clamp"), when=(clamps,)),
+        Row("mul", UINT8, options=("broadcast", "clamp"), when=(clamps,)),
+        Row("average_pool", UINT8, options=(*pools, "global", "count_include_pad")),
+        Row("MaxPool", UINT8, options=(*_WINDOW, "dilated", "1-D")),
+        Row("Resize", UINT8, when=(NEAREST,)),
+    )
+
+
+_FBGEMM = _table(Condition("a bound halfway between two codes", _has_clear_bounds), _WINDOW)
+_QNNPACK = _table(Condition("a clamp other than a Relu", _is_relu_at_most), ("padded",))
+TABLES = {"fbgemm": _FBGEMM, "fbgemm-avx2": _FBGEMM, "qnnpack": _QNNPACK}

@@ -4,6 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from ....dialects.onnx.constant import constant_value
+from ....dialects.onnx.resize import ResizeOp
+from ....dialects.tensors import shape_of
 from .forms import Form
 
 
@@ -47,4 +52,17 @@ def multipliers_within(low: float, high: float) -> Condition:
     )
 
 
+def _repeats_pixels(form: Form) -> bool:
+    op = form.op
+    if not isinstance(op, ResizeOp) or op.mode != "nearest":
+        return False
+    sizes = list(zip(shape_of(op.x), shape_of(op.result), strict=True))
+    is_whole = all(old == new or (old and new and new % old == 0) for old, new in sizes[2:])
+    factors = constant_value(op.scales) if op.scales else np.ones(1)
+    is_whole = is_whole and factors is not None and not (factors % 1).any()
+    mode = op.coordinate_transformation_mode, op.nearest_mode
+    return is_whole and len(sizes) == 4 and mode == ("asymmetric", "floor")
+
+
+NEAREST = Condition("anything but a whole number of copies of each pixel", _repeats_pixels)
 INT8, UINT8, BYTES = ("int8",), ("uint8",), ("int8", "uint8")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +38,9 @@ BACK_ENDS = {
     "xnnpack": BackEnd(_each(litert.run, "AUTO"), np.int8, "ai_edge_litert"),
     "tflite": BackEnd(_each(litert.run, "BUILTIN_REF"), np.int8, "ai_edge_litert"),
     "tosa": BackEnd(tosa.run_all, np.int8, commands=tosa.COMMANDS),
+    "tosa-double": BackEnd(
+        partial(tosa.run_all, rounding="DOUBLE_ROUND"), np.int8, "ai_edge_litert", tosa.COMMANDS
+    ),
 }
 
 

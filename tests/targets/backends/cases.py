@@ -19,6 +19,10 @@ class Refused(Exception):
     """The back end would not run the case."""
 
 
+class Inexpressible(Exception):
+    """The back end's interface has no way to ask for the case."""
+
+
 class Tensor(NamedTuple):
     """Codes, or floats if there is no `scale`. A result has empty `values`, of its type."""
 
@@ -45,6 +49,10 @@ class Case:
     w: Tensor | None = None
     bias: np.ndarray | None = None
     window: dict = field(default_factory=dict)
+    clamp: tuple | None = None
+    feeds_weights: bool = False
+    qdq: bool = False
+    """Whether ONNX states it as a float op between dequantizes and a quantize."""
 
     @property
     def x(self):
@@ -52,7 +60,14 @@ class Case:
 
     @property
     def arguments(self):
-        return [tensor.values for tensor in self.inputs]
+        weights = [self.stored_weights] if self.feeds_weights else []
+        return [tensor.values for tensor in self.inputs] + weights
+
+    @property
+    def stored_weights(self):
+        """As ONNX lays them out."""
+        is_conv = self.op.lower().startswith("conv")
+        return self.w.values if is_conv else np.ascontiguousarray(np.moveaxis(self.w.values, 0, -1))
 
     def module(self):
         body = Block(arg_types=[tensor_type(x.shape, x.dtype) for x in self.arguments])

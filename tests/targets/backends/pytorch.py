@@ -4,43 +4,82 @@ import warnings
 
 import numpy as np
 
-from .cases import Refused
+from .cases import Inexpressible, Refused
 
 
 def _quantized(torch, tensor):
     codes = torch.from_numpy(tensor.values)
     if not tensor.scale.ndim:
         scale = float(tensor.scale)
-        return torch._make_per_tensor_quantized_tensor(codes, scale, tensor.zero_point)
+        return torch._make_per_tensor_quantized_tensor(codes, scale, int(tensor.zero_point))
     scales = torch.from_numpy(tensor.scale.astype(np.float64))
-    zero_points = torch.full(scales.shape, tensor.zero_point)
+    zero_points = torch.from_numpy(np.full(scales.shape, tensor.zero_point, np.int64))
     return torch._make_per_channel_quantized_tensor(codes, scales, zero_points, 0)
 
 
-def _apply(torch, case):
+def _quantize(torch, case):
+    x, y = torch.from_numpy(case.x.values), _quantized(torch, case.y)
+    if case.y.scale.ndim:
+        parameters = y.q_per_channel_scales(), y.q_per_channel_zero_points(), 0
+        return torch.quantize_per_channel(x, *parameters, y.dtype)
+    if not case.window:
+        return torch.quantize_per_tensor(x, y.q_scale(), y.q_zero_point(), y.dtype)
+    import torch.ao.quantization.fx._decomposed
+
+    info = np.iinfo(case.y.dtype)
+    grid = y.q_scale(), y.q_zero_point(), info.min, info.max, y.int_repr().dtype
+    return torch.ops.quantized_decomposed.quantize_per_tensor(x, *grid)
+
+
+def _pads(window):
+    before, after = np.reshape(window["pads"], (2, -1)).tolist()
+    if before != after:
+        raise Inexpressible("PyTorch pads both sides alike")
+    return before
+
+
+def _pool(torch, case, x):
+    window, functions, axes = case.window, torch.nn.functional, x.ndim - 2
+    kind = "avg" if case.op == "pool" else "max"
+    if not window:
+        return getattr(functions, f"adaptive_{kind}_pool{axes}d")(x, 1)
+    options = {"ceil_mode": window.get("ceil_mode", False)}
+    if kind == "avg":
+        options["count_include_pad"] = window.get("count_include_pad", False)
+    else:
+        options["dilation"] = window.get("dilations", 1)
+    geometry = window["kernel_shape"], window["strides"], _pads(window)
+    return getattr(functions, f"{kind}_pool{axes}d")(x, *geometry, **options)
+
+
+def _apply(torch, case, suffix):
+    """`suffix` names the op's variant with a Relu."""
     ops, window = torch.ops.quantized, case.window
-    y = () if case.y.scale is None else (float(case.y.scale), case.y.zero_point)
     if case.op == "quantize":
-        return torch.quantize_per_tensor(torch.from_numpy(case.x.values), *y, torch.quint8)
+        return _quantize(torch, case)
+    y = () if case.y.scale is None else (float(case.y.scale), case.y.zero_point)
     inputs = [_quantized(torch, tensor) for tensor in case.inputs]
-    if case.op == "pool" or window.get("channels_last"):  # As a convolution leaves them.
+    if (case.op == "pool" and inputs[0].ndim == 4) or window.get("channels_last"):
+        # As a convolution leaves them.
         inputs = [x.contiguous(memory_format=torch.channels_last) for x in inputs]
     x = inputs[0]
     if case.op == "dequantize":
         return x.dequantize()
+    if case.op == "requantize":  # A concatenation is the op that changes the grid.
+        x = x if case.y is case.x else ops.cat([x], 1, *y)
+        return x.relu() if suffix else x
+    if case.op == "Resize":
+        return torch.nn.functional.interpolate(x, scale_factor=window["factors"])
     if case.op in ("add", "mul"):
-        return getattr(ops, case.op)(*inputs, *y)
-    if case.op == "pool" and not window:
-        return torch.nn.functional.adaptive_avg_pool2d(x, 1)
-    if case.op == "pool":
-        geometry = window["kernel_shape"], window["strides"], window["pads"][:2]
-        flags = window.get("ceil_mode", False), window.get("count_include_pad", False)
-        return torch.nn.functional.avg_pool2d(x, *geometry, *flags)
-    weights = _quantized(torch, case.w), torch.from_numpy(case.bias)
+        return getattr(ops, case.op + suffix)(*inputs, *y)
+    if case.op in ("pool", "MaxPool"):
+        return _pool(torch, case, x)
+    weights = _quantized(torch, case.w), None if case.bias is None else torch.from_numpy(case.bias)
     if case.op == "matmul":
-        return ops.linear(x, ops.linear_prepack(*weights), *y)
-    geometry = window["strides"], window["pads"][:2], window["dilations"], window["group"]
-    return ops.conv2d(x, ops.conv2d_prepack(*weights, *geometry), *y)
+        return getattr(ops, "linear" + suffix)(x, ops.linear_prepack(*weights), *y)
+    geometry = window["strides"], _pads(window), window["dilations"], window["group"]
+    conv = f"conv{x.ndim - 2}d"
+    return getattr(ops, conv + suffix)(x, getattr(ops, f"{conv}_prepack")(*weights, *geometry), *y)
 
 
 def run(case, engine):
@@ -51,7 +90,10 @@ def run(case, engine):
     torch.set_num_threads(1)
     try:
         with warnings.catch_warnings(action="ignore"):  # Quantized tensors are deprecated.
-            y = _apply(torch, case)
+            is_relu = case.clamp == (0, np.inf)
+            y = _apply(torch, case, "_relu" * is_relu)
+            if case.clamp and not is_relu:
+                y = torch.nn.functional.hardtanh(y, *map(float, case.clamp))
     except RuntimeError as error:
         raise Refused(str(error)) from error
     finally:

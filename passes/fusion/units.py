@@ -1,0 +1,75 @@
+"""How a layer was written, which fusing erases, but by which onnxruntime chooses its kernel.
+
+A *unit* is a float op that reads dequantizes alone and feeds one quantize. onnxruntime fuses only
+those, and runs any other layer in float.
+"""
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import torch
+from ...dialects.base import Op
+from ...dialects.onnx import elementwise, layers
+from ...dialects.onnx.constant import constant_value
+from ...dialects.program import all_ops
+from ...dialects.traits import Clamps, Product
+from ..rewriting import WRITTEN
+
+APART, SHARED, SIGNED, TWO_PAIRS = "apart", "shared int8", "int8", "two pairs"
+_ROUNDS_BY_ZERO_POINT = (elementwise.AddOp, elementwise.MulOp, layers.AveragePoolOp)
+_LAYERS = (
+    *_ROUNDS_BY_ZERO_POINT,
+    layers.GlobalAveragePoolOp,
+    layers.FloatConvolution,
+    layers.MatMulOp,
+    layers.GemmOp,
+)
+
+
+def note_units(module: ModuleOp) -> None:
+    for op in all_ops(module):
+        if note := _note(op):
+            op.attributes[WRITTEN] = StringAttr(note)
+
+
+def drop_notes(module: ModuleOp, keep: type[Op] | tuple[()] = ()) -> None:
+    for op in all_ops(module):
+        if not isinstance(op, keep):
+            op.attributes.pop(WRITTEN, None)
+
+
+def note_of(op: Op) -> str | None:
+    note = op.attributes.get(WRITTEN)
+    return note.data if isinstance(note, StringAttr) else None
+
+
+def _note(op: Op) -> str | None:
+    if isinstance(op, torch.QuantizeOp) and isinstance(before := op.x.owner, torch.DequantizeOp):
+        is_pair = isinstance(before.x.owner, torch.QuantizeOp)
+        return TWO_PAIRS if is_pair and not before.quant.same_grid(op.quant) else None
+    if not isinstance(op, _LAYERS):
+        return None
+    owners = [x.owner for x in op.operands[:2]]
+    inputs = [owner for owner in owners if isinstance(owner, torch.DequantizeOp)]
+    user = _sole_user(op.result)
+    if user and user.has_trait(Clamps):
+        user = _sole_user(user.results[0])
+    if len(inputs) < len(owners) or not isinstance(user, torch.QuantizeOp):
+        return APART
+    if user.quant.dtype != np.int8:
+        return None
+    # On x86 it has QDQ kernels for uint8 alone, and converts the int8 pairs that have one reader.
+    inputs = [x for x in inputs if not op.has_trait(Product) or constant_value(x.x) is None]
+    if not all(_is_lone_pair(x.x.owner) for x in inputs) or not _is_lone_pair(user):
+        return SHARED
+    return SIGNED if isinstance(op, _ROUNDS_BY_ZERO_POINT) else None
+
+
+def _sole_user(value: SSAValue) -> Operation | None:
+    return value.get_user_of_unique_use()
+
+
+def _is_lone_pair(op: object) -> bool:
+    after = _sole_user(op.result) if isinstance(op, torch.QuantizeOp) else None
+    return isinstance(after, torch.DequantizeOp) and after.result.has_one_use()

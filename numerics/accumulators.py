@@ -54,8 +54,8 @@ def paired(matrix: Array) -> tuple[Array, Array]:
     return matrix[0::2], matrix[1::2]
 
 
-def saturating_pairs(matrix: Array) -> Array:
+def saturating_pairs(matrix: Array, largest_code: int = 255) -> Array:
     """Which pairs of rows of an int8 matrix can leave int16, for some uint8 codes."""
     # One product always fits, so only weights of one sign can, with both codes at their largest.
-    sums, largest_code = np.add(*paired(matrix), dtype=np.int16), 255
+    sums = np.add(*paired(matrix), dtype=np.int16)
     return (sums < -(-PAIR_RANGE[0] // largest_code)) | (sums > PAIR_RANGE[1] // largest_code)

@@ -6,24 +6,33 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
 
 from ...dialects import qint, torch
 from ...dialects.base import Op
 from ...dialects.locations import label
-from ...dialects.program import all_ops, file_flaws
+from ...dialects.onnx.microsoft import Microsoft
+from ...dialects.onnx.weight_only import WeightOnly
+from ...dialects.program import all_ops, bodies, file_flaws
+from ...dialects.tensors import CODES, dtype_of
+from ...dialects.traits import Product
 from ...errors import Error
 from ...numerics.targets import TARGETS, Target, find_target
-from ...passes.convert_torch_to_qint import ConvertTorchToQint
+from ...passes.convert_torch_to_qint import ConvertTorchToQint, convert
 from ...passes.fuse_quantized_ops import FuseQuantizedOps
-from ...passes.list_float_ops import float_ops
+from ...passes.list_float_ops import float_ops, unverified_ops
 from ...passes.lowering import back_ends
+from ...passes.lowering.back_ends.common import mark
+from ...passes.lowering.compared import kernel_gaps
 from ...passes.pipelines import lowering_passes, run_pass
-from ...passes.rewriting import Builder, Pattern, sweep
+from ...passes.rewriting import UNVERIFIED, Builder, Pattern
+from ..layers.split import dequantized_values
 from ..report.borrowed import borrowed_ops
+from .codes import CodeRanges
 from .findings import Finding, Findings
 from .ranges import destructive_ranges
 from .scales import degenerate_scales, layer_scales
-from .sums import accumulator_overflow, pair_saturation
+from .sums import OVERFLOW, SATURATION, accumulator_overflow, pair_saturation, pool_overflow
 
 _COMMONEST_SATURATING = TARGETS["onnxruntime-avx2"]
 
@@ -32,7 +41,7 @@ def lint(module: ModuleOp, target: str | Target = "integer") -> Findings:
     """Lower a copy of `module`, and apply each rule at the stage that shows its subject."""
     target, module = find_target(target), module.clone()
     found = [*_file_flaws(module)]
-    saturating, paired = target, module
+    other = None
     with np.errstate(all="ignore"):
         for step in lowering_passes(target):
             if isinstance(step, FuseQuantizedOps):  # Fusion drops the scales that cancel.
@@ -43,22 +52,13 @@ def lint(module: ModuleOp, target: str | Target = "integer") -> Findings:
             found += destructive_ranges(_ops(module, Op))
             found += (x for op in _ops(module, torch.Weighted) for x in layer_scales(op, target))
             if target.is_default:
-                saturating, paired = _COMMONEST_SATURATING, module.clone()
-                _lower(paired, saturating)
+                _lower(other := module.clone(), _COMMONEST_SATURATING)
+            found += _missing_kernels(module, target)
             found += _lower(module, target)
-        pairing = [op for op in _ops(paired, qint.Accumulating) if op.pair_saturation]
-        # The `integer` target moves a huge bias out of the accumulator, which back ends do not.
-        elsewhere = {label(op): accumulator_overflow(op) for op in _ops(paired, qint.Accumulating)}
-        sums = _ops(module, qint.Accumulating)
-        proofs = {
-            "accumulator-overflow": [
-                accumulator_overflow(x) or elsewhere.get(label(x)) for x in sums
-            ],
-            "pair-saturation": [pair_saturation(op, saturating, target) for op in pairing],
-        }
-    found += (finding for results in proofs.values() for finding in results if finding)
-    found += [*_float_ops(module), *_borrowed(module)]
-    return Findings(found, {id: (x.count(None), len(x)) for id, x in proofs.items() if x})
+        sums, ruled_out = _prove_sums(module, target, other)
+    return Findings(
+        [*found, *sums, *_marks(module, found), *_float_ops(module), *_borrowed(module)], ruled_out
+    )
 
 
 def _ops(module: ModuleOp, kind: type[Op]) -> list[Any]:
@@ -77,11 +77,94 @@ def _lower(module: ModuleOp, target: Target) -> list[Finding]:
         except Error as refusal:
             result = fallback(op, builder)  # If this fails too, the target is not the cause.
             refusals.append(Finding("multiplier-range", "error", label(op), str(refusal), advice))
-            return result
+            return mark(result, target, str(refusal)) if isinstance(result, SSAValue) else result
 
-    patterns = back_ends.patterns(target)
-    sweep(module, {k: partial(attempt, p, fallbacks.get(k, p)) for k, p in patterns.items()})
+    convert(module, target, lambda kind, x: partial(attempt, x, fallbacks.get(kind, x)))
     return refusals
+
+
+def _missing_kernels(fused: ModuleOp, target: Target) -> Iterator[Finding]:
+    advice = (
+        "The back end may refuse the model, or run the layer in float. Quantize the float model "
+        "again with this target, or keep the layer in float."
+    )
+    for op, reason in kernel_gaps(fused, target):
+        if isinstance(op, Microsoft | WeightOnly) and target.base.startswith("onnxruntime"):
+            continue  # It is that runtime's own op.
+        # A float op, or the table that stands for one, needs no integer kernel.
+        if isinstance(op, torch.Fused) or (op.has_trait(Product) and _has_codes(op)):
+            yield Finding("no-kernel", "warning", label(op), f"{target.name}: {reason}", advice)
+
+
+def _has_codes(op: Op) -> bool:
+    return any(CODES.accepts(dtype_of(value)) for value in op.operands)
+
+
+def _prove_sums(
+    module: ModuleOp, target: Target, other: ModuleOp | None
+) -> tuple[list[Finding], dict[str, tuple[int, int]]]:
+    """`other` is the model as a common back end lowers it, if `target` stands for none."""
+    ranges = CodeRanges(all_ops(module))
+    overflows = {
+        op: accumulator_overflow(op, target, ranges) for op in _ops(module, qint.Accumulating)
+    }
+    pools = [pool_overflow(op, target, ranges) for op in _ops(module, qint.Mean)]
+    saturating = target
+    if other is not None:
+        saturating, ranges = _COMMONEST_SATURATING, CodeRanges(all_ops(other))
+        # The `integer` target moves a huge bias out of the accumulator, which back ends do not.
+        theirs = (accumulator_overflow(op, target, ranges) for op in _ops(other, qint.Accumulating))
+        elsewhere = {finding.name: finding for finding in theirs if finding}
+        overflows = {op: found or elsewhere.get(label(op)) for op, found in overflows.items()}
+    saturations = {
+        op: pair_saturation(op, saturating, target, ranges)
+        for op in _ops(module if other is None else other, qint.Accumulating)
+        if op.pair_saturation
+    }
+    unexamined, ruled_out = len(_unlowered_products(module)), dict[str, tuple[int, int]]()
+    for id, results in ((OVERFLOW, overflows), (SATURATION, saturations)):
+        if results or (unexamined and id == OVERFLOW):
+            safe = sum(not found and not _is_marked(op) for op, found in results.items())
+            ruled_out[id] = safe, len(results) + unexamined
+    return [*filter(None, (*overflows.values(), *pools, *saturations.values()))], ruled_out
+
+
+def _is_marked(op: Operation) -> bool:
+    """Whether the op is, or one of those that go on to make its layer's result."""
+    while UNVERIFIED not in op.attributes:
+        result = op.results[0]
+        user = result.get_user_of_unique_use()
+        if not isinstance(user, Op) or user.location != op.location:
+            return False
+        if CODES.accepts(dtype_of(result)):
+            return False
+        op = user
+    return True
+
+
+def _unlowered_products(module: ModuleOp) -> list[Op]:
+    """Those of two quantized factors. A back end may sum them in integers, though qopt does not."""
+    disguised = {value for body in bodies(module) for value in dequantized_values(body)}
+
+    def is_quantized(value: SSAValue) -> bool:
+        return value in disguised or CODES.accepts(dtype_of(value))
+
+    return [
+        op
+        for op in all_ops(module)
+        if op.has_trait(Product)
+        and not isinstance(op, qint.Accumulating)
+        and is_quantized(op.operands[0])
+        and any(map(is_quantized, op.operands[1:]))
+    ]
+
+
+def _marks(module: ModuleOp, found: list[Finding]) -> Iterator[Finding]:
+    advice = "The back end may compute another result, so lint proves nothing about this layer."
+    told = {x.name for x in found if x.id == "no-kernel" or x.severity == "error"}
+    for op, reason in unverified_ops(module):
+        if label(op) not in told:
+            yield Finding("unverified", "info", label(op), reason, advice)
 
 
 def _file_flaws(module: ModuleOp) -> Iterator[Finding]:

@@ -30,7 +30,7 @@ class Finding:
 class Findings:
     found: list[Finding]
     ruled_out: dict[str, tuple[int, int]]
-    """For an id, in how many layers it is impossible, and how many were examined."""
+    """For an id, in how many layers it is impossible, and how many it concerns."""
 
     def has(self, severity: Severity) -> bool:
         return any(finding.severity == severity for finding in self.found)
@@ -90,4 +90,4 @@ def worst_of(severity: Array, *arrays: Array) -> tuple[str, list[Any]]:
     severity, *spread = np.broadcast_arrays(severity, *arrays)
     index = int(np.argmax(severity))
     noun = "channel" if severity.size == max(severity.shape, default=1) else "element"
-    return f"{noun} {index}: " * (severity.size > 1), [x.flat[index].item() for x in spread]
+    return f"{noun} {index}: " * (severity.size > 1), [x.item(index) for x in spread]

@@ -60,7 +60,8 @@ def layer_scales(op: torch.Weighted, target: Target) -> Iterator[Finding]:
         if op.y_quant:
             multiplier = np.abs(grid / op.y_quant.real_scale)
             yield from _multiplier(op, multiplier, target, formula)
-            yield from _constant_output(op, float(multiplier.max()) * sums.bound())
+            if not op.bias or constant_value(op.bias) is not None:
+                yield from _constant_output(op, float(multiplier.max()) * sums.bound())
         yield from _bias_scale(op, grid)
         yield from _bias_size(op, grid, formula)
     except Decline:  # If the op stays float for it, that is a finding of its own.

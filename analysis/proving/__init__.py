@@ -23,12 +23,14 @@ from ...interpreter.execution import in_order
 from ...numerics.arrays import check_size, is_float, is_integer
 from ...numerics.targets import Target
 from ...passes.list_float_ops import float_reason, unverified_ops
+from ...passes.rewriting import UNVERIFIED
 from ...progress import progress
 from ..check.passes import PassPipeline
 from ..check.samples import one_sample
 from ..judging.arithmetic import Arithmetic, arithmetic_of, is_fused
 from ..layers.split import Layer, Slice, Slicer, Values, split_layers, walk
 from ..layers.stages import Stage, run_stages
+from ..lint.codes import CodeRanges
 from ..lint.sums import accumulator_overflow
 from .enumeration import enumerate_case
 from .formulas import Unprovable
@@ -108,6 +110,15 @@ class _Prover:
         return replace(layer, source=replace(source, inputs=inputs))
 
     def prove(self, layer: Layer) -> LayerProof:
+        """A proof about a marked op is not one about the back end. A witness still stands."""
+        proof = self._prove_formulas(layer)
+        is_marked = any(UNVERIFIED in op.attributes for op in layer.stages[-1].ops)
+        if is_marked and proof.verdict in ("exact", "rounding"):
+            reason = "it may differ from the back end"
+            return LayerProof(layer.name, "unjudged", reason=reason, witness=proof.witness)
+        return proof
+
+    def _prove_formulas(self, layer: Layer) -> LayerProof:
         name, lowered = layer.name, layer.stages[-1]
         if reason := _outside_reason(lowered):
             return LayerProof(name, "unjudged", reason=reason)
@@ -163,7 +174,9 @@ def _overflows(lowered: Slice) -> list[str]:
     """What lint says of the accumulators that have a width of the target's."""
     narrow = (op for op in lowered.ops if isinstance(op, qint.Accumulating))
     found = (
-        accumulator_overflow(op) for op in narrow if op.bits or dtype_of(op.result) == np.int32
+        accumulator_overflow(op, _ANY_BACK_END, CodeRanges())
+        for op in narrow
+        if op.bits or dtype_of(op.result) == np.int32
     )
     return [f"{finding.id}: {finding.detail}" for finding in found if finding]
 

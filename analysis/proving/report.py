@@ -72,7 +72,8 @@ class Proof:
 
     @property
     def verdict(self) -> Verdict:
-        return "unjudged" if self._proves_nothing else worst(x.verdict for x in self._layers)
+        found = "unjudged" if self._proves_nothing else worst(x.verdict for x in self._layers)
+        return "unjudged" if self._unverified and found != "wrong" else found
 
     def to_json(self) -> dict[str, Any]:
         """What `qopt prove --json` writes."""

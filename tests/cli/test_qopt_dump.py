@@ -193,3 +193,48 @@ def test_the_c_header_compiles_and_holds_every_tensor(qopt_main, peer_command, i
 
 def test_dump_options_need_a_dump(qopt_main):
     assert qopt_main("run", conv(), "--dump-header").is_refusal("need --dump")
+
+
+@pytest.mark.parametrize(
+    ("node", "expected"),
+    [
+        ('Conv<auto_pad = "SAME_UPPER">(a, d)', {"pads": [0, 1]}),
+        ('Conv<auto_pad = "SAME_LOWER", dilations = [3]>(a, d)', {"pads": [2, 1]}),
+        ("ConvTranspose<strides = [2], output_shape = [9]>(a, d)", {"pads": [1, 0]}),
+        ('ConvTranspose<auto_pad = "SAME_UPPER">(a, d)', {"pads": [0, 1]}),
+        ('AveragePool<kernel_shape = [3], auto_pad = "SAME_UPPER">(a)', {"pads": [1, 1]}),
+        (
+            "MaxPool<kernel_shape = [2], strides = [2], ceil_mode = 1>(a)",
+            {"pads": [0, 1], "ceil_mode": False},
+        ),
+        (
+            "AveragePool<kernel_shape = [2], strides = [2], ceil_mode = 1, "
+            "count_include_pad = 1>(a)",
+            {"pads": [0, 0], "ceil_mode": True},
+        ),
+    ],
+)
+def test_pads_are_resolved(qopt_main, node, expected):
+    nodes = f"""a = DequantizeLinear(x, s) d = DequantizeLinear(w, s)
+        p = {node} y = QuantizeLinear(p, s)"""
+    constants = {"s": np.float32(1), "w": np.ones((1, 1, 2), np.int8)}
+    onnx.save(model_of(nodes, {"x": np.zeros((1, 1, 5), np.uint8)}, **constants), "m.onnx")
+    ops = [op for layer in dumped(qopt_main, "m.onnx")["layers"] for op in layer["ops"]]
+    (settings,) = (op["settings"] for op in ops if "pads" in op["settings"])
+    assert (expected | {"auto_pad": "NOTSET"}).items() <= settings.items()
+    assert not settings.get("output_shape")
+
+
+def test_a_marked_op_is_listed_though_it_stays_float(qopt_main):
+    nodes = "a = DequantizeLinear(x, s) p = Softmax(a) y = QuantizeLinear(p, s)"
+    onnx.save(model_of(nodes, {"x": np.zeros((1, 4), np.uint8)}, s=np.float32(0.1)), "m.onnx")
+    for target, listed in (("integer", []), ("qnnpack", ["onnx.Softmax"])):
+        layers = dumped(qopt_main, "m.onnx", "--target", target)["layers"]
+        marked = [op for layer in layers for op in layer["ops"] if not op["verified"]]
+        assert [op["op"] for op in marked if target in op["reason"]] == listed
+
+
+def test_a_dump_of_nothing_is_an_error(qopt_main):
+    onnx.save(model_of("y = Relu(x)", {"x": np.zeros(2, np.float32)}), "m.onnx")
+    assert qopt_main("run", "m.onnx", "--dump", "out").is_refusal("nothing to dump")
+    assert not Path("out/manifest.json").exists()

@@ -167,6 +167,19 @@ def _refuse_newer_fields(packed: Any, table: str) -> None:
         raise Error(f"a field of {table} is {_NEWER}")
 
 
+def _check_options(kind: str, op: Any, packed: Any) -> None:
+    for union, code, table in (
+        ("BuiltinOptions", op.builtinOptionsType, packed.BuiltinOptions()),
+        ("BuiltinOptions2", op.builtinOptions2Type, packed.BuiltinOptions2()),
+    ):
+        if code not in _names(union):
+            raise Error(f"the options of {kind} are {_NEWER}")
+        if code and table:
+            _refuse_newer_fields(table, name_of(union, code))
+    if op.builtinOptions and op.builtinOptions2:
+        raise Error(f"{kind} has two tables of options")
+
+
 class _Unpacker:
     def __init__(self, data: bytes, model: Any, index: int) -> None:
         self.data, self.model, self.index = data, model, index
@@ -202,22 +215,14 @@ class _Unpacker:
         count = self.model.OperatorCodesLength()
         code = self.model.OperatorCodes(_within(op.opcodeIndex, count, "op code"))
         code = schema().OperatorCodeT.InitFromObj(code)
-        custom_name = code.customCode
         # Old files fill only the deprecated field, which stops at 127.
         kind = name_of("BuiltinOperator", max(code.builtinCode, code.deprecatedBuiltinCode))
-        for union, code, table in (
-            ("BuiltinOptions", op.builtinOptionsType, packed.BuiltinOptions()),
-            ("BuiltinOptions2", op.builtinOptions2Type, packed.BuiltinOptions2()),
-        ):
-            if code not in _names(union):
-                raise Error(f"the options of {kind} are {_NEWER}")
-            if code and table:
-                _refuse_newer_fields(table, name_of(union, code))
-        if op.builtinOptions and op.builtinOptions2:
-            raise Error(f"{kind} has two tables of options")
+        _check_options(kind, op, packed)
         options = op.builtinOptions or op.builtinOptions2
         if kind == "CUSTOM":
-            kind, options = _text(custom_name) or kind, self._custom_options(op)
+            kind, options = _text(code.customCode) or kind, self._custom_options(op)
+            if code.customCode and kind in _names("BuiltinOperator").values():
+                kind = f"custom {kind}"
         return Operator(
             kind,
             [None if index == -1 else self._tensor(index) for index in self._list(op.inputs)],

@@ -95,8 +95,10 @@ def _pad(layer: Layer) -> None:
         fill = grid.zero_point if grid else None
         if layer.has(2):
             known = layer.known(2)
-            is_scalar = known is not None and known.size == 1
-            fill = np.reshape(known, ()) if is_scalar else reshaped(layer, 2, [])
+            if known is not None and known.size == 1:
+                fill = known.reshape(())
+            else:
+                fill = reshaped(layer, 2, [])
         return layer.give(layer.emit("Pad", x, pads, fill), order)
     mode = name_of("MirrorPadMode", layer.options("MirrorPad").mode)
     if mode not in ("REFLECT", "SYMMETRIC"):

@@ -71,7 +71,7 @@ def _affine_map(b: Builder, op: Foreign) -> Value:
     kept = loops_in(maps[-1].results)
     loops = Loops(b, loop_sizes(maps[0].num_dims, fields), kept)
     x, scale, *zero_point = map(loops.spread, fields[:-1])
-    if zero_point and op.get("zp_unsigned", False):
+    if op.get("zp_unsigned", False) and zero_point:
         zero_point = [b.unsigned(zero_point[0], width_of(op.op.operands[2].type))]
     real = dtype_of(scale)
     if op.name.endswith(".quantize_affine"):

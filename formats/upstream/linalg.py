@@ -73,7 +73,8 @@ def _accesses(name: str, op: Foreign) -> list[Access]:
     if name == "transpose":
         return [counters(*np.argsort(op.get("permutation")).tolist()), every]
     if name in ("broadcast", "reduce"):
-        fewer = tuple(index for loop, index in enumerate(every) if loop not in op.get("dimensions"))
+        dropped = op.get("dimensions")
+        fewer = tuple(index for loop, index in enumerate(every) if loop not in dropped)
         count = len(op.op.results)
         return [fewer, every] if name == "broadcast" else [every] * count + [fewer] * count
     if not (match := _WINDOWED.fullmatch(name)):

@@ -209,3 +209,20 @@ def test_signless_integers_may_be_given_unsigned(width):
     constant = f.generic("arith.constant", [], type, f"value = dense<{ones}> : $")
     wide = [f.generic("arith.extsi", [value], "1xi64") for value in (x, constant)]
     assert result(f, f.generic("tensor.concat", wide, "2xi64", "dim = 0 : i64")) == [-1, -1]
+
+
+def test_check_blames_a_file_that_adds_onto_an_empty_tensor():
+    def copy(start):
+        f = Function()
+        x = f.input("4xf32")
+        f.output(
+            "", *structured(f, "i", "i; i", [x], [start(f)], [("r", "arith.addf", "a b")], "r")
+        )
+        return parse_text(f.text(), "m.mlir")
+
+    def zeros(f):
+        return f.generic("arith.constant", [], "4xf32", "value = dense<0.0> : $")
+
+    assert qopt.check(copy(zeros), against=copy(zeros), quiet=True).verdict == "exact"
+    report = qopt.check(copy(zeros), against=copy(lambda f: empty(f, "4xf32")), quiet=True)
+    assert report.verdict == "wrong" and UNDEFINED in str(report)

@@ -31,7 +31,7 @@ class Symbols:
                 found.named[str(Foreign(op, []).get("sym_name", ""))] = op
         for op in module.walk():
             if op_name(op) in _CHANGES:
-                found.changed.add(Foreign(op, []).get("global"))
+                found.changed.add(str(Foreign(op, []).get("global", "")))
         return found
 
     def entries(self) -> list[Operation]:

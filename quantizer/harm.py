@@ -13,12 +13,11 @@ from xdsl.ir import SSAValue
 from ..dialects.base import Op
 from ..dialects.onnx.elementwise import AddOp
 from ..dialects.onnx.logic import WhereOp
-from ..dialects.onnx.moves import is_move
 from ..dialects.program import body_ops
 from ..numerics.arrays import Array
 from ..numerics.distance import decibels, powers
 from .grids import activation_grid, rounded
-from .marks import PRODUCTS, activations, continued, is_marked, keep_float, users, weight_of
+from .marks import PRODUCTS, activations, continued, is_marked, keep_float, readers, weight_of
 from .observers import Statistics
 from .watching import Sample, Watcher, tensor_name
 
@@ -56,13 +55,7 @@ def _swamps_an_operand(value: SSAValue, observed: Mapping[SSAValue, Statistics])
 
 
 def _feeds_weights(value: SSAValue) -> bool:
-    pending = [value]
-    while pending:
-        for op in users(pending.pop()):
-            if weight_of(op):
-                return True
-            pending += op.results if isinstance(op, Op) and is_move(op) else ()
-    return False
+    return any(map(weight_of, readers(value)))
 
 
 class _Judge:

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from xdsl.context import Context
@@ -19,6 +20,7 @@ from ..numerics.arrays import Array, with_rank
 from ..numerics.quantization import Quantization
 from ..numerics.targets import Target, find_target
 from ..passes.rewriting import Builder, erase_unused
+from .back_end import spare_unsuited_ops
 from .bias_correction import mean_shift
 from .marks import TABLE, activations, erase_marks, matrix_of, weight_of
 from .parameters import OpGroup, Parameters, channel_axis
@@ -73,7 +75,7 @@ def _quantize_weights(layer: OpGroup, parameters: Parameters, storage: Storage) 
     error = quant.dequantize(_codes(quant, weight), np.float64) - weight
     if (shift := mean_shift(op, error)) is not None:
         bias = bias - shift
-    if adder is not op and rank > 2:
+    if adder is not op and rank > 2 and layer.result not in parameters.rounded:
         # With a vector, onnxruntime would make a Gemm of the two ops, and run that in float.
         builder = Builder(adder)
         builder.location = location(name and f"{name}_bias", position(adder))
@@ -99,8 +101,20 @@ def _quantize_table(op: Op, table: Array, grid: Quantization, storage: Storage) 
     return look_up_codes(op, _codes(grid, table), grid.scale, storage)
 
 
+def _read_from_codes(value: SSAValue, quant: Quantization, later: SSAValue | None) -> None:
+    """Quantize a layer's result for all its users, in place of the `later` pair for some."""
+    owner = cast(Op, value.owner)
+    uses = list(value.uses)
+    real = _pair(cast(Op, owner.next_op), source_name(owner), value, quant)
+    for use in uses:
+        use.operation.operands[use.index] = real
+    if later:
+        later.replace_all_uses_with(real)
+
+
 def insert_qdq(function: FuncOp, target: Target) -> list[OpGroup]:
     """Quantize the marked ops in place, and give the layers. A replaced Gather is left unused."""
+    spare_unsuited_ops(function, target)
     parameters = Parameters(integer_ops(function), target)
     names = {port.value: port.name for port in input_ports(function)}
     order = {op: index for index, op in enumerate(body_ops(function))}
@@ -130,6 +144,8 @@ def insert_qdq(function: FuncOp, target: Target) -> list[OpGroup]:
                     if isinstance(user, Measure) and order[user] > order[op]:
                         user.operands[0] = dequantized[value]
             op.operands[index] = dequantized[value]
+    for value in parameters.rounded:
+        _read_from_codes(value, parameters.grids[value], dequantized.get(value))
     for lookup in lookups:
         lookup.main.result.replace_all_uses_with(lookup.result)
     for op in function.walk():
@@ -144,7 +160,8 @@ class InsertQdq(ModulePass):
 
     Activations get 8 bits, with one grid across data movement; weights get int8 for each output
     channel, and biases int32. A Relu, a Clip or a bias joins its layer, with no quantize between.
-    Float ops and the outputs read unrounded values, and cheap ops among float ones stay float.
+    Float ops and the outputs read unrounded values, unless the target's layers give only codes.
+    Cheap ops among float ones stay float, as do those for which the target has no kernel.
     A marked table becomes a Gather of int8 codes, and equal weights are stored once.
     """
 

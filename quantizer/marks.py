@@ -1,5 +1,7 @@
 """The attributes by which the quantizer's passes talk to each other, and the roles of ops."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from xdsl.dialects.builtin import BoolAttr, StringAttr
 from xdsl.ir import Operation, SSAValue
@@ -66,13 +68,23 @@ def set_range(value: SSAValue, extremes: Range) -> None:
     op.attributes[name] = FLOAT_LIST.encode(extremes)
 
 
-def range_of(value: SSAValue) -> Range:
+def _finite_range(value: SSAValue) -> Range | None:
     if (values := constant_value(value)) is not None:
         extremes = float(values.min(initial=0)), float(values.max(initial=0))
     else:
         op, name = _range_slot(value)
         extremes = FLOAT_LIST.decode(op.attributes.get(name))
     if extremes is None or len(extremes) != 2 or not np.isfinite(extremes).all():
+        return None
+    return extremes
+
+
+def has_range(value: SSAValue) -> bool:
+    return _finite_range(value) is not None
+
+
+def range_of(value: SSAValue) -> Range:
+    if (extremes := _finite_range(value)) is None:
         raise Error("an operand has no finite range; run calibrate first")
     return extremes
 
@@ -89,6 +101,15 @@ def is_real(value: SSAValue) -> bool:
 def users(value: SSAValue) -> list[Operation]:
     """The ops that read the value's elements."""
     return [use.operation for use in value.uses if not isinstance(use.operation, Measure)]
+
+
+def readers(value: SSAValue) -> Iterator[Operation]:
+    """Its users, and those of what data movement makes of it."""
+    pending = [value]
+    while pending:
+        for op in users(pending.pop()):
+            yield op
+            pending += op.results if isinstance(op, Op) and is_move(op) else ()
 
 
 def weight_of(op: object) -> SSAValue | None:

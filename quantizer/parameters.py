@@ -9,13 +9,21 @@ from ..dialects.base import Op
 from ..dialects.locations import blame
 from ..dialects.onnx import elementwise, layers
 from ..dialects.onnx.constant import constant_value
-from ..dialects.onnx.moves import is_move
+from ..dialects.onnx.moves import data_of, is_move
 from ..errors import Error
 from ..numerics.arrays import Array
 from ..numerics.quantization import Quantization
 from ..numerics.targets import Target
+from .back_end import (
+    POOLS,
+    activation_type,
+    feeds_faulty_pool,
+    fixed_range,
+    gives_only_codes,
+    pools_keep_their_grid,
+)
 from .grids import activation_grid, weight_grid
-from .marks import PRODUCTS, activations, continued, is_read_wide, range_of, weight_of
+from .marks import PRODUCTS, activations, continued, has_range, is_read_wide, range_of, weight_of
 from .regions import sharing_groups
 
 _LARGEST_MULTIPLIER = 128
@@ -71,9 +79,18 @@ def channel_axis(op: Op, weight: Array) -> int | None:
 
 class Parameters:
     def __init__(self, ops: list[Op], target: Target) -> None:
-        self._target, self._groups = target, sharing_groups(ops)
-        self._dtype = np.int8 if target.activations == "int8" else np.uint8
+        self._target, self._dtype = target, activation_type(target)
         self.layers = group_layers(ops)
+        computing = [layer for layer in self.layers if not is_move(layer.main)]
+        results = [layer.result for layer in computing if gives_only_codes(target)]
+        self.rounded = [x for x in results if has_range(x) and not feeds_faulty_pool(x)]
+        """The results that even float ops and the outputs read from their codes."""
+        read = [x for layer in self.layers for x in activations(layer.main)]
+        ties = [(*data_of(op), *op.results) for op in ops if is_move(op)]
+        if pools_keep_their_grid(target):
+            ties += [(x.main.operands[0], x.result) for x in computing if isinstance(x.main, POOLS)]
+        self._groups = sharing_groups([*read, *self.rounded], ties)
+        self._fixed = {x.result: fixed_range(x.main, target) for x in computing}
         self.grids: dict[SSAValue, Quantization] = {}
         for op in ops:
             with blame(op):
@@ -82,15 +99,16 @@ class Parameters:
                         self._set_grid(value)
         # Scales only grow, and a grown one can put another layer out of range.
         for _ in range(_MOST_ROUNDS):
-            if not sum(self._fit(layer) for layer in self.layers if not is_move(layer.main)):
+            if not sum(self._fit(layer) for layer in computing):
                 return
         raise Error(f"no scales were found that suit {target.name}")
 
     def _set_grid(self, value: SSAValue, least: float = 0) -> None:
-        lows, highs = zip(*map(range_of, self._groups[value]), strict=True)
-        dtype = np.uint16 if any(map(is_read_wide, self._groups[value])) else self._dtype
+        group = self._groups[value]
+        lows, highs = zip(*(self._fixed.get(x) or range_of(x) for x in group), strict=True)
+        dtype = np.uint16 if any(map(is_read_wide, group)) else self._dtype
         grid = activation_grid((min(lows), max(highs)), dtype, least)
-        self.grids |= dict.fromkeys(self._groups[value], grid)
+        self.grids |= dict.fromkeys(group, grid)
 
     def _at_least(self, value: SSAValue, least: float) -> bool:
         before = self.grids[value].scale
@@ -109,7 +127,7 @@ class Parameters:
         multiplies = isinstance(op, (*PRODUCTS, elementwise.MulOp))
         step = float(np.prod(scales)) if multiplies else max(scales)
         limit = min(_LARGEST_MULTIPLIER, self._target.max_multiplier * 0.99)
-        adds = isinstance(op, elementwise.AddOp | layers.AveragePoolOp | layers.GlobalAveragePoolOp)
+        adds = isinstance(op, (elementwise.AddOp, *POOLS))
         changed = (multiplies or adds) and self._at_least(layer.result, step / limit)
         if isinstance(op, elementwise.AddOp) and self._target.add in ("qnnpack", "xnnpack"):
             least = float(self.grids[layer.result].scale) * _SMALLEST_ADD_RATIO

@@ -18,6 +18,7 @@ from ..passes.pipelines import run_pass
 from ..progress import counter, progress
 from . import summary
 from .annotate import AnnotateQuantization, refuse_quantized
+from .back_end import check_mode
 from .budget import Search, check_budget
 from .calibrate import calibrate, check_observer
 from .drafts import draft
@@ -75,6 +76,7 @@ def quantize(
     if min_sqnr is not None:
         check_budget(min_sqnr)
     target, module = find_target(target), original.clone()
+    check_mode(mode.name, target)
     kept = kept_names(entry(module), keep_float)
     run_pass(CleanUp(), module)
     refuse_quantized(module)

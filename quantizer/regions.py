@@ -1,5 +1,7 @@
 """Which marked ops are worth quantizing, and which tensors share their parameters."""
 
+from collections.abc import Iterable
+
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import SSAValue
 
@@ -7,7 +9,7 @@ from ..dialects.base import Op
 from ..dialects.onnx.constant import constant_value
 from ..dialects.onnx.elementwise import PowOp, SubOp
 from ..dialects.onnx.layers import FloatConvolution
-from ..dialects.onnx.moves import data_of, is_move
+from ..dialects.onnx.moves import is_move
 from ..dialects.onnx.normalization import LayerNormalizationOp, RMSNormalizationOp
 from ..dialects.program import body_ops
 from .marks import PRODUCTS, activations, continued, is_marked, keep_float, users
@@ -94,11 +96,13 @@ def _reaches_integers(value: SSAValue) -> bool:
     return False
 
 
-def sharing_groups(ops: list[Op]) -> dict[SSAValue, list[SSAValue]]:
-    """For each tensor to quantize, all that data movement ties it to. They get one grid."""
-    groups = {x: [x] for op in ops if not continued(op) for x in activations(op)}
-    for op in filter(is_move, ops):
-        tied = [groups.setdefault(x, [x]) for x in (*data_of(op), *op.results)]
+def sharing_groups(
+    values: Iterable[SSAValue], ties: Iterable[Iterable[SSAValue]]
+) -> dict[SSAValue, list[SSAValue]]:
+    """For each tensor to quantize, all that it is tied to. They get one grid."""
+    groups = {x: [x] for x in values}
+    for tie in ties:
+        tied = [groups.setdefault(x, [x]) for x in tie]
         largest = max(tied, key=len)
         for group in tied:
             if groups[group[0]] is not largest:

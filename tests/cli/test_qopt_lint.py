@@ -126,7 +126,8 @@ def test_every_refused_layer_is_listed(lint):
 
 def test_a_flushed_multiplier_and_a_constant_output(lint):
     found = lint(dense(np.eye(2, dtype=I8), sw=1e-11, dtype=I8), "tosa")
-    assert {x["id"] for x in found} == {"multiplier-range", "range-destroys-signal"}
+    warnings = {x["id"] for x in found if x["severity"] != "info"}
+    assert warnings == {"multiplier-range", "range-destroys-signal"}
 
 
 @pytest.mark.parametrize(("target", "severity"), [("integer", "warning"), ("onnxruntime", "error")])

@@ -19,7 +19,7 @@ from ...interpreter import Routine
 from ...interpreter.execution import current_threads, serial_blas
 from ...numerics.arrays import Array, compatible
 from ...numerics.distance import distance, is_same
-from ..judging.verdicts import Failed, Judgement, failed
+from ..judging.verdicts import Failed, Judgement, Meaningless, failed
 from ..layers.engines import keeping_weights
 from ..layers.split import Layer, Values
 from ..peers.process import CannotAsk
@@ -176,6 +176,8 @@ def _compare_whole(function: FuncOp, sample: _Sample, whole: WholeModel) -> None
                     continue
                 raise Failed(f"an output has shape {list(got.shape)}, not {list(expected.shape)}")
             whole.add(port.name, distance(got, expected))
+    except Meaningless as why:
+        whole.add_judgement(Judgement("wrong", 0, detail=str(why)), sample.values)
     except Failed as failure:
         if not whole.failure:
             whole.failure, whole.wrong_on = str(failure), sample.values

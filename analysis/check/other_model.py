@@ -9,17 +9,19 @@ from typing import NoReturn, TypeAlias
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from ...dialects.locations import position, source_name
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.program import Port, body_ops, entry, input_ports, output_ports, values_of
 from ...dialects.shared import Windowed
 from ...dialects.tensors import dtype_of, is_signless, shape_of, takes_sign
 from ...dialects.traits import Product
 from ...errors import Error
+from ...formats.mlir.undefined import reads_undefined
 from ...numerics.arrays import Array, compatible
 from ...text import printable
 from ..diagnosis.reproduction import Way
 from ..judging.layer import judge_layer
-from ..judging.verdicts import Failed, Judgement
+from ..judging.verdicts import Failed, Judgement, Meaningless
 from ..layers.lowered import lowered_ops
 from ..layers.split import Layer, Slice, Slicer, Values
 from ..report.borrowed import borrowed_ops
@@ -109,7 +111,10 @@ class OtherModel(InPlace):
         given = {theirs: values[ours].view(dtype_of(theirs)) for ours, theirs in self._arguments}
         self._file = FileValues(self._other, given, self._moves_axes)
         if self._file.failure:
-            raise Failed(self._file.failure[1])
+            op, reason = self._file.failure
+            if reads_undefined(op):
+                raise Meaningless(f"{position(op)}: {source_name(op)}")
+            raise Failed(reason)
         return [self._file.arrays[theirs].view(dtype_of(ours)) for ours, theirs in self._results]
 
     def watch(self, values: Values) -> Sequence[tuple[Layer, Array]]:

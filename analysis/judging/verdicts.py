@@ -33,6 +33,10 @@ class Failed(Exception):
     """The judged side gave no result where it should have. That is a finding, not an `Error`."""
 
 
+class Meaningless(Failed):
+    """The judged side would give a result, but one that could be anything."""
+
+
 def failed(elements: int, reason: object) -> Judgement:
     return Judgement("wrong", elements, elements, np.inf, 0, f"it fails: {reason}")
 

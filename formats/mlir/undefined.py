@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, SSAValue
 
 from ...dialects.base import Op
+from ...dialects.locations import source_name
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.indexing import ScatterElementsOp
 from ...dialects.onnx.logic import WhereOp
@@ -23,6 +24,12 @@ from ..onnx.node import ELEMENT_NAMES, Node
 from .stops import true_unless
 
 _ALL = np.array(True)
+_UNDEFINED = "whose content is undefined"
+
+
+def reads_undefined(op: Op) -> bool:
+    """Whether it is the op that stops a run for that reason."""
+    return source_name(op).endswith(_UNDEFINED)
 
 
 class Undefined:
@@ -52,7 +59,7 @@ class Undefined:
                 continue
             with importer.inside(start):
                 if value in reaching:
-                    why = f"a result reads {name}, whose content is undefined"
+                    why = f"a result reads {name}, {_UNDEFINED}"
                     stop = true_unless(importer, np.array(1), why, where)
                     to = ELEMENT_NAMES.index(dtype_of(value).name)
                     (new,) = importer.read(Node("Cast", [stop], {"to": to}, where))

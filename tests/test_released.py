@@ -31,6 +31,8 @@ def assert_holds(new, old, key=""):
         assert old.keys() <= new.keys()
         for name in old:
             assert_holds(new[name], old[name], name)
+    elif key == "pads" and old == []:  # Empty pads meant zeros.
+        assert not any(new)
     elif isinstance(old, list):
         for pair in zip(new, old, strict=True):
             assert_holds(*pair, key)

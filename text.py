@@ -4,6 +4,14 @@ import json
 from collections.abc import Sequence
 from io import BytesIO, TextIOWrapper
 
+from .errors import Error
+
+
+def refuse_lfs_pointer(start: bytes) -> None:
+    """`start` is at least a file's first 32 bytes. The caller names the file."""
+    if start.startswith(b"version https://git-lfs"):
+        raise Error("this is a Git LFS pointer; `git lfs pull` fetches the file")
+
 
 def decode(data: bytes) -> str:
     """UTF-8, -16 or -32, with any line ends. A stray byte is harmless in a comment."""

@@ -5,6 +5,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..errors import Error
+from ..formats.files import check_suffix
+from ..guard import claim
 from ..text import printable
 from .command import (
     FINE,
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_target(parser, "lower to this arithmetic first", None)
-    add_data(parser, "run all of these, and stack their outputs")
+    add_data(parser, "run all of these, with one result for each sample")
     parser.add_argument(
         "-o", "--output", metavar="OUT.npz", help="save the outputs, not print them"
     )
@@ -63,6 +65,13 @@ def main(arguments: Namespace) -> int:
     from .tensor_arguments import load_model, read_tensors
 
     _check_flags(arguments)
+    if arguments.output is not None:
+        check_suffix(arguments.output, ".npz")
+        claim(arguments.output, "the output")
+    if arguments.dump is not None:
+        from ..analysis.dump import dump_folder
+
+        dump_folder(arguments.dump)  # A folder in the way is refused before the work.
     options, has_data = execution_options(arguments), arguments.data is not None
     if has_data:
         examples = partial(first_sample, arguments.data)

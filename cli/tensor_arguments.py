@@ -16,8 +16,10 @@ from ..dialects.tensors import ELEMENT_TYPES, tensor_type
 from ..errors import Error
 from ..formats import Examples, load_file
 from ..formats.data.tensors import exactly_as, numpy_dtype, read_npy, read_npz, read_pb, read_raw
+from ..interpreter.fitting import as_input, holds_nan
 from ..numerics.arrays import Array, DType, check_size, is_float, named_dtype
 from ..text import printable
+from .command import note
 
 _NAMES = {str(element): name for name, element in ELEMENT_TYPES.items()}
 _TYPED = re.compile(
@@ -44,11 +46,22 @@ def example_inputs(arguments: Sequence[str]) -> Examples | None:
 
 def read_inputs(arguments: Sequence[str], module: ModuleOp) -> dict[str, Array] | None:
     """The model's inputs, or `None` if there are no arguments."""
-    return read_tensors(arguments, input_ports(entry(module)), "input") if arguments else None
+    if not arguments:
+        return None
+    inputs = read_tensors(arguments, input_ports(entry(module)), "input", fits=True)
+    for name, array in inputs.items():
+        if holds_nan(array):  # It may be on purpose, to show what becomes of one.
+            note(f"Input '{printable(name)}' holds NaN.")
+    return inputs
 
 
-def read_tensors(arguments: Sequence[str], ports: Sequence[Port], role: str) -> dict[str, Array]:
-    """Give each tensor to the port that it names, or else to the first that has none yet."""
+def read_tensors(
+    arguments: Sequence[str], ports: Sequence[Port], role: str, fits: bool = False
+) -> dict[str, Array]:
+    """Give each tensor to the port that it names, or else to the first that has none yet.
+
+    With `fits`, a file's arrays take their ports' types here, so that a refusal names the file.
+    """
     by_name = {port.name: port for port in ports}
     named = [_split_name(argument, by_name) for argument in arguments]
     tensors: dict[str, Array] = {}
@@ -73,7 +86,7 @@ def read_tensors(arguments: Sequence[str], ports: Sequence[Port], role: str) -> 
         elif Path(path := source.removeprefix("@")).suffix.lower() in (".npy", ".npz", ".pb"):
             for key, values in _read_described(path, name, by_name):
                 port = choose(key, path)
-                tensors[port.name] = _narrowed(values, port, path) if role == "input" else values
+                tensors[port.name] = _fitted(values, port, path) if fits else values
         elif path.lower().endswith((".bin", ".raw")):
             port = choose(name, path)
             tensors[port.name] = read_raw(path, port.shape, port.dtype)
@@ -118,10 +131,9 @@ def _read_described(
         raise Error(f"{printable(path)}: none of its arrays is called '{printable(name)}'")
 
 
-def _narrowed(values: Array, port: Port, path: str) -> Array:
-    """A bfloat16 or int4 input arrives in the wider type that NumPy can save."""
+def _fitted(values: Array, port: Port, path: str) -> Array:
     try:
-        return exactly_as(values, port.dtype) if values.dtype == numpy_dtype(port.dtype) else values
+        return as_input(values, port)
     except Error as error:
         raise Error(f"{printable(path)}: {error}") from None
 

@@ -1,15 +1,18 @@
 """Telling from its content what a file is."""
 
+import os
 import re
 
 from ..errors import Error
-from ..text import decode
+from ..text import decode, refuse_lfs_pointer
 
 MLIR_BYTECODE = b"ML\xefR"
+_USE_SOURCE = "use the model that it was converted from"
 _OTHER_FILES = {
     rb"\s*\Z": "the file is empty",
-    rb"version https://git-lfs": "this is a Git LFS pointer; `git lfs pull` fetches the model",
-    rb"(?i)\s*<(!doctype|html|\?xml)": "this is a web page, not a model",
+    rb"\s*(<\?xml[^>]*>\s*)?<net[\s>]": f"this is an OpenVINO model; {_USE_SOURCE}",
+    rb"(?i)\s*(<\?xml[^>]*>\s*)?<(!doctype|html)": "this is a web page, not a model",
+    rb"\s*<\?xml": "this is an XML file, not a model",
     rb"PK\x03\x04": "this is a zip archive, such as a PyTorch checkpoint, not a model",
     rb"\x1f\x8b": "this is a gzip archive, not a model",
     rb"\x93NUMPY": "this is a NumPy array, not a model",
@@ -26,6 +29,13 @@ _SAMPLE, _LONGEST_PREAMBLE = 1024, 2**16
 
 def refuse_other_files(data: bytes, name: str) -> None:
     """Say what a file is, if it is one of those that get mistaken for a model."""
+    try:
+        refuse_lfs_pointer(data)
+    except Error as error:
+        raise Error(f"{name}: {error}") from None
+    stem, suffix = os.path.splitext(name)
+    if suffix == ".bin" and os.path.isfile(f"{stem}.xml"):
+        raise Error(f"{name}: these are the weights of an OpenVINO model; {_USE_SOURCE}")
     for start, cause in _OTHER_FILES.items():
         if re.match(start, data):
             raise Error(f"{name}: {cause}")

@@ -6,9 +6,11 @@ from functools import cache
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
+from ..dialects.onnx.constant import constant_value
 from ..dialects.onnx.control import ControlFlow, IfOp, LoopOp, ScanOp
+from ..dialects.onnx.movement import IdentityOp
 from ..dialects.program import body_ops
 from ..dialects.tensors import dtype_of, shape_of
 from ..dialects.terminator import yielded
@@ -21,6 +23,35 @@ MOST_ITERATIONS = 100_000
 """Of one run of a Loop, with those of the loops inside it."""
 _iterations = ContextVar[list[int] | None]("iterations", default=None)
 T = TypeVar("T")
+
+
+def _check_iterations(count: int) -> None:
+    if count > MOST_ITERATIONS:
+        raise Error(f"the loop is beyond the limit of {MOST_ITERATIONS:,} iterations")
+
+
+def _sure_iterations(loop: ControlFlow, trips: int) -> int:
+    """The least that a loop runs once it has started, with the loops inside it."""
+    (body,) = loop.bodies
+    condition = yielded(body)[0]
+    while isinstance(condition.owner, IdentityOp):
+        condition = condition.owner.operands[0]
+    if condition is not body.args[1] and not _constant(condition):
+        trips = min(trips, 1)
+    return max(trips, 0) * (1 + sum(map(known_iterations, body_ops(body))))
+
+
+def known_iterations(op: Operation) -> int:
+    """Those that constants alone promise, if the op is a Loop."""
+    if not isinstance(op, LoopOp) or not _constant(op.operands[1]):
+        return 0
+    return _sure_iterations(op, _constant(op.operands[0]))
+
+
+def _constant(scalar: SSAValue) -> int:
+    """0 unless it is known."""
+    array = constant_value(scalar)
+    return 0 if array is None else int(array.item())
 
 
 class Control(Generic[T]):
@@ -58,10 +89,11 @@ class Control(Generic[T]):
     ) -> list[T]:
         (body,), (trips, condition, *carried) = op.bodies, given
         rows, size = list[list[T]](), 0
+        if self.array(condition).item():
+            _check_iterations(count[0] + _sure_iterations(op, self.array(trips).item()))
         while len(rows) < self.array(trips).item() and self.array(condition).item():
             count[0] += 1
-            if count[0] > MOST_ITERATIONS:
-                raise Error(f"the loop is beyond the limit of {MOST_ITERATIONS:,} iterations")
+            _check_iterations(count[0])
             counters = (np.int64(len(rows)), np.True_)
             first = [
                 self.constant(np.full([1] * len(shape_of(argument)), counter))

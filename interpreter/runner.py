@@ -11,11 +11,11 @@ from xdsl.ir import SSAValue
 
 from ..dialects.locations import position
 from ..dialects.program import Port, body_ops, entry, input_ports, output_ports, verify
-from ..dialects.tensors import takes_sign
 from ..errors import Error
-from ..numerics.arrays import Array, compatible, format_shape, is_float
+from ..numerics.arrays import Array, compatible, format_shape
 from ..text import printable
 from .execution import check_execution, current_engine, native_fault, serial_blas
+from .fitting import as_input
 from .forks import fork_safe_lock
 from .routine import Routine, Scheduler
 
@@ -56,7 +56,7 @@ def native_engine(threads: int = 1, engine: str = "auto", floats: bool = True) -
 
 
 def bind_inputs(function: FuncOp, inputs: Inputs) -> dict[SSAValue, Array]:
-    """The array for each argument. Refuses a wrong name, count, element type or shape."""
+    """The array for each argument. Refuses a wrong name, count or shape, and what cannot fit."""
     return _bind(function, input_ports(function), inputs)
 
 
@@ -92,22 +92,7 @@ def _in_order(ports: list[Port], inputs: Inputs) -> Sequence[ArrayLike]:
 
 def _as_port(port: Port, given: ArrayLike, sizes: dict[str, int]) -> Array:
     what = f"input '{printable(port.name)}'"
-    try:
-        array: Array = np.asarray(given)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise Error(f"{what} is not an array: {error}") from None
-    if type(given) in (list, tuple, int, float) and array.dtype.kind in "iuf":
-        # Python's numbers have no width of their own, so they take the port's if they fit.
-        with np.errstate(all="ignore"):
-            cast_array = array.astype(port.dtype)
-        if is_float(port.dtype) or np.array_equal(cast_array, array):
-            array = cast_array
-    if not array.dtype.isnative:
-        array = array.astype(array.dtype.newbyteorder())
-    if takes_sign(port.value, array.dtype):
-        array = array.view(port.dtype)
-    if array.dtype != port.dtype:
-        raise Error(f"{what} must be {port.dtype}, not {array.dtype}")
+    array = as_input(given, port)
     if not compatible(array.shape, port.shape):
         raise Error(
             f"{what} must have shape {format_shape(port.shape)}, not {format_shape(array.shape)}"

@@ -15,7 +15,8 @@ from ..dialects.program import body_ops, entry
 from ..errors import Error
 from ..formats.data.datasets import samples
 from ..interpreter.execution import Turn, in_turns
-from ..numerics.arrays import Array, is_float
+from ..interpreter.fitting import holds_nan
+from ..numerics.arrays import Array
 from .bias_correction import InputMeans
 from .harm import spare_harmed_ops
 from .marks import activations, continued, is_marked, is_real, set_range, users
@@ -113,7 +114,30 @@ def observe_samples(
 
     # An iterable may refill the same buffers, and some samples are kept for a trial.
     copies = ((label, {x: array.copy() for x, array in given.items()}) for label, given in data)
-    return in_turns(work, copies)
+    return in_turns(work, _refusing_blank(copies))
+
+
+def _refusing_blank(data: Iterable[tuple[str, Sample]]) -> Iterator[tuple[str, Sample]]:
+    """Ranges from such data fit nothing else, and yet give a good SQNR on the same data."""
+    first, varies, label = dict[SSAValue, Array](), False, ""
+    for label, sample in data:
+        for value, array in () if varies else sample.items():
+            shades = _shades(array)
+            varies |= shades is None or not np.array_equal(first.setdefault(value, shades), shades)
+        yield label, sample
+    if first and not varies:
+        raise Error(
+            f"nothing varies in the calibration data, up to its end at {label}; give real inputs"
+        )
+
+
+def _shades(array: Array) -> Array | None:
+    """Its one value, or those of a blank image that was normalized for each channel."""
+    forms = [array.reshape(-1, 1)]
+    if array.ndim >= 4 and array.size > 3:
+        colours = [axis for axis in (1, -1) if array.shape[axis] == 3]
+        forms += [np.moveaxis(array, axis, -1).reshape(-1, 3) for axis in colours]
+    return next((rows[:1] for rows in forms if (rows == rows[:1]).all()), None)
 
 
 def _run_refusing_nan(
@@ -127,7 +151,7 @@ def _run_refusing_nan(
 
     def hook(value: SSAValue, array: Array) -> Array:
         observe(value, array)
-        if is_float(array.dtype) and np.isnan(array).any():
+        if holds_nan(array):
             with_nan.append(value)
         return array
 
@@ -136,8 +160,8 @@ def _run_refusing_nan(
     except Error as error:
         raise Error(f"{label}: {error}") from None
     # A NaN that the model itself discards, as after a fully masked softmax, only keeps ops float.
-    reaches_output = any(is_float(array.dtype) and np.isnan(array).any() for array in outputs)
-    if with_nan and (reaches_output or with_nan[0] in sample):
+    reaches_output = any(map(holds_nan, outputs))
+    if with_nan and reaches_output:
         raise Error(f"{label}: {tensor_name(function, with_nan[0])} holds NaN")
 
 

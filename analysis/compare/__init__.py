@@ -11,6 +11,7 @@ from ...dialects.locations import label, position
 from ...errors import Error
 from ...interpreter import Routine
 from ...interpreter.execution import at_once, current_threads
+from ...interpreter.fitting import holds_nan
 from ...numerics.arrays import Array
 from ...text import printable
 from ..layers.split import Values
@@ -70,7 +71,10 @@ class _Study:
         for link in self._known.values():
             if real[link.ours].size != held[link.theirs].size:
                 raise Error(f"sample {self._count}: the two models' values differ in size")
-        for index, link in enumerate(self._outputs.values()):
+        for index, (name, link) in enumerate(self._outputs.items()):
+            if holds_nan(real[link.ours]):  # No layer of the quantized model is to blame.
+                what = f"the float model's output '{printable(name)}'"
+                raise Error(f"sample {self._count}: {what} holds NaN")
             pair = real[link.ours], link.decode(held[link.theirs], real[link.ours])
             self._plain[index] += signal_and_noise(*pair)
             self._powers[index] += signal_and_noise(*(self._counted(link.ours, x) for x in pair))

@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 from ...dialects.base import Op
 from ...dialects.locations import blame
 from ...dialects.onnx import layers, resize, shapes
+from ...dialects.onnx.borrowed import BorrowedOp
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.program import body_ops, output_ports
 from ...dialects.shared import Elementwise
@@ -18,6 +19,7 @@ from ...dialects.tensors import INDICES, dtype_of, shape_of
 from ...dialects.traits import Product
 from ...errors import Error
 from ...interpreter import evaluate
+from ...interpreter.control import MOST_ITERATIONS, known_iterations
 from ...interpreter.routine import check_shape
 from ...numerics.arrays import Array, Shape, check_size
 
@@ -32,6 +34,15 @@ class Outcome:
     """The number of elements computed."""
     failed: Op | None = None
     error: Error | None = None
+
+
+def _fails_at_any_size(op: Op) -> bool:
+    if borrowed := [inner for inner in op.walk() if isinstance(inner, BorrowedOp)]:
+        from ...interpreter.lenders import Loan
+
+        if not all(Loan(inner).lenders for inner in borrowed):
+            return True
+    return known_iterations(op) > MOST_ITERATIONS
 
 
 class Trial:
@@ -68,6 +79,8 @@ class Trial:
             try:
                 results = self._results(op, [None if x is None else values[x] for x in op.inputs])
             except Error as error:
+                if _fails_at_any_size(op):
+                    raise
                 return Outcome(found, work, op, error)
             for value, array in zip(op.results, results, strict=True):
                 values[value], found[value] = array, array.shape

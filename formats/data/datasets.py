@@ -16,12 +16,15 @@ from xdsl.ir import SSAValue
 
 from ...dialects.program import Port, input_ports
 from ...errors import Error
+from ...guard import note_read
 from ...interpreter import bind_inputs
-from ...numerics.arrays import Array, DType, compatible, format_shape
+from ...interpreter.fitting import as_input, holds_nan
+from ...numerics.arrays import Array, compatible, format_shape
 from ...text import printable
-from .tensors import exactly_as, numpy_dtype, read_elements, read_header, reading_errors
+from .tensors import open_data, read_elements, read_header, reading_errors
 
 _SUFFIXES = (".npz", ".npy")
+_LABELS = {"y", "label", "labels", "target", "targets"}
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,9 @@ def samples(source: Any, function: FuncOp) -> Iterator[tuple[str, dict[SSAValue,
             with _naming(label):
                 arrays = list(map(_piece, stacks, ports, cuts, itertools.repeat(index)))
                 arguments = bind_inputs(function, arrays)
+                for port in ports:
+                    if holds_nan(arguments[port.value]):
+                        raise Error(f"input '{printable(port.name)}' holds NaN")
             yield label, arguments
             count += 1
     if not count:
@@ -61,9 +67,24 @@ def sample_count(source: Any, function: FuncOp) -> int | None:
     return count
 
 
+def batch_rows(source: str, function: FuncOp) -> list[tuple[int, int]]:
+    """For each item of `samples`, its rows that are data, and all its rows with the repeats."""
+    ports, found = input_ports(function), list[tuple[int, int]]()
+    for origin, stacks in _groups(source, ports):
+        with _naming(origin):
+            cuts = _cut(stacks, ports)
+        lengths = [(stack.shape[0], cut) for stack, cut in zip(stacks, cuts, strict=True) if cut]
+        for index in range(_count(stacks, cuts)):
+            rows = {(min(cut, length - index * cut), cut) for length, cut in lengths}
+            if len(rows) > 1 and any(real < cut for real, cut in rows):
+                raise Error(f"{origin}: the last sample is not whole")
+            found.append(rows.pop() if len(rows) == 1 else (1, 1))
+    return found
+
+
 def first_sample(source: str, names: Sequence[str]) -> dict[str, Array]:
     """A batch of one, for a model that learns its inputs' shapes from an example."""
-    path = _files(source)[0]
+    path = data_files(source)[0]
     with reading_errors(os.fspath(path), "NumPy arrays"), ExitStack() as files:
         streams = zip(names, _for_inputs(_open(path, files), names), strict=True)
         return {name: _streamed(stream, name).rows(0, 1) for name, stream in streams}
@@ -92,16 +113,18 @@ def _naming(label: str) -> Generator[None]:
 def _groups(source: Any, ports: Sequence[Port]) -> Iterator[tuple[str, list[_Stack]]]:
     """A stack for each input, and the file that they come from, if any."""
     if _is_path(source):
-        for path in _files(source):
+        for path in data_files(source):
             with ExitStack() as files:
                 with reading_errors(os.fspath(path), "NumPy arrays"):
                     names = [port.name for port in ports]
                     streams = _for_inputs(_open(path, files), names)
-                    stacks = list(map(_streamed, streams, names, (p.dtype for p in ports)))
-                yield _name(path), stacks
-    elif _is_array(source) or isinstance(source, Mapping):
-        yield "", list(map(_in_memory, _arrays(source, ports)))
-    elif isinstance(source, Iterable):
+                    stacks = list(map(_streamed, streams, names))
+                yield _name(path), list(map(_batched, stacks, ports))
+                with _naming(_name(path)):
+                    files.close()  # This notices a change.
+    elif _is_array(source) or isinstance(source, Mapping) or _is_labelled_set(source, ports):
+        yield "", list(map(_batched, map(_in_memory, _arrays(source, ports)), ports))
+    elif isinstance(source, Iterable) or hasattr(source, "__getitem__"):  # As torch's data sets.
         for index, item in enumerate(cast(Iterable[Any], source)):
             with _naming(f"sample {index}"):
                 stacks = list(map(_in_memory, _as_stacks(_arrays(item, ports), ports)))
@@ -111,15 +134,32 @@ def _groups(source: Any, ports: Sequence[Port]) -> Iterator[tuple[str, list[_Sta
         raise Error(f"the data must be a path, arrays or an iterable, not {type(source).__name__}")
 
 
-def _files(source: "str | os.PathLike[str]") -> list[Path]:
+def _is_labelled_set(source: Any, ports: Sequence[Port]) -> bool:
+    """Whether it is `(images, labels)`, and not two items."""
+    parts = cast(Sequence[Any], source)
+    if not isinstance(source, list | tuple) or len(parts) != len(ports) + 1:
+        return False
+    shapes: list[Any] = [part.shape if _is_array(part) else () for part in parts]
+    is_aligned = all(shapes) and len({shape[0] for shape in shapes}) == 1
+    return is_aligned and len(shapes[-1]) < len(shapes[0]) and not _is_one(shapes[-1], ports[0])
+
+
+def _is_one(shape: tuple[int, ...], port: Port) -> bool:
+    """Whether an array is one sample without the batch axis."""
+    return bool(port.shape) and compatible(tuple(shape), port.shape[1:])
+
+
+def data_files(source: "str | os.PathLike[str]") -> list[Path]:
     """The file itself, or a folder's NumPy files in order."""
+    paths = [Path(source)]
     with reading_errors(os.fspath(source), "a folder"):
-        if not os.path.isdir(source):
-            return [Path(source)]
-        visible = (path for path in Path(source).iterdir() if not path.name.startswith("."))
-        if not (paths := sorted(path for path in visible if path.suffix.lower() in _SUFFIXES)):
-            raise Error("the folder holds no .npz or .npy file, so there are no samples")
-        return paths
+        if os.path.isdir(source):
+            visible = (path for path in Path(source).iterdir() if not path.name.startswith("."))
+            if not (paths := sorted(path for path in visible if path.suffix.lower() in _SUFFIXES)):
+                raise Error("the folder holds no .npz or .npy file, so there are no samples")
+    for path in paths:
+        note_read(path)
+    return paths
 
 
 def _for_inputs(named: Mapping[Any, Any], names: Sequence[str]) -> list[Any]:
@@ -127,15 +167,16 @@ def _for_inputs(named: Mapping[Any, Any], names: Sequence[str]) -> list[Any]:
     for keys in (names, [f"arr_{index}" for index in range(len(names))]):
         if all(key in named for key in keys):
             return [named[key] for key in keys]
-    if len(named) == len(names) == 1:
-        return list(named.values())
+    unlabelled = [key for key in named if key not in _LABELS] or list(named)
+    if len(unlabelled) == len(names) == 1:
+        return [named[unlabelled[0]]]
     missing = next(name for name in names if name not in named)
     found = printable(", ".join(f"'{name}'" for name in named)) or "none"
     raise Error(f"input '{printable(missing)}' is missing; the arrays are {found}")
 
 
 def _open(path: Path, files: ExitStack) -> dict[str, IO[bytes]]:
-    stream = files.enter_context(path.open("rb"))
+    stream = files.enter_context(open_data(path))
     if path.suffix.lower() == ".npy":
         return {"arr_0": stream}
     archive = files.enter_context(zipfile.ZipFile(stream))
@@ -148,23 +189,25 @@ def _open(path: Path, files: ExitStack) -> dict[str, IO[bytes]]:
     return members
 
 
-def _streamed(stream: IO[bytes], name: str, wanted: DType | None = None) -> _Stack:
+def _streamed(stream: IO[bytes], name: str) -> _Stack:
     shape, fortran_order, dtype = read_header(stream)
-
-    def typed(values: Array) -> Array:
-        if wanted is not None and values.dtype == numpy_dtype(wanted):
-            return exactly_as(values, wanted)
-        return values
-
     if fortran_order or not shape:  # Its rows do not lie one after another.
-        return _in_memory(typed(read_elements(stream, shape, fortran_order, dtype)))
+        return _in_memory(read_elements(stream, shape, fortran_order, dtype))
 
     def rows(start: int, stop: int) -> Array:
         with reading_errors(name, "an array"):
             size = (min(stop, shape[0]) - start, *shape[1:])
-            return typed(read_elements(stream, size, False, dtype, to_end=stop >= shape[0]))
+            return read_elements(stream, size, False, dtype, to_end=stop >= shape[0])
 
     return _Stack(shape, rows)
+
+
+def _batched(stack: _Stack, port: Port) -> _Stack:
+    """A file may hold one sample without the batch axis."""
+    if not _is_one(stack.shape, port):
+        return stack
+    length = stack.shape[0] if stack.shape else 1
+    return _Stack((1, *stack.shape), lambda _start, _stop: stack.rows(0, length)[None])
 
 
 def _in_memory(array: Array) -> _Stack:
@@ -176,20 +219,26 @@ def _arrays(item: Any, ports: Sequence[Port]) -> list[Array]:
         values = _for_inputs(cast(Mapping[Any, Any], item), [port.name for port in ports])
     else:
         values = cast(Sequence[Any], item if isinstance(item, list | tuple) else [item])
+        if len(values) == 2 and _holds_inputs(values[0], len(ports)):
+            return _arrays(values[0], ports)
+        if len(values) == len(ports) + 1 and _is_array(values[0]):
+            values = values[:-1]  # The label.
     if len(values) != len(ports):
         raise Error(f"{len(values)} arrays were given for {len(ports)} inputs")
     return list(map(_array, values, ports))
 
 
+def _holds_inputs(first: Any, count: int) -> bool:
+    """Whether the first of a pair holds the arrays of all inputs, so that the second is a label."""
+    if isinstance(first, list | tuple):
+        parts = cast(Sequence[Any], first)
+        return len(parts) == count and all(_is_array(part) and part.shape for part in parts)
+    return isinstance(first, Mapping)
+
+
 def _array(value: Any, port: Port) -> Array:
-    try:
-        array: Array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise Error(f"input '{printable(port.name)}' is not an array: {error}") from None
-    if type(value) in (list, tuple, int, float) and array.dtype.kind in "iuf":
-        # Python's numbers have no width of their own.
-        return array.astype(port.dtype) if port.dtype.kind == "f" else exactly_as(array, port.dtype)
-    return array
+    """A large array is converted later, a sample at a time."""
+    return cast(Array, value) if isinstance(value, np.ndarray) else as_input(value, port)
 
 
 def _as_stacks(arrays: list[Array], ports: Sequence[Port]) -> list[Array]:

@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 
 from ...dialects.tensors import storage_dtype
 from ...errors import Error
+from ...guard import file_version, note_read
 from ...numerics.arrays import (
     MAX_TENSOR_BYTES,
     Array,
@@ -23,7 +24,7 @@ from ...numerics.arrays import (
     format_shape,
     is_float,
 )
-from ...text import printable
+from ...text import printable, refuse_lfs_pointer
 from ..files import write_bytes
 
 
@@ -108,8 +109,19 @@ def exactly_as(values: Array, dtype: DType) -> Array:
 
 @contextmanager
 def _reading(path: str, kind: str) -> Generator[IO[bytes]]:
-    with reading_errors(path, kind), open(path, "rb") as stream:
+    note_read(path)
+    with reading_errors(path, kind), open_data(path) as stream:
         yield stream if stream.seekable() else io.BytesIO(_read_all(stream))
+
+
+@contextmanager
+def open_data(path: str | os.PathLike[str]) -> Generator[io.BufferedReader]:
+    with open(path, "rb") as stream:
+        refuse_lfs_pointer(stream.peek())
+        version = file_version(os.fstat(stream.fileno()))
+        yield stream
+        if stream.seekable() and file_version(os.fstat(stream.fileno())) != version:
+            raise Error("it changed while it was read")
 
 
 @contextmanager

@@ -74,7 +74,7 @@ def test_input_spellings(run, inputs):
         ("--input a=a.npy all.npz", ["'a' is given twice"]),
         ("--input a.npy b.npy b.npy", ["no input is left"]),
         ("--input b.npy a.npy", ["'a'"]),
-        ("--input 2x2xf64=1 b.npy", ["float64"]),
+        ("--input 2x2xi32=1 b.npy", ["int32"]),
         ("--input a=b.bin", ["b.bin", "2 bytes", "a multiple of 8"]),
         ("--input 1x2xf32=@a.bin", ["a.bin", "16 bytes", "needs 8"]),
         ("--input 1x2xf32=@a.npy", ["a.npy", "[2, 2]"]),

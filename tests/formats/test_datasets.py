@@ -43,6 +43,54 @@ def test_python_sources(source):
     assert read(source) == [[[row]] for row in X.tolist()]
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        np.float64(X),
+        np.float16(X),
+        (X, np.arange(5)),
+        {"images": X, "labels": np.arange(5)},
+        [(x, 1) for x in X],
+        [(x, "cat") for x in X],
+        [[X[:2], np.arange(2)], [X[2:], np.arange(3)]],
+        [({"x": x}, 1) for x in X],
+        [((x,), 1) for x in X],
+    ],
+)
+def test_labels_are_left_and_floats_converted(source):
+    assert read(source, "float[1,3] x") == [[[row]] for row in X.tolist()]
+
+
+def test_a_label_may_follow_several_inputs():
+    wanted, inputs = [[[x], [x]] for x in X.tolist()], "float[N,3] x, float[N,3] m"
+    assert read([(x, x, 1) for x in X], inputs) == wanted
+    assert read([((x, x), 1) for x in X], inputs) == wanted
+
+
+def test_a_file_may_hold_one_sample_without_the_batch_axis(tmp_path):
+    for index, x in enumerate(X):
+        np.save(tmp_path / f"{index}.npy", x)
+    assert read(tmp_path) == [[[row]] for row in X.tolist()]
+    assert read(tmp_path, "float[2,3] x") == [[[row, row]] for row in X.tolist()]
+
+
+def test_a_file_that_changes_is_refused(tmp_path):
+    np.save(path := tmp_path / "d.npy", X)
+    found = samples(path, function())
+    next(found)
+    with path.open("ab") as file:
+        file.write(b"more")
+    with pytest.raises(qopt.Error, match=r"d\.npy.*(changed|has more)"):
+        list(found)
+
+
+def test_torch_data_set(peer_module):
+    torch = peer_module("torch")
+    pairs = torch.utils.data.TensorDataset(torch.tensor(X).double(), torch.arange(5))
+    for source in (pairs, torch.utils.data.DataLoader(pairs, batch_size=2)):
+        assert read(source, "float[1,3] x") == [[[row]] for row in X.tolist()]
+
+
 def test_torch_loader(peer_module):
     torch = peer_module("torch")
     loader = torch.utils.data.DataLoader(torch.tensor(X, requires_grad=True), batch_size=2)
@@ -81,7 +129,9 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         ({"x": X}, "'m' is missing"),
         ({"x": X, "m": X[1:, 0]}, "5 for 'x', 4 for 'm'"),
         ({"x": X.T, "m": X[0]}, "shape"),
-        ([(X, X[:, 0]), (np.float64(X), X[:, 0])], "sample 1: .*must be float32"),
+        ([(X, X[:, 0]), (np.uint8(X), X[:, 0])], "sample 1: .*must be float32, not uint8"),
+        ({"x": np.float64(X) * 1e38, "m": X[:, 0]}, r"sample 1: .*'x' .* cannot hold 4e\+38"),
+        ({"x": X, "m": np.where(X[:, 0] == 9, np.nan, 0)}, "sample 3: input 'm' holds NaN"),
         ([X], "sample 0: 1 arrays"),
         (None, "NoneType"),
         ("absent.npz", "absent.npz: cannot read"),

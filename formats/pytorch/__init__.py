@@ -8,9 +8,10 @@ from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ...dialects.metadata import Metadata, set_metadata
 from ...errors import Error
 from .. import Examples
-from .failures import pytorch_errors
+from .failures import pytorch_errors, quietly
 
 _SAVERS = "torch.jit.save or torch.export.save"
 
@@ -42,31 +43,57 @@ def from_torch(model: Any, example_inputs: Sequence[Any] = ()) -> ModuleOp:
 
 
 def read(data: bytes, name: str, examples: Examples | None = None) -> ModuleOp:
-    """Read a file of `torch.jit.save` or `torch.export.save`. Either may run code."""
+    """Read a file of `torch.jit.save` or `torch.export.save`."""
     try:
-        members = {path.partition("/")[2] for path in zipfile.ZipFile(io.BytesIO(data)).namelist()}
+        archive = zipfile.ZipFile(io.BytesIO(data))
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         raise Error(f"{name}: this is not a whole file of {_SAVERS}") from None
+    members = {path.partition("/")[2] for path in archive.namelist()}
     if "data.pkl" in members and "constants.pkl" not in members:
         raise Error(f"{name}: this is a checkpoint of torch.save, with no graph; use {_SAVERS}")
     torch = _torch(name)
-    if "constants.pkl" not in members:
-        from .exported import load_pt2
+    from . import archives, exported
 
-        return load_pt2(data, name)
+    is_script = "constants.pkl" in members
+    try:
+        with quietly("PyTorch cannot load it"):
+            if is_script:
+                checked = archives.checked_script(archive)
+                model = torch.jit.load(checked, "cpu", _restore_shapes=examples is None)
+            else:
+                model = archives.exported_program(archive)
+            texts = archives.extra_texts(archive)
+    except Error as error:
+        raise Error(f"{name}: {error}") from None
+    module = (
+        _read_script(model, name, examples)
+        if is_script
+        else exported.import_exported(model, name=name)
+    )
+    set_metadata(module, Metadata(props=texts))
+    return module
+
+
+def _read_script(model: Any, name: str, examples: Examples | None) -> ModuleOp:
     from . import scripted
 
+    torch = _torch(name)
     with pytorch_errors(f"{name}: PyTorch cannot load it"):
-        model = torch.jit.load(io.BytesIO(data), "cpu", _restore_shapes=examples is None)
-        names = scripted.input_names(model)
         if examples is None:
             tensors = scripted.recorded_inputs(model)
         else:
-            given = examples(names)
+            given = examples(names := scripted.input_names(model))
             tensors = [torch.tensor(given[key]) for key in names if key in given]
     if not tensors:
         raise Error(
             f"{name}: this TorchScript file records no input shapes; give inputs with --input, "
             "or example inputs to qopt.from_torch"
         )
-    return scripted.import_module(model, tensors, name)
+    try:
+        return scripted.import_module(model, tensors, name)
+    except Error:
+        if all(x.dtype != torch.float64 for x in tensors):
+            raise
+    # TorchScript's inputs have no type, so only a run shows that the model needs float32.
+    narrowed = [x.float() if x.dtype == torch.float64 else x for x in tensors]
+    return scripted.import_module(model, narrowed, name)

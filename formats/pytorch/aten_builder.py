@@ -1,8 +1,8 @@
 """What translations of PyTorch's ops are written with: emitting ops, and type promotion."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
-from typing import Any, TypeGuard, TypeVar
+from functools import reduce, wraps
+from typing import Any, TypeGuard, TypeVar, cast
 
 import numpy as np
 from xdsl.dialects.builtin import LocationAttr
@@ -44,6 +44,22 @@ def translates(names: str, namespace: str = "aten") -> Callable[[F], F]:
         return function
 
     return register
+
+
+def is_half(dtype: DType) -> bool:
+    return is_float(dtype) and dtype.itemsize == 2
+
+
+def in_float32(translate: F) -> F:
+    """PyTorch computes such an op on 16-bit floats in float32, and rounds only its result."""
+
+    @wraps(translate)
+    def widening(b: "AtenBuilder", x: Value, *args: Any, **kwargs: Any) -> Value:
+        if not is_half(dtype := dtype_of(x)):
+            return translate(b, x, *args, **kwargs)
+        return b.cast(translate(b, *map(b.widened, (x, *args)), **kwargs), dtype)
+
+    return cast(F, widening)
 
 
 def torch_dtype(dtype: object) -> DType:
@@ -133,6 +149,10 @@ class AtenBuilder:
             return value
         return self.emit("Cast", value, to=ELEMENT_NAMES.index(dtype.name))
 
+    def widened(self, x: Any) -> Any:
+        """A tensor of 16-bit floats as float32. Anything else stays."""
+        return self.cast(x, FLOAT) if is_value(x) and is_half(dtype_of(x)) else x
+
     def converted(self, x: Value, dtype: object) -> Value:
         """Apply an optional `dtype` argument."""
         return x if dtype is None else self.cast(x, torch_dtype(dtype))
@@ -146,9 +166,10 @@ class AtenBuilder:
         """An elementwise op on promoted operands."""
         values = self.promote(*operands, to_float=to_float)
         dtype = dtype_of(values[0])
-        if op_type in ("Mul", "Div") and is_float(dtype) and dtype.itemsize == 2:
+        if op_type in ("Mul", "Div") and is_half(dtype):
             # PyTorch keeps a scalar factor in float32, where it may be finite and not zero.
-            wide = [self.cast(operand, FLOAT) for operand in operands]
+            pairs = zip(operands, values, strict=True)
+            wide = [self.cast(y if is_value(x) and rank_of(x) else x, FLOAT) for x, y in pairs]
             return self.cast(self.emit(op_type, *wide), dtype)
         return self.emit(op_type, *values)
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ...dialects.tensors import dtype_of, rank_of
-from .aten_builder import AtenBuilder, Number, Value, require, translates
+from ...numerics.arrays import is_float
+from .aten_builder import AtenBuilder, Number, Value, in_float32, is_half, require, translates
 from .aten_math import mean, scaled, variance
-from .aten_shapes import cat, sliced, squeeze, static_size, transpose, unsqueeze
+from .aten_shapes import cat, reshape, size, sliced, squeeze, static_size, transpose, unsqueeze
 
 Ints = int | Sequence[int]
 
@@ -88,6 +89,9 @@ def _matmul(b: AtenBuilder, x: Value, other: Value) -> Value:
 def _linear(b: AtenBuilder, x: Value, weight: Value, bias: Value | None = None) -> Value:
     if rank_of(x) == rank_of(weight) == 2:
         return b.emit("Gemm", x, weight, bias, transB=1)
+    if bias and rank_of(weight) == 2 and is_half(dtype_of(x)):  # The sum is rounded only once.
+        rows = _linear(b, reshape(b, x, [-1, size(b, x, -1)]), weight, bias)
+        return reshape(b, rows, [*size(b, x)[:-1], size(b, weight, 0)])
     product = b.emit("MatMul", x, transpose(b, weight))
     return b.emit("Add", product, bias) if bias else product
 
@@ -125,10 +129,18 @@ def _batch_norm(
     """Without running statistics, the batch's own serve even in evaluation."""
     if training:
         require(running_mean is None, "training mode")
-        axes = [0, *range(2, rank_of(x))]
-        running_mean, running_var = mean(b, x, axes), variance(b, x, axes, 0)
+        return _by_own_statistics(b, x, weight, bias, eps)
     affine = _affine(b, x, static_size(x, 1), weight, bias)
     return b.emit("BatchNormalization", x, *affine, running_mean, running_var, epsilon=eps)
+
+
+@in_float32
+def _by_own_statistics(
+    b: AtenBuilder, x: Value, weight: Value | None, bias: Value | None, eps: float
+) -> Value:
+    axes = [0, *range(2, rank_of(x))]
+    statistics = mean(b, x, axes), variance(b, x, axes, 0)
+    return _batch_norm(b, x, weight, bias, *statistics, False, 0, eps)
 
 
 @translates("_native_batch_norm_legit_no_training")
@@ -210,11 +222,12 @@ def _pools(rank: int) -> None:
         divisor_override: int | None = None,
     ) -> Value:
         more = {"ceil_mode": int(ceil_mode), "count_include_pad": int(count_include_pad)}
-        pooled = pool(b, "AveragePool", x, kernel_size, stride, padding, **more)
         if divisor_override is None:
-            return pooled
+            return pool(b, "AveragePool", x, kernel_size, stride, padding, **more)
         require(count_include_pad and not ceil_mode, "a divisor for windows of unequal size")
-        return scaled(b, pooled, int(np.prod(_each(kernel_size, rank))) / divisor_override)
+        pooled = pool(b, "AveragePool", b.widened(x), kernel_size, stride, padding, **more)
+        factor = int(np.prod(_each(kernel_size, rank))) / divisor_override
+        return b.cast(scaled(b, pooled, factor), dtype_of(x))
 
     def adaptive(b: AtenBuilder, kind: str, x: Value, output_size: Ints) -> Value:
         if set(outputs := _each(output_size, rank)) == {1}:
@@ -223,6 +236,7 @@ def _pools(rank: int) -> None:
         kernel, rests = zip(*map(divmod, sizes, outputs), strict=True)
         if not any(rests):
             return pool(b, kind, x, kernel, (), 0)
+        dtype, x = dtype_of(x), b.widened(x)
         for axis, length, count in zip(range(-rank, 0), sizes, outputs, strict=True):
             parts: list[Value] = []
             for index in range(count):
@@ -230,7 +244,7 @@ def _pools(rank: int) -> None:
                 window = [end - start if other == axis else 1 for other in range(-rank, 0)]
                 parts.append(pool(b, kind, sliced(b, x, axis, start, end), window, (), 0))
             x = cat(b, parts, axis)
-        return x
+        return b.cast(x, dtype)
 
     @translates(f"adaptive_avg_pool{rank}d _adaptive_avg_pool{rank}d")
     def _(b: AtenBuilder, x: Value, output_size: Ints) -> Value:
@@ -297,5 +311,6 @@ def _interpolate(
     b: AtenBuilder, x: Value, output_size: Any, align_corners: bool, scale_factors: Any = None
 ) -> Value:
     require(not (output_size and scale_factors), "a size together with a factor")
+    require(is_float(dtype_of(x)), "interpolating integers")  # PyTorch has a fixed-point kernel.
     coordinates = "align_corners" if align_corners else "half_pixel"
     return _resize(b, x, output_size, scale_factors, "linear", coordinates)

@@ -15,6 +15,9 @@ from .aten_builder import (
     Number,
     Operand,
     Value,
+    in_float32,
+    is_half,
+    is_value,
     promoted_dtype,
     require,
     translates,
@@ -47,7 +50,7 @@ def _logical(name: str, op_type: str) -> None:
         return b.apply("Bitwise" * (promoted_dtype(*operands) != BOOL) + op_type, *operands)
 
 
-for _op in ("Relu", "Neg", "Abs", "Floor", "Ceil", "Round", "Sign"):
+for _op in ("Relu", "Neg", "Abs", "Floor", "Ceil", "Round"):
     _unary(_op.lower(), _op, to_float=False)
 for _op in ("Sigmoid", "Tanh", "Exp", "Log", "Sqrt", "Erf", "Reciprocal", "Sin", "Cos"):
     _unary(_op.lower(), _op, to_float=True)
@@ -60,7 +63,6 @@ _unary("isnan", "IsNaN", to_float=True)
 _binary("mul", "Mul", "And")
 _binary("maximum max.other", "Max", "Or")
 _binary("minimum min.other", "Min", "And")
-_binary("pow", "Pow")
 _binary("eq", "Equal")
 _binary("lt", "Less")
 _binary("le", "LessOrEqual")
@@ -73,6 +75,20 @@ def _unequal(b: AtenBuilder, x: Operand, other: Operand) -> Value:
     return b.emit("Not", b.apply("Equal", x, other))
 
 
+@translates("sign")
+def _sign(b: AtenBuilder, x: Value) -> Value:
+    sign = b.emit("Sign", x)
+    return _where(b, b.emit("IsNaN", x), 0, sign) if is_float(dtype_of(x)) else sign
+
+
+@translates("pow")
+def _power(b: AtenBuilder, x: Operand, other: Operand) -> Value:
+    """PyTorch takes roots for these, which differ from powers at -0 and -inf."""
+    if is_value(x) and other in (0.5, -0.5) and not is_half(dtype_of(x)):
+        return b.apply("Sqrt", x, to_float=True) if other == 0.5 else _reciprocal_root(b, x)
+    return b.apply("Pow", x, other)
+
+
 @translates("isinf")
 def _is_infinite(b: AtenBuilder, x: Value) -> Value:
     return b.apply("Equal", b.apply("Abs", x, to_float=True), math.inf)
@@ -82,16 +98,25 @@ def scaled(b: AtenBuilder, x: Value, factor: Operand) -> Value:
     return x if factor == 1 else b.apply("Mul", x, factor)
 
 
+def _with_multiple(b: AtenBuilder, x: Value, other: Value, alpha: Number, op_type: str) -> Value:
+    """With 16-bit floats, `alpha` is rounded to their type, but its product is not."""
+    if alpha == 1:
+        return b.emit(op_type, x, other)
+    dtype = dtype_of(x)
+    product = b.emit("Mul", b.widened(other), b.widened(b.cast(alpha, dtype)))
+    return b.cast(b.emit(op_type, b.widened(x), product), dtype)
+
+
 @translates("add")
 def _add(b: AtenBuilder, x: Operand, other: Operand, alpha: Number = 1) -> Value:
     x, other = b.promote(x, other)
-    return b.emit("Or" if dtype_of(x) == BOOL else "Add", x, scaled(b, other, alpha))
+    return _with_multiple(b, x, other, alpha, "Or" if dtype_of(x) == BOOL else "Add")
 
 
 @translates("sub")
 def _subtract(b: AtenBuilder, x: Operand, other: Operand, alpha: Number = 1) -> Value:
     x, other = b.promote(x, other)
-    return b.emit("Sub", x, scaled(b, other, alpha))
+    return _with_multiple(b, x, other, alpha, "Sub")
 
 
 @translates("rsub")
@@ -104,9 +129,15 @@ def _divide(b: AtenBuilder, x: Operand, other: Operand, rounding_mode: str | Non
     if rounding_mode is None:
         return b.apply("Div", x, other, to_float=True)
     require(not is_float(promoted_dtype(x, other)), "a rounded division of floats")
-    if rounding_mode == "floor":
-        x = b.apply("Sub", x, _remainder(b, x, other))
-    return b.apply("Div", x, other)
+    require(rounding_mode in ("trunc", "floor"), f"rounding mode {rounding_mode}")
+    x, other = b.promote(x, other)
+    quotient = b.emit("Div", x, other)
+    if rounding_mode == "trunc":
+        return quotient
+    # Taking the remainder off first could leave the type's range.
+    rest = b.emit("Sub", x, b.emit("Mul", quotient, other))
+    was_raised = _unequal(b, rest, _remainder(b, x, other))
+    return b.emit("Sub", quotient, b.cast(was_raised, dtype_of(x)))
 
 
 @translates("floor_divide")
@@ -121,6 +152,7 @@ def _remainder(b: AtenBuilder, x: Operand, other: Operand) -> Value:
 
 
 @translates("rsqrt")
+@in_float32
 def _reciprocal_root(b: AtenBuilder, x: Value) -> Value:
     return b.emit("Reciprocal", b.apply("Sqrt", x, to_float=True))
 
@@ -188,6 +220,7 @@ def _leaky_relu(b: AtenBuilder, x: Value, negative_slope: Number = 0.01) -> Valu
 
 
 @translates("elu")
+@in_float32
 def _elu(
     b: AtenBuilder, x: Value, alpha: Number = 1, scale: Number = 1, input_scale: Number = 1
 ) -> Value:
@@ -197,6 +230,7 @@ def _elu(
 
 
 @translates("softplus")
+@in_float32
 def _softplus(b: AtenBuilder, x: Value, beta: Number = 1, threshold: Number = 20) -> Value:
     steep = scaled(b, x, beta)
     curve = scaled(b, b.emit("Softplus", steep), 1 / beta)
@@ -204,6 +238,7 @@ def _softplus(b: AtenBuilder, x: Value, beta: Number = 1, threshold: Number = 20
 
 
 @translates("mish")
+@in_float32
 def _mish(b: AtenBuilder, x: Value) -> Value:
     return b.emit("Mul", x, b.emit("Tanh", b.emit("Softplus", x)))
 
@@ -214,6 +249,7 @@ def _gelu(b: AtenBuilder, x: Value, approximate: str = "none") -> Value:
 
 
 @translates("silu")
+@in_float32
 def _silu(b: AtenBuilder, x: Value) -> Value:
     return b.emit("Mul", x, b.emit("Sigmoid", x))
 
@@ -293,6 +329,7 @@ def mean(
 
 
 @translates("var.correction")
+@in_float32
 def variance(
     b: AtenBuilder,
     x: Value,

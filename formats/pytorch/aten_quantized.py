@@ -27,12 +27,8 @@ def _narrowed(scale: Any) -> Array:
     return known(scale, "the scale").astype(FLOAT)
 
 
-def _widened(b: AtenBuilder, x: Value) -> Value:
-    return b.cast(x, FLOAT) if is_float(dtype_of(x)) and dtype_of(x).itemsize == 2 else x
-
-
 def _quantize(b: AtenBuilder, x: Value, quant: Quantization) -> Value:
-    return b.insert(torch.QuantizeOp, [_widened(b, x)], quant=quant, reciprocal=True)
+    return b.insert(torch.QuantizeOp, [b.widened(x)], quant=quant, reciprocal=True)
 
 
 def _dequantize(b: AtenBuilder, x: Value, quant: Quantization, dtype: object) -> Value:

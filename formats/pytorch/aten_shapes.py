@@ -12,7 +12,7 @@ from xdsl.rewriter import Rewriter
 from ...dialects.onnx.movement import ReshapeOp
 from ...dialects.tensors import dtype_of, rank_of, shape_of, tensor_type
 from ...errors import Error
-from ...numerics.arrays import normalize_axis
+from ...numerics.arrays import is_float, normalize_axis
 from .aten_builder import (
     FLOAT,
     INT,
@@ -364,4 +364,9 @@ def _arange(
     *_: object,
     **_where: object,
 ) -> Value:
-    return b.converted(b.apply("Range", start, end, step), dtype)
+    """PyTorch counts floats in float64, whatever the result's type."""
+    given = promoted_dtype(start, end, step)
+    result = given if dtype is None else torch_dtype(dtype)
+    require(is_float(result) or not is_float(given), "a range of integers with float bounds")
+    counted = np.dtype(np.float64) if is_float(given) else given
+    return b.cast(b.emit("Range", *(b.cast(x, counted) for x in (start, end, step))), result)

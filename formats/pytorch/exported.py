@@ -1,13 +1,10 @@
 # pyright: reportUnknownMemberType=false
 """Reads `torch.export` programs, PT2E's included, after PyTorch has decomposed their ops."""
 
-import io
-import logging
 import operator
 from collections import Counter
 from collections.abc import Generator, Sequence
-from contextlib import contextmanager, redirect_stderr, suppress
-from importlib import import_module
+from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 import torch
@@ -26,7 +23,7 @@ from ..onnx.importer import Importer, Problems, suggest_name
 from .aten import Translator, torch_dtype
 from .aten_builder import Refused, is_value
 from .aten_shapes import retype
-from .failures import pytorch_errors
+from .failures import pytorch_errors, quietly
 
 # Decomposing these would hide a layer, or give ops that depend on the layout in memory.
 _KEPT_WHOLE = {
@@ -52,7 +49,7 @@ def import_exported(
     model: Any, example_inputs: Sequence[Any] = (), name: str = "<model>"
 ) -> ModuleOp:
     """Read an exported program, or a module after exporting it for these inputs."""
-    with _quietly(f"{name}: PyTorch cannot export it"):
+    with quietly(f"{name}: PyTorch cannot export it"):
         if not isinstance(model, ExportedProgram):
             model = torch.export.export(model, tuple(example_inputs))
         table = torch.export.default_decompositions()
@@ -66,25 +63,6 @@ def import_exported(
     module = _Reader(program, name).read()
     verify(module)
     return module
-
-
-def load_pt2(data: bytes, name: str) -> ModuleOp:
-    import_module("torch.ao.quantization.fx._decomposed")  # It registers PT2E's ops.
-    with _quietly(f"{name}: PyTorch cannot load it"):
-        program = torch.export.load(io.BytesIO(data))
-    return import_exported(program, name=name)
-
-
-@contextmanager
-def _quietly(what: str) -> Generator[None]:
-    """Before it raises, PyTorch logs tracebacks and prints the graph."""
-    disabled = logging.root.manager.disable
-    logging.disable()
-    try:
-        with pytorch_errors(what), redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(disabled)
 
 
 def _name(target: Any) -> str:

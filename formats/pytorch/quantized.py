@@ -32,6 +32,8 @@ _ON_REAL_VALUES = {
     *("max_pool1d", "max_pool2d", "max_pool3d", "upsample_nearest1d", "upsample_nearest2d"),
     *("relu", "mean", "sigmoid", "hardsigmoid", "tanh"),
 }
+# PyTorch gives their results fixed parameters, not those of the operand.
+_OWN_GRIDS = {"aten.sigmoid", "aten.hardsigmoid", "aten.tanh"}
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,8 @@ class QuantizedTranslator(Translator):
         """Fusion turns these three steps back into an op on codes."""
         if not like.quant.is_per_tensor:
             raise Error("it is not supported on tensors that are quantized per channel")
+        if self.result_quant is None and _packet(name) in _OWN_GRIDS and like is args[0]:
+            raise Error("it is not supported on quantized tensors where PyTorch does not run it")
         real = self.float_op(name, *args, **kwargs)
         quant = self.result_quant or like.quant
         return _map_tensors(lambda part: self.quantize(part, quant), real)
@@ -279,28 +283,33 @@ def _relu6(t: QuantizedTranslator, x: Quantized, _inplace: bool = False) -> Any:
     return _clamp(t, x, 0, 6)
 
 
-def _hardswish(t: QuantizedTranslator, x: Quantized, _scale: float, _zero_point: int) -> Any:
-    return t.on_real_values("aten.hardswish", x, x)
+def _regridded(x: Quantized, scale: float | None, zero_point: int | None) -> Quantized:
+    """With the parameters that an op is given for its result."""
+    if scale is None or not x.quant.is_per_tensor:
+        return x
+    return replace(x, quant=_per_tensor(scale, zero_point, x.quant.dtype))
 
 
-def _leaky_relu(t: QuantizedTranslator, x: Quantized, slope: float, *_: Any) -> Any:
-    return t.on_real_values("aten.leaky_relu", x, x, slope)
+def _activation(name: str, t: QuantizedTranslator, x: Quantized, *output: Any) -> Any:
+    return t.on_real_values(name, _regridded(x, *output), x)
 
 
-def _sigmoid(t: QuantizedTranslator, x: Quantized, _scale: float, _zero_point: int) -> Any:
-    return t.on_real_values("aten.sigmoid", x, x)
+def _leaky_relu(
+    t: QuantizedTranslator, x: Quantized, slope: float, _inplace: bool, *output: Any
+) -> Any:
+    return t.on_real_values("aten.leaky_relu", _regridded(x, *output), x, slope)
 
 
 def _dropout(t: QuantizedTranslator, x: Quantized, _scale: float, _zero: int, *mode: Any) -> Any:
     return t.on_real_values("aten.dropout", x, x, *mode)
 
 
-def _cat(t: QuantizedTranslator, parts: Sequence[Quantized], axis: int, *_: Any) -> Any:
-    return t.on_real_values("aten.cat", parts[0], parts, axis)
+def _cat(t: QuantizedTranslator, parts: Sequence[Quantized], axis: int, *output: Any) -> Any:
+    return t.on_real_values("aten.cat", _regridded(parts[0], *output), parts, axis)
 
 
-def _cat_relu(t: QuantizedTranslator, parts: Sequence[Quantized], axis: int, *_: Any) -> Any:
-    return _clamp(t, _cat(t, parts, axis), 0, None)
+def _cat_relu(t: QuantizedTranslator, parts: Sequence[Quantized], axis: int, *output: Any) -> Any:
+    return _clamp(t, _cat(t, parts, axis, *output), 0, None)
 
 
 def _only_zero_point(t: QuantizedTranslator, x: Any) -> SSAValue:
@@ -354,10 +363,10 @@ _ON_QUANTIZED: dict[str, Callable[..., Any]] = {
     "quantized.mul_relu": partial(_binary, torch.MulOp, min=0.0),
     "quantized.cat": _cat,
     "quantized.cat_relu": _cat_relu,
-    "quantized.hardswish": _hardswish,
+    "quantized.hardswish": partial(_activation, "aten.hardswish"),
     "quantized.leaky_relu": _leaky_relu,
     "quantized.dropout": _dropout,
-    "quantized.sigmoid": _sigmoid,
+    "quantized.sigmoid": partial(_activation, "aten.sigmoid"),
     "quantized.relu6": _relu6,
     "aten.relu6": _relu6,
     "aten.hardtanh": _clamp,

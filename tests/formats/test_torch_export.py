@@ -251,6 +251,36 @@ def test_a_saved_program_keeps_its_names_and_dynamic_batch(tmp_path):
     assert_matches(module, model, random(5, 3, 8, 8))
 
 
+@pytest.mark.slow
+def test_16_bit_floats_are_rounded_once():
+    layer = nn.Linear(10, 5).half()
+    model = Model(
+        lambda x, layer: [
+            *(F.silu(x), F.mish(x), F.selu(x), F.softplus(x, 0.3), x.abs().rsqrt()),
+            *(torch.sub(x, x.flip(0), alpha=0.3), (x * 40).var(-1), layer(x)),
+            *(F.adaptive_avg_pool2d(x, (4, 3)), F.avg_pool2d(x, 2, divisor_override=3)),
+            F.instance_norm(x * 100) + 8,
+        ],
+        layer,
+    )
+    x = (random(2, 4, 6, 10) * 4).half()
+    results = qopt.run(qopt.from_torch(model, (x,)), [x.numpy()])
+    for result, wanted in zip(results.values(), model(x), strict=True):
+        # Two float32 libraries may round a near tie apart, but a second rounding moves many.
+        np.testing.assert_array_max_ulp(result, wanted.detach().numpy(), 1)
+        assert (result != wanted.detach().numpy()).mean() < 0.05
+
+
+@pytest.mark.slow
+def test_the_ends_of_a_range():
+    floors = Model(lambda x: [x // 3, x // -3, torch.div(x, 7, rounding_mode="floor")])
+    x = torch.arange(-128, 128).to(torch.int8)
+    assert_matches(qopt.from_torch(floors, (x,)), floors, x, tolerance=0)
+    special = Model(lambda x: [x.sign(), x**0.5, x**-0.5])
+    x = torch.tensor([-0.0, 4, -4, math.nan, math.inf, -math.inf])
+    assert_matches(qopt.from_torch(special, (x,)), special, x, tolerance=0)
+
+
 def test_batch_and_sequence_may_both_be_dynamic():
     model = trained(
         Model(lambda x, f: f(x), nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))

@@ -10,7 +10,9 @@ from fractions import Fraction
 import numpy as np
 from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
 
-from ...dialects.program import FILE_TRAITS
+from ...dialects.locations import source_name
+from ...dialects.program import FILE_TRAITS, all_ops
+from ...dialects.tflite import DetectionPostProcessOp
 from .file import Operator, Subgraph, Tensor, name_of
 from .layer import activation_grid
 from .weighted import PRODUCTS
@@ -48,6 +50,9 @@ def note_traits(module: ModuleOp, graph: Subgraph) -> None:
             traits.append(f"{op.kind} of dequantized codes")
         if traits:
             found[op.outputs[0].name] = StringAttr("; ".join(traits))
+    for op in all_ops(module):
+        if isinstance(op, DetectionPostProcessOp) and op.classes_per_detection > 1:
+            found[source_name(op)] = StringAttr("a detection of several classes")
     if found:
         module.attributes[FILE_TRAITS] = DictionaryAttr(found)
 
@@ -68,6 +73,8 @@ def _of_types(op: Operator, x: Tensor) -> Iterator[str]:
         yield f"{op.kind} of {x.dtype}" + " with an activation" * bool(is_clamped)
     if op.kind == "DEQUANTIZE" and grid and grid.scale.ndim:
         yield "DEQUANTIZE along an axis"
+    if y.dtype == np.int16 and y.grid and y.grid.zero_point.any():
+        yield "a 16-bit zero point"
     if op.kind in PRODUCTS and y.dtype == np.int32:
         yield f"{op.kind} to int32"
 
@@ -101,5 +108,11 @@ def _of_weights(op: Operator, x: Tensor) -> Iterator[str]:
             yield "a depth_multiplier that does not fit"
         if is_hybrid and not is_per_channel and w.shape[-1] > 1:
             yield "dynamic-range DEPTHWISE_CONV_2D with one weight scale"
-    if op.kind == "BATCH_MATMUL" and is_hybrid and np.prod(w.shape[:-2]) > 1:
-        yield "dynamic-range BATCH_MATMUL with a stack of weights"
+        if x.dtype == np.int16 and any(bias and bias.dtype == np.int32 for bias in op.inputs[2:]):
+            yield "DEPTHWISE_CONV_2D of int16 codes with an int32 bias"
+    if is_hybrid and w.data is not None and (w.data == -128).any():
+        yield "dynamic-range weights of -128"  # The x86 kernels negate them.
+    if is_hybrid and op.kind == "BATCH_MATMUL":
+        batch_axes = sum(size != 1 for size in x.signature[:-2])
+        if batch_axes > 1 or np.prod(w.shape[:-2]) > 1:
+            yield "dynamic-range BATCH_MATMUL with several batch axes, or a stack of weights"

@@ -66,12 +66,21 @@ def _finds_pixels(form: Form) -> bool:
     return True
 
 
+def _has_plain_bounds(form: Form) -> bool:
+    """XNNPACK rounds a tie one way in a layer's clamp, and another in a clamp that stands alone."""
+    if not (isinstance(op := form.op, torch.Fused) and form.y):
+        return True
+    steps = np.nan_to_num([op.min, op.max], posinf=0, neginf=0) / form.y.real_scale.min()
+    return bool((np.abs(steps % 1 - 0.5) > 2**-14).all())
+
+
 _NEAREST = {
     "asymmetric": "floor",
     "half_pixel": "round_prefer_ceil",
     "align_corners": "round_prefer_ceil",
 }
 _SAME_PIXELS = (Condition("positions that it may round otherwise", _finds_pixels),)
+_NO_TIE = Condition("a bound at a tie", _has_plain_bounds)
 _IN_INT32 = Condition("a result that can leave int32", _fits_int32)
 _WIDE_SUMS = (_IN_INT32, Condition("a multiplier that becomes 0", _keeps_multipliers))
 _BOUND_FITS = Condition(
@@ -92,19 +101,7 @@ _LSTM = (
     Row("lstm_mul", _SIGNED, options=("mixed types",)),
     Row("lstm_activation", _INT16),
 )
-_DETECTION = Row(
-    "detection_post_process",
-    UINT8,
-    options=("float result",),
-    when=(
-        Condition(
-            "several classes in the fast form",
-            lambda form: (
-                form.op.settings()["regular"] or form.op.settings()["classes_per_detection"] == 1
-            ),
-        ),
-    ),
-)
+_DETECTION = Row("detection_post_process", UINT8, options=("float result",))
 
 
 def _products(
@@ -154,7 +151,7 @@ _XNNPACK = (
     Row("matmul", INT8, INT8, _PER_CHANNEL, (_IN_INT32,)),
     Row("quantize", INT8),
     Row("dequantize", _ALL),
-    Row("requantize", INT8, options=("clamp",)),
+    Row("requantize", INT8, options=("clamp",), when=(_NO_TIE,)),
     Row("add", INT8, options=_BINARY),
     Row("mul", INT8, options=_BINARY),
     Row("average_pool", INT8, options=_POOL),
@@ -198,7 +195,6 @@ _LITERT = {
     "comparison of uint8 codes",
     "CAST of floats to integers",
     "SPACE_TO_BATCH_ND with padding",
-    "LSTM without TANH",
     "a depth_multiplier that does not fit",
 }
 TRAITS = {

@@ -17,9 +17,12 @@ from ....numerics.fixed_point import short_multiplier, split_multiplier
 from ....numerics.quantization import Quantization
 from ....numerics.rounding import round_float
 from ...rewriting import Decline
-from ..back_ends.common import f32
+from ..back_ends.common import f32, mark
 from ..fused import nonzero, output_settings
 from .site import Site
+
+_TANH_ULPS = 2
+"""The error of glibc's `tanhf`. Its `expf` all but rounds correctly."""
 
 
 def _centred_codes(quant: Quantization) -> Array:
@@ -35,7 +38,15 @@ def s_curve(site: Site, op: FloatFunction) -> SSAValue:
     if site.target.logistic == "float32":
         real = (f32(codes) * quant.scale).astype(np.float64)
         values = f32(np.tanh(real)) if is_tanh else 1 / (1 + f32(np.exp(-real)))
-        return site.tabled(x, round_float(values * (1 / y.scale), "half_away"))
+        errors = _TANH_ULPS * is_tanh * np.spacing(values)
+        low, steps, high = (
+            round_float((values + error) * (1 / y.scale), "half_away")
+            for error in (-errors, f32(0), errors)
+        )
+        result = site.tabled(x, steps)
+        if (low != high).any():
+            mark(result, site.target, "its tanh is so near a tie that the C library decides")
+        return result
     if y.dtype != np.int8 or (y.scale, y.zero_point) != ((2**-7, 0) if is_tanh else (2**-8, -128)):
         raise Decline("the target's kernel has one grid for its result, and this is another")
     whole, shift = split_multiplier(quant.real_scale * 2**27, 31)

@@ -243,6 +243,7 @@ def _reduce(layer: Layer) -> None:
     settings = {"keepdims": int(keeps)} | ({} if axes else {"noop_with_empty_axes": 1})
     left = order if keeps else _without(order, axes)
     if layer.kind in _REDUCTIONS:
+        layer.require_scale(0)
         y = layer.emit(_REDUCTIONS[layer.kind], layer.real(0, order), int64s(axes), **settings)
         return layer.give_real(y, left)
     x = layer.codes(0, order)

@@ -28,7 +28,7 @@ class Options:
             raise Error(f"the option {_in_schema(field)} is {value}, which its tensors contradict")
 
     def refuse_unread(self) -> None:
-        defaults: dict[str, Any] = vars(self._table.__class__())
+        defaults: dict[str, Any] = self._table.__class__().__dict__
         for field, default in defaults.items():
             if field not in self._read and _is_set(getattr(self._table, field), default):
                 raise Error(f"the option {_in_schema(field)} is not supported")

@@ -25,7 +25,7 @@ from qopt.dialects.onnx.movement import ConcatOp
 from qopt.dialects.program import entry
 from qopt.numerics.targets import TARGETS
 from qopt.passes.pipelines import lowering_passes
-from qopt.passes.rewriting import sweep
+from qopt.passes.rewriting import UNVERIFIED, sweep
 from support.models import model_of
 
 F32 = np.float32
@@ -109,12 +109,26 @@ PARAMETERS = st.tuples(
 )
 
 
+@dataclass(frozen=True)
+class Unmark(ModulePass):
+    name = "unmark"
+
+    def apply(self, ctx, op):
+        for inner in op.walk():
+            inner.attributes.pop(UNVERIFIED, None)
+
+
+def prove_formulas(module, target):
+    """What is proved of the target's formulas, whether or not its back end follows them."""
+    return prove_passes(module, [*lowering_passes(target), Unmark()])
+
+
 def assert_agrees(targets, kind, parameters):
     small = small_layer(kind, 64, *parameters)[0]  # 64 rows fill fbgemm's vectors, as 65,536 do.
     module, inputs, constants = small_layer(kind, 2**16, *parameters)
     expected = real_codes(kind, inputs, constants)
     for target in targets:
-        (layer,) = qopt.prove(small, target).to_json()["layers"]
+        (layer,) = prove_formulas(small, target).to_json()["layers"]
         got, is_wrong = run_and_check(module, inputs, target)
         steps = np.abs(got.reshape(expected.shape) - expected).max()
         verdict = "wrong" if is_wrong else "rounding" if steps else "exact"
@@ -158,13 +172,13 @@ def test_it_is_never_greener_than_a_check(seed, kind, target):
     except qopt.Error:
         reject()
     order = ["exact", "rounding", "wrong", "unjudged"]
-    assert order.index(qopt.prove(module, target).verdict) >= order.index(checked)
+    assert order.index(prove_formulas(module, target).verdict) >= order.index(checked)
 
 
 @pytest.mark.parametrize("name", ["group-conv", "per-channel", "residual-cnn"])
 def test_the_examples_are_proved(name):
     module = qopt.load(Path(__file__).parents[2] / "examples" / f"{name}.mlir")
-    assert qopt.prove(module, "fbgemm").verdict in ("exact", "rounding")
+    assert prove_formulas(module, "fbgemm").verdict in ("exact", "rounding")
 
 
 def conv_model(bias=(40, -900), weights=None, y_scale=0.31, shape=(1, 3, 5, 5)):
@@ -185,7 +199,7 @@ def conv_model(bias=(40, -900), weights=None, y_scale=0.31, shape=(1, 3, 5, 5)):
 
 def one_layer(model, target="integer"):
     module = qopt.load(model) if isinstance(model, onnx.ModelProto) else model
-    (layer,) = qopt.prove(module, target).to_json()["layers"]
+    (layer,) = prove_formulas(module, target).to_json()["layers"]
     return layer
 
 
@@ -271,7 +285,7 @@ def test_onnxruntime_gets_the_witness_of_an_overflow_wrong(tmp_path, capsys, pee
     (layer,) = json.loads(capsys.readouterr().out)["layers"]
     assert (layer["name"], layer["verdict"], layer["max_steps"]) == ("conv", "wrong", 255)
     assert "accumulator-overflow: channel 1" in layer["reason"]
-    (folder,) = (tmp_path / "out").iterdir()
+    (folder,) = (tmp_path / "out").glob("[0-9]*")
     inputs = dict(np.load(folder / "inputs.npz"))
     (got,) = onnxruntime.InferenceSession(folder / "model.onnx").run(None, inputs)
     assert got[0, 1].max() == 255  # With such a bias, every real value is far below code 0.
@@ -329,3 +343,13 @@ def test_what_is_not_proved_is_never_green():
         proof = qopt.prove(qopt.load(model_of(nodes, {"x": np.zeros((2, 2), F32)})))
         assert proof.verdict == "unjudged"
         assert "no layer of integer arithmetic was proved" in str(proof)
+
+
+def test_a_marked_layer_is_not_proved():
+    nodes = "y = QLinearMatMul(x, s, z, w, s, zw, s, z)"
+    constants = {"s": F32(0.5), "z": np.uint8(0), "w": np.ones((2, 2), np.int8), "zw": np.int8(0)}
+    module = qopt.load(model_of(nodes, {"x": np.zeros((1, 2), np.uint8)}, **constants))
+    assert qopt.prove(module, "onnxruntime").verdict in ("exact", "rounding")
+    proof = qopt.prove(module, "tflite-micro").to_json()  # It has no kernel for these types.
+    assert proof["verdict"] == proof["layers"][0]["verdict"] == "unjudged"
+    assert proof["layers"][0]["max_steps"] is None and proof["unverified"]

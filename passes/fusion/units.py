@@ -16,7 +16,8 @@ from ...dialects.program import all_ops
 from ...dialects.traits import Clamps, Product
 from ..rewriting import WRITTEN
 
-APART, SHARED, SIGNED, TWO_PAIRS = "apart", "shared int8", "int8", "two pairs"
+APART, OPEN, TWO_PAIRS = "apart", "no quantize", "two pairs"
+SHARED, SIGNED = "shared int8", "int8"
 _ROUNDS_BY_ZERO_POINT = (elementwise.AddOp, elementwise.MulOp, layers.AveragePoolOp)
 _LAYERS = (
     *_ROUNDS_BY_ZERO_POINT,
@@ -55,15 +56,25 @@ def _note(op: Op) -> str | None:
     user = _sole_user(op.result)
     if user and user.has_trait(Clamps):
         user = _sole_user(user.results[0])
-    if len(inputs) < len(owners) or not isinstance(user, torch.QuantizeOp):
+    quantize = user if isinstance(user, torch.QuantizeOp) else None
+    # Only a matrix product has a kernel with a float result, and fusing would add a bias to it.
+    is_matmul = isinstance(op, layers.MatMulOp | layers.GemmOp)
+    may_be_open = is_matmul and not isinstance(user, elementwise.AddOp)
+    is_scaled = op.settings().get("alpha", 1) != 1
+    if len(inputs) < len(owners) or is_scaled or not (quantize or may_be_open):
         return APART
-    if user.quant.dtype != np.int8:
-        return None
     # On x86 it has QDQ kernels for uint8 alone, and converts the int8 pairs that have one reader.
     inputs = [x for x in inputs if not op.has_trait(Product) or constant_value(x.x) is None]
-    if not all(_is_lone_pair(x.x.owner) for x in inputs) or not _is_lone_pair(user):
-        return SHARED
-    return SIGNED if isinstance(op, _ROUNDS_BY_ZERO_POINT) else None
+    edges = [(x.quant, x.x.owner) for x in inputs]
+    edges += [(quantize.quant, quantize)] if quantize else []
+    signed = [maker for quant, maker in edges if quant.dtype == np.int8]
+    if not all(map(_is_lone_pair, signed)):
+        return SHARED if quantize else APART
+    # Converted weights do not saturate, and other zero points round otherwise.
+    has_signed_weights = len(inputs) == 2 and inputs[1].quant.dtype == np.int8
+    if has_signed_weights or (signed and isinstance(op, _ROUNDS_BY_ZERO_POINT)):
+        return SIGNED if quantize else APART
+    return None if quantize else OPEN
 
 
 def _sole_user(value: SSAValue) -> Operation | None:

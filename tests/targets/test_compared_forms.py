@@ -59,6 +59,7 @@ def marks(body, target, codes="uint8", shape="1, 2, 4"):
 
 
 CONV = "c = Conv(d, k) y = QuantizeLinear(c, t, z)"
+MEAN = "a = ReduceMean(d) y = QuantizeLinear(a, t, z)"
 FLOATS = "a = Softmax(d) b = Exp(a) y = QuantizeLinear(b, t, z)"
 
 
@@ -67,8 +68,11 @@ FLOATS = "a = Softmax(d) b = Exp(a) y = QuantizeLinear(b, t, z)"
     [
         (CONV, "onnxruntime", []),
         (FLOATS, "integer", []),
-        (FLOATS, "onnxruntime", ["no kernel is known for Softmax", "no kernel is known for Exp"]),
+        (FLOATS, "onnxruntime", ["Softmax of uint8 codes was not", "Exp of uint8 codes was not"]),
         (FLOATS, qopt.Target(conv="fixed"), ["Softmax", "Exp"]),
+        ("y = Softmax(d)", qopt.Target(conv="fixed", softmax="tflite"), ["Softmax"]),
+        (MEAN, "tflite", []),
+        (MEAN, qopt.Target.like("tflite", mean="as-written"), ["ReduceMean"]),
         ("a = Softmax(d) y = Exp(a)", "fbgemm", ["Softmax"]),
         ("a = Exp(d) y = QuantizeLinear(a, t, z)", "qnnpack", ["table"]),
         ("c = Conv(d, k) r = Relu(c) y = QuantizeLinear(r, t, z)", "onnxruntime", ["with clamp"]),

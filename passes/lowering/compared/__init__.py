@@ -5,7 +5,10 @@ The tests draw their cases from the same tables, and run them on the real back e
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
+from ....dialects import torch
 from ....dialects.base import Op
+from ....dialects.tensors import dtype_of
+from ....numerics.arrays import is_float
 from ....numerics.targets import TARGETS, Target
 from ...rewriting import UNVERIFIED
 from . import litert, onnxruntime, pytorch, tosa
@@ -69,9 +72,12 @@ def kernel_gaps(module: ModuleOp, target: Target) -> list[tuple[Op, str]]:
 
 def doubt(target: Target, form: Form) -> str | None:
     """Why the target does not vouch for the form."""
-    if (reason := missing_kernel(target, form)) or _is_claimed(target, form):
-        return reason
-    lacks = min((row.lacks(form) for row in _rows(target, form)), key=len)
+    if _is_claimed(target, form):
+        return missing_kernel(target, form)
+    if not (rows := _rows(target, form)):
+        return f"{_describe(form)} was not compared"
+    gaps = [row.lacks(form) for row in rows]
+    lacks = sorted({x for gap in gaps if len(gap) == min(map(len, gaps)) for x in gap})
     return f"{_describe(form)} with {', '.join(lacks)} was not compared" if lacks else None
 
 
@@ -96,6 +102,9 @@ def product_types(target: Target) -> dict[str, set[str]]:
 
 
 def _rows(target: Target, form: Form) -> list[Row]:
+    formula = _CHOICES.get(form.name, ("base",))[0]
+    if form.inputs and getattr(target, formula) != getattr(TARGETS[target.base], formula):
+        return []  # They were compared with another formula.
     return [row for row in TABLES.get(target.base, ()) if row.has_types(form)]
 
 
@@ -104,12 +113,18 @@ def _is_claimed(target: Target, form: Form) -> bool:
     if target.base == "integer" and target.conv == "exact":
         return True  # It describes no back end's layers.
     choices = _CHOICES.get(form.name, ())
-    is_on_codes = form.name == "Resize" and not form.inputs
-    if not is_on_codes and (not choices or getattr(target, choices[0]) == "as-written"):
+    if not choices or _stays_float(target, form, choices[0]):
         return False
     base = TARGETS[target.base]
     changes = (getattr(target, name) != getattr(base, name) for name in (*choices, "activations"))
     return target.base == "integer" or any(changes)
+
+
+def _stays_float(target: Target, form: Form, formula: str) -> bool:
+    if isinstance(form.op, torch.Fused | torch.LinearMap) or not is_float(dtype_of(form.op.result)):
+        return False
+    has_codes = form.inputs and form.y and "float operand" not in form.options
+    return not has_codes or getattr(target, formula) == "as-written"
 
 
 def _describe(form: Form) -> str:

@@ -135,7 +135,7 @@ def _grids(op: Op) -> tuple[tuple[Quantization, ...], Quantization | None, tuple
             user, bounds = user.result.get_user_of_unique_use(), clamp_bounds(user)
         except Decline:
             user = None
-    if isinstance(user, torch.QuantizeOp) and user.x.type == op.result.type:
+    if isinstance(user, torch.QuantizeOp) and dtype_of(user.x) == dtype_of(op.result):
         return inputs, user.quant, bounds
     return inputs, None, _UNBOUNDED
 

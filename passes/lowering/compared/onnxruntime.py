@@ -1,6 +1,7 @@
 """The forms that were compared with onnxruntime's CPU provider, as operators and in QDQ form."""
 
 from ...fusion import units
+from .forms import Form
 from .rows import BYTES, INT8, NEAREST, UINT8, Condition, Row, multipliers_within
 
 
@@ -8,9 +9,14 @@ def _not_written(note: str, otherwise: str) -> Condition:
     return Condition(otherwise, lambda form: units.note_of(form.op) != note)
 
 
-_UNIT = _not_written(units.APART, "no dequantize right before it or quantize right after it")
+def _is_unit(form: Form) -> bool:
+    note = units.note_of(form.op)
+    return form.y is None if note == units.OPEN else note != units.APART
+
+
+_UNIT = Condition("no dequantize right before it or quantize right after it", _is_unit)
 _ONE_READER = _not_written(units.SHARED, "codes that have several readers or none")
-_UNSIGNED = _not_written(units.SIGNED, "zero points that onnxruntime turns into uint8")
+_UNSIGNED = _not_written(units.SIGNED, "codes that onnxruntime turns into uint8")
 _ONE_PAIR = _not_written(units.TWO_PAIRS, "two pairs in a row, which onnxruntime merges,")
 
 _WIDE = (*BYTES, "int16", "uint16")
@@ -24,6 +30,7 @@ _BINARY = ("broadcast",)
 
 
 def _table(fused: tuple[Condition, ...], unsigned: tuple[Condition, ...]) -> tuple[Row, ...]:
+    """`fused` holds for the products, and `unsigned` for the other layers."""
     products = (
         ("conv", (*_WEIGHTS, *_CONV, "float bias")),
         ("conv", (*_WEIGHTS, *_CONV, "run-time weights")),
@@ -47,16 +54,20 @@ def _table(fused: tuple[Condition, ...], unsigned: tuple[Condition, ...]) -> tup
         Row("ConvInteger", BYTES, BYTES, ("weight zero point", "run-time weights", *_CONV)),
         Row("MatMulInteger", BYTES, BYTES, (*_DYNAMIC[1:], "run-time weights")),
         Row("MatMulInteger", BYTES, BYTES, ("weight zero point", "run-time weights", "batched")),
-        Row("MatMulIntegerToFloat", UINT8, BYTES, _DYNAMIC),
-        Row("DynamicQuantizeMatMul", UINT8, BYTES, _DYNAMIC),
         # These stay float, in which each has one right result.
         *(Row(name, BYTES, options=_FLOAT) for name in ("Add", "Sub", "Mul", "Div")),
     )
 
 
-_X86 = _table((_UNIT, _ONE_READER), (_UNIT, _ONE_READER, _UNSIGNED))
+_FUSED = (_UNIT, _ONE_READER)
+_STRICT = (*_FUSED, _UNSIGNED)
+# On Arm these two round their bias otherwise.
+_TO_FLOAT = (
+    Row("MatMulIntegerToFloat", UINT8, BYTES, _DYNAMIC),
+    Row("DynamicQuantizeMatMul", UINT8, BYTES, _DYNAMIC),
+)
 TABLES = {
-    "onnxruntime": _X86,
-    "onnxruntime-avx2": _X86,
+    "onnxruntime": (*_table(_FUSED, _STRICT), *_TO_FLOAT),
+    "onnxruntime-avx2": (*_table(_STRICT, _STRICT), *_TO_FLOAT),
     "onnxruntime-arm": _table((_UNIT,), (_UNIT,)),
 }

@@ -87,7 +87,7 @@ def _by_kernel(target: Target, op: torch.QuantizeOp, builder: Builder) -> SSAVal
         source.attributes[DECLINED] = StringAttr(reason)
     if reason and (codes or _reads_codes(source)):
         mark(codes or source.result, target, f"{reason}, so it runs as written")
-    if codes and isinstance(codes.owner, qint.LookupOp) and target.conv != "exact":
+    elif codes and isinstance(codes.owner, qint.LookupOp) and target.conv != "exact":
         _mark_table(target, codes.owner, builder)
     return codes
 

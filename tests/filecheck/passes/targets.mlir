@@ -15,9 +15,9 @@
 // ORT-NEXT: qint.quantize(%x) {zero_point = 3 : ui8, scale = 0.5 : f32}
 // FBGEMM-NEXT: qint.quantize(%x) {{.*}} formula = "reciprocal_fma"}
 // QNNPACK-NEXT: qint.quantize(%x) {{.*}} formula = "reciprocal_fma"}
-// XNNPACK-NEXT: qint.quantize(%x) {{.*}} formula = "reciprocal"}
+// XNNPACK-NEXT: qint.quantize(%x) {{.*}} formula = "reciprocal", qopt.unverified
 // TFLITE-NEXT: qint.quantize(%x) {rounding = "half_away",
-// TOSA-NEXT: qint.quantize(%x) {{.*}} formula = "reciprocal"}
+// TOSA-NEXT: qint.quantize(%x) {{.*}} formula = "reciprocal", qopt.unverified
 func.func @quantize(%x: !real) -> !image {
   %y = torch.quantize(%x) {quant = #x} : !image
   func.return %y : !image
@@ -26,12 +26,12 @@ func.func @quantize(%x: !real) -> !image {
 // The bias is 1.5 steps of the accumulator. fbgemm keeps the half; the others round it.
 // CHECK-LABEL: @depthwise(
 // ORT: qint.conv({{.*}}) {pads = [1, 1, 1, 1], group = 8}
-// ORT-NEXT: qint.rescale_float({{.*}}) {zero_point = 5 : ui8, multiplier = 0.25 : f32}
+// ORT-NEXT: qint.rescale_float({{.*}}) {zero_point = 5 : ui8, multiplier = 0.25 : f32, qopt.unverified = "{{.*}} with float bias, run-time weights was not compared"}
 // FBGEMM: qint.conv({{.*}} pair_saturation = true}
-// FBGEMM-NEXT: qint.rescale_float({{.*}} offset = 1.5, multiplier = 0.25 : f32, overflows = true}
+// FBGEMM-NEXT: qint.rescale_float({{.*}} offset = 1.5, multiplier = 0.25 : f32, overflows = true, qopt
 // QNNPACK: onnx.Constant dense<2> : tensor<si32>
 // QNNPACK-NEXT: qint.conv({{.*}} group = 8}
-// XNNPACK: qint.rescale_float({{.*}} qopt.unverified = "xnnpack: its formula is known for int8 activations only"}
+// XNNPACK: qint.rescale_float({{.*}} qopt.unverified = "xnnpack: conv of uint8 codes and int8 weights was not compared"}
 // TFLITE: qint.rescale({{.*}} shift = 32 : si32, multiplier = 1073741824 : si32, double_rounding = true
 // TOSA: qint.rescale({{.*}}) {rounding = "half_up", {{.*}} multiplier = 1073741824 : si32, qopt
 func.func @depthwise(%x: !image, %w: tensor<8x1x3x3xsi8>) -> !image {

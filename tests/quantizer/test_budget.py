@@ -162,8 +162,7 @@ def test_logits_with_a_fine_sqnr_and_a_spoilt_softmax(capsys):
     ],
 )
 def test_why_nothing_was_quantized(capsys, model, options, why):
-    is_double = model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.DOUBLE
-    report = report_on(model, capsys, [np.ones((32, 16), "d" if is_double else "f")], **options)
+    report = report_on(model, capsys, [np.eye(32, 16)], **options)
     assert "No layer was quantized" in report and why in report
 
 

@@ -108,10 +108,12 @@ def test_a_huge_bias_fits_int32(quantized, in_float):
     ("x", "w"), [(0, 1), (1, 0), (0, 0), (1e-42, 1), (1, 1e-42), (1e-25, 1e-25), (1e30, 1e-30)]
 )
 def test_degenerate_tensors_get_usable_scales(x, w, observer, quantized, in_float):
-    body = "c = Conv(x, w, b) r = Relu(c) y = Conv(r, v)"
+    # Blank data is refused, so the model makes the zeros.
+    first = "c = Conv(x, w, b)" if x else "z = Sub(x, x) c = Conv(z, w, b)"
+    body = f"{first} r = Relu(c) y = Conv(r, v)"
     weights = {"w": normal(2, 2, 1, 1) * w, "b": [1, 2], "v": abs(normal(3, 2, 1, 1))}
     model, data = build((1, 2, 6, 6), body, **weights)
-    data = [{"x": sample["x"] * np.float32(x)} for sample in data]
+    data = [{"x": sample["x"] * np.float32(x or 1)} for sample in data]
     result = quantized(qopt.load(model), data, observer=observer)
     assert sqnr(in_float(model, data[0]), result.run(data[0])[0]) > 30
 
@@ -133,7 +135,7 @@ def test_nan_names_the_tensor_and_the_sample():
 
 def test_no_pair_of_products_saturates_on_avx2():
     model, _ = build((1, 64), "a = MatMul(x, w) y = MatMul(a, w)", w=np.ones((64, 64)))
-    data = [{"x": np.ones((1, 64), np.float32)}]
+    data = [{"x": np.full((1, 64), value, np.float32)} for value in (1, 0.5)]
 
     def on_avx2(target):
         module = qopt.quantize(qopt.load(model), data, target=target, quiet=True)

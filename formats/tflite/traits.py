@@ -100,7 +100,9 @@ def _of_weights(op: Operator, x: Tensor) -> Iterator[str]:
     if op.kind not in PRODUCTS or not (w := op.inputs[1]):
         return
     if 0 < w.bits < 8:
-        yield f"{w.bits}-bit weights"
+        yield f"{w.bits}-bit weights" + " with 16-bit codes" * (x.dtype == np.int16)
+    if w.grid and w.dtype.kind == "i" and w.grid.zero_point.any():
+        yield "signed weights with a zero point"
     is_hybrid = x.dtype.kind == "f" and w.grid is not None
     is_per_channel = w.grid is not None and w.grid.scale.ndim > 0
     if op.kind == "DEPTHWISE_CONV_2D":

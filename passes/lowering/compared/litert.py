@@ -66,21 +66,12 @@ def _finds_pixels(form: Form) -> bool:
     return True
 
 
-def _has_plain_bounds(form: Form) -> bool:
-    """XNNPACK rounds a tie one way in a layer's clamp, and another in a clamp that stands alone."""
-    if not (isinstance(op := form.op, torch.Fused) and form.y):
-        return True
-    steps = np.nan_to_num([op.min, op.max], posinf=0, neginf=0) / form.y.real_scale.min()
-    return bool((np.abs(steps % 1 - 0.5) > 2**-14).all())
-
-
 _NEAREST = {
     "asymmetric": "floor",
     "half_pixel": "round_prefer_ceil",
     "align_corners": "round_prefer_ceil",
 }
 _SAME_PIXELS = (Condition("positions that it may round otherwise", _finds_pixels),)
-_NO_TIE = Condition("a bound at a tie", _has_plain_bounds)
 _IN_INT32 = Condition("a result that can leave int32", _fits_int32)
 _WIDE_SUMS = (_IN_INT32, Condition("a multiplier that becomes 0", _keeps_multipliers))
 _BOUND_FITS = Condition(
@@ -90,8 +81,11 @@ _BOUND_FITS = Condition(
         or bool(form.y.real_scale.min() > 2**-28)
     ),
 )
+_COARSE = Condition(
+    "a scale on which common floats leave int32",
+    lambda form: form.y is not None and bool(form.y.real_scale.min() >= 2**-20),
+)
 _PER_CHANNEL = ("per-channel weights", "clamp")
-_RUN_TIME = ("run-time weights", "run-time bias")
 _WINDOWS = ("depthwise", "grouped", "dilated")
 _BINARY = ("broadcast", "clamp")
 _POOL = ("padded", "clamp")
@@ -118,12 +112,12 @@ def _reference(codes: tuple[str, ...]) -> tuple[Row, ...]:
     """What LiteRT's reference kernels and tflite-micro have in common."""
     bytes_ = tuple(name for name in codes if name in BYTES)
     return (
-        *_products(INT8, INT8, (*_PER_CHANNEL, *_RUN_TIME), _IN_INT32),
+        *_products(INT8, INT8, (*_PER_CHANNEL, "run-time weights"), _IN_INT32),
         *_products(_INT16, INT8, (*_PER_CHANNEL, "int64 bias", "run-time weights"), *_WIDE_SUMS),
-        Row("matmul", INT8, INT8, ("weight zero point", "clamp", *_RUN_TIME), (_IN_INT32,)),
+        Row("matmul", INT8, INT8, ("weight zero point", "clamp", "run-time weights"), (_IN_INT32,)),
         Row("matmul", INT8, INT8, _MATRICES, (_IN_INT32,)),
         Row("matmul", _INT16, _INT16, _MATRICES[:2], (_IN_INT32,)),
-        Row("quantize", codes),
+        Row("quantize", codes, when=(_COARSE,)),
         Row("dequantize", _ALL),
         Row("requantize", codes, options=("new grid", "clamp"), when=(_BOUND_FITS,)),
         Row("requantize", _ALL, options=("new grid", "mixed types")),
@@ -142,7 +136,6 @@ def _reference(codes: tuple[str, ...]) -> tuple[Row, ...]:
         Row("Sqrt", INT8),
         Row("Div", INT8, options=("broadcast",)),
         *_LSTM,
-        _DETECTION,
     )
 
 
@@ -151,9 +144,8 @@ _XNNPACK = (
     Row("matmul", INT8, INT8, _PER_CHANNEL, (_IN_INT32,)),
     Row("quantize", INT8),
     Row("dequantize", _ALL),
-    Row("requantize", INT8, options=("clamp",), when=(_NO_TIE,)),
     Row("add", INT8, options=_BINARY),
-    Row("mul", INT8, options=_BINARY),
+    Row("mul", INT8, options=_BINARY, when=(multipliers_within(2**-16, 256),)),
     Row("average_pool", INT8, options=_POOL),
     Row("MaxPool", _ALL, options=_POOL[:1]),
     Row("Resize", _ALL, when=_SAME_PIXELS),
@@ -163,11 +155,12 @@ _XNNPACK = (
 TABLES = {
     "tflite": (
         *_reference(_ALL),
-        *_products(UINT8, UINT8, ("weight zero point", "clamp", *_RUN_TIME), _IN_INT32),
+        *_products(UINT8, UINT8, ("weight zero point", "clamp", "run-time weights"), _IN_INT32),
         Row("dequantize", BYTES, options=("per-channel activations",)),
         Row("Concat", UINT8, options=("new grid",)),
         Row("ConvInteger", INT8, INT8, _WINDOWS),
         Row("MatMulInteger", INT8, INT8),
+        _DETECTION,
     ),
     "tflite-micro": _reference(_SIGNED),
     "xnnpack": _XNNPACK,
@@ -184,7 +177,12 @@ _EVERYWHERE = {
     *_plain(int32=f"ADD SUB MUL DIV SQUARED_DIFFERENCE {_COMPARISONS}", int64=_COMPARISONS),
     "comparison of int8 codes",
 }
-_ISLANDS = {"SQRT of dequantized codes", "DIV of dequantized codes"}
+_REFERENCE = {
+    "SQRT of dequantized codes",
+    "DIV of dequantized codes",
+    "4-bit weights",
+    "signed weights with a zero point",
+}
 _LITERT = {
     *_EVERYWHERE,
     *_plain(
@@ -195,11 +193,15 @@ _LITERT = {
     "comparison of uint8 codes",
     "CAST of floats to integers",
     "SPACE_TO_BATCH_ND with padding",
-    "a depth_multiplier that does not fit",
 }
 TRAITS = {
-    "tflite": {*_LITERT, *_ISLANDS, "4-bit weights", "DEQUANTIZE along an axis"},
-    "tflite-micro": {*_EVERYWHERE, *_ISLANDS, "4-bit weights"},
+    "tflite": {
+        *_LITERT,
+        *_REFERENCE,
+        "a depth_multiplier that does not fit",
+        "DEQUANTIZE along an axis",
+    },
+    "tflite-micro": {*_EVERYWHERE, *_REFERENCE},
     "xnnpack": _LITERT,
     "xnnpack-arm": _LITERT,
 }

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args, get_origin, get_type_hints
 
 from ..errors import Error
 from ..guard import note_read
-from ..text import decode
+from ..text import decode, refuse_lfs_pointer
 from .rounding import DIRECTED, Rounding
 
 RescaleFormula: TypeAlias = Literal[
@@ -311,7 +311,8 @@ def find_target(target: "str | os.PathLike[str] | Target") -> Target:
 
     note_read(name)
     try:
-        text = decode(Path(name).read_bytes())
+        refuse_lfs_pointer(data := Path(name).read_bytes())
+        text = decode(data)
         if not (choices := tomllib.loads(text.replace("\xa0", " "))):
             raise Error("the file makes no choice")
         if type(version := choices.pop("version", 1)) is not int or version not in (1, 2):

@@ -12,6 +12,7 @@ from ...dialects import torch
 from ...dialects.base import Op
 from ...dialects.onnx import elementwise, layers
 from ...dialects.onnx.constant import constant_value
+from ...dialects.onnx.movement import ReshapeOp
 from ...dialects.program import all_ops
 from ...dialects.traits import Clamps, Product
 from ..rewriting import WRITTEN
@@ -51,7 +52,7 @@ def _note(op: Op) -> str | None:
         return TWO_PAIRS if is_pair and not before.quant.same_grid(op.quant) else None
     if not isinstance(op, _LAYERS):
         return None
-    owners = [x.owner for x in op.operands[:2]]
+    owners = [_maker(x) for x in op.operands[:2]]
     inputs = [owner for owner in owners if isinstance(owner, torch.DequantizeOp)]
     user = _sole_user(op.result)
     if user and user.has_trait(Clamps):
@@ -75,6 +76,16 @@ def _note(op: Op) -> str | None:
     if has_signed_weights or (signed and isinstance(op, _ROUNDS_BY_ZERO_POINT)):
         return SIGNED if quantize else APART
     return None if quantize else OPEN
+
+
+def _maker(value: SSAValue) -> object:
+    """onnxruntime moves a dequantize past a Reshape, though not past a Flatten."""
+    op = value.owner
+    if isinstance(op, ReshapeOp) and value.has_one_use():
+        before = op.operands[0].owner
+        if isinstance(before, torch.DequantizeOp) and constant_value(before.x) is None:
+            return before if before.quant.dtype == np.uint8 else op
+    return op
 
 
 def _sole_user(value: SSAValue) -> Operation | None:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from backends import BACK_ENDS
-from backends.cases import Case, Tensor, run_lowered
+from backends.cases import Case, Maker, Tensor, run_lowered
 from backends.layers import LOUD, cases_of
 
 import qopt
@@ -57,6 +57,20 @@ RECORDED = {
 @pytest.mark.parametrize("group", RECORDED)
 def test_recorded_onnxruntime(group):
     assert run_lowered(small_conv(group), "onnxruntime-avx2")[0].ravel().tolist() == RECORDED[group]
+
+
+def test_onnxruntime_takes_a_single_channel_for_depthwise():
+    case = Maker(2, np.uint8).conv(channels=(1, 1), loud=True)
+    case.inputs, case.w = (
+        [case.x._replace(values=case.x.values | 240)],
+        case.w._replace(values=case.w.values * 0 + 127),
+    )
+    case.y = case.y._replace(scale=np.asarray(case.y.scale * 8))
+    exact, by_default, saturated = (
+        run_lowered(case, target)[0]
+        for target in ("onnxruntime", "onnxruntime-avx2", "fbgemm-avx2")
+    )
+    assert np.array_equal(by_default, exact) and not np.array_equal(saturated, exact)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from backends.differential import host_target
 from onnx import numpy_helper
 
 import qopt
+from qopt.passes.list_float_ops import unverified_ops
 from support.programs import parse_graph
 
 NETWORK = """main (float[batch, 3, 16, 16] x) => (float[batch, 10] y) {
@@ -25,8 +26,9 @@ WEIGHTS = {"w1": (16, 3, 3, 3), "w2": (16, 1, 3, 3), "w3": (16, 16, 1, 1), "w4":
 BIASES = {"b1": 16, "b2": 16, "b4": 10}
 
 
+@pytest.mark.parametrize("form", ["QOperator", "QDQ"])
 @pytest.mark.parametrize("exact_sums", [True, False])
-def test_qoperator_network_equals_onnxruntime(peer_module, tmp_path, exact_sums):
+def test_network_equals_onnxruntime_with_no_mark(peer_module, tmp_path, exact_sums, form):
     quantization = peer_module("onnxruntime.quantization")
     rng, model = np.random.default_rng(0), parse_graph(NETWORK)
     for name, shape in (WEIGHTS | BIASES).items():
@@ -39,7 +41,7 @@ def test_qoperator_network_equals_onnxruntime(peer_module, tmp_path, exact_sums)
         def get_next(self):
             return next(batches, None)
 
-    path, form = tmp_path / "model.onnx", quantization.QuantFormat.QOperator
+    path, form = tmp_path / "model.onnx", quantization.QuantFormat[form]
     codes = quantization.QuantType.QUInt8
     quantization.quantize_static(
         model, path, Reader(), quant_format=form, per_channel=True, activation_type=codes
@@ -48,4 +50,5 @@ def test_qoperator_network_equals_onnxruntime(peer_module, tmp_path, exact_sums)
     lowered = qopt.lower(qopt.load(path), target=target)
     expected = ort.run_model(onnx.load(path), [x], exact_sums)
     np.testing.assert_array_equal(qopt.run(lowered, [x])["y"], expected)
+    assert not unverified_ops(lowered)
     assert sum(op.name in ("qint.conv", "qint.matmul") for op in lowered.walk()) == len(WEIGHTS)

@@ -75,7 +75,7 @@ def _saturates(target: Target, op: torch.Weighted) -> bool:
     choices = ["all", "dense"]
     if isinstance(op, torch.ConvOp) and op.transposed:
         return False
-    if isinstance(op, torch.ConvOp) and op.group > 1 and shape_of(op.w)[:2] == (op.group, 1):
+    if isinstance(op, torch.ConvOp) and shape_of(op.w)[:2] == (op.group, 1):
         choices.remove("dense")
     if isinstance(op, torch.ConvOp) and _takes_depthwise_kernel(op):
         choices.append("depthwise")

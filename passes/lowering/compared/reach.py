@@ -57,7 +57,9 @@ def quantized_ops(module: ModuleOp) -> list[Op]:
     return list(filter(is_quantized, ops))
 
 
-def _floats(start: list[SSAValue], step: Callable[[SSAValue], Iterable[SSAValue]]) -> set[SSAValue]:
+def _floats(
+    start: Iterable[SSAValue], step: Callable[[SSAValue], Iterable[SSAValue]]
+) -> set[SSAValue]:
     """The float values that steps from one to the next can reach."""
     found, pending = set[SSAValue](), list(start)
     while pending:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from ....dialects.tensors import shape_of
 from .forms import Form
 
 
-class Condition(NamedTuple):
+@dataclass(frozen=True)
+class Condition:
     otherwise: str
     """What a form that fails it has. It completes "conv of int8 codes with ..."."""
     holds: Callable[[Form], bool]

@@ -53,6 +53,8 @@ class Case:
     feeds_weights: bool = False
     qdq: bool = False
     """Whether ONNX states it as a float op between dequantizes and a quantize."""
+    reshaped: bool = False
+    """Whether its first operand then has a Reshape after its dequantize."""
 
     @property
     def x(self):

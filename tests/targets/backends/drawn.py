@@ -51,6 +51,7 @@ class Drawer(Maker):
             )
             case.clamp = self.pick((0, np.inf), (0, np.inf), (0, high), (low, high))
         case.qdq = self.chance() or not self.has_operators
+        case.reshaped = self.has_operators and self.chance(0.2)
         return case
 
     def any_quantize(self):

@@ -92,7 +92,11 @@ class _Graph:
                 name = self.node(
                     "QuantizeLinear", self.node("Mul", floats, x.scale), *_parameters(x)
                 )
-            operands.append(self.real(name, x, -(x is case.w and op == "MatMul")))
+            is_reshaped = case.reshaped and not operands and x.dtype == np.uint8
+            name = self.node("Reshape", name, np.array([-1])) if is_reshaped else name
+            name = self.real(name, x, -(x is case.w and op == "MatMul"))
+            shape = np.array(x.values.shape)
+            operands.append(self.node("Reshape", name, shape) if is_reshaped else name)
         if case.w and not case.feeds_weights:
             operands.append(self.real(self.w, case.w, -(op == "MatMul")))
         if case.bias is not None:

@@ -25,6 +25,8 @@ FILE_FLAWS = "qopt.flaws"
 """On a module: what its reader had to mend, by the tensor's name."""
 FILE_TRAITS = "qopt.traits"
 """On a module: what else chooses a runtime's kernel than the ops show, by the layer's name."""
+FLOAT_RANGE = "a float activation range"
+"""The trait of a layer whose kernel clamps its result."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
 
 from ...dialects.locations import source_name
-from ...dialects.program import FILE_TRAITS, all_ops
+from ...dialects.program import FILE_TRAITS, FLOAT_RANGE, all_ops
 from ...dialects.tflite import DetectionPostProcessOp
 from .file import Operator, Subgraph, Tensor, name_of
 from .layer import activation_grid
@@ -33,6 +33,10 @@ _PLAIN_ON_CODES = (
 )  # fmt: skip
 """On codes, these become the very ops that the rows of a target's table speak of."""
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
+_CLAMPED = (
+    "ADD", "SUB", "MUL", "DIV", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED",
+    "AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D",
+)  # fmt: skip
 _SHORT_AXIS = 16
 """Along a longer one, the rounding of a float32 position outgrows that of the values."""
 
@@ -80,6 +84,8 @@ def _of_types(op: Operator, x: Tensor) -> Iterator[str]:
 
 
 def _of_options(op: Operator, x: Tensor) -> Iterator[str]:
+    if op.kind in _CLAMPED and op.outputs[0].dtype == np.float32:
+        yield FLOAT_RANGE
     if op.kind == "SPACE_TO_BATCH_ND" and np.prod(x.shape) != np.prod(op.outputs[0].shape):
         yield "SPACE_TO_BATCH_ND with padding"
     if op.kind == "RANGE" and x.dtype.kind == "f" and any(z and z.data is None for z in op.inputs):

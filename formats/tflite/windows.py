@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from ...dialects.tensors import shape_of
 from ...errors import Error
 from ...numerics.arrays import Array, check_size
+from ...numerics.nearest import is_exact, kernel_rows, places
 from .file import Grid, name_of
 from .layer import NCHW, Layer, int64s, reads
 from .moves import give_shaped
@@ -81,7 +82,7 @@ def _resize(layer: Layer) -> None:
         raise Error("the new height and width must be positive")
     check_size(size, np.dtype(np.int64))
     pairs = zip(layer.shape(0, 4)[1:3], size, strict=True)
-    if is_linear or all(_is_exact(old, new, is_aligned, is_centred) for old, new in pairs):
+    if is_linear or all(is_exact(old, new, is_aligned, is_centred) for old, new in pairs):
         y = _resized(layer, size, is_linear, is_aligned, is_centred)
     else:
         y = layer.codes(0, NCHW)
@@ -114,40 +115,17 @@ def _resized(
     return layer.quantized(y, NCHW, grid)
 
 
-def _places(new: int, is_centred: bool) -> Array:
-    return np.arange(new, dtype=np.float32) + np.float32(0.5 * is_centred)
-
-
-def _kernel_rows(old: int, new: int, is_aligned: bool, is_centred: bool) -> Array:
-    """The rows that a nearest resize takes. The kernels find them in float32."""
-    ends = int(is_aligned and new > 1)
-    found = _places(new, is_centred) * (np.float32(old - ends) / np.float32(new - ends))
-    return np.minimum(found.astype(np.float64) + 0.5 * is_aligned, old - 1).astype(np.int64)
-
-
-def _is_exact(old: int | None, new: int, is_aligned: bool, is_centred: bool) -> bool:
-    """Whether those are the rows that ONNX's Resize takes."""
-    if old is None or (is_aligned and is_centred):
-        return False
-    rows, steps = 2 * np.arange(new), max(new - 1, 1)
-    if is_aligned:
-        exact = (rows * (old - 1) + steps) // (2 * steps)
-    else:
-        exact = (rows + is_centred) * old // (2 * new)
-    return np.array_equal(exact, _kernel_rows(old, new, is_aligned, is_centred))
-
-
 def _nearest(
     layer: Layer, x: SSAValue, axis: int, new: int, is_aligned: bool, is_centred: bool
 ) -> SSAValue | Array:
-    """`_kernel_rows` for an axis of `x`, at run time if its size is open."""
+    """`kernel_rows` for an axis of `x`, at run time if its size is open."""
     if (old := shape_of(x)[axis]) is not None:
-        return _kernel_rows(old, new, is_aligned, is_centred)
+        return kernel_rows(old, new, is_aligned, is_centred)
     emit, ends = layer.emit, int(is_aligned and new > 1)
     size = emit("Shape", x, start=axis, end=axis + 1)
     span = layer.cast(emit("Sub", size, int64s(ends)), np.float32)
     found = emit(
-        "Mul", _places(new, is_centred), emit("Div", span, np.array(new - ends, np.float32))
+        "Mul", places(new, is_centred), emit("Div", span, np.array(new - ends, np.float32))
     )
     found = emit("Add", layer.cast(found, np.float64), np.array(0.5 * is_aligned))
     return emit("Min", layer.cast(found, np.int64), emit("Sub", size, int64s(1)))

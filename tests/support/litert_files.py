@@ -253,7 +253,14 @@ def _arithmetic(d):
     if d.kind == "MUL" and a.type == "q16" and d.chance(0.2):
         y = d.spec("q8 qu8")
     operands, shape = d.pair(a, b, (d.kind == "DIV" and _divisors(d, b)) or None)
+    if a.type == "f32" and d.chance():
+        _with_infinity(d, d.pick([3e38, -3e38] + [np.inf, -np.inf] * (d.kind != "MUL")))
     d.op(operands, shape, y, d.kind.title(), **options)
+
+
+def _with_infinity(d, value=np.inf):
+    """One element only, since runtimes differ on the NaN that two can give."""
+    d.inputs[0].flat[0] = value
 
 
 def _divisors(d, spec):
@@ -385,6 +392,8 @@ def _pool(d):
     options, sizes = _window(d, image, kernel)
     options |= {"filterHeight": kernel[0], "filterWidth": kernel[1]}
     d.op([d.input(image, x)], [image[0], *sizes, image[3]], d.same(x), "Pool2D", **options)
+    if x.type == "f32" and d.chance(0.3):
+        _with_infinity(d)
 
 
 @builds("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", 4)

@@ -84,7 +84,7 @@ def difference(drawn, ours, theirs):
         is_same = got == wanted
         if got.dtype.kind == "f":
             share = max(2**-17, 2 * float(np.finfo(got.dtype).eps))
-            peak = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
+            peak = float(np.abs(wanted[np.abs(wanted) < 2.0**100]).max(initial=0))
             if drawn.kind in PRODUCTS:  # An activation hides how large the terms were.
                 peak = max(peak, *(float(np.abs(x).max()) for x in drawn.inputs))
             is_same = np.isclose(got, wanted, share, share * max(peak, 0.1), equal_nan=True)

@@ -39,6 +39,7 @@ SOURCES = {
     "SPACE_TO_BATCH_ND with padding": ("SPACE_TO_BATCH_ND", "q8"),
     "a depth_multiplier that does not fit": ("DEPTHWISE_CONV_2D", "q8"),
     "signed weights with a zero point": ("CONV_2D", "q8"),
+    "a float activation range": ("DIV", "f32"),
     "4-bit weights": ("FULLY_CONNECTED", "q8"),
     "DEQUANTIZE along an axis": ("DEQUANTIZE", "q8"),
 }
@@ -130,7 +131,7 @@ def binary(kind, grids, a, b, result="int8"):
     [
         binary("LESS", [(0.001, 0), (0.001, 0), None], [4, 5, 8, 9], [5, 6, 9, 10], "bool"),
         binary("MUL", [None] * 3, [3, 4], [5, 6]),
-        binary("DIV", [(1, 0)] * 3, [1, 3, 5, 7], [2, 2, 2, 2]),
+        binary("DIV", [(1, 0)] * 3, [*range(-120, 120)], [2, 6, 10, 14] * 60),
     ],
     ids=lambda drawn: drawn.kind,
 )
@@ -140,6 +141,15 @@ def test_a_trait_marks_what_would_differ(drawn, monkeypatch):
     assert not unverified_ops(qopt.lower(module))
     monkeypatch.setitem(litert.TRAITS, "tflite", set().union(*file_traits(module).values()))
     assert compare(drawn, theirs, "tflite")[0] == "differs"
+
+
+def test_a_float_layer_s_infinity_is_the_runtime_s(target):
+    f, inputs = File(), [np.float32([1, -1, 3e38, 5]), np.float32([0, 0, 0.5, 2])]
+    y = f.op("DIV", [f.input([4]), f.input([4])], f.tensor([4]), "Div")
+    drawn = Drawn("DIV", f.finish(y), inputs, 1)
+    (theirs,) = run_runtime([drawn], target)
+    assert np.isfinite(theirs[0]).all() == (target != "xnnpack")
+    assert compare(drawn, theirs, target) == ("same", "")
 
 
 def test_a_tanh_beside_a_tie_is_marked():

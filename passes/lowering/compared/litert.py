@@ -1,16 +1,17 @@
 """The forms that were compared with LiteRT's reference kernels, tflite-micro and XNNPACK."""
 
 import math
-from fractions import Fraction
 
 import numpy as np
 
 from ....dialects import torch
 from ....dialects.onnx.constant import constant_value
 from ....dialects.onnx.resize import ResizeOp
+from ....dialects.program import FLOAT_RANGE
 from ....dialects.tensors import shape_of
 from ....numerics.accumulators import centred_range
 from ....numerics.arrays import largest_magnitude
+from ....numerics.nearest import is_exact
 from ....numerics.quantization import Quantization
 from .forms import Form
 from .rows import BYTES, INT8, NEAREST, UINT8, Condition, Row, multipliers_within
@@ -54,16 +55,8 @@ def _finds_pixels(form: Form) -> bool:
     mode, sizes = op.coordinate_transformation_mode, [shape_of(x)[2:] for x in (op.x, op.result)]
     if _NEAREST.get(mode) != op.nearest_mode or (op.scales and not NEAREST.holds(form)):
         return False
-    for old, new in zip(*sizes, strict=True):
-        if not (old and new and old * new < 2**21):
-            return False
-        ends = int(mode == "align_corners" and new > 1)
-        ratio = Fraction(old - ends, new - ends)
-        halves = (2 * np.arange(new) + (mode == "half_pixel")) * ratio.numerator
-        halves += ratio.denominator * (mode == "align_corners")
-        if ratio.denominator.bit_count() > 1 and not (halves[1:] % (2 * ratio.denominator)).all():
-            return False
-    return True
+    flags = mode == "align_corners", mode == "half_pixel"
+    return all(new and is_exact(old, new, *flags) for old, new in zip(*sizes, strict=True))
 
 
 _NEAREST = {
@@ -176,6 +169,7 @@ _COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
 _EVERYWHERE = {
     *_plain(int32=f"ADD SUB MUL DIV SQUARED_DIFFERENCE {_COMPARISONS}", int64=_COMPARISONS),
     "comparison of int8 codes",
+    FLOAT_RANGE,
 }
 _REFERENCE = {
     "SQRT of dequantized codes",

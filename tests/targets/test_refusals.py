@@ -33,7 +33,12 @@ def test_only_xnnpack_refuses_a_large_multiplier(back_end, name, multiplier, op)
     real = back_end(name)
     case = getattr(real.maker(0), op)(per_channel=False)
     case.inputs, case.w, case.y = [scaled(case.x, multiplier)], scaled(case.w, 1), scaled(case.y, 1)
-    assert_same_fate(real, name, case, name == "xnnpack" and multiplier >= 256)
+    if (name, multiplier) == ("tflite", 1e4):  # Other codes could overflow its kernel.
+        y, (doubt,) = run_lowered(case, name)
+        np.testing.assert_array_equal(y, real.run_all([case])[0])
+        assert "can leave int32" in doubt
+    else:
+        assert_same_fate(real, name, case, name == "xnnpack" and multiplier >= 256)
 
 
 def binary(real, op, operand, ratio):

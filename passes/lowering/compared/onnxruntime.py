@@ -1,5 +1,8 @@
 """The forms that were compared with onnxruntime's CPU provider, as operators and in QDQ form."""
 
+import numpy as np
+
+from ....dialects import torch
 from ...fusion import units
 from .forms import Form
 from .rows import BYTES, INT8, NEAREST, UINT8, Condition, Row, multipliers_within
@@ -14,6 +17,16 @@ def _is_unit(form: Form) -> bool:
     return form.y is None if note == units.OPEN else note != units.APART
 
 
+def _drops_clamp(form: Form) -> bool:
+    """It fuses a layer only if the clamp lies outside the codes' real range, in float32."""
+    op, y = form.op, form.y
+    if not (isinstance(op, torch.Fused) and y):
+        return True
+    low, high = y.dequantize(np.array(y.code_range, y.dtype), np.float32).ravel().tolist()
+    return max(op.min - low, high - op.max) <= 2**-23
+
+
+_IDLE_CLAMP = Condition("a clamp inside the codes' range", _drops_clamp)
 _UNIT = Condition("no dequantize right before it or quantize right after it", _is_unit)
 _ONE_READER = _not_written(units.SHARED, "codes that have several readers or none")
 _UNSIGNED = _not_written(units.SIGNED, "codes that onnxruntime turns into uint8")
@@ -59,7 +72,8 @@ def _table(fused: tuple[Condition, ...], unsigned: tuple[Condition, ...]) -> tup
     )
 
 
-_FUSED = (_UNIT, _ONE_READER)
+_ON_ARM = (_UNIT, _IDLE_CLAMP)
+_FUSED = (*_ON_ARM, _ONE_READER)
 _STRICT = (*_FUSED, _UNSIGNED)
 # On Arm these two round their bias otherwise.
 _TO_FLOAT = (
@@ -69,5 +83,5 @@ _TO_FLOAT = (
 TABLES = {
     "onnxruntime": (*_table(_FUSED, _STRICT), *_TO_FLOAT),
     "onnxruntime-avx2": (*_table(_STRICT, _STRICT), *_TO_FLOAT),
-    "onnxruntime-arm": _table((_UNIT,), (_UNIT,)),
+    "onnxruntime-arm": _table(_ON_ARM, _ON_ARM),
 }

@@ -3,6 +3,8 @@
 import numpy as np
 
 from ....dialects import torch
+from ....dialects.shared import Pooling
+from ....dialects.tensors import shape_of
 from .forms import Form
 from .rows import BYTES, INT8, NEAREST, UINT8, Condition, Row
 
@@ -20,33 +22,51 @@ def _is_relu_at_most(form: Form) -> bool:
     """QNNPACK's clamp mixes up the elements of a channels-last tensor, even if it changes none."""
     op = form.op
     assert isinstance(op, torch.Fused)
-    is_idle = "clamp" not in form.options and not isinstance(op, torch.RequantizeOp)
-    return is_idle or (op.min in (0, -np.inf) and op.max == np.inf)
+    return op.min in (0, -np.inf) and op.max == np.inf
 
 
+def _pads_evenly(form: Form) -> bool:
+    op = form.op
+    assert isinstance(op, Pooling)
+    half = len(op.pads) // 2
+    return op.pads[:half] == op.pads[half:] and not op.auto_pad.startswith("SAME")
+
+
+def _shows_granularity(form: Form) -> bool:
+    """fbgemm rounds a bias by whether the weights are per-channel, which one scale cannot tell."""
+    op = form.op
+    assert isinstance(op, torch.Weighted)
+    return not op.bias or shape_of(op.w)[0 if form.name == "conv" else -1] != 1
+
+
+_EVEN = (Condition("uneven or automatic padding", _pads_evenly),)
 _WEIGHTS = ("per-channel weights", "weight zero point", "per-channel zero points")
 _LAYER = (*_WEIGHTS, "float bias", "clamp")
 _CONV = (*_LAYER, "depthwise", "grouped", "dilated", "1-D", "3-D")
 _WINDOW = ("padded", "ceil_mode")
 
 
-def _table(clamps: Condition, pools: tuple[str, ...]) -> tuple[Row, ...]:
+def _table(clamps: Condition, pools: tuple[str, ...], *products: Condition) -> tuple[Row, ...]:
     return (
         Row("quantize", BYTES, options=("per-channel activations",)),
         Row("quantize", BYTES, options=("reciprocal",)),
         Row("dequantize", BYTES, options=("per-channel activations",)),
         # No new grid: a concatenation rounds it in one of two ways, by the memory layout.
         Row("requantize", UINT8, options=("clamp",), when=(clamps,)),
-        Row("conv", UINT8, INT8, _CONV, (clamps,)),
-        Row("matmul", UINT8, INT8, _LAYER, (clamps,)),
+        Row("conv", UINT8, INT8, _CONV, (clamps, *products)),
+        Row("matmul", UINT8, INT8, _LAYER, (clamps, *products)),
         Row("add", UINT8, options=("broadcast", "clamp"), when=(clamps,)),
         Row("mul", UINT8, options=("broadcast", "clamp"), when=(clamps,)),
-        Row("average_pool", UINT8, options=(*pools, "global", "count_include_pad")),
-        Row("MaxPool", UINT8, options=(*_WINDOW, "dilated", "1-D")),
+        Row("average_pool", UINT8, (), (*pools, "global", "count_include_pad"), _EVEN),
+        Row("MaxPool", UINT8, (), (*_WINDOW, "dilated", "1-D"), _EVEN),
         Row("Resize", UINT8, when=(NEAREST,)),
     )
 
 
-_FBGEMM = _table(Condition("a bound halfway between two codes", _has_clear_bounds), _WINDOW)
+_FBGEMM = _table(
+    Condition("a bound halfway between two codes", _has_clear_bounds),
+    _WINDOW,
+    Condition("a bias and one output channel", _shows_granularity),
+)
 _QNNPACK = _table(Condition("a clamp other than a Relu", _is_relu_at_most), ("padded",))
 TABLES = {"fbgemm": _FBGEMM, "fbgemm-avx2": _FBGEMM, "qnnpack": _QNNPACK}

@@ -19,10 +19,6 @@ class Refused(Exception):
     """The back end would not run the case."""
 
 
-class Inexpressible(Exception):
-    """The back end's interface has no way to ask for the case."""
-
-
 class Tensor(NamedTuple):
     """Codes, or floats if there is no `scale`. A result has empty `values`, of its type."""
 

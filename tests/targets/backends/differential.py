@@ -12,7 +12,7 @@ from qopt.passes.lowering.compared import TABLES, form_of, quantized_ops
 from qopt.passes.pipelines import lowering_passes, run_pass
 
 from . import BACK_ENDS, ort
-from .cases import Case, Inexpressible, Refused, Tensor, run_lowered
+from .cases import Case, Refused, Tensor, run_lowered
 from .drawn import Drawer
 
 DRAWN = ("onnxruntime-default", "fbgemm", "qnnpack", "tosa", "tosa-double")
@@ -50,7 +50,7 @@ def table_of(target):
 
 class Outcome(NamedTuple):
     verdict: str
-    """`equal`, `marked`, `refused` or `left out`. Or a fault: `differs`, or `not refused`."""
+    """`equal`, `marked` or `refused`. Or a fault: `differs`, or `not refused`."""
     form: object
     detail: str = ""
 
@@ -81,16 +81,15 @@ def _real_results(back_end, cases):
     """For each case its result, or the error. One call runs them all, unless one of them fails."""
     try:
         return back_end.run_all(cases) if cases else []
-    except (Inexpressible, Refused) as error:
+    except Refused as error:
         if len(cases) == 1:
             return [error]
     return [_real_results(back_end, [case])[0] for case in cases]
 
 
 def _judge(form, case, y, expected):
-    if isinstance(expected, Exception):
-        verdict = "not refused" if isinstance(expected, Refused) else "left out"
-        return Outcome(verdict, form, str(expected))
+    if isinstance(expected, Refused):
+        return Outcome("not refused", form, str(expected))
     if (y.dtype, y.shape) != (expected.dtype, expected.shape):
         return Outcome("differs", form, f"{y.dtype}{y.shape} for {expected.dtype}{expected.shape}")
     wrong = np.count_nonzero(y != expected)

@@ -50,6 +50,9 @@ class Drawer(Maker):
                 np.array([-self.pick(0, 9, 30.4), self.pick(21, 80, 99.3)]) / 2 * case.y.scale
             )
             case.clamp = self.pick((0, np.inf), (0, np.inf), (0, high), (low, high))
+        elif case.op in ("conv", "matmul", "add") and case.y.scale is not None and self.chance(0.2):
+            case.y = case.y._replace(zero_point=np.iinfo(self.dtype).min)  # It cuts off no code.
+            case.clamp = 0, self.pick(np.inf, 255, 254.8, 300) * case.y.scale
         case.qdq = self.chance() or not self.has_operators
         case.reshaped = self.has_operators and self.chance(0.2)
         return case

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from .cases import Inexpressible, Refused
+from .cases import Refused
 
 
 def _quantized(torch, tensor):
@@ -31,11 +31,13 @@ def _quantize(torch, case):
     return torch.ops.quantized_decomposed.quantize_per_tensor(x, *grid)
 
 
-def _pads(window):
+def _padded(torch, x, window):
+    """The input and its padding. PyTorch pads both sides alike, or else in an op of its own."""
     before, after = np.reshape(window["pads"], (2, -1)).tolist()
-    if before != after:
-        raise Inexpressible("PyTorch pads both sides alike")
-    return before
+    if before == after:
+        return x, before
+    widths = [width for pair in zip(before[::-1], after[::-1], strict=True) for width in pair]
+    return torch.nn.functional.pad(x, widths), [0] * len(before)
 
 
 def _pool(torch, case, x):
@@ -48,7 +50,7 @@ def _pool(torch, case, x):
         options["count_include_pad"] = window.get("count_include_pad", False)
     else:
         options["dilation"] = window.get("dilations", 1)
-    geometry = window["kernel_shape"], window["strides"], _pads(window)
+    geometry = window["kernel_shape"], window["strides"], window["pads"][:axes]
     return getattr(functions, f"{kind}_pool{axes}d")(x, *geometry, **options)
 
 
@@ -77,7 +79,8 @@ def _apply(torch, case, suffix):
     weights = _quantized(torch, case.w), None if case.bias is None else torch.from_numpy(case.bias)
     if case.op == "matmul":
         return getattr(ops, "linear" + suffix)(x, ops.linear_prepack(*weights), *y)
-    geometry = window["strides"], _pads(window), window["dilations"], window["group"]
+    x, pads = _padded(torch, x, window)
+    geometry = window["strides"], pads, window["dilations"], window["group"]
     conv = f"conv{x.ndim - 2}d"
     return getattr(ops, conv + suffix)(x, getattr(ops, f"{conv}_prepack")(*weights, *geometry), *y)
 

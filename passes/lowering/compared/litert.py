@@ -175,6 +175,7 @@ _REFERENCE = {
     "SQRT of dequantized codes",
     "DIV of dequantized codes",
     "4-bit weights",
+    "an L2 pool, or a float pool of one pixel",
     "signed weights with a zero point",
 }
 _LITERT = {

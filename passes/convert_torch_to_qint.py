@@ -11,6 +11,7 @@ from .fusion.units import drop_notes
 from .lowering import back_ends, kernels
 from .lowering.back_ends.widths import mark_misfits
 from .lowering.compared import mark_uncompared
+from .lowering.kernels.float_range import clamp_float_layers
 from .rewriting import Pattern, sweep
 
 
@@ -25,6 +26,7 @@ def convert(
     sweep(module, kernels.patterns(target))
     sweep(module, {kind: guard(kind, lower) for kind, lower in back_ends.patterns(target).items()})
     mark_misfits(module, target)
+    clamp_float_layers(module, target)
 
 
 @dataclass(frozen=True)

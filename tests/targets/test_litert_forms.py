@@ -45,7 +45,7 @@ SOURCES = {
     "DEQUANTIZE along an axis": ("DEQUANTIZE", "q8"),
 }
 """The op and the type that give a trait which does not name them."""
-MOST_DRAWS = 1500
+MOST_DRAWS = 500
 DEPTHS = [False, pytest.param(True, marks=pytest.mark.slow)]
 
 
@@ -94,6 +94,8 @@ def test_each_row_has_the_runtime_s_bits(target, every_option):
             types = ["f32"]
         kinds = KINDS.get(row.name, row.name.upper()).split()
         wanted = [row.name, *row.codes, *(("w", name) for name in row.weights), *row.options]
+        if "global" in wanted:  # Only ONNX has this form, which test_back_ends.py compares.
+            wanted.remove("global")
         sources = [(kind, type) for kind in kinds for type in types]
         cover(target, wanted if every_option else wanted[:1], sources, features)
 

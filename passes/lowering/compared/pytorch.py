@@ -39,6 +39,8 @@ def _shows_granularity(form: Form) -> bool:
     return not op.bias or shape_of(op.w)[0 if form.name == "conv" else -1] != 1
 
 
+# PyTorch takes a lone pixel for channels-last, and mixes up its copies.
+_PIXELS = Condition("a single pixel", lambda form: set(shape_of(form.op.operands[0])[2:]) != {1})
 _EVEN = (Condition("uneven or automatic padding", _pads_evenly),)
 _WEIGHTS = ("per-channel weights", "weight zero point", "per-channel zero points")
 _LAYER = (*_WEIGHTS, "float bias", "clamp")
@@ -59,7 +61,7 @@ def _table(clamps: Condition, pools: tuple[str, ...], *products: Condition) -> t
         Row("mul", UINT8, options=("broadcast", "clamp"), when=(clamps,)),
         Row("average_pool", UINT8, (), (*pools, "global", "count_include_pad"), _EVEN),
         Row("MaxPool", UINT8, (), (*_WINDOW, "dilated", "1-D"), _EVEN),
-        Row("Resize", UINT8, when=(NEAREST,)),
+        Row("Resize", UINT8, when=(NEAREST, _PIXELS)),
     )
 
 

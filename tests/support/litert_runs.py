@@ -1,6 +1,7 @@
 """One drawn `.tflite` file on a runtime and under its target."""
 
 import faulthandler
+import math
 import multiprocessing
 import os
 import signal
@@ -13,6 +14,7 @@ import numpy as np
 
 import qopt
 from qopt.dialects.program import entry, input_ports
+from qopt.formats.tflite.file import read_subgraph
 from qopt.formats.tflite.weighted import PRODUCTS
 from qopt.passes.list_float_ops import unverified_ops
 
@@ -73,6 +75,13 @@ def run_lowered(module, drawn):
     return list(outputs.values())
 
 
+def _largest_term(drawn):
+    (op,) = read_subgraph(drawn.data).operators
+    factors = [*drawn.inputs, *(x.data for x in op.inputs if x and x.data is not None)]
+    peaks = sorted(float(np.abs(x).max()) for x in factors if x.dtype.kind == "f")
+    return math.prod(peaks[-2:])
+
+
 def difference(drawn, ours, theirs):
     """In words, or "". Floats may differ by rounding, also that of terms which cancel."""
     if drawn.kind == "TFLite_Detection_PostProcess":  # The other rows are left unset.
@@ -86,7 +95,7 @@ def difference(drawn, ours, theirs):
             share = max(2**-17, 2 * float(np.finfo(got.dtype).eps))
             peak = float(np.abs(wanted[np.abs(wanted) < 2.0**100]).max(initial=0))
             if drawn.kind in PRODUCTS:  # An activation hides how large the terms were.
-                peak = max(peak, *(float(np.abs(x).max()) for x in drawn.inputs))
+                peak = max(peak, _largest_term(drawn) / 16)
             is_same = np.isclose(got, wanted, share, share * max(peak, 0.1), equal_nan=True)
         if not is_same.all():
             first = np.argmin(is_same)

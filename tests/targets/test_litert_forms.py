@@ -38,7 +38,7 @@ SOURCES = {
     "CAST of floats to integers": ("CAST", "f32"),
     "SPACE_TO_BATCH_ND with padding": ("SPACE_TO_BATCH_ND", "q8"),
     "a depth_multiplier that does not fit": ("DEPTHWISE_CONV_2D", "q8"),
-    "signed weights with a zero point": ("CONV_2D", "q8"),
+    "signed weights with a zero point": ("FULLY_CONNECTED", "q8"),
     "a float activation range": ("DIV", "f32"),
     "an L2 pool, or a float pool of one pixel": ("L2_POOL_2D", "f32"),
     "4-bit weights": ("FULLY_CONNECTED", "q8"),

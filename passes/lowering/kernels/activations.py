@@ -75,10 +75,11 @@ def _wide_s_curve(codes: Array, x: Quantization, y: Quantization, is_tanh: bool)
 def square_root(site: Site, op: FloatFunction) -> SSAValue:
     """LiteRT's float kernel, and its quantize. No library has a say in a float32 root."""
     x, quant = site.codes(op.x)
-    if site.target.quantize != "divide-away":
-        raise Decline("the target's kernel for it is not known")
     roots = np.sqrt(f32(np.maximum(_centred_codes(quant), 0)) * quant.scale)
-    return site.tabled(x, round_float(roots / site.y.scale, "half_away"))
+    result = site.tabled(x, round_float(roots / site.y.scale, "half_away"))
+    if site.target.quantize != "divide-away":
+        mark(result, site.target, "its table holds LiteRT's quantize, not the target's")
+    return result
 
 
 def hard_swish(site: Site, op: activations.HardSwishOp) -> SSAValue:

@@ -30,6 +30,16 @@ func.func @logistic(%x: !codes) -> !codes {
   return %y : !codes
 }
 
+// CHECK-LABEL: @square_root(
+// CHECK: qint.lookup(%x
+// CHECK-NOT: unverified
+func.func @square_root(%x: !codes) -> !codes {
+  %a = torch.dequantize(%x) {quant = #x} : !real
+  %b = onnx.Sqrt(%a) : !real
+  %y = torch.quantize(%b) {quant = #y} : !codes
+  return %y : !codes
+}
+
 // CHECK-LABEL: @leaky_relu(
 // CHECK-COUNT-2: qint.rescale{{.*}} double_rounding
 // CHECK-NEXT: qint.add

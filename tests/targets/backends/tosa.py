@@ -138,7 +138,11 @@ class _Graph:
             shapes.append((values := _channels_last(padded)).shape)
             gain = np.float64(x.scale) / step if step else 1.0
             zeros = np.int8(x.zero_point), np.int32(0)
-            terms.append(self.rescale(self.input(values), shapes[-1], gain, *zeros))
+            term = self.input(values)
+            if case.op == "add" and self.rounding == "DOUBLE_ROUND":  # LiteRT shifts first.
+                term = self.rescale(term, shapes[-1], 2.0**20, *zeros)
+                gain, zeros = gain / 2**20, (np.int32(0), np.int32(0))
+            terms.append(self.rescale(term, shapes[-1], gain, *zeros))
         shape, shift = np.broadcast_shapes(*shapes), [self.constant(0, "i1")] * (case.op == "mul")
         return terms[0] if len(terms) == 1 else self.op(case.op, terms + shift, shape, "i4"), shape
 

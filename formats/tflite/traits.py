@@ -86,9 +86,12 @@ def _of_types(op: Operator, x: Tensor) -> Iterator[str]:
 def _of_options(op: Operator, x: Tensor) -> Iterator[str]:
     if op.kind in _CLAMPED and op.outputs[0].dtype == np.float32:
         yield FLOAT_RANGE
-        window = [getattr(op.options, f"filter{side}", 0) for side in ("Height", "Width")]
-        if op.kind == "L2_POOL_2D" or window == [1, 1]:  # XNNPACK may leave these to LiteRT.
-            yield "an L2 pool, or a float pool of one pixel"
+        pool = op.options
+        skips = hasattr(pool, "filterWidth") and (
+            pool.strideH > pool.filterHeight or pool.strideW > pool.filterWidth
+        )
+        if op.kind == "L2_POOL_2D" or skips:  # XNNPACK leaves these to LiteRT.
+            yield "an L2 pool, or a float pool that skips pixels"
     if op.kind == "SPACE_TO_BATCH_ND" and np.prod(x.shape) != np.prod(op.outputs[0].shape):
         yield "SPACE_TO_BATCH_ND with padding"
     if op.kind == "RANGE" and x.dtype.kind == "f" and any(z and z.data is None for z in op.inputs):

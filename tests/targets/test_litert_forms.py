@@ -40,7 +40,7 @@ SOURCES = {
     "a depth_multiplier that does not fit": ("DEPTHWISE_CONV_2D", "q8"),
     "signed weights with a zero point": ("FULLY_CONNECTED", "q8"),
     "a float activation range": ("DIV", "f32"),
-    "an L2 pool, or a float pool of one pixel": ("L2_POOL_2D", "f32"),
+    "an L2 pool, or a float pool that skips pixels": ("L2_POOL_2D", "f32"),
     "4-bit weights": ("FULLY_CONNECTED", "q8"),
     "DEQUANTIZE along an axis": ("DEQUANTIZE", "q8"),
 }

@@ -175,7 +175,7 @@ _REFERENCE = {
     "SQRT of dequantized codes",
     "DIV of dequantized codes",
     "4-bit weights",
-    "an L2 pool, or a float pool of one pixel",
+    "an L2 pool, or a float pool that skips pixels",
     "signed weights with a zero point",
 }
 _LITERT = {

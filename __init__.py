@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from .errors import Error
 
 if TYPE_CHECKING:
-    from .analysis.report.text import Report
     from .api import (
         Interpreter,
         Target,
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
         run,
         save,
     )
+    from .checks.check.report import Report
 
 # onnxruntime would report its use over the network. Workers, plugins and commands inherit this.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -51,7 +51,7 @@ def __getattr__(name: str) -> Any:
     # NumPy and xDSL take half a second to import, which `qopt --help` should not pay.
     if name in __all__:
         return getattr(
-            import_module(".analysis.report.text" if name == "Report" else ".api", __name__), name
+            import_module(".checks.check.report" if name == "Report" else ".api", __name__), name
         )
     if name == "extend":
         return import_module(".extend", __name__)

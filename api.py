@@ -10,7 +10,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from . import formats
-from .analysis.peers import TIME_LIMIT
 from .dialects.onnx.constant import check_constants
 from .dialects.program import entry, verify
 from .errors import Error
@@ -23,13 +22,14 @@ from .numerics.arrays import Array
 from .numerics.targets import Target
 from .passes.pipelines import lowering_passes, parse_pipeline, run_pass
 from .passes.plugins import as_pass
+from .peers import TIME_LIMIT
 from .stopping import stoppable
 
 if TYPE_CHECKING:
-    from .analysis.conformance.report import Conformance
-    from .analysis.proving.report import Proof
-    from .analysis.report.comparison import Comparison
-    from .analysis.report.text import Report
+    from .checks.check.report import Report
+    from .checks.compare.report import Comparison
+    from .checks.conform.report import Conformance
+    from .checks.prove.report import Proof
 
 __all__ = [
     "Interpreter",
@@ -139,7 +139,7 @@ def check(
     of the lowering. `against` is a peer's name, a file or a module. With `isolate`, a peer is
     judged on layers cut out of the model. Unless `quiet`, progress goes to stderr.
     """
-    from .analysis.check.samples import Samples
+    from .checks.check.samples import Samples
 
     if inputs is not None and data is not None:
         raise Error("give either inputs or a data set, not both")
@@ -151,12 +151,12 @@ def check(
     samples = Samples(entry(_verified(module)), inputs, data, quiet)
     with _working(engine, threads, module):
         if against is not None or against_command is not None or isolate:
-            from .analysis.check.against import check_against
+            from .checks.check.against import check_against
 
             if isinstance(against, ModuleOp):
                 _verified(against)
             return check_against(module, against, against_command, samples, time_limit, isolate)
-        from .analysis.check.passes import check_passes
+        from .checks.check.passes import check_passes
 
         steps = lowering_passes(target) if passes is None else _pipeline(passes)
         return check_passes(module, steps, inputs, None if data is None else samples)[0]
@@ -171,7 +171,7 @@ def prove(
     threads: int = 1,
 ) -> "Proof":
     """Settle each integer layer for every input that it can be given, with no data."""
-    from .analysis.proving import prove_passes
+    from .checks.prove import prove_passes
 
     with _working(engine, threads, module):
         return prove_passes(_verified(module), lowering_passes(target), quiet)
@@ -187,8 +187,8 @@ def compare(
     threads: int = 1,
 ) -> "Comparison":
     """Rank the layers by the accuracy that they lose. Unless `quiet`, progress goes to stderr."""
-    from .analysis import compare
-    from .analysis.check.samples import Samples
+    from .checks import compare
+    from .checks.check.samples import Samples
 
     if cast(object, data) is None:
         raise Error("a comparison needs data")
@@ -215,9 +215,9 @@ def conform(
     Reproducers, bug reports and `target.toml` go to the folder `out`. `baseline` is an earlier
     report's JSON file. `only` names parts of the suite. Unless `quiet`, progress goes to stderr.
     """
-    from .analysis.conformance import run
-    from .analysis.conformance.batches import Peers
-    from .analysis.peers.process import find_peer
+    from .checks.conform import run
+    from .checks.conform.batches import Peers
+    from .peers.process import find_peer
 
     if (against is None) == (against_command is None):
         raise Error("give either a peer or a command, as in 'qopt conform --against onnxruntime'")

@@ -12,7 +12,6 @@ from xdsl.context import Context
 from xdsl.ir import Attribute, SSAValue
 
 from .analysis.judging import rules
-from .analysis.peers.process import BUILT_IN, PEER_NAME
 from .dialects import OWN_DIALECTS, base, new_context
 from .dialects.base import Op
 from .dialects.onnx.constant import constant_value
@@ -22,6 +21,7 @@ from .dialects.tensors import dtype_of, shape_of
 from .errors import Error
 from .interpreter import registry
 from .numerics.arrays import Array
+from .peers.process import BUILT_IN, PEER_NAME
 from .text import printable
 
 __all__ = [

@@ -1,1 +1,1 @@
-"""Judging modules: the checker, and what it reports."""
+"""What the checks share: layers, their judgement, and inputs for them."""

@@ -23,10 +23,10 @@ import qopt
 from qopt.analysis.inputs import sample_inputs
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path.append(str(ROOT / "tests/targets"))
-from backends import BACK_ENDS  # noqa: E402
-from backends.cases import run_lowered  # noqa: E402
-from backends.layers import LAYERS, cases_of  # noqa: E402
+sys.path.append(str(ROOT / "tests"))
+from support.backends import BACK_ENDS  # noqa: E402
+from support.backends.cases import run_lowered  # noqa: E402
+from support.backends.layers import LAYERS, cases_of  # noqa: E402
 
 PACKAGES = ("numpy", "onnx", "onnxruntime", "ai-edge-litert", "llvmlite", "xdsl", "threadpoolctl")
 COMPARED = (

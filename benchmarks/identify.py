@@ -15,18 +15,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import qopt
-from qopt.analysis.identification import identify
-from qopt.analysis.identification.result import Identification, spelled
-from qopt.analysis.peers.process import Peer, find_peer
+from qopt.checks.conform.identify import identify
+from qopt.checks.conform.identify.result import Identification, spelled
 from qopt.numerics.targets import TARGETS, Target, find_target
+from qopt.peers.process import Peer, find_peer
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path[:0] = [str(ROOT / "tests"), str(ROOT / "tests/targets")]
+sys.path.insert(0, str(ROOT / "tests"))
 
-from backends import BACK_ENDS  # noqa: E402
-from backends.cases import Case, run_lowered  # noqa: E402
-from backends.layers import LAYERS, cases_of  # noqa: E402
-
+from support.backends import BACK_ENDS  # noqa: E402
+from support.backends.cases import Case, run_lowered  # noqa: E402
+from support.backends.layers import LAYERS, cases_of  # noqa: E402
 from support.hidden import Hidden, in_float  # noqa: E402
 
 like = Target.like

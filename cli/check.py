@@ -33,9 +33,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from ..analysis.report.html import page
-    from ..analysis.report.text import Report, reproduction
     from ..api import check, quantizer_passes
+    from ..checks.check.page import page
+    from ..checks.check.report import Report, reproduction
     from ..passes.pipelines import parse_pipeline
 
     options = execution_options(arguments) | peer_options(arguments)
@@ -43,7 +43,7 @@ def main(arguments: Namespace) -> int:
 
     def work() -> Report:
         if arguments.reduce is not None:
-            from ..analysis.diagnosis.reproducer import reproducer_folder
+            from ..checks.diagnosis.reproducer import reproducer_folder
 
             reproducer_folder(arguments.reduce)  # It refuses before the long work.
         module, samples = _load(arguments)
@@ -59,7 +59,7 @@ def main(arguments: Namespace) -> int:
 
     report = publish(arguments, work, page, os.path.basename(arguments.model))
     if arguments.reduce is not None:
-        from ..analysis.diagnosis.reproducer import write_reproduction
+        from ..checks.diagnosis.reproducer import write_reproduction
 
         with printing_to_stderr():
             note(write_reproduction(reproduction(report), arguments.reduce))

@@ -19,8 +19,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from .. import compare
-    from ..analysis.report.comparison import Comparison
-    from ..analysis.report.comparison_html import page
+    from ..checks.compare.page import page
+    from ..checks.compare.report import Comparison
     from ..formats import load_file
     from ..formats.data.datasets import first_sample
 

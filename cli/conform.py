@@ -29,8 +29,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from ..analysis.conformance.page import page
     from ..api import conform
+    from ..checks.conform.page import page
 
     work = partial(
         conform,

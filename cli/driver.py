@@ -259,7 +259,7 @@ class Driver:
                     op.verify_()
 
     def _check(self, module: ModuleOp) -> ModuleOp:
-        from ..analysis.check.passes import check_passes
+        from ..checks.check.passes import check_passes
 
         with executing(**self.execution):
             report, module = check_passes(

@@ -15,9 +15,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from ..analysis.lint import lint
-    from ..analysis.lint.findings import Findings
-    from ..analysis.lint.page import page
+    from ..checks.lint import lint
+    from ..checks.lint.findings import Findings
+    from ..checks.lint.page import page
     from ..dialects.onnx.constant import check_constants
     from .tensor_arguments import load_model
 

@@ -4,12 +4,12 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ..analysis.report.borrowed import borrowed_ops, describe_borrowed
 from ..dialects.locations import describe, label
 from ..dialects.tensors import tensor_type
 from ..formats.data.tensors import numpy_dtype
 from ..numerics.arrays import Array
 from ..passes.list_float_ops import float_ops, unverified_ops
+from ..reports.borrowed import borrowed_ops, describe_borrowed
 from ..text import first_few, printable
 from .command import note
 

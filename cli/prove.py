@@ -24,10 +24,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from ..analysis.proving.page import page
-    from ..analysis.proving.report import Proof
-    from ..analysis.proving.witnesses import witness_folder
     from ..api import prove
+    from ..checks.prove.page import page
+    from ..checks.prove.report import Proof
+    from ..checks.prove.witnesses import witness_folder
     from .tensor_arguments import load_model
 
     options = execution_options(arguments)

@@ -69,7 +69,7 @@ def main(arguments: Namespace) -> int:
         check_suffix(arguments.output, ".npz")
         claim(arguments.output, "the output")
     if arguments.dump is not None:
-        from ..analysis.dump import dump_folder
+        from ..checks.golden.vectors import dump_folder
 
         dump_folder(arguments.dump)  # A folder in the way is refused before the work.
     options, has_data = execution_options(arguments), arguments.data is not None
@@ -134,8 +134,8 @@ def _run_one(module: "ModuleOp", arguments: Namespace) -> dict[str, "Array"]:
     if arguments.dump is None:
         module = _lowered(module, arguments.target, arguments.quiet)
         return run(module, inputs, **execution_options(arguments))
-    from ..analysis.directed.lowered import directed_runs
-    from ..analysis.dump import dump
+    from ..analysis.inputs.directed.lowered import directed_runs
+    from ..checks.golden.vectors import dump
 
     target = "integer" if arguments.target is None else arguments.target
     directed = directed_runs(module, inputs, target) if arguments.dump_directed else ()

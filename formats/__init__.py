@@ -122,13 +122,13 @@ def _read_tflite(source: Source) -> ModuleOp:
 
 
 def _write_linalg(module: ModuleOp, stream: BinaryIO, sizes: Mapping[str, int]) -> None:
-    from .linalg import export_linalg
+    from .mlir.export.linalg import export_linalg
 
     stream.write(export_linalg(module, sizes).encode())
 
 
 def _write_tosa(module: ModuleOp, stream: BinaryIO, sizes: Mapping[str, int]) -> None:
-    from .tosa import export_tosa
+    from .mlir.export.tosa import export_tosa
 
     stream.write(export_tosa(module, sizes).encode())
 

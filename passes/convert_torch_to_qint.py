@@ -8,10 +8,10 @@ from xdsl.passes import ModulePass
 from ..dialects.base import Op
 from ..numerics.targets import Target, find_target
 from .fusion.units import drop_notes
-from .lowering import back_ends, kernels
-from .lowering.back_ends.widths import mark_misfits
+from .lowering import nonlinear, targets
 from .lowering.compared import mark_uncompared
-from .lowering.kernels.float_range import clamp_float_layers
+from .lowering.nonlinear.float_range import clamp_float_layers
+from .lowering.targets.widths import mark_misfits
 from .rewriting import Pattern, sweep
 
 
@@ -23,8 +23,8 @@ def convert(
     """`guard` wraps each pattern that may refuse a layer."""
     mark_uncompared(module, target)
     drop_notes(module)
-    sweep(module, kernels.patterns(target))
-    sweep(module, {kind: guard(kind, lower) for kind, lower in back_ends.patterns(target).items()})
+    sweep(module, nonlinear.patterns(target))
+    sweep(module, {kind: guard(kind, lower) for kind, lower in targets.patterns(target).items()})
     mark_misfits(module, target)
     clamp_float_layers(module, target)
 

@@ -2,13 +2,13 @@
 
 from xdsl.passes import ModulePass
 
-from .annotate import AnnotateQuantization
-from .calibrate import Calibrate
-from .fold_batch_norm import FoldBatchNorm
-from .insert_qdq import InsertQdq
 from .modes import Mode
-from .observers import DEFAULT_OBSERVER, OBSERVERS
+from .passes.annotate import AnnotateQuantization
+from .passes.calibrate import Calibrate
+from .passes.fold_batch_norm import FoldBatchNorm
+from .passes.insert_qdq import InsertQdq
 from .pipeline import quantize
+from .ranges.observers import DEFAULT_OBSERVER, OBSERVERS
 
 __all__ = ["DEFAULT_OBSERVER", "OBSERVERS", "PASSES", "Mode", "quantize"]
 

@@ -14,7 +14,7 @@ from ..numerics.targets import Target
 from ..passes.lowering.compared import TABLES, missing_kernel, product_types
 from ..passes.lowering.compared.forms import Form
 from .marks import PRODUCTS, continued, is_marked, keep_float, readers
-from .observers import Range
+from .ranges.observers import Range
 
 POOLS = (layers.AveragePoolOp, layers.GlobalAveragePoolOp)
 _FORM_NAMES: dict[type[Op], str] = {

@@ -15,7 +15,7 @@ from ..dialects.program import body_ops
 from ..errors import Error
 from ..text import printable
 from .marks import is_marked, keep_float
-from .tables import table_of
+from .weights.tables import table_of
 
 KEPT = "--keep-float names it"
 

@@ -17,7 +17,7 @@ from ..dialects.traits import Clamps
 from ..errors import Error
 from ..numerics.arrays import Array
 from ..passes.rewriting import DECLINED
-from .observers import Range
+from .ranges.observers import Range
 
 QUANTIZE, RANGE, MEANS = "qopt.quantize", "qopt.range", "qopt.means"
 _WIDE = f"{QUANTIZE}_wide"

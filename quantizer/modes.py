@@ -9,12 +9,12 @@ from xdsl.dialects.func import FuncOp
 from ..errors import Error
 from ..numerics.targets import Target
 from ..text import printable
-from .drafts import Rewrite
-from .dynamic import emit_dynamic
 from .keeping import keep_named
-from .matrices import mark_matrices, marked_matrices, rewriting
+from .passes.dynamic import emit_dynamic
+from .passes.weight_only import emit_blocks, input_moments
+from .tuning.copies import Rewrite
 from .watching import Sample
-from .weight_only import emit_blocks, input_moments
+from .weights.matrices import mark_matrices, marked_matrices, rewriting
 
 _MODES = ("static", "dynamic", "weights")
 _BLOCK_SIZES = (16, 32, 64, 128, 256)

@@ -16,19 +16,19 @@ from ..numerics.targets import Target, find_target
 from ..passes.clean_up import CleanUp
 from ..passes.pipelines import run_pass
 from ..progress import counter, progress
-from . import summary
-from .annotate import AnnotateQuantization, refuse_quantized
+from . import report
 from .back_end import check_mode
-from .budget import Search, check_budget
-from .calibrate import calibrate, check_observer
-from .drafts import draft
-from .fidelity import Reference
-from .float16 import narrow_constants, widen_float16
-from .fold_batch_norm import FoldBatchNorm
-from .insert_qdq import insert_qdq
 from .keeping import keep_named, kept_names
 from .modes import Mode, matrix_rewrite
-from .observers import DEFAULT_OBSERVER
+from .passes.annotate import AnnotateQuantization, refuse_quantized
+from .passes.calibrate import calibrate, check_observer
+from .passes.float16 import narrow_constants, widen_float16
+from .passes.fold_batch_norm import FoldBatchNorm
+from .passes.insert_qdq import insert_qdq
+from .ranges.observers import DEFAULT_OBSERVER
+from .tuning.budget import Search, check_budget
+from .tuning.copies import draft
+from .tuning.fidelity import Reference
 from .watching import Sample
 
 _OUTPUT_SAMPLES, _LAYER_SAMPLES = 8, 2
@@ -108,18 +108,18 @@ def quantize(
     verify(model.module)
     if quiet:
         return model.module
-    lines = summary.left_in_float(model.module)
+    lines = report.left_in_float(model.module)
     if model.layers and source is None:
-        lines.append(summary.size_change(original, model.module))
+        lines.append(report.size_change(original, model.module))
         lines.append("The accuracy was not measured: give --calibration DATA to see it.")
     elif model.layers:
-        lines += summary.spared_layers(outcome) if outcome else []
-        lines += summary.worst_layers(module, model, islice(data.again(), _LAYER_SAMPLES))
-        lines.append(summary.size_change(original, model.module))
-        lines += summary.quality(
+        lines += report.spared_layers(outcome) if outcome else []
+        lines += report.worst_layers(module, model, islice(data.again(), _LAYER_SAMPLES))
+        lines.append(report.size_change(original, model.module))
+        lines += report.quality(
             outcome.fidelity if outcome else Reference(original, data.again).measure(model.module)
         )
     else:
-        lines.append(summary.why_nothing(model.module))
+        lines.append(report.why_nothing(model.module))
     print("\n".join(lines), file=sys.stderr)
     return model.module

@@ -7,11 +7,11 @@ import onnx
 import pytest
 
 import qopt
-from qopt.analysis.conformance.cases.graphs import random_graph
+from qopt.checks.conform.cases.graphs import random_graph
 from qopt.numerics import fixed_point
 from qopt.passes.fusion import inputs as sinking
 from qopt.passes.fusion import outputs as absorbing
-from qopt.passes.lowering import fused
+from qopt.passes.lowering.exact import fused
 from support.effort import effort
 
 

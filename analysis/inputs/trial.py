@@ -38,7 +38,7 @@ class Outcome:
 
 def _fails_at_any_size(op: Op) -> bool:
     if borrowed := [inner for inner in op.walk() if isinstance(inner, BorrowedOp)]:
-        from ...interpreter.lenders import Loan
+        from ...interpreter.fallback_runtimes import Loan
 
         if not all(Loan(inner).lenders for inner in borrowed):
             return True

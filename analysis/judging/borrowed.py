@@ -36,7 +36,7 @@ def unless_lent_by(peer: str, piece: Slice, written: Values, judgement: Judgemen
 
 
 def _lenders(op: BorrowedOp, written: Values) -> list[str]:
-    from ...interpreter.lenders import Loan
+    from ...interpreter.fallback_runtimes import Loan
 
     loan = Loan(op)
     if len(loan.lenders) == 1 or not all(value in written for value in op.operands):

@@ -16,7 +16,7 @@ from ...interpreter.registry import Kernel, prepare
 from ...numerics import gates
 from ...numerics.arrays import Array
 from ...numerics.targets import TARGETS
-from ...passes.lowering.back_ends.lstm import lstm_patterns
+from ...passes.lowering.targets.lstm import lstm_patterns
 from ...passes.rewriting import Builder
 from ..layers.split import Slice, Values
 

@@ -27,9 +27,9 @@ from ...dialects.locations import location
 from ...dialects.tensors import tensor_type
 from ...errors import Error
 from ...numerics.arrays import Array, DType
-from ..upstream.foreign import held_as, width_of
 from .parser import TextParser
 from .tools import STDIN
+from .upstream.foreign import held_as, width_of
 
 _PRODUCTS = {"*": "Mul", "floordiv": "FloorDiv", "ceildiv": "CeilDiv", "mod": "Mod"}
 

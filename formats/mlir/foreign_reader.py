@@ -16,11 +16,11 @@ from ...numerics.arrays import Shape
 from ...text import printable
 from ..onnx.importer import Problems
 from ..pytorch.text_scalars import Scalar
-from ..upstream.builder import Builder
-from ..upstream.foreign import Foreign, Read, declared_shape, held_as, op_name, width_of
-from ..upstream.reader import read_op, reader_of
 from .symbols import RETURNS, Symbols, argument_type
-from .torch_reader import TorchReader
+from .torch_mlir.reader import TorchReader
+from .upstream.builder import Builder
+from .upstream.foreign import Foreign, Read, declared_shape, held_as, op_name, width_of
+from .upstream.reader import read_op, reader_of
 
 _LOADS = ("util.global.load", "ml_program.global_load", "ml_program.global_load_const")
 _MOST_OPS, _DEEPEST = 10**6, 50

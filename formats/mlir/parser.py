@@ -35,7 +35,7 @@ from ...numerics.arrays import MAX_TENSOR_BYTES, Array, DType, check_size
 from ...text import printable
 from .. import literals
 from .lexer import COMMENT, STRING, TextLexer
-from .torch_syntax import op_named
+from .torch_mlir.syntax import op_named
 
 MAX_NESTING = 50
 MAX_ALIAS_EXPANSIONS = 1000

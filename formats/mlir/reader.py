@@ -9,9 +9,9 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import new_context, program
 from ...errors import Error
 from ...numerics.arrays import Shape
-from . import torch_reader
 from .lexer import COMMENT, STRING
 from .parser import TextParser
+from .torch_mlir import reader
 
 _FOREIGN = (
     r"(?:linalg|tosa|arith|math|tensor|scf|cf|util|flow|hal|ml_program|torch_c"
@@ -48,7 +48,7 @@ def parse_text(
 
         import_module(module := _parse_foreign(text, name, first_line), shapes)
     else:
-        torch_reader.import_functions(module, shapes)
+        reader.import_functions(module, shapes)
     if verify:
         program.verify(module)
     return module
@@ -57,7 +57,7 @@ def parse_text(
 def _context(allow_unregistered: bool) -> Context:
     context = new_context()
     context.allow_unregistered = allow_unregistered
-    torch_reader.register(context)
+    reader.register(context)
     return context
 
 

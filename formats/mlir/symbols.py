@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from ..upstream.foreign import Foreign, op_name
+from .upstream.foreign import Foreign, op_name
 
 FUNCTIONS = ("func.func", "util.func")
 RETURNS = ("func.return", "util.return")

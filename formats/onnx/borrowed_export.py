@@ -8,8 +8,8 @@ from onnx import version_converter
 
 from ...dialects.onnx.borrowed import BorrowedOp
 from ...errors import Error
-from ...interpreter.lenders import model_of, schema_of
-from .spelling import OnnxNode
+from ...interpreter.fallback_runtimes import model_of, schema_of
+from .node_export import OnnxNode
 
 
 def borrowed_in_opset(node: OnnxNode, op: BorrowedOp, opset: int) -> OnnxNode | None:

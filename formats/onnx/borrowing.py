@@ -12,7 +12,7 @@ from xdsl.ir import SSAValue
 from ...dialects.onnx.borrowed import BorrowedOp
 from ...dialects.tensors import ANY, dtype_of, shape_of, tensor_type
 from ...errors import Error
-from ...interpreter.lenders import Loan, model_of, runtime, schema_of, session, summary
+from ...interpreter.fallback_runtimes import Loan, model_of, runtime, schema_of, session, summary
 from ...numerics.arrays import Array
 from .functions import outer_names
 from .inference import result_of

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from ...dialects.onnx.borrowed import BorrowedOp, with_gaps
 from ...dialects.tensors import dtype_of
 from ...errors import Error
-from ...interpreter.lenders import model_of, schema_of
+from ...interpreter.fallback_runtimes import model_of, schema_of
 from ...numerics.arrays import is_float
 from .functions import Inliner, domain_of
 from .node import Node, Result

@@ -13,8 +13,8 @@ from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...numerics.arrays import compatible, is_float
 from .borrowed_export import borrowed_in_opset
+from .node_export import OnnxNode, refusal, type_proto
 from .schemas import Form, misfit, standard_schema
-from .spelling import OnnxNode, refusal, type_proto
 from .tensors import declared_shape
 
 _OLDEST_OPSET = 13

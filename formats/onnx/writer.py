@@ -23,8 +23,8 @@ from ...text import printable
 from .borrowed_export import domain_versions
 from .external import Store, check_inline_size, inline_tensor
 from .metadata import write_metadata
+from .node_export import OnnxNode, nodes_of, type_proto
 from .opsets import in_lowest_opset
-from .spelling import OnnxNode, nodes_of, type_proto
 from .tensors import packed_size
 
 

@@ -10,7 +10,7 @@ from ..registry import Kernel, prepares
 
 @prepares(BorrowedOp)
 def borrowed(op: BorrowedOp) -> Kernel:
-    from ..lenders import RUNTIME, Loan
+    from ..fallback_runtimes import RUNTIME, Loan
 
     loan = Loan(op)
 

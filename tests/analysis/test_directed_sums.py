@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import qopt
-from qopt.analysis.directed.sums import reach_sum, terms_of
+from qopt.analysis.inputs.directed.sums import reach_sum, terms_of
 from qopt.dialects.program import body_ops, entry
 
 

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qopt
-from qopt.analysis.conformance.cases.graphs import random_graph
 from qopt.analysis.judging import layer as judging
 from qopt.analysis.layers import products, tiles
+from qopt.checks.conform.cases.graphs import random_graph
 from qopt.interpreter import sliding
 from qopt.numerics import distance, fixed_point
 from qopt.numerics.windows import Window

@@ -2,11 +2,11 @@
 
 import io
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 
 from qopt.cli import main, opt
+from support.paths import EXAMPLES
 
 
 @dataclass
@@ -49,7 +49,7 @@ def qopt_opt(invoke):
 
 @pytest.fixture(scope="session")
 def examples():
-    return Path(__file__).parents[2] / "examples"
+    return EXAMPLES
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import qopt
 from qopt.dialects.onnx.borrowed import borrowed_in
-from qopt.interpreter import lenders
+from qopt.interpreter import fallback_runtimes
 from support.models import model_of, run_onnxruntime
 from support.peer import peer_command_line
 
@@ -163,7 +163,7 @@ def test_a_wrong_guess_does_not_refuse_what_follows():
 
 def test_the_refusal_says_when_onnxruntime_may_help(monkeypatch):
     module = qopt.load(model_of("y = com.microsoft.Inverse(x)", X))
-    monkeypatch.setattr(lenders, "runtime", lambda: None)
+    monkeypatch.setattr(fallback_runtimes, "runtime", lambda: None)
     with pytest.raises(qopt.Error, match=r"Inverse; `pip install onnxruntime`"):
         qopt.run(module, X)
 

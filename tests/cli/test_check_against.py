@@ -10,7 +10,7 @@ import pytest
 
 import qopt
 
-RECORDED = Path(__file__).parents[1] / "analysis/recorded"
+RECORDED = Path(__file__).parents[1] / "checks/check/recorded"
 
 
 def report_of(qopt_main, *arguments):

@@ -11,12 +11,12 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import qopt
-from qopt.analysis.conformance import bug_report
-from qopt.analysis.conformance.cases import suite
-from qopt.analysis.conformance.cases.suite import FEATURES, fixed_cases
-from qopt.analysis.peers import process
-from qopt.analysis.peers.child import Crashed
-from qopt.analysis.peers.worker import save_arrays
+from qopt.checks.conform import bug_report
+from qopt.checks.conform.cases import suite
+from qopt.checks.conform.cases.suite import FEATURES, fixed_cases
+from qopt.peers import process
+from qopt.peers.child import Crashed
+from qopt.peers.worker import save_arrays
 from support.browser import in_browser
 
 HOSTILE = '<img src="x">```'

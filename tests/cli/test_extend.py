@@ -19,9 +19,9 @@ from qopt import extend
 from qopt.dialects.locations import source_name
 from qopt.dialects.outside import OUTSIDE_OPS, OUTSIDE_PEERS, PLUGIN_PREFIX
 from qopt.passes.pipelines import run_pass
+from support.paths import EXAMPLES, ROOT
 
-ROOT = Path(__file__).parents[2]
-PROJECT = ROOT / "examples/extension"
+PROJECT = EXAMPLES / "extension"
 OPS, PASSES, PEER = ((PROJECT / f"npu/{x}.py").read_text() for x in ("ops", "passes", "runtime"))
 UNFUSED, FUSED = PROJECT / "tests/fuse.mlir", PROJECT / "tests/run.mlir"
 

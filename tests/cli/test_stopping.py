@@ -13,7 +13,7 @@ import pytest
 
 import qopt
 from qopt.analysis.inputs import sample_inputs
-from qopt.analysis.peers import process
+from qopt.peers import process
 
 
 @pytest.fixture

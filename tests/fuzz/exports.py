@@ -13,7 +13,7 @@ import qopt
 from qopt.numerics.targets import TARGETS
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
-from qopt.analysis.conformance.cases.graphs import random_graph
+from qopt.checks.conform.cases.graphs import random_graph
 from support.exports import differing, lowered
 
 

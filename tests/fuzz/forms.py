@@ -9,9 +9,9 @@ from pathlib import Path
 
 
 def main(first: int, count: int, chosen: list[str]) -> int:
-    sys.path[0] = str(Path(__file__).parents[1] / "targets")
-    from backends import BACK_ENDS
-    from backends.differential import DRAWN, compare, host_target, table_of
+    sys.path[0] = str(Path(__file__).parent.parent)
+    from support.backends import BACK_ENDS
+    from support.backends.differential import DRAWN, compare, host_target, table_of
 
     faults = 0
     for name, _, op in (choice.partition(":") for choice in chosen or DRAWN):

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import qopt
-from qopt.analysis.check.passes import check_passes
+from qopt.checks.check.passes import check_passes
 from qopt.passes.pipelines import lowering_passes
 
 SECONDS_PER_GRAPH = 120
@@ -29,7 +29,7 @@ def try_graph(model, inputs) -> str:
 
 def main(first: int, count: int) -> int:
     sys.path[0] = str(Path(__file__).parent.parent)
-    from qopt.analysis.conformance.cases.graphs import random_graph
+    from qopt.checks.conform.cases.graphs import random_graph
 
     gc.set_threshold(100_000)
     outcomes = Counter()

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from onnx import helper
 
 import qopt
-from qopt.analysis.conformance.cases.graphs import LAYERS, random_layer
-from qopt.analysis.conformance.cases.reference import Unrounded
+from qopt.checks.conform.cases.graphs import LAYERS, random_layer
+from qopt.checks.conform.cases.reference import Unrounded
 from support.effort import effort
 from support.programs import unlowered
 from support.reference import Exact, Magnitudes

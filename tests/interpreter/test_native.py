@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qopt
-from qopt.analysis.conformance.cases.graphs import random_graph
+from qopt.checks.conform.cases.graphs import random_graph
 from qopt.dialects import qint, torch
 from qopt.dialects.onnx.layers import MaxPoolOp
 from qopt.dialects.program import body_ops, entry, output_ports

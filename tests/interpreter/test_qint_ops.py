@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qopt
-from qopt.analysis.conformance.cases.builder import CODES, Builder
-from qopt.analysis.conformance.cases.graphs import convolution, first_activation, pooling
-from qopt.analysis.conformance.cases.reference import along, convolve
+from qopt.checks.conform.cases.builder import CODES, Builder
+from qopt.checks.conform.cases.graphs import convolution, first_activation, pooling
+from qopt.checks.conform.cases.reference import along, convolve
 from qopt.dialects import qint
 from support.programs import single_op
 from support.rationals import NEAREST, nearest

@@ -4,13 +4,13 @@ import os
 import subprocess
 import sys
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import qopt
-from qopt.analysis.conformance.cases.graphs import random_graph
+from qopt.checks.conform.cases.graphs import random_graph
+from support.paths import EXAMPLES
 from support.programs import parse_graph
 
 A, B = np.ones((2, 3), np.float32), np.full((2, 3), 2, np.float32)
@@ -131,5 +131,5 @@ os._exit(0)
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
 def test_a_child_forked_during_a_run_can_run():
-    model = Path(__file__).parents[2] / "examples/residual-cnn.mlir"
+    model = EXAMPLES / "residual-cnn.mlir"
     subprocess.run([sys.executable, "-c", FORKS, model], check=True, timeout=120)

@@ -11,8 +11,8 @@ import pytest
 from qopt.cli.main import main as command
 from qopt.cli.opt import main
 from qopt.passes.rewriting import Decline
+from support.paths import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 GENERATE = runpy.run_path(str(ROOT / "docs/generate.py"))
 TESTS = [
     test
@@ -107,4 +107,4 @@ def test_missing_cases_are_noticed(monkeypatch, tmp_path):
     assert re.escape("a bound is NaN") in unchecked_reasons(few)
     files = {place.split(":")[0] for place in unreached_declines(few, monkeypatch, tmp_path)}
     assert "passes/fusion/tables.py" in files
-    assert "quantizer/fold_batch_norm.py" not in files
+    assert "quantizer/passes/fold_batch_norm.py" not in files

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import qopt
 from qopt.cli.main import main
-from qopt.quantizer.block_rounding import Moments, round_blocks
+from qopt.quantizer.weights.block_rounding import Moments, round_blocks
 from support.models import model_of
 
 MODES = {

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from qopt.quantizer.grids import activation_grid
-from qopt.quantizer.observers import OBSERVERS, Statistics
+from qopt.quantizer.ranges.grids import activation_grid
+from qopt.quantizer.ranges.observers import OBSERVERS, Statistics
 
 LARGEST = float(np.finfo(np.float32).max)
 HEAVY = np.random.default_rng(0).laplace(size=1_000_000).astype(np.float32)

@@ -91,7 +91,7 @@ def commands():
 
 
 def save_tflite_models():
-    from formats.test_tflite_detection import detector
+    from formats.tflite.test_tflite_detection import detector
 
     from support.tflite import load, lstm
 

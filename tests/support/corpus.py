@@ -16,7 +16,7 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import qopt
-from qopt.analysis.conformance.cases.graphs import LAYERS, random_graph, random_layer
+from qopt.checks.conform.cases.graphs import LAYERS, random_graph, random_layer
 from qopt.numerics.targets import TARGETS
 from qopt.passes.pipelines import lowering_passes, run_pass
 

@@ -5,7 +5,7 @@ import numpy as np
 import qopt
 from qopt.analysis.inputs import sample_inputs
 from qopt.dialects.program import entry, input_ports
-from qopt.formats.linalg import export_linalg
+from qopt.formats.mlir.export.linalg import export_linalg
 from support.models import model_of
 
 FLAGS = [

@@ -5,8 +5,8 @@ import onnx
 
 import qopt
 from qopt.analysis.judging.verdicts import Failed
-from qopt.analysis.peers import TIME_LIMIT
-from qopt.analysis.peers.process import Peer
+from qopt.peers import TIME_LIMIT
+from qopt.peers.process import Peer
 
 
 class Hidden(Peer):

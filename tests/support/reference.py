@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from qopt.analysis.conformance.cases.reference import Reference
+from qopt.checks.conform.cases.reference import Reference
 
 rationals = np.frompyfunc(Fraction, 1, 1)
 

@@ -3,17 +3,16 @@
 import io
 import sys
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from onnx import TensorProto
 
 import qopt
+from support.paths import EXAMPLES
 
 from .small_models import Network
 
 IMAGES = np.random.default_rng(0).normal(size=(2, 3, 8, 8)).astype(np.float32)
-EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def _float_model():

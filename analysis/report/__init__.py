@@ -1,1 +1,0 @@
-"""What a check found, as data, text and a page."""

@@ -1,0 +1,1 @@
+"""The commands that judge something, each with its report."""

@@ -1,0 +1,225 @@
+"""Trying a subject on directed inputs, once it has had the samples. Only faults are tallied."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from ...analysis.inputs.directed.aims import Focus, Results
+from ...analysis.inputs.directed.vectors import focused_samples, layer_vectors, model_vectors
+from ...analysis.judging.peer_reference import PeerReference
+from ...analysis.judging.verdicts import Failed, Judgement
+from ...analysis.layers.cuts import layer_ends, layers_between
+from ...analysis.layers.extract import Evidence, evidence_of, stacked
+from ...analysis.layers.split import Layer, Values
+from ...dialects.base import Op
+from ...dialects.onnx.moves import is_move
+from ...dialects.tensors import CODES, dtype_of
+from ...dialects.traits import Clamps, Dequantizes, Product, Quantizes
+from ...errors import Error
+from ...numerics.arrays import Array
+from ...numerics.distance import differs, is_same
+from .in_place import attempt_in_place
+from .loop import Attempt, Subject
+from .tally import LayerReport, Tally
+
+T = TypeVar("T")
+Watch: TypeAlias = Callable[[Values], Sequence[tuple[Layer, Array]]]
+"""Runs the whole model, and gives each layer with the subject's own result."""
+
+_ENOUGH_FOR_A_CAUSE = 12
+"""Wrong elements. With fewer, directed inputs may name a fault that the samples have shown."""
+_MOST_STACKED = 2**14
+_CLOSER_ROUNDS, _CLOSER_VECTORS = 3, 2
+
+
+class _Trial(NamedTuple):
+    sample: Values
+    written: Values
+    step: int
+    judgement: Judgement
+    got: Array
+    expected: Array
+
+
+@dataclass
+class _Alone:
+    """A layer that is run by itself."""
+
+    subject: Subject
+    layer: Layer
+    sample: Values
+    written: Values
+    where = "on a directed input, which earlier layers may never produce"
+
+    def trials(self, vectors: Iterable[Values]) -> Iterator[_Trial]:
+        for vector in vectors:
+            traced = self.written | self.layer.source.trace(self.written | vector)
+            if trial := _until_wrong(
+                self.subject.attempts(self.layer, traced), self.sample, traced
+            ):
+                yield trial
+
+    def closer(self, focus: Focus) -> list[Values]:
+        return layer_vectors(self.layer.source, self.written, _CLOSER_VECTORS, focus)
+
+
+@dataclass
+class _InModel:
+    """A layer that is watched in runs of the whole model."""
+
+    function: FuncOp
+    watch: Watch
+    layer: Layer
+    sample: Values
+    where = "on a directed input of the model"
+
+    def trials(self, vectors: Iterable[Values]) -> Iterator[_Trial]:
+        for vector in vectors:
+            for layer, trial in _in_place(self.watch, self.sample | vector):
+                if layer.source.output is self.layer.source.output:
+                    yield trial
+
+    def closer(self, focus: Focus) -> list[Values]:
+        piece = self.layer.source
+        return focused_samples(self.function, self.sample, piece, _CLOSER_VECTORS, focus)
+
+
+@np.errstate(all="ignore")
+def direct_layers(subject: Subject, tally: Tally) -> None:
+    """Run each layer alone."""
+    sample = tally.sample
+    for layer, written in subject.layers(dict(sample), {}) if tally.samples else ():
+        if _can_tell_more(tally.report_of(layer)):
+            written = written | layer.source.trace(written)
+            site = _Alone(subject, layer, sample, written)
+            trials = site.trials(layer_vectors(layer.source, written))
+            _add_fault(tally, site, list(_while_answered(trials, tally)))
+
+
+@np.errstate(all="ignore")
+def direct_model(function: FuncOp, watch: Watch, tally: Tally) -> None:
+    """Run a model of one layer whole. In a longer one, its inputs would reach only the first."""
+    if not _is_one_layer(function) or not any(map(_can_tell_more, tally.layers.values())):
+        return
+    sample, by_layer = tally.sample, dict[SSAValue, tuple[Layer, list[_Trial]]]()
+    runs = map(partial(_in_place, watch), model_vectors(function, sample))
+    for layer, trial in _while_answered(chain.from_iterable(runs), tally):
+        by_layer.setdefault(layer.source.output, (layer, []))[1].append(trial)
+    for layer, trials in by_layer.values():
+        if _can_tell_more(tally.report_of(layer)):
+            _add_fault(tally, _InModel(function, watch, layer, sample), trials)
+
+
+def _is_one_layer(function: FuncOp) -> bool:
+    """Quantizes, dequantizes, moves and float steps may stand around it."""
+
+    def computes(op: Op) -> bool:
+        is_light = any(map(op.has_trait, (Quantizes, Dequantizes, Clamps))) or is_move(op)
+        return bool(op.operands) and not is_light
+
+    pieces = (layer.source for layer in layers_between(function, layer_ends(function)))
+    return (
+        sum(
+            any(op.has_trait(Product) for op in piece.ops)
+            or (CODES.accepts(dtype_of(piece.output)) and any(map(computes, piece.ops)))
+            for piece in pieces
+        )
+        <= 1
+    )
+
+
+def _in_place(watch: Watch, sample: Values) -> Iterator[tuple[Layer, _Trial]]:
+    watched = watch(sample)
+    seen = {layer.source.output: got for layer, got in reversed(watched)} | sample
+    for layer, got in watched:
+        with suppress(Error):  # An earlier layer gave something that this one cannot take.
+            written = layer.source.trace(seen)
+            if trial := _until_wrong(
+                [attempt_in_place(layer, written, got, seen)], sample, written
+            ):
+                yield layer, trial
+
+
+def _can_tell_more(report: LayerReport | None) -> bool:
+    if report is None or report.own is None or report.is_borrowed:
+        return False
+    outcome = report.outcome
+    if outcome.verdict == "wrong":
+        is_slight = report.counts_steps and outcome.largest == 1
+        return is_slight and (report.cause is None or outcome.mismatches < _ENOUGH_FOR_A_CAUSE)
+    return outcome.verdict != "unjudged"
+
+
+def _until_wrong(attempts: Iterable[Attempt], sample: Values, written: Values) -> _Trial | None:
+    trial = None
+    for attempt in attempts:
+        got = attempt.run(written)
+        judgement, expected = attempt.judge(got)
+        trial = _Trial(sample, written, attempt.step, judgement, got, expected)
+        if judgement.verdict == "wrong":
+            break
+    return trial
+
+
+def _while_answered(results: Iterable[T], tally: Tally) -> Iterator[T]:
+    """Giving no result is no fault here: a recording knows only its own samples."""
+    try:
+        yield from results
+    except (Failed, Error) as reason:
+        tally.undirected = tally.undirected or str(reason)
+
+
+def _add_fault(tally: Tally, site: _Alone | _InModel, trials: list[_Trial]) -> None:
+    if not any(trial.judgement.verdict == "wrong" for trial in trials):
+        return
+    if _is_replayed(tally, site, trials):
+        tally.undirected = "it gives the sample's result for them, as a recording would"
+        return
+    with suppress(Failed, Error):
+        for _ in range(_CLOSER_ROUNDS):
+            if focus := _focus(site.layer, trials):
+                trials.extend(site.trials(site.closer(focus)))
+    wrong = [trial for trial in trials if trial.judgement.verdict == "wrong"]
+    worst = max(wrong, key=lambda trial: (-trial.step, trial.judgement.mismatches))
+    judgement = replace(worst.judgement, detail=f"{worst.judgement.detail}, {site.where}")
+    is_plain = worst.judgement.largest > 1 and worst.judgement.mismatches >= _ENOUGH_FOR_A_CAUSE
+    pooled = None if is_plain else _pooled(site.layer, [x for x in trials if x.step == worst.step])
+    results = worst.got, worst.expected
+    tally.add_directed(
+        site.layer, worst.sample, worst.written, {worst.step: judgement}, *results, pooled
+    )
+
+
+def _is_replayed(tally: Tally, site: _Alone | _InModel, trials: list[_Trial]) -> bool:
+    """One value in every element is taken for a fault, even if it suited the sample."""
+    got = trials[0].got
+    if len(np.unique(got)) < min(got.size, 2) or not all(is_same(x.got, got) for x in trials):
+        return False
+    return any(is_same(x.got, got) for x in _while_answered(site.trials([{}]), tally))
+
+
+def _focus(layer: Layer, trials: list[_Trial]) -> Focus | None:
+    """Where further results would narrow down how far a scale is off, if it looks like that."""
+    is_small = sum(trial.expected.size for trial in trials) <= _MOST_STACKED // 2
+    if not is_small or any(trial.judgement.largest > 1 for trial in trials):
+        return None
+    references = [PeerReference(layer.source, trial.written, None, {}) for trial in trials]
+    if (quant := references[0].quant) is None:
+        return None
+    real = np.array([(x.real - quant.zero_point) * quant.real_scale for x in references])
+    return Results.of(real, quant).focus(np.array([differs(x.got, x.expected) for x in trials]))
+
+
+def _pooled(layer: Layer, trials: list[_Trial]) -> Evidence | None:
+    """One result of a small layer has too few elements to tell the causes apart."""
+    if sum(trial.expected.size for trial in trials) > _MOST_STACKED:
+        return None
+    found = [evidence_of(layer.source, x.written, x.got, x.expected) for x in trials]
+    return stacked([evidence for evidence in found if evidence])

@@ -1,0 +1,83 @@
+"""Judging each layer on the subject's own inputs to it.
+
+A chain of right layers explains the outputs, however far a flipped tie has spread.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+
+from ...analysis.judging.layer import judge_layer
+from ...analysis.layers.split import Layer, Trace, Values, walk
+from ...dialects.base import Op
+from ...errors import Error
+from ...numerics.arrays import Array
+from ...numerics.distance import is_same
+from .loop import Attempt, Subject
+
+
+class InPlace(Subject):
+    def __init__(self, function: FuncOp) -> None:
+        super().__init__(function)
+        self._attempts: list[Attempt] = []
+        self._as_written: Values = {}
+
+    @abstractmethod
+    def watch(self, values: Values) -> Sequence[tuple[Layer, Array]]:
+        """The layers in order, each with the subject's own result. It follows `run_whole`."""
+
+    def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
+        watched = self.watch(values)
+        seen = {layer.source.output: got for layer, got in reversed(watched)} | values
+        walked = walk([layer for layer, _ in watched], values, own_results, lazily=True)
+        for (layer, self._as_written), (_, got) in zip(walked, watched, strict=True):
+            output = layer.source.output
+            if layer.source.ops and seen[output] is got:
+                seen[output] = got = _in_layout_of(self._as_written[output], got)
+            try:
+                written = self._as_written
+                if not all(is_same(seen[value], written[value]) for value in layer.reads):
+                    written = _trace_on(seen, layer, written)
+                self._attempts = [attempt_in_place(layer, written, got, seen)]
+            except Error as error:  # An earlier layer gave a wrong shape, or NaN for a scale.
+                written = self._as_written
+                self._attempts = [Attempt.impossible(f"its inputs there are unusable: {error}")]
+            yield layer, written
+
+    def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
+        return iter(self._attempts)
+
+    def as_written(self, layer: Layer, written: Values) -> Array:
+        return self._as_written[layer.source.output]
+
+    def has_run_free(self, layer: Layer, written: Values, own_results: Values) -> bool:
+        return True
+
+
+def _in_layout_of(model: Array, codes: Array) -> Array:
+    """Arrays are compared far faster if their elements lie in the same order."""
+    if codes.itemsize > 1 or codes.shape != model.shape or codes.strides == model.strides:
+        return codes
+    copy = np.empty_like(model, codes.dtype)
+    copy[...] = codes
+    return copy
+
+
+def _trace_on(seen: Values, layer: Layer, as_written: Values) -> Values:
+    """Raises `Error` for unusable inputs. A product takes any codes of the right shape."""
+    trace = Trace(layer.source, seen)
+    if not layer.source.product or any(seen[x].shape != as_written[x].shape for x in layer.reads):
+        trace[layer.source.output] = layer.source.result(seen)
+    return trace
+
+
+def attempt_in_place(layer: Layer, written: Values, got: Array, seen: Values) -> Attempt:
+    output = layer.source.output
+    results = output.owner.results if isinstance(output.owner, Op) else ()
+    siblings: Values = {
+        value: seen[value] for value in results if value is not output and value in seen
+    }
+    return Attempt(0, lambda _: got, partial(judge_layer, layer, written, siblings=siblings))

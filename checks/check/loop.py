@@ -1,0 +1,222 @@
+"""The one loop of every check: take a sample, walk the layers, attempt each, and tally."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from dataclasses import dataclass, field, replace
+from typing import NoReturn, Self, TypeAlias
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+
+from ...analysis.judging.verdicts import Failed, Judgement, Meaningless, failed
+from ...analysis.layers.engines import keeping_weights
+from ...analysis.layers.split import Layer, Values
+from ...dialects.onnx.borrowed import borrowed_in
+from ...dialects.program import body_ops, output_ports
+from ...errors import Error
+from ...interpreter import Routine
+from ...interpreter.execution import current_threads, serial_blas
+from ...numerics.arrays import Array, compatible
+from ...numerics.distance import distance, is_same
+from ...peers.process import CannotAsk
+from .tally import Outcome, Tally
+from .whole_model import WholeModel
+
+Run: TypeAlias = Callable[[Values], Array]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One way to compute one layer."""
+
+    step: int
+    """The index of the pass. A peer or a file is one step."""
+    run: Run
+    """Raises `Failed` for the judged side's fault, and `Error` if qopt cannot ask it."""
+    judge: Callable[[Array], tuple[Judgement, Array]]
+    """Also gives what was expected."""
+
+    @classmethod
+    def impossible(cls, reason: str) -> Self:
+        """It leaves the layer `unjudged`."""
+
+        def refuse(_: object) -> NoReturn:
+            raise Error(reason)
+
+        return cls(0, refuse, refuse)
+
+
+class Subject(ABC):
+    """What is being checked: qopt's passes, another runtime, or another compiler's file."""
+
+    is_parallel = False
+    """Whether its layers may be judged while other samples are."""
+
+    def __init__(self, function: FuncOp) -> None:
+        self.function = function
+
+    def run_whole(self, values: Values) -> list[Array]:
+        """Its outputs for a new sample, if the tally has a whole model. Raises as a `Run` does."""
+        raise NotImplementedError
+
+    def for_sample(self, values: Values) -> tuple["Subject", Values]:
+        """What judges the layers of the sample that was just run, and the sample in its terms."""
+        return self, values
+
+    @abstractmethod
+    def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
+        """Each layer, with the values that it reads and those that it then defines as written."""
+
+    @abstractmethod
+    def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]: ...
+
+    def as_written(self, layer: Layer, written: Values) -> Array:
+        """The layer's result when the whole model runs as written."""
+        return written[layer.source.output]
+
+    def has_run_free(self, layer: Layer, written: Values, own_results: Values) -> bool:
+        """Whether the layer's attempts were fed just what the subject's own earlier layers give."""
+        return all(v in own_results and is_same(own_results[v], written[v]) for v in layer.reads)
+
+
+@dataclass
+class _Sample:
+    values: Values
+    outputs: list[Array] | Failed | CannotAsk | None = None
+    """The subject's, for the whole model."""
+    written: list[Array] = field(default_factory=list[Array])
+    outcomes: Iterable[Outcome] = ()
+
+
+def check(subject: Subject, samples: Iterable[Values], tally: Tally) -> None:
+    """On any number of threads, the subject runs the samples in order, and so they are tallied."""
+    # The lender of a borrowed op may not be thread-safe.
+    threads = 1 if borrowed_in(subject.function) else current_threads()
+    pending = deque[Future[_Sample]]()
+
+    def finish(but: int) -> None:
+        while len(pending) > but:
+            _add(subject.function, pending[0].result(), tally)
+            pending.popleft()
+
+    def start(values: Values) -> None:
+        sample = _Sample(dict(values))
+        if tally.whole:
+            sample.outputs = _run_whole(subject, sample.values)
+        judge, values = subject.for_sample(values)
+        if judge.is_parallel and threads > 1:
+            pending.append(pool.submit(copy_context().run, _judged, judge, values, sample))
+            finish(but=threads)
+        else:
+            finish(but=0)
+            _add(subject.function, _judged(judge, values, sample), tally)
+
+    pool = ThreadPoolExecutor(threads)
+    with np.errstate(all="ignore"), serial_blas(), keeping_weights(samples), pool:
+        try:
+            for values in samples:
+                start(values)
+        except Error:
+            for earlier in pending:  # Its error comes first.
+                earlier.result()
+            raise
+        finish(but=0)
+
+
+def _run_whole(subject: Subject, values: Values) -> list[Array] | Failed | CannotAsk:
+    try:
+        return subject.run_whole(values)
+    except (Failed, CannotAsk) as failure:
+        return failure
+
+
+@np.errstate(all="ignore")
+def _judged(subject: Subject, values: Values, sample: _Sample) -> _Sample:
+    ports = [] if sample.outputs is None else [x.value for x in output_ports(subject.function)]
+    returned: Values = {}
+
+    def outcomes() -> Iterator[Outcome]:
+        own_results = dict(values)
+        for layer, written in subject.layers(values, own_results):
+            if subject.is_parallel and layer.source.output in ports:
+                returned[layer.source.output] = subject.as_written(layer, written)
+            yield _judge_until_wrong(subject, layer, written, own_results)
+
+    if subject.is_parallel:
+        sample.outcomes = list(outcomes())
+        sample.written = [returned[port] for port in ports]
+    else:  # Its layers need not be all of the model's.
+        sample.outcomes = outcomes()
+        sample.written = Routine(body_ops(subject.function), ports)(values)
+    return sample
+
+
+def _add(function: FuncOp, sample: _Sample, tally: Tally) -> None:
+    tally.sample = sample.values
+    if tally.whole:
+        _compare_whole(function, sample, tally.whole)
+    for outcome in sample.outcomes:
+        tally.add(outcome)
+    tally.samples += 1
+
+
+def _compare_whole(function: FuncOp, sample: _Sample, whole: WholeModel) -> None:
+    try:
+        if isinstance(sample.outputs, Exception):
+            raise sample.outputs
+        ports = output_ports(function)
+        for port, got, expected in zip(ports, sample.outputs or (), sample.written, strict=True):
+            if got.shape != expected.shape:
+                # A flipped tie or another draw may change a count, such as that of detections.
+                if compatible(got.shape, port.shape) and borrowed_in(function):
+                    continue
+                raise Failed(f"an output has shape {list(got.shape)}, not {list(expected.shape)}")
+            whole.add(port.name, distance(got, expected))
+    except Meaningless as why:
+        whole.add_judgement(Judgement("wrong", 0, detail=str(why)), sample.values)
+    except Failed as failure:
+        if not whole.failure:
+            whole.failure, whole.wrong_on = str(failure), sample.values
+    except CannotAsk as error:
+        whole.add_judgement(Judgement("unjudged", 0, detail=str(error)), sample.values)
+
+
+def _judge_until_wrong(
+    subject: Subject, layer: Layer, written: Values, own_results: Values
+) -> Outcome:
+    judgements: dict[int, Judgement] = {}
+    output, got, expected = layer.source.output, None, None
+    run: Run = layer.source.result
+    for attempt in subject.attempts(layer, written):
+        run, got = attempt.run, None  # The last result may be large.
+        try:
+            got = run(written)
+        except Failed as failure:
+            judgement = failed(written[output].size, failure)
+        except Error as error:
+            judgement = Judgement("unjudged", written[output].size, detail=str(error))
+        else:
+            judgement, expected = attempt.judge(got)
+        judgements[attempt.step] = judgement
+        if judgement.verdict == "wrong":
+            break
+    got = got if judgements else written[output]
+    expected = written[output] if expected is None else expected
+    outcome = Outcome.of(layer, written, judgements, got, expected)
+    if got is None:
+        return outcome
+    if subject.has_run_free(layer, written, own_results):
+        own_results[output] = got
+    else:
+        del got, expected
+        # An earlier layer may have given nothing, or something that this one cannot take.
+        with suppress(KeyError, Error, Failed):
+            own_results[output] = run(own_results)
+    free, whole = own_results.get(output), subject.as_written(layer, written)
+    if free is None or free.shape != whole.shape:
+        return outcome
+    return replace(outcome, inherited=distance(free, whole))

@@ -1,0 +1,250 @@
+"""The checker: every layer after every pass, against the source's real values."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from typing import NamedTuple, cast
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from ...analysis.judging.arithmetic import Arithmetic, arithmetic_of, is_fused
+from ...analysis.judging.exact_sums import judge_stage_by_sums
+from ...analysis.judging.layer import judge_layer
+from ...analysis.judging.reference import Reference, takes_as_written
+from ...analysis.judging.tiled import judge_in_tiles
+from ...analysis.judging.verdicts import Failed, Judgement, judge
+from ...analysis.layers.bodies import ControlKernels, body_runs
+from ...analysis.layers.split import Layer, Slice, Values, foldable_values, split_layers, walk
+from ...analysis.layers.stages import Stage, run_stages
+from ...dialects import qint, torch
+from ...dialects.base import Op
+from ...dialects.locations import label
+from ...dialects.onnx.control import ControlFlow
+from ...dialects.outside import OUTSIDE_OPS
+from ...dialects.program import Body, entry, functions
+from ...errors import Error
+from ...interpreter import Inputs, Interpreter
+from ...interpreter.registry import Kernel
+from ...numerics.arrays import Array
+from ...numerics.distance import is_same
+from ...numerics.rounding import DIRECTED, ROUNDINGS
+from ...numerics.targets import TARGETS, Target
+from ...passes.convert_torch_to_qint import ConvertTorchToQint
+from ...passes.list_float_ops import float_ops, unverified_ops
+from ...passes.pipelines import lowering_passes
+from ...passes.plugins import plugin_flags
+from ...reports.borrowed import borrowed_ops
+from ..diagnosis.reproduction import Way
+from .directed import direct_layers
+from .loop import Attempt, Subject, check
+from .report import Report
+from .samples import one_sample
+from .tally import Outcome, Tally
+
+
+def check_passes(
+    module: ModuleOp,
+    passes: Sequence[ModulePass],
+    inputs: Inputs | None = None,
+    samples: Iterable[Values] | None = None,
+) -> tuple[Report, ModuleOp]:
+    """The report, and what the passes make of `module`. Seeded inputs try every function."""
+    stages, result = run_stages(module, passes)
+    tally = Tally()
+    for function in (
+        functions(module) if inputs is None and samples is None and stages else [entry(module)]
+    ):
+        tally.samples = 0
+        given = [one_sample(function, inputs)] if samples is None else samples
+        check(subject := PassPipeline(function, stages), given, tally)
+        if any(stage.is_outside for stage in stages[function]):
+            direct_layers(subject, tally)  # `prove` settles qopt's own lowering.
+        for layer, step in subject.never_run():
+            judgement = Judgement("unjudged", 0, detail="these inputs do not reach it")
+            tally.add(Outcome.of(layer, {}, {step: judgement}, None, np.zeros(0)))
+
+    def rerun(module: ModuleOp, inputs: Mapping[str, Array]) -> Array:
+        return next(iter(Interpreter(run_stages(module, passes)[1]).run(inputs).values()))
+
+    floats = [(label(op), reason) for op, reason in float_ops(result)]
+    unverified = [(label(op), reason) for op, reason in unverified_ops(result)]
+    flags = _flags(passes)
+    names = [step.name for step in passes]
+    ways, borrowed = [Way(rerun, flags)], borrowed_ops(module)
+    return Report(names, tally, floats, unverified, ways=ways, borrowed=borrowed), result
+
+
+def _flags(passes: Sequence[ModulePass]) -> list[str]:
+    """The arguments of `qopt check` that select these passes."""
+    kinds = [type(step) for step in passes]
+    plugins = plugin_flags(*OUTSIDE_OPS.values(), *kinds)
+    targets = [step.target for step in passes if isinstance(step, ConvertTorchToQint)]
+    if targets and kinds == [type(step) for step in lowering_passes()]:
+        return ["--target", _target_flag(targets[0]), *plugins]
+    return ["--passes", ",".join(map(_spelled, passes)), *plugins]
+
+
+def _target_flag(target: str | Target) -> str:
+    if isinstance(target, Target):
+        return target.name
+    return target if target.lower() in TARGETS else os.path.abspath(target)
+
+
+def _spelled(step: ModulePass) -> str:
+    if isinstance(step, ConvertTorchToQint):
+        step = ConvertTorchToQint(_target_flag(step.target))
+    return str(step.spec())
+
+
+class _Change(NamedTuple):
+    """What one pass made of a layer."""
+
+    step: int
+    piece: Slice
+    arithmetic: Arithmetic
+    as_peer: bool
+
+
+class PassPipeline(Subject):
+    """One function's stages. Each pass that changes a layer is an attempt at it."""
+
+    is_parallel = True
+
+    def __init__(self, function: FuncOp, stages: Mapping[Body, list[Stage]]) -> None:
+        super().__init__(function)
+        self._stages, self._kernels = stages[function], ControlKernels()
+        self._layers: dict[Body, list[Layer]] = {}
+        self._foldable = set[SSAValue]()
+        self._judged = set[Layer]()
+        self._known_changes: dict[Layer, list[_Change]] = {}
+        pending: list[Body] = [function]
+        for body in pending:
+            self._foldable |= foldable_values(body)
+            self._layers[body] = split_layers(body, stages[body], self._kernels)
+            for op in dict.fromkeys(op for x in self._layers[body] for op in x.source.ops):
+                if isinstance(op, ControlFlow) and op.bodies[0] in stages:
+                    pending += op.bodies
+                    for stage in stages[op.bodies[0]]:
+                        self._kernels.sources.setdefault(cast(Op, stage.function.parent_op()), op)
+
+    def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
+        return self._walk(self.function, values, own_results)
+
+    def _walk(
+        self, body: Body, values: Values, own_results: Values
+    ) -> Iterator[tuple[Layer, Values]]:
+        """A control-flow op comes after the layers inside it, and is judged without them."""
+        entered = set[Op]()
+        for layer, written in walk(self._layers[body], values, own_results, lazily=True):
+            for op in layer.source.ops:
+                if (
+                    isinstance(op, ControlFlow)
+                    and op not in entered
+                    and op.bodies[0] in self._layers
+                ):
+                    entered.add(op)
+                    for inner, arrays in body_runs(op, [written[x] for x in op.operands]):
+                        arguments: Values = dict(zip(inner.args, arrays, strict=True))
+                        own_results.update(arguments)
+                        with suppress(Error):  # The op has run, so this body is not the one taken.
+                            yield from self._walk(inner, arguments, own_results)
+            self._judged.add(layer)
+            yield layer, written
+
+    def never_run(self) -> Iterator[tuple[Layer, int]]:
+        """The layers that no sample reached, each with the first pass that changed it."""
+        unseen = (x for found in self._layers.values() for x in found if x not in self._judged)
+        for layer in unseen:
+            changes = (
+                i for i, x in enumerate(layer.stages) if x.structure != layer.source.structure
+            )
+            if (step := next(changes, None)) is not None:
+                yield layer, step
+
+    def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
+        result = written[layer.source.output]
+        reference = cache(lambda: Reference(layer.source, written, self._foldable))
+        product = layer.source.product
+        exact = cache(lambda: product and product.rounded(written[layer.source.inputs[product.x]]))
+
+        def run(piece: Slice, values: Values) -> Array:
+            try:
+                return piece.result(values)
+            except Error as error:
+                raise Failed(str(error)) from None
+
+        def judge_stage(
+            piece: Slice, arithmetic: Arithmetic, got: Array
+        ) -> tuple[Judgement, Array]:
+            if not is_fused(piece) and is_same(got, result):
+                return Judgement("exact", result.size), result
+            if result.dtype.hasobject:
+                if is_same(got, result):
+                    return Judgement("exact", result.size), result
+                return Judgement("wrong", result.size, 1, np.inf, 0, "a sequence differs"), result
+            if (rounded := exact()) and (found := judge_stage_by_sums(rounded, got, arithmetic)):
+                return found, rounded.codes
+            in_tile = partial(self._expected_if_right, layer.source, arithmetic)
+            if tiled := judge_in_tiles(layer.source, written, got, in_tile):
+                return tiled
+            ties = partial(_own_ties, piece, written, got)
+            return judge(got, reference(), result, arithmetic, ties), reference().expected
+
+        for index, piece, arithmetic, as_peer in self._changes(layer):
+            strictly = partial(judge_stage, piece, arithmetic)
+            judged = partial(_judge_as_peer, layer, written, strictly) if as_peer else strictly
+            yield Attempt(index, partial(run, piece), judged)
+
+    def _expected_if_right(
+        self, source: Slice, arithmetic: Arithmetic, written: Values, got: Array
+    ) -> Array | None:
+        """Whether a tie was the stage's own is not known here, so none is excused."""
+        reference = Reference(source, written, self._foldable)
+        found = judge(got, reference, written[source.output], arithmetic, lambda: np.array(True))
+        return None if found.verdict == "wrong" else reference.expected
+
+    def _changes(self, layer: Layer) -> list[_Change]:
+        if layer in self._known_changes:
+            return self._known_changes[layer]
+        previous = unlowered = layer.source
+        as_peer, changes = False, list[_Change]()
+        for index, piece in enumerate(layer.stages):
+            if piece.structure != previous.structure:
+                arithmetic = arithmetic_of(piece, self._stages[index].target, unlowered)
+                # qopt's passes leave such ops as written, but another pass need not.
+                as_peer |= self._stages[index].is_outside and takes_as_written(layer.source)
+                changes.append(_Change(index, piece, arithmetic, as_peer))
+            if any(isinstance(op, torch.Fused) for op in piece.ops):
+                unlowered = piece
+            previous = piece
+        self._known_changes[layer] = changes
+        return changes
+
+
+def _judge_as_peer(
+    layer: Layer, written: Values, strictly: Callable[[Array], tuple[Judgement, Array]], got: Array
+) -> tuple[Judgement, Array]:
+    """What is wrong by the rules for passes gets a second hearing, by every op's error rule."""
+    found = strictly(got)
+    is_doubtful = found[0].verdict == "wrong" and not got.dtype.hasobject
+    return judge_layer(layer, written, got) if is_doubtful else found
+
+
+def _own_ties(piece: Slice, values: dict[SSAValue, Array], got: Array) -> Array:
+    """Where another tie rule would change the slice's result."""
+    ties = np.zeros(got.shape, bool)
+    for rounding in (x for x in ROUNDINGS if x not in DIRECTED):
+
+        def engine(op: Op, rounding: str = rounding) -> Kernel:
+            if isinstance(op, qint.Rounded):
+                op = op.clone()
+                op.properties["rounding"] = StringAttr(rounding)
+            return piece.kernels(op)
+
+        ties |= piece.run(values, engine=engine)[0] != got
+    return ties

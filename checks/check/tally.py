@@ -1,0 +1,266 @@
+"""What is known of each layer, summed over the samples so far."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...analysis.judging.verdicts import VERDICTS, Judgement
+from ...analysis.layers.extract import Evidence, evidence_of
+from ...analysis.layers.lowered import is_lowered
+from ...analysis.layers.split import Layer, Values
+from ...dialects.base import Op
+from ...dialects.onnx.borrowed import BorrowedOp, borrowed_in
+from ...dialects.shared import Windowed
+from ...dialects.traits import Product
+from ...numerics.arrays import Array
+from ...numerics.distance import Distance, distance
+from .dump_search import DumpSearch
+from .whole_model import WholeModel
+
+if TYPE_CHECKING:
+    from ..diagnosis.causes import Cause
+
+_MOST_DIAGNOSES = 4
+
+
+@dataclass
+class LayerReport:
+    name: str
+    kind: str
+    position: int
+    counts_steps: bool
+    is_lowered: bool
+    is_borrowed: bool
+    elements: int = 0
+    judgements: dict[int, Judgement] = field(default_factory=dict[int, Judgement])
+    """By the index of each pass that changed the layer, up to the first wrong one."""
+    merged: int = 1
+    """How many of the source's layers were compared as this one."""
+    sample: int = 0
+    """The sample that the first wrong element and the cause are from."""
+    is_directed: bool = False
+    """Whether they are from a directed input instead."""
+    cause: "Cause | None" = None
+    diagnoses: int = 1
+    """How many samples were searched for causes."""
+    errors_by_channel: Array | None = None
+    errors_by_position: Array | None = None
+    """Counts of wrong elements. Positions are the spatial axes, or a product's rows."""
+    own: Distance | None = None
+    inherited: Distance | None = None
+
+    @property
+    def outcome(self) -> Judgement:
+        return next(reversed(self.judgements.values()), Judgement("exact", self.elements))
+
+    @property
+    def own_error(self) -> float | None:
+        """The layer's error when it is fed the reference's inputs."""
+        return self.own and self.own.error
+
+    @property
+    def inherited_error(self) -> float | None:
+        """Its error when the judged side runs free from the model's inputs."""
+        return self.inherited and self.inherited.error
+
+    @property
+    def causes(self) -> list["Cause"]:
+        return [self.cause, *self.cause.also] if self.cause else []
+
+    @property
+    def wrong_at(self) -> float:
+        """The index of the pass that is wrong, or infinity."""
+        return max(self.judgements) if self.outcome.verdict == "wrong" else math.inf
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One layer on one sample. It holds arrays only if the layer is wrong."""
+
+    layer: Layer
+    judgements: dict[int, Judgement]
+    elements: int
+    counts_steps: bool
+    own: Distance | None
+    fault: tuple[Values, Array | None, Array] | None
+    """The layer's values, what the judged side made of them, and what was expected."""
+    inherited: Distance | None = None
+
+    @classmethod
+    def of(
+        cls,
+        layer: Layer,
+        values: Values,
+        judgements: dict[int, Judgement],
+        got: Array | None,
+        expected: Array,
+    ) -> Self:
+        own = distance(got, expected) if got is not None and got.shape == expected.shape else None
+        is_wrong = any(judgement.verdict == "wrong" for judgement in judgements.values())
+        fault = (values, got, expected) if is_wrong else None
+        counts_steps = expected.dtype.kind in "iub"
+        return cls(layer, judgements, expected.size, counts_steps, own, fault)
+
+
+class Culprit(NamedTuple):
+    """The pass of another stack that is to blame."""
+
+    name: str | None
+    """`None` if the fault stays with all of its optimizers off."""
+    switch: str
+    """How to switch it off."""
+    other_cures: list[str]
+
+
+class Tally:
+    def __init__(
+        self, whole: WholeModel | None = None, lowered: Iterable[Op] = (), finds_causes: bool = True
+    ) -> None:
+        """`lowered` tells of the layers that have no stages of their own."""
+        self.whole, self.lowered = whole, set(lowered)
+        self._finds_causes = finds_causes
+        self.dumps: DumpSearch | None = None
+        self.sample: Values = {}
+        """The current one."""
+        self.culprit: Culprit | None = None
+        self.witness: tuple[Layer, Values] | None = None
+        """The first wrong layer, and the sample on which it is."""
+        self.layers: dict[SSAValue, LayerReport] = {}
+        self.samples = 0
+        self.first_wrong: LayerReport | None = None
+        self.evidence: Evidence | None = None
+        """The first wrong layer's, unless it gave no result."""
+        self.undirected: str | None = None
+        """Why the judged side could not be tried on some directed inputs."""
+        self._rank = (True, math.inf, 0)
+
+    def report_of(self, layer: Layer) -> LayerReport | None:
+        return self.layers.get(_key(layer))
+
+    def add(self, outcome: Outcome) -> None:
+        layer, judgements = outcome.layer, outcome.judgements
+        if (key := _key(layer)) not in self.layers:
+            self.layers[key] = self._new_report(layer, outcome.counts_steps)
+        report = self.layers[key]
+        report.merged = max(report.merged, layer.merged)
+        was_wrong_at = report.wrong_at
+        report.elements += outcome.elements
+        report.own = _summed(report.own, outcome.own)
+        report.inherited = _summed(report.inherited, outcome.inherited)
+        for index, judgement in judgements.items():
+            if index <= report.wrong_at:
+                report.judgements[index] = _merged(report.judgements.get(index), judgement)
+            if judgement.verdict == "wrong":
+                report.judgements = {i: x for i, x in report.judgements.items() if i <= index}
+                _locate(report, layer, judgement.wrong)
+        if outcome.fault is None:
+            return
+        values, got, expected = outcome.fault
+        if report.wrong_at < was_wrong_at:
+            self._explain(report, layer, values, got, expected)
+        elif got is not None and report.cause and report.diagnoses < _MOST_DIAGNOSES:
+            _add_causes(report, evidence_of(layer.source, values, got, expected))
+
+    def add_directed(
+        self,
+        layer: Layer,
+        sample: Values,
+        values: Values,
+        judgements: dict[int, Judgement],
+        got: Array,
+        expected: Array,
+        pooled: Evidence | None,
+    ) -> None:
+        """A wrong result for a directed input. `pooled` holds the layer's results for them all."""
+        report = self.layers[_key(layer)]
+        if report.outcome.verdict != "wrong":
+            report.is_directed, self.sample = True, sample
+            self.add(Outcome.of(layer, values, judgements, got, expected))
+            report.sample = self.samples - 1
+        if self._finds_causes and pooled and report.wrong_at == max(judgements):
+            report.cause = _find_cause(pooled) or report.cause
+
+    def _new_report(self, layer: Layer, counts_steps: bool) -> LayerReport:
+        main = layer.main_op
+        return LayerReport(
+            layer.name,
+            main.title if isinstance(main, BorrowedOp) else main.name if main else "",
+            position=len(self.layers),
+            counts_steps=counts_steps,
+            is_lowered=is_lowered(layer.stages[-1]) if layer.stages else main in self.lowered,
+            is_borrowed=bool(borrowed_in(*layer.source.ops)),
+        )
+
+    def _explain(
+        self, report: LayerReport, layer: Layer, values: Values, got: Array | None, expected: Array
+    ) -> None:
+        evidence = None if got is None else evidence_of(layer.source, values, got, expected)
+        report.sample, report.cause = self.samples, None
+        if self._finds_causes and evidence and evidence.got.shape == expected.shape:
+            report.cause = _find_cause(evidence)
+        rank = (report.is_directed, report.wrong_at, report.position)
+        if rank < self._rank:
+            self._rank, self.first_wrong, self.evidence = rank, report, evidence
+            self.witness = layer, self.sample
+
+
+def _key(layer: Layer) -> SSAValue:
+    """A layer without ops hands on another's result, and must not hide that one's report."""
+    return layer.source.output if layer.source.ops else (layer.stages or [layer.source])[-1].output
+
+
+def _find_cause(evidence: Evidence) -> "Cause | None":
+    from ..diagnosis.causes import find_cause  # Most checks need none of it.
+
+    return find_cause(evidence)
+
+
+def _add_causes(report: LayerReport, evidence: Evidence | None) -> None:
+    """A later sample may show a fault that the first wrong one did not."""
+    report.diagnoses += 1
+    if report.cause and evidence and (found := _find_cause(evidence)):
+        known = {cause.id for cause in report.causes}
+        new = [cause for cause in (found, *found.also) if cause.id not in known]
+        report.cause = replace(report.cause, also=(*report.cause.also, *new))
+
+
+def _summed(total: Distance | None, more: Distance | None) -> Distance | None:
+    return total + more if total and more else total or more
+
+
+def _merged(earlier: Judgement | None, later: Judgement) -> Judgement:
+    both = [earlier, later] if earlier else [later]
+    return replace(
+        max(both, key=lambda judgement: VERDICTS.index(judgement.verdict)),
+        elements=sum(judgement.elements for judgement in both),
+        mismatches=sum(judgement.mismatches for judgement in both),
+        largest=max(judgement.largest for judgement in both),
+        wrong=None,
+    )
+
+
+def _locate(report: LayerReport, layer: Layer, wrong: Array | None) -> None:
+    if wrong is None:
+        return
+    main = layer.main_op
+    is_product = main and main.has_trait(Product) and not isinstance(main, Windowed)
+    if wrong.ndim < 3 or is_product:
+        wrong = np.atleast_2d(wrong)
+        wrong = np.moveaxis(wrong.reshape(-1, *wrong.shape[-2:]), -1, 1)
+    by_channel, by_position = wrong.sum((0, *range(2, wrong.ndim))), wrong.sum((0, 1))
+    report.errors_by_channel = _padded_sum(report.errors_by_channel, by_channel)
+    report.errors_by_position = _padded_sum(report.errors_by_position, by_position)
+
+
+def _padded_sum(total: Array | None, counts: Array) -> Array:
+    """Samples may differ in size."""
+    if total is None:
+        return counts
+    summed = np.zeros(np.maximum(total.shape, counts.shape), np.int64)
+    for part in (total, counts):
+        summed[tuple(map(slice, part.shape))] += part
+    return summed

@@ -1,0 +1,65 @@
+"""What is known of a peer's outputs for the whole model."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...analysis.judging.verdicts import VERDICTS, Judgement, Verdict
+from ...analysis.layers.split import Values
+from ...numerics.distance import Distance
+from ...text import printable
+
+_MOST_OUTPUTS = 6
+
+
+@dataclass
+class WholeModel:
+    is_judged: bool = True
+    outputs: dict[str, Distance] = field(default_factory=dict[str, Distance])
+    """How far each is from the model's as written."""
+    failure: str | None = None
+    wrong_on: Values | None = None
+    """A sample on which the peer fails, or else on which `judgement` is wrong."""
+    unwatched: str | None = None
+    """Why the layers were cut out, and not judged in place."""
+    judgement: Judgement = field(default_factory=lambda: Judgement("exact", 0))
+    """The worst of those on the outputs themselves, where no chain of layers explains them."""
+
+    def add(self, name: str, distance: Distance) -> None:
+        self.outputs[name] = self.outputs[name] + distance if name in self.outputs else distance
+
+    def add_judgement(self, judgement: Judgement, sample: Values) -> None:
+        if judgement.verdict == "wrong" and self.wrong_on is None:
+            self.wrong_on = dict(sample)
+        self.judgement = max(self.judgement, judgement, key=lambda x: VERDICTS.index(x.verdict))
+
+    def verdict(self, of_layers: Verdict) -> Verdict | None:
+        if not self.is_judged:
+            return None
+        if self.failure:
+            return "wrong"
+        links = [self.judgement.verdict, "exact" if self.unwatched else of_layers]
+        return VERDICTS[max(map(VERDICTS.index, links))]
+
+    def to_json(self, of_layers: Verdict) -> dict[str, Any]:
+        outputs = [
+            {"name": name, "mismatches": d.mismatches, "elements": d.elements, "error": d.error}
+            for name, d in self.outputs.items()
+        ]
+        return {"verdict": self.verdict(of_layers), "failure": self.failure, "outputs": outputs}
+
+    def describe(self, of_layers: Verdict) -> str:
+        lines = [f"whole model: {self.verdict(of_layers) or 'not judged'}"]
+        if reason := f"it fails: {self.failure}" if self.failure else self.judgement.detail:
+            lines[0] += f": {reason}"
+        if self.unwatched:
+            lines.append(f"  its layers were cut out: {self.unwatched}")
+        for name, d in list(self.outputs.items())[:_MOST_OUTPUTS]:
+            line = f"  '{printable(name)}' differs from qopt's in {d.mismatches} of {d.elements}"
+            if d.mismatches:
+                line += f", by up to {d.largest:.6g}"
+            if d.error:
+                line += f" (RMS {d.error:.3g} {'steps' if d.counts_steps else 'relative'})"
+            lines.append(line)
+        if (rest := len(self.outputs) - _MOST_OUTPUTS) > 0:
+            lines.append(f"  and {rest} more outputs, which --json lists")
+        return "\n".join(lines)

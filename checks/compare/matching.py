@@ -1,0 +1,211 @@
+"""Finding the float model's values in the quantized one, on one sample.
+
+The quantized model is run op by op. Each value that is recognised is replaced by the float model's,
+so that one ruined layer does not disguise the next. Products are paired by their place in the
+graph, and other values only if they come from the same products.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...analysis.layers.split import Values
+from ...dialects.base import Op
+from ...dialects.locations import source_name
+from ...dialects.tensors import dtype_of
+from ...dialects.traits import Clamps
+from ...errors import Error
+from ...interpreter import Routine
+from ...numerics.arrays import Array, is_float
+from .graph import Graph, grid_of, is_clamped
+from .links import Link, arrange, channel_axes, columns, layouts, squeezed, unexplained, unlikeness
+from .ports import UnrelatedError
+
+_ALIKE = 0.5
+"""Two products are alike if one explains at least this share of the other's variance."""
+_NEAR, _SAME = 0.02, 1e-9
+"""Relative powers of a difference: one that quantizing explains, and one that float32 does."""
+_MOST_TRIALS = 6
+
+
+def _relative(ours: Array, theirs: Array) -> float:
+    noise, power = float(np.square(ours - theirs).sum()), float(np.square(ours).sum())
+    return noise / power if power else float(noise > 0)
+
+
+class Matcher:
+    def __init__(
+        self, ours: Graph, theirs: Graph, real: Values, held: Values, ports: Sequence[Link]
+    ) -> None:
+        self._ours, self._theirs, self._real, self._held = ours, theirs, real, dict(held)
+        self._ports = {link.theirs: link for link in ports}
+        inputs = [link for link in ports if link.theirs in theirs.function.args]
+        self._bits = {theirs.origins[x.theirs]: ours.origins[x.ours] for x in inputs}
+        self._taken = set[SSAValue](link.ours for link in inputs)
+        self._by_size = defaultdict[int, list[SSAValue]](list)
+        for value, array in real.items():
+            if is_float(dtype_of(value)):
+                self._by_size[array.size].append(value)
+
+    def links(self) -> list[Link]:
+        """Those of the layers' results, in the quantized model's order."""
+        theirs, held, ends = self._theirs, self._held, self._theirs.ends()
+        found, alike = list[Link](), 0
+        for op in theirs.ops:
+            if not (results := [value for value in op.results if value in held]):
+                continue
+            known = held.keys() & op.operands
+            piece = theirs.slice(results[0], known)
+            with suppress(Error):  # A replaced value may not suit a size that the data decides.
+                held.update(zip(results, piece.run(held, results), strict=True))
+            if op in theirs.bit:
+                alike += self._pair(op)
+            for value in results:
+                link = self._ports.get(value) or (self._link(value) if value in ends else None)
+                if link:
+                    found.append(link)
+                    self._taken.add(link.ours)
+                    held[value] = link.encode(self._real[link.ours], held[value].shape)
+        total = len(self._ours.products)
+        if 3 * alike < total:
+            raise UnrelatedError(
+                f"only {alike} of {total} convolutions and matrix products are alike"
+            )
+        return found
+
+    def _place(self, value: SSAValue) -> tuple[int, int]:
+        """The float model's bits for the value's paired origins, and all that have a pair."""
+        origins = self._theirs.origins[value]
+        return sum(x for bit, x in self._bits.items() if bit & origins), sum(self._bits.values())
+
+    def _pair(self, op: Op) -> bool:
+        """Pairs the product if it can, and tells whether the values are alike."""
+        ours, theirs, got = self._ours, self._theirs, self._held[op.result]
+        place, paired = self._place(op.result)
+        gaps = {
+            other: unlikeness(self._real[other.result], got)[0]
+            for other in ours.products
+            if not ours.bit[other] & paired
+            and ours.origins[other.result] & paired == place
+            and self._real[other.result].size == got.size
+        }
+        next_up = [x for x in gaps if ours.origins[x.result] == place | ours.bit[x]]
+        alike = [x for x in next_up if gaps[x] < _ALIKE] or [x for x in gaps if gaps[x] < _ALIKE]
+        if alike:
+            best = min(alike, key=gaps.__getitem__)
+        else:
+            before = theirs.origins[op.result] ^ theirs.bit[op]
+            rivals = [
+                self._held[x.result]
+                for x in theirs.products
+                if x is not op and theirs.origins[x.result] ^ theirs.bit[x] == before
+            ]
+
+            def doubt(other: Op) -> tuple[bool, bool]:
+                real = self._real[other.result]
+                is_claimed = any(unlikeness(real, rival)[0] < _ALIKE for rival in rivals)
+                return is_claimed, not source_name(op).startswith(source_name(other))
+
+            if (best := min(next_up, key=doubt, default=None)) is None:
+                return False
+        self._bits[theirs.bit[op]] = ours.bit[best]
+        return bool(alike)
+
+    def _link(self, value: SSAValue) -> Link | None:
+        got, grid = self._held[value], grid_of(value)
+        place, paired = self._place(value)
+        options = [
+            Link(other, value, way, grid)
+            for other in self._by_size[got.size]
+            if self._ours.origins[other] & paired == place
+            for way in layouts(self._real[other], got)
+        ]
+        # A later value has the same paired origins too, but more that are not paired yet.
+        unpaired = (self._theirs.origins[value] & ~sum(self._bits)).bit_count()
+        close = [
+            x for x in options if (self._ours.origins[x.ours] & ~paired).bit_count() <= unpaired
+        ]
+        options = close or options
+        gaps = {link: self._gaps(link) for link in options}
+
+        def rank(link: Link) -> tuple[float, bool, bool, bool]:
+            return (
+                max(sum(gaps[link]), _SAME),
+                self._real[link.ours].shape != got.shape,
+                type(link.ours.owner) is not type(value.owner),
+                link.ours in self._taken,
+            )
+
+        # A quantize may do the work of the clamps before it, so among equals it takes the last.
+        options = sorted(reversed(options) if grid else options, key=rank)
+        if not options:
+            return None
+        gap = gaps[best := options[0]][0]
+        if gap <= _SAME or (gap < _NEAR and not self._is_rescaled(best, gap)):
+            return self._past_clamps(best)
+        shaped = [
+            link
+            for link in options
+            if close
+            and squeezed(arrange(self._real[link.ours], link.channels).shape) == squeezed(got.shape)
+        ]
+        cure = self._by_trial(value, shaped[:_MOST_TRIALS])
+        return cure and self._past_clamps(cure)
+
+    def _past_clamps(self, link: Link) -> Link:
+        """A Relu that was left to a quantize is the layer's, even if the range fails to clamp."""
+        reader = link.ours.get_user_of_unique_use()
+        if link.grid and reader and reader.has_trait(Clamps) and not is_clamped(link.theirs):
+            return replace(link, ours=reader.results[0])
+        return link
+
+    def _excerpts(self, link: Link, axis: int) -> tuple[Array, Array, Array]:
+        """The float value, the same on the link's grid, and the quantized model's."""
+        real, got = self._real[link.ours], self._held[link.theirs]
+        on_grid = link.decode(link.encode(real, got.shape), real) if link.grid else real
+        return columns(real, axis), columns(on_grid, axis), columns(link.decode(got, real), axis)
+
+    def _gaps(self, link: Link) -> tuple[float, float]:
+        real, on_grid, got = self._excerpts(link, -1)
+        return _relative(on_grid, got), _relative(real, got)
+
+    def _is_rescaled(self, link: Link, gap: float) -> bool:
+        axes = channel_axes(self._real[link.ours])
+        return any(unexplained(*self._excerpts(link, x)[1:], False) < gap / 3 for x in axes)
+
+    def _by_trial(self, value: SSAValue, options: list[Link]) -> Link | None:
+        """A damaged value is cured by the float model's. One rescaled on purpose is not."""
+        if not options:
+            return None
+        ops, got = self._theirs.downstream(value, passes_products=False), self._held[value]
+        # A dynamic scale reaches an output past a product, whose result there is the old one.
+        products = sum(self._theirs.bit.get(op, 0) for op in ops)
+        outputs = {x for x in self._ports if not self._theirs.origins[x] & products}
+        probes = [x for op in ops for x in op.results if op in self._theirs.bit or x in outputs]
+        # Those further on would also read values that are not yet cured.
+        ahead_by = {x: (self._theirs.origins[x] & ~sum(self._bits)).bit_count() for x in probes}
+        probes = [x for x in probes if ahead_by[x] == min(ahead_by.values())]
+        routine = Routine(ops, probes)
+        ahead = self._ours.downstream(options[0].ours, passes_products=False)
+        targets = [self._real[op.result] for op in ahead if op in self._ours.bit]
+
+        def miss(probe: SSAValue, array: Array) -> float:
+            if port := self._ports.get(probe):
+                real = self._real[port.ours]
+                return _relative(columns(real, -1), columns(port.decode(array, real), -1))
+            return min((unlikeness(target, array)[0] for target in targets), default=1)
+
+        def harm(array: Array) -> float:
+            try:
+                return sum(map(miss, probes, routine({**self._held, value: array})))
+            except (Error, ValueError):
+                return np.inf
+
+        harms = [harm(link.encode(self._real[link.ours], got.shape)) for link in options]
+        least = min(harms)
+        best = next(link for link, x in zip(options, harms, strict=True) if x <= 1.05 * least)
+        return best if least < harm(got) else None

@@ -1,0 +1,189 @@
+"""Measuring one layer's own error, on the float model's inputs to it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...analysis.layers.split import Layer, Slice, Values
+from ...dialects.base import Op
+from ...dialects.locations import label
+from ...dialects.onnx.microsoft import DynamicQuantizeMatMulOp
+from ...dialects.onnx.quantized import DynamicQuantizeLinearOp, QuantizeLinearOp
+from ...dialects.shared import Convolution
+from ...dialects.tensors import dtype_of
+from ...dialects.traits import Clamps
+from ...interpreter import Routine
+from ...numerics.arrays import Array, is_float, is_integer
+from ...numerics.distance import powers
+from ...numerics.quantization import Quantization, dynamic_grid
+from .graph import Graph, written_grid
+from .links import Channels, Link, arrange, restore, unlikeness
+from .losses import LayerLoss, Spread
+
+
+def noise_between(reference: Array, other: Array) -> float:
+    """As `powers` gives it, but quickly where every number is finite."""
+    if reference.shape == other.shape:
+        gap = (other.astype(np.float32, copy=False) - reference).ravel()
+        if np.isfinite(noise := float(gap @ gap)):
+            return noise
+    return float(powers(reference, other)[1])
+
+
+def signal_and_noise(reference: Array, other: Array) -> Array:
+    flat = reference.astype(np.float32, copy=False).ravel()
+    signal = float(flat @ flat)
+    if not np.isfinite(signal):
+        return powers(reference, other)
+    return np.array([signal, noise_between(reference, other)])
+
+
+def _on_grid(real: Array, grid: Quantization, spread: Spread) -> tuple[Array, Array]:
+    """The values clipped, and then rounded too."""
+    limits = [grid.dequantize(np.array(code, grid.dtype), real.dtype) for code in grid.code_range]
+    low, high = np.minimum(*limits), np.maximum(*limits)
+    # Up to half a step beyond the last code is rounding.
+    half = (abs(grid.scale) / 2).astype(real.dtype)
+    clipped = np.clip(real, low - half, high + half)
+    rounded = grid.dequantize(grid.quantize(real), real.dtype)
+    step, outside = float(2 * half.max()), int(np.count_nonzero(clipped != real))
+    spread.add(real, (float(low.min()), float(high.max())), step, outside)
+    spread.powers += signal_and_noise(real, rounded)
+    return clipped, rounded
+
+
+@dataclass
+class _Inner:
+    """A quantize inside the layer, and the float model's value that it rounds."""
+
+    op: Op
+    spread: Spread
+    target: tuple[SSAValue, Channels] | None = None
+
+    def grid(self, values: Values) -> Quantization:
+        if isinstance(self.op, QuantizeLinearOp):
+            return self.op.quantization(*(x and values[x] for x in self.op.inputs))
+        return dynamic_grid(values[self.op.operands[0]])
+
+
+class Meter:
+    def __init__(
+        self, link: Link, earlier: dict[SSAValue, Link], ours: Graph, theirs: Graph
+    ) -> None:
+        self.link, self._theirs = link, theirs.slice(link.theirs, earlier)
+        self._reads = [earlier[value] for value in self._theirs.inputs]
+        known = {x.ours for x in earlier.values()} - {link.ours} | {x.ours for x in self._reads}
+        self._ours = ours.slice(link.ours, known)
+        self.ops = [op for op in self._ours.ops if op.result in ours.varying]
+        # Sizes and masks may be computed anew for each layer.
+        floats = [op for op in self.ops if is_float(dtype_of(op.result))]
+        products = [op for op in self.ops if op in ours.bit]
+        main = products[-1] if products else Layer(Slice(floats, {}, link.ours), []).main_op
+        main = main or next((op for op in ours.ops if link.ours in op.results), None)
+        main = main or next(op for op in ours.ops if link.ours in op.operands)
+        self._axis = 1 if isinstance(main, Convolution) else -1
+        readers = [op for op in ours.downstream(link.ours, False) if op in ours.bit]
+        written = written_grid(link.theirs)
+        self.loss = LayerLoss(
+            label(main),
+            main.name.partition(".")[2],
+            nodes=list(dict.fromkeys(map(label, floats))),
+            merged=[label(op) for op in products[:-1]],
+            readers=[label(op) for op in readers if link.ours in op.operands] if link.grid else [],
+            has_weights=any(not ours.varying.issuperset(op.operands[:2]) for op in products)
+            or main.name == "onnx.Gather",
+            is_misread=bool(written and link.grid and not written.same_grid(link.grid)),
+        )
+        self._inner = [
+            _Inner(op, Spread("input", not isinstance(op, QuantizeLinearOp)))
+            for op in self._theirs.ops
+            if isinstance(op, QuantizeLinearOp | DynamicQuantizeLinearOp | DynamicQuantizeMatMulOp)
+            and op.result in theirs.varying
+            and not (link.grid and op.result is link.theirs)
+            and (not isinstance(op, QuantizeLinearOp) or is_integer(dtype_of(op.result)))
+        ]
+        self._result = Spread("result" if self._theirs.ops else "input", False)
+        self.loss.spreads = [x.spread for x in self._inner] + [self._result] * bool(link.grid)
+
+    def measure(self, real: Values, held: Values) -> tuple[Array, float]:
+        """The float result with this layer's own error alone, and the power of that error."""
+        link, loss, true = self.link, self.loss, real[self.link.ours]
+        given = {x.theirs: x.encode(real[x.ours], held[x.theirs].shape) for x in self._reads}
+        inputs = {value: real[value] for value in self._ours.inputs}
+        if self._theirs.ops:
+            inputs |= {
+                x.ours: x.decode(given[x.theirs], real[x.ours]) for x in self._reads if x.grid
+            }
+        is_true = all(array is real[value] for value, array in inputs.items())
+        expected = true if is_true else self._ours.result(inputs)
+        wanted = [link.theirs]
+        for inner in self._inner:
+            wanted += (
+                inner.op.operands
+                if isinstance(inner.op, QuantizeLinearOp)
+                else inner.op.operands[:1]
+            )
+        seen = dict(zip(wanted, self._theirs.run(given, wanted), strict=True))
+        got = link.decode(seen[link.theirs], true)
+        own = signal_and_noise(expected, got)
+        loss.own += own
+        loss.total += signal_and_noise(true, link.decode(held[link.theirs], true))
+        for x in self._reads if self._theirs.ops else ():
+            if is_float(real[x.ours].dtype):
+                loss.inherited += signal_and_noise(
+                    real[x.ours], x.decode(held[x.theirs], real[x.ours])
+                )
+        if not own[1]:
+            return true, 0
+        self._apportion(real, inputs, seen, expected, got)
+        error = np.where(got == expected, 0, got - expected)
+        loss.add_error(np.moveaxis(np.atleast_2d(error), self._axis, -1))
+        return true + error, float(own[1])
+
+    def _apportion(
+        self, real: Values, inputs: Values, seen: Values, expected: Array, got: Array
+    ) -> None:
+        """Applies each quantize to the float layer. What that leaves is the constants' doing."""
+        clips, roundings = Values(), Values()
+        for inner in self._inner:
+            x = seen[inner.op.operands[0]]
+            clipped, rounded = _on_grid(x, inner.grid(seen), inner.spread)
+            inner.target = inner.target or self._target(x, real)
+            if inner.target:
+                value, way = inner.target
+                # Ratios, since the quantized model may have rescaled each channel.
+                for ratios, changed in ((clips, clipped), (roundings, rounded)):
+                    ratio = np.divide(changed, x, out=np.ones_like(x), where=x != 0)
+                    if (ratio != 1).any():
+                        ratios[value] = restore(ratio, way, real[value])
+        clipped = self._scaled(inputs, clips) if clips else expected
+        rounded = self._scaled(inputs, roundings) if roundings else clipped
+        clipping, rounding = noise_between(expected, clipped), noise_between(clipped, rounded)
+        rest = noise_between(rounded, got)
+        if self.link.grid:
+            result = arrange(rounded, self.link.channels).reshape(seen[self.link.theirs].shape)
+            clipped, rounded = _on_grid(result, self.link.grid, self._result)
+            clipping += noise_between(result, clipped)
+            rounding += noise_between(clipped, rounded)
+            rest = max(rest - noise_between(result, rounded), 0)
+            if self._ours.ops and self._ours.ops[-1].has_trait(Clamps):
+                leaked = noise_between(got, np.maximum(got, expected.min()))
+                self.loss.leaked += leaked
+                clipping, rest = clipping + leaked, max(rest - leaked, 0)
+        self.loss.parts += np.nan_to_num([rest, rounding, clipping], posinf=1e300)
+
+    def _target(self, x: Array, real: Values) -> tuple[SSAValue, Channels] | None:
+        read = dict.fromkeys(v for op in self.ops for v in op.operands if v in real)
+        found = {v: unlikeness(real[v], x) for v in read if is_float(dtype_of(v))}
+        best = min(reversed(found), key=lambda v: round(found[v][0], 6), default=None)
+        return (best, found[best][1]) if best and found[best][0] < 0.5 else None
+
+    def _scaled(self, inputs: Values, ratios: Values) -> Array:
+        values, ops = dict(inputs), self._ours.ops
+        for value in (*inputs, *(x for op in ops for x in op.results)):
+            if value in ratios:
+                [array] = Routine(ops, [value])(values)
+                values[value] = (array * ratios[value]).astype(array.dtype)
+                ops = [op for op in ops if value not in op.results]
+        return Routine(ops, [self.link.ours])(values)[0]

@@ -1,0 +1,115 @@
+"""Trying a peer on many cases. One that is slow to start gets them side by side in one model."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from typing import Any, cast
+
+from onnx import ModelProto, compose
+
+from ...formats import load
+from ...interpreter.execution import in_order
+from ...peers.process import Peer
+from ..check.report import worst
+from .cases.suite import Case, Graph
+from .trial import RIGHT, Result, Trial, as_handed_over
+
+_BATCH = 16
+_MOST_VAIN_BATCHES = 4
+"""A peer that runs no batch may take only one input, and further batches would waste its time."""
+
+
+class Peers(ExitStack):
+    """Copies of one peer: as many as there are threads that need one at the same time."""
+
+    def __init__(self, start: Callable[[], Peer]) -> None:
+        super().__init__()
+        self._start, self.first = start, self.enter_context(start())
+        self._all, self._idle = [self.first], [self.first]
+
+    @property
+    def is_given_up(self) -> bool:
+        return any(peer.is_given_up for peer in self._all)
+
+    @contextmanager
+    def lend(self) -> Generator[Peer]:
+        try:
+            peer = self._idle.pop()
+        except IndexError:
+            self._all.append(peer := self.enter_context(self._start()))
+        try:
+            yield peer
+        finally:
+            self._idle.append(peer)
+
+
+def try_cases(peers: Peers, cases: Iterable[Case]) -> Iterator[tuple[Case, Result]]:
+    def attempt(batch: list[Case]) -> tuple[list[tuple[Case, Result]], bool]:
+        with peers.lend() as peer:
+            return _try_batch(peer, batch)
+
+    remaining, has_helped = iter(cases), False
+    for _ in range(_MOST_VAIN_BATCHES if peers.first.starts_slowly else 0):
+        results, has_helped = attempt(list(islice(remaining, _BATCH)))
+        yield from results
+        if has_helped:
+            break
+    batches = iter(lambda: list(islice(remaining, _BATCH if has_helped else 1)), [])
+    for results, _ in in_order(attempt, batches):
+        yield from results
+
+
+def _try_batch(peer: Peer, batch: list[Case]) -> tuple[list[tuple[Case, Result]], bool]:
+    """The results, and whether one model settled any of them together."""
+    graphs = {case: case.build() for case in batch}
+    results, mixed = _try_together(peer, graphs)
+    doubted = [case for case in batch if case not in results]
+    for case in doubted:
+        model, inputs = graphs[case]
+        results[case] = Trial(peer, as_handed_over(peer, load(model)), inputs).result
+    found = [(case, results[case]) for case in batch]
+    if mixed and all(results[case].outcome != "wrong" for case in doubted):
+        # The fault needs several cases in one model.
+        model, inputs = mixed.build()
+        found.append((mixed, Trial(peer, load(model), inputs).result))
+    return found, len(doubted) < len(batch)
+
+
+def _try_together(peer: Peer, graphs: dict[Case, Graph]) -> tuple[dict[Case, Result], Case | None]:
+    """The cases that are right in one model, and that model if it has a wrong number."""
+    opsets = {case: model.opset_import[0].version for case, (model, _) in graphs.items()}
+    cases = [case for case in graphs if opsets[case] == max(opsets.values())]
+    if len(cases) < 2:
+        return {}, None
+    model, inputs = merged = side_by_side([graphs[case] for case in cases])
+    trial = Trial(peer, load(model), inputs, explains=False)
+    right: dict[Case, Result] = {}
+    for index, case in enumerate(() if trial.whole.failure or trial.whole.unwatched else cases):
+        layers = [x for x in trial.tally.layers.values() if x.name.startswith(_prefix(index))]
+        if layers and (verdict := worst(x.outcome.verdict for x in layers)) in RIGHT:
+            right[case] = Result(verdict)
+    is_wrong = trial.result.outcome == "wrong"
+    name = cases[0].name.replace("/", "-")
+    return right, Case("side-by-side", "", name, lambda: merged) if is_wrong else None
+
+
+def _prefix(index: int) -> str:
+    return f"case{index}_"
+
+
+def side_by_side(graphs: Sequence[Graph]) -> Graph:
+    """One model, whose parts share no value and no dynamic size."""
+    merged, inputs, opsets = ModelProto(), dict[str, Any](), dict[str, int]()
+    for index, (model, given) in enumerate(graphs):
+        graph = cast(Any, compose).add_prefix_graph(model.graph, prefix := _prefix(index))
+        for port in (*graph.input, *graph.output):
+            for size in port.type.tensor_type.shape.dim:
+                if size.dim_param:
+                    size.dim_param = prefix + size.dim_param
+        merged.graph.MergeFrom(graph)
+        merged.ir_version = model.ir_version
+        inputs |= {prefix + name: array for name, array in given.items()}
+        opsets |= {entry.domain: entry.version for entry in model.opset_import}
+    for domain, version in opsets.items():
+        merged.opset_import.add(domain=domain, version=version)
+    return merged, inputs

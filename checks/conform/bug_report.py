@@ -1,0 +1,116 @@
+"""A finding's folder: its reproducer, and a bug report in Markdown."""
+
+import platform
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from ...analysis.judging.verdicts import Failed
+from ...dialects.onnx.constant import ConstantOp
+from ...dialects.onnx.quantized import LinearMap
+from ...dialects.program import body_ops, entry
+from ...formats.files import temporary_folder
+from ...peers.child import Child, Crashed
+from ...peers.process import Peer
+from ...text import first_few
+from ..diagnosis.reproducer import model_files, text_file, write_files
+from .findings import Finding
+from .scripts import STILL_THERE, script
+from .specimens import Specimen, specimens
+
+_TITLES = {
+    "wrong": "wrong result",
+    "malformed": "an output is missing, or has the wrong shape or type",
+    "crashed": "no result, because of a crash or a hang",
+    "refused": "a valid model is refused",
+}
+
+
+def versions(peer: Peer) -> dict[str, str]:
+    packages = {name: version(name) for name in (*peer.packages, "onnx", "numpy", "qopt-compiler")}
+    return packages | {"python": platform.python_version(), "platform": platform.platform()}
+
+
+def write_finding(peer: Peer, finding: Finding, folder: Path) -> bool:
+    """Writes nothing unless the script, in a process of its own, is seen to show the fault."""
+    for specimen in specimens(peer, finding):
+        if _shows_fault(text := script(peer, specimen), specimen, peer.time_limit):
+            files = model_files(specimen.model) | {
+                "reproduce.py": text_file(text),
+                "report.md": text_file(_markdown(peer, finding, specimen, text)),
+            }
+            tensors = {"inputs.npz": specimen.inputs, "expected.npz": specimen.expected}
+            tensors |= {"got.npz": specimen.got} if specimen.got else {}
+            arguments = [Path(specimen.model.file), "--input", Path("inputs.npz"), *peer.flags]
+            write_files(folder, files, tensors, arguments, specimen.result.cause)
+            return True
+    return False
+
+
+def _shows_fault(text: str, specimen: Specimen, time_limit: float) -> bool:
+    with temporary_folder() as folder:
+        (path := folder / "reproduce.py").write_text(text, "utf-8")
+        child = Child([sys.executable, str(path)])
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                child.process.wait(time_limit + 10)
+                failure: Failed = child.failure()
+                is_crash = isinstance(failure, Crashed) and specimen.result.outcome == "crashed"
+                said = f"{STILL_THERE}: element" if specimen.worst else STILL_THERE
+                return is_crash or said in str(failure)
+            return specimen.result.outcome == "crashed"
+        finally:
+            child.end()
+
+
+def _block(text: str, language: str = "text") -> str:
+    """No text from a peer can end it."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def _ops(specimen: Specimen) -> list[str]:
+    """Those that compute, or else the conversions."""
+    ops = [op for op in body_ops(entry(specimen.module)) if not isinstance(op, ConstantOp)]
+    ops = [op for op in ops if not isinstance(op, LinearMap)] or ops
+    return list(dict.fromkeys(op.name.rpartition(".")[2] for op in ops))
+
+
+def _markdown(peer: Peer, finding: Finding, specimen: Specimen, text: str) -> str:
+    result = specimen.result
+    title = f"{first_few(_ops(specimen), 4)}: {_TITLES[result.outcome]}"
+    notes = [f"`{note}`" for note in (finding.result.cause_id, result.peer_pass) if note]
+    parts = [f"# {title}" + (f" ({', '.join(notes)})" if notes else ""), "## What happens"]
+    if specimen.worst:
+        name, index = specimen.worst
+        got, expected = specimen.got[name], specimen.expected[name]
+        place = [int(i) for i in np.unravel_index(index, got.shape)]
+        parts += [
+            "The result differs from what the model defines, by more than rounding explains.",
+            _block(
+                f"output {name}{place}\n"
+                f"expected: {expected.flat[index]!s}\nactual:   {got.flat[index]!s}"
+            ),
+        ]
+    else:
+        parts += ["Expected: the outputs that the script lists. Actual:", _block(result.detail)]
+    if result.cause:
+        causes = (f"{x.id}: {x.explanation}" for x in (result.cause, *result.cause.also))
+        parts += [
+            "This fault, put into the model, gives the same result:",
+            _block("\n".join(causes)),
+        ]
+    if result.culprit and result.culprit.name:
+        parts += ["It goes away with this optimizer off:", _block(result.culprit.switch, "python")]
+    elif result.culprit:
+        parts.append("It stays with the optimizers switched off.")
+    found = {"back end": peer.name} | versions(peer)
+    cases = first_few([f"`{case.name}`" for case, _ in finding.cases], 8)
+    parts += ["## To reproduce", _block(text, "python"), "## Versions"]
+    parts += [_block("\n".join(f"{name}: {value}" for name, value in found.items()))]
+    return "\n\n".join([*parts, f"Found by `qopt conform`, in {cases}."]) + "\n"

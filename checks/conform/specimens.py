@@ -1,0 +1,135 @@
+"""The smallest model found that shows a finding in its outputs, with nothing watched."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from ...analysis.judging.layer import judge_module
+from ...analysis.judging.verdicts import Failed
+from ...analysis.layers.cuts import layer_ends, layers_between
+from ...analysis.layers.extract import cut_out
+from ...analysis.layers.split import Slicer, walk
+from ...dialects.program import entry
+from ...errors import Error
+from ...formats import load
+from ...interpreter import Interpreter, bind_inputs
+from ...numerics.arrays import Array
+from ...peers.models import Handover, PeerModel
+from ...peers.process import Peer
+from ...peers.run_onnxruntime import frame_int8
+from ...peers.tflite_models import hand_over
+from ..diagnosis.causes import gaps
+from ..diagnosis.reduce import shrink
+from .findings import Finding
+from .trial import Result, Trial, as_handed_over
+
+_MOST_CASES = 3
+_Small = tuple[ModuleOp, dict[str, Array]]
+
+
+@dataclass(frozen=True)
+class Specimen:
+    module: ModuleOp
+    model: PeerModel
+    inputs: dict[str, Array]
+    result: Result
+    expected: dict[str, Array]
+    got: dict[str, Array]
+    """Empty if the peer gives no result."""
+    worst: tuple[str, int] | None
+    """The output, and the flat index in it, of the element that is furthest off."""
+
+
+def specimens(peer: Peer, finding: Finding) -> Iterator[Specimen]:
+    """Each was seen to fail in the finding's way. The smallest of a case come first."""
+    for case, result in finding.cases[:_MOST_CASES]:
+        model, inputs = case.build()
+        for small in _smaller(peer, as_handed_over(peer, load(model)), inputs, result):
+            with suppress(Error, Failed), np.errstate(all="ignore"):
+                if found := _specimen(peer, *small, result):
+                    yield found
+
+
+def _smaller(
+    peer: Peer, module: ModuleOp, inputs: dict[str, Array], result: Result
+) -> Iterator[_Small]:
+    with suppress(Error):
+        yield from (_of_wrong if result.outcome == "wrong" else _layers)(peer, module, inputs)
+    yield module, inputs
+
+
+def _layers(peer: Peer, module: ModuleOp, inputs: dict[str, Array]) -> Iterator[_Small]:
+    function = entry(module)
+    layers = layers_between(function, layer_ends(function), peer.litert)
+    if len(layers) > 1:
+        for layer, written in walk(layers, bind_inputs(function, inputs), {}):
+            yield cut_out(layer.source, written)
+
+
+def _of_wrong(peer: Peer, module: ModuleOp, inputs: dict[str, Array]) -> Iterator[_Small]:
+    """The wrong layer alone, then between a quantize and a dequantize, then with all before it."""
+
+    def rerun(module: ModuleOp, inputs: dict[str, Array], is_framed: bool) -> Array:
+        model = hand_over(module, peer, is_cut_out=is_framed).plain
+        return next(iter(peer.run(model, inputs).values()))
+
+    trial = Trial(peer, module, inputs, explains=False)
+    if not (evidence := trial.tally.evidence) or not trial.tally.witness:
+        return
+    for is_framed in (False, True) if peer.switch else (False,):
+        with suppress(Failed):
+            got = rerun(evidence.module, evidence.inputs, is_framed)
+            if (
+                judge_module(evidence.module, evidence.inputs, got, peer.litert)[0].wrong
+                is not None
+            ):
+                for small in (shrink(evidence, partial(rerun, is_framed=is_framed)), evidence):
+                    found = small.module, small.inputs
+                    yield _framed(*found) if is_framed else found
+    layer, sample = trial.tally.witness
+    arguments = {value: value for value in sample}
+    yield cut_out(Slicer(trial.function, arguments).slice(layer.source.output, arguments), sample)
+
+
+def _framed(module: ModuleOp, inputs: dict[str, Array]) -> _Small:
+    """What onnxruntime's worker makes of a cut-out layer, as a model of its own."""
+    model = Handover(module).model
+    grids = frame_int8(model)
+    reals = {
+        name: np.asarray((inputs[name].astype(np.float32) - zero_point) * scale)
+        for name, (scale, zero_point) in grids.items()
+        if name in inputs
+    }
+    return load(model), inputs | reals
+
+
+def _specimen(
+    peer: Peer, module: ModuleOp, inputs: dict[str, Array], wanted: Result
+) -> Specimen | None:
+    module = as_handed_over(peer, module)
+    result = Trial(peer, module, inputs).result
+    is_unexplained = wanted.outcome == result.outcome == "wrong" and not wanted.cause
+    if result.peer_pass != wanted.peer_pass or not (
+        is_unexplained or result.finding == wanted.finding
+    ):
+        return None
+    model, expected = hand_over(module, peer).plain, Interpreter(module, "numpy").run(inputs)
+    if result.outcome != "wrong":
+        return Specimen(module, model, inputs, result, expected, {}, None)
+    got = peer.run(model, inputs)
+    errors = {name: gaps(got[name], array) for name, array in expected.items()}
+    if len(got) == 1:  # An element that is off by rounding shows no fault.
+        name, array = next(iter(got.items()))
+        wrong = judge_module(module, inputs, array, peer.litert)[0].wrong
+        errors[name] = np.where(False if wrong is None else wrong, errors[name], 0)
+    name = max(errors, key=lambda name: errors[name].max())
+    worst = name, int(errors[name].argmax())
+    return (
+        Specimen(module, model, inputs, result, expected, got, worst)
+        if errors[name].any()
+        else None
+    )

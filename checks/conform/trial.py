@@ -1,0 +1,118 @@
+"""Trying a peer on one model, through the loop of every check."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+
+from ...analysis.judging.verdicts import Failed, Verdict
+from ...analysis.layers.split import Layer, Values
+from ...dialects.program import entry
+from ...formats import read
+from ...interpreter import bind_inputs
+from ...numerics.arrays import Array
+from ...peers.child import Crashed
+from ...peers.process import CannotAsk, Malformed, Peer
+from ...peers.tflite_models import hand_over
+from ..check.loop import check
+from ..check.runtime import Runtime
+from ..check.tally import Culprit, Tally
+from ..check.whole_model import WholeModel
+from ..diagnosis.causes import Cause
+
+Outcome: TypeAlias = Verdict | Literal["skipped", "refused", "crashed", "malformed"]
+OUTCOMES: tuple[Outcome, ...] = (
+    *("skipped", "exact", "rounding", "unjudged"),
+    *("refused", "crashed", "malformed", "wrong"),
+)
+RIGHT, FAULTS = OUTCOMES[1:3], OUTCOMES[4:]
+
+
+@dataclass(frozen=True)
+class Result:
+    outcome: Outcome
+    detail: str = ""
+    op: str = ""
+    """That of the first wrong layer."""
+    cause: Cause | None = field(default=None, repr=False)
+    culprit: Culprit | None = None
+
+    @property
+    def cause_id(self) -> str | None:
+        return self.cause and self.cause.id
+
+    @property
+    def peer_pass(self) -> str | None:
+        return self.culprit and self.culprit.name
+
+    @property
+    def finding(self) -> str:
+        """The name that the results of one fault share. It is safe as a folder's."""
+        if self.outcome == "wrong":
+            parts = [self.cause_id or f"wrong-{self.op.rpartition('.')[2] or 'model'}"]
+        else:  # Names, sizes and line numbers differ from case to case.
+            wording = re.sub(r"(\W*[\w/.-]*\d[\w/.-]*\W*)+", "#", self.detail[:1000])
+            parts = [self.outcome, hashlib.sha256(wording[:160].encode()).hexdigest()[:6]]
+        return re.sub(r"[^\w-]", "_", "-".join(filter(None, [*parts, self.peer_pass])))
+
+
+def as_handed_over(peer: Peer, module: ModuleOp) -> ModuleOp:
+    """A peer answers for the file that it gets. A .tflite file has its own layers and biases."""
+    if peer.litert:
+        with suppress(CannotAsk):  # A trial will say so.
+            return read(hand_over(module, peer).plain.data, "model.tflite")
+    return module
+
+
+class _Subject(Runtime):
+    """A model that the peer cannot run is not taken apart: the suite has its layers alone."""
+
+    failure: Failed | CannotAsk | None = None
+
+    def run_whole(self, values: Values) -> list[Array]:
+        try:
+            return super().run_whole(values)
+        except (Failed, CannotAsk) as failure:
+            self.failure = failure
+            raise
+
+    def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
+        return iter(()) if self.failure else super().layers(values, own_results)
+
+
+class Trial:
+    def __init__(
+        self, peer: Peer, module: ModuleOp, inputs: Mapping[str, Array], explains: bool = True
+    ) -> None:
+        """Unless it `explains`, no cause or optimizer is looked for."""
+        self.function: FuncOp = entry(module)
+        self.whole = WholeModel()
+        self.tally = Tally(self.whole, finds_causes=explains)
+        subject = _Subject(module, peer, self.whole, set())
+        check(subject, [bind_inputs(self.function, inputs)], self.tally)
+        self.failure = subject.failure
+        with np.errstate(all="ignore"):
+            self.result = self._result(subject.culprit(self.tally) if explains else None)
+
+    def _result(self, culprit: Culprit | None) -> Result:
+        if isinstance(self.failure, CannotAsk):
+            return Result("skipped", str(self.failure))
+        if self.failure or self.whole.failure:
+            kinds: dict[type, Outcome] = {Failed: "refused", Crashed: "crashed"}
+            outcome = kinds.get(type(self.failure or Malformed()), "malformed")
+            return Result(outcome, self.whole.failure or "", culprit=culprit)
+        if (first := self.tally.first_wrong) and self.tally.evidence:
+            return Result("wrong", first.outcome.detail, first.kind, first.cause, culprit)
+        # Where the peer cannot be watched, it may fail on a layer that was cut out.
+        judgements = [self.whole.judgement, *(x.outcome for x in self.tally.layers.values())]
+        results = [
+            Result("refused" if x.detail.startswith("it fails: ") else x.verdict, x.detail)
+            for x in judgements
+        ]
+        return max(results, key=lambda result: OUTCOMES.index(result.outcome))

@@ -1,0 +1,263 @@
+"""Cutting a box out of a layer: some of its results, summed over some of its terms.
+
+The ops stay of the same kinds, so a peer treats the small layer as it treated the large one.
+A part of a tensor is an array of flat indices into it, which is handed back from op to op.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+
+from ...analysis.layers.split import foldable_values
+from ...analysis.layers.stages import values_of
+from ...dialects import torch
+from ...dialects.base import Op
+from ...dialects.onnx import elementwise, microsoft, quantized, weight_only
+from ...dialects.onnx.constant import ConstantOp
+from ...dialects.onnx.movement import Reshaping, TransposeOp
+from ...dialects.program import Port, body_ops, build_function, entry, output_ports, verify
+from ...dialects.shared import Convolution, Elementwise, Pooling
+from ...dialects.tensors import tensor_type
+from ...dialects.traits import Pools, Product
+from ...errors import Error
+from ...interpreter import Routine, bind_inputs
+from ...interpreter.registry import prepare
+from ...numerics.arrays import Array, along, collapse, with_rank
+from ...numerics.quantization import Quantization
+from .draft import named_operands
+
+Box: TypeAlias = tuple[range, ...]
+"""The result's axes, then the summed ones. A convolution's channels are a group and a member."""
+Parts: TypeAlias = dict[str, Array]
+"""The part of each of an op's operands, by name."""
+
+_ELEMENTWISE = (
+    Elementwise,
+    elementwise.ClipOp,
+    quantized.LinearMap,
+    microsoft.QLinearBinary,
+    microsoft.QLinearSigmoidOp,
+    microsoft.QLinearLeakyReluOp,
+    torch.LinearMap,
+    torch.Binary,
+    torch.RequantizeOp,
+)
+
+
+def _part(shape: tuple[int, ...], *indices: Any) -> Array:
+    return np.asarray(np.ravel_multi_index(np.ix_(*indices), shape) if shape else 0)
+
+
+def _through_broadcast(part: Array, full: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    """The part of a tensor of `shape` that is broadcast to this part of `full`."""
+    indices = np.arange(math.prod(shape)).reshape(shape)
+    if indices.size == 1:
+        return indices.reshape(shape[: part.ndim])
+    if shape == full:
+        return part
+    indices = collapse(np.broadcast_to(indices, full).flat[part].reshape(part.shape))
+    return with_rank(indices, max(indices.ndim, min(len(shape), part.ndim)))
+
+
+class Cropper:
+    """Makes smaller versions of a module's last layer."""
+
+    def __init__(self, module: ModuleOp, inputs: dict[str, Array]) -> None:
+        function = entry(module)
+        values = values_of(function)
+        arrays = Routine(body_ops(function), values)(bind_inputs(function, inputs))
+        self._values = dict(zip(values, arrays, strict=True))
+        self._constants = foldable_values(function)
+        self._output = output_ports(function)[0].value
+        self._shape = self._values[self._output].shape
+        self._main = op = self._find_main(self._output)
+        self._kept, summed = self._shape, ()
+        if isinstance(op, Convolution):
+            batch, channels, *image = self._shape
+            self._kept = (batch, op.group, channels // op.group, *image)
+            x, w = self._factor_shapes(op)
+            summed = (x[1] // op.group, *w[2:])
+        elif op and op.has_trait(Product):
+            summed = (self._factor_shapes(op)[0][0 if getattr(op, "transA", False) else -1],)
+        elif op and not getattr(op, "kernel_shape", ()):
+            summed = self._values[op.operands[0]].shape[2:]
+        self.first_summed = len(self._kept)
+        self.whole: Box = tuple(map(range, (*self._kept, *summed)))
+
+    def place(self, index: int) -> tuple[int, ...]:
+        """Where on a box's first axes the result's element of this flat index lies."""
+        return tuple(map(int, np.unravel_index(index, self._kept)))
+
+    def around(self, index: int, channels: int, pixels: int) -> Box:
+        """A box of so many results at the element of this flat index, with their whole sums."""
+        place = self.place(index)
+        by_channel = (1, 2) if isinstance(self._main, Convolution) else (len(place) - 1,)
+        box = list(self.whole)
+        for axis, at in enumerate(place):
+            width = channels if axis in by_channel else pixels
+            box[axis] = box[axis][max(min(at, len(box[axis]) - width), 0) :][:width]
+        return tuple(box)
+
+    def results(self, box: Box) -> Array:
+        """The part of the result that a box holds."""
+        part = _part(self._kept, *box[: len(self._kept)])
+        is_grouped = isinstance(self._main, Convolution)
+        return part.reshape(len(part), -1, *part.shape[3:]) if is_grouped else part
+
+    def _find_main(self, value: SSAValue) -> Op | None:
+        """The sum or pool whose result reaches `value` element by element."""
+        op = value.owner
+        if self._values[value].shape != self._shape or value in self._constants:
+            return None
+        if isinstance(op, Op) and (op.has_trait(Product) or op.has_trait(Pools)):
+            return op
+        found = map(self._find_main, op.operands if isinstance(op, _ELEMENTWISE) else ())
+        return next(filter(None, found), None)
+
+    def _factor_shapes(self, op: Op) -> list[tuple[int, ...]]:
+        named = named_operands(op)
+        return [self._values[v].shape for name in "xawb" if (v := named.get(name))]
+
+    def crop(self, box: Box) -> tuple[ModuleOp, dict[str, Array]]:
+        """Raises `Error` for a box that this layer cannot be cut to."""
+        self._box, self._body = box, Block()
+        self._inputs: dict[str, Array] = {}
+        result = self._take(self._output, self.results(box))
+        ports = [Port(*port) for port in zip(self._inputs, self._body.args, strict=True)]
+        module = ModuleOp([build_function("main", self._body, ports, [Port("y", result)])])
+        verify(module)
+        return module, self._inputs
+
+    def _take(self, value: SSAValue, part: Array) -> SSAValue:
+        op, array = value.owner, self._values[value]
+        if value in self._constants:
+            self._body.add_op(constant := ConstantOp.of([], value=np.asarray(array.take(part))))
+            return constant.result
+        if isinstance(op, Reshaping | TransposeOp):
+            rest = [operand and self._values[operand] for operand in op.inputs[1:]]
+            indices = np.arange(array.size).reshape(self._values[op.operands[0]].shape)
+            return self._take(op.operands[0], np.asarray(prepare(op)(indices, *rest).take(part)))
+        kind = tensor_type(part.shape, array.dtype)
+        if not isinstance(op, Op) or not (op is self._main or isinstance(op, _ELEMENTWISE)):
+            self._inputs[f"x{len(self._inputs)}"] = np.asarray(array.take(part))
+            return self._body.insert_arg(kind, len(self._body.args))
+        parts, settings = {"y": part}, op.settings()
+        if isinstance(op, quantized.LinearMap):
+            self._linear_map(op, parts, settings)
+        elif op is self._main:
+            self._sum(op, parts, settings)
+        named = named_operands(op)
+        shapes = {name: self._values[v].shape for name, v in named.items() if v}
+        for name in shapes:
+            if name not in parts:
+                parts[name] = self._parameter(op, name, parts, shapes | {"y": array.shape})
+        for name, quant in settings.items():
+            if isinstance(quant, Quantization):
+                owner = name.removesuffix("_quant") if name != "quant" else "y"
+                owner = "y" if owner == "bias" else owner
+                full = shapes.get(owner, array.shape)
+                settings[name] = quant.map(
+                    lambda p, part=parts[owner], full=full: np.asarray(
+                        p.take(_through_broadcast(part, full, p.shape))
+                    )
+                )
+        operands = [v and self._take(v, parts[name]) for name, v in named.items()]
+        self._body.add_op(small := type(op).of(operands, kind, **settings))
+        small.location = op.location
+        return small.result
+
+    def _parameter(
+        self, op: Op, name: str, parts: Parts, shapes: dict[str, tuple[int, ...]]
+    ) -> Array:
+        """The part of an operand that broadcasts against the result, or describes a factor."""
+        shape, owner = shapes[name], name.split("_")[0]
+        owner = owner if owner in parts and math.prod(shape) > 1 else "y"
+        part, full = parts[owner], shapes[owner]
+        if op is not self._main or len(shape) != 1 or shape == (1,):
+            return _through_broadcast(part, full, shape)
+        if isinstance(op, Convolution):
+            axis = int(owner == "y")
+        else:
+            axis = -2 if owner == "a" or (owner == "b" and getattr(op, "transB", False)) else -1
+        laid = along(np.empty(shape), axis, len(full)).shape
+        return _through_broadcast(part, full, laid).ravel()
+
+    def _linear_map(self, op: quantized.LinearMap, parts: Parts, settings: dict[str, Any]) -> None:
+        part, full = parts["y"], self._values[op.result].shape
+        parts["x"] = part
+        for name, value in named_operands(op).items():
+            if name == "x" or not value or self._values[value].size == 1:
+                continue
+            if op.block_size:
+                raise Error("blocked scales cannot be cropped")
+            laid = along(self._values[value], op.axis, len(full)).shape
+            channels = with_rank(_through_broadcast(part, full, laid), part.ndim)
+            parts[name] = channels.ravel()
+            if channels.size > 1:
+                settings["axis"] = int(np.argmax(channels.shape))
+            elif op.axis >= part.ndim or op.axis < -part.ndim or part.shape[op.axis] > 1:
+                parts[name] = channels.reshape(())
+
+    def _sum(self, op: Op, parts: Parts, settings: dict[str, Any]) -> None:
+        kept, summed = self._box[: len(self._kept)], self._box[len(self._kept) :]
+        if isinstance(op, weight_only.WeightOnly) or getattr(op, "channels_last", False):
+            raise Error("this layout cannot be cropped")
+        if isinstance(op, Convolution):
+            x, w = self._factor_shapes(op)
+            batch, groups, members, *image = kept
+            channels, *taps = summed
+            inputs = _part((op.group, x[1] // op.group), groups, channels).ravel()
+            settings["group"] = len(groups)
+            if op.window.transposed:
+                if tuple(map(len, (*image, *taps))) != (*self._shape[2:], *w[2:]):
+                    raise Error("a transposed convolution keeps its image")
+                parts["x"] = _part(x, batch, inputs, *map(range, x[2:]))
+                parts["w"] = _part(w, inputs, members, *taps)
+            else:
+                outputs = _part(self._kept[1:3], groups, members).ravel()
+                parts["x"] = _part(x, batch, inputs, *_field(op, x, w[2:], image, taps, settings))
+                parts["w"] = _part(w, outputs, channels, *taps)
+        elif op.has_trait(Pools):
+            x = self._values[op.operands[0]].shape
+            if isinstance(op, Pooling) and (kernel := op.kernel_shape):
+                summed = _field(op, x, kernel, kept[2:], [*map(range, kernel)], settings)
+            parts["x"] = _part(x, *kept[:2], *summed)
+        else:
+            a, b = self._factor_shapes(op)
+            rows, columns = len(a) > 1, len(b) > 1
+            batch = kept[: len(kept) - rows - columns]
+            left = [*kept[len(batch) :][:rows], *summed][:: -1 if settings.get("transA") else 1]
+            right = [*summed, *kept[len(batch) + rows :]][:: -1 if settings.get("transB") else 1]
+            names = "xw" if isinstance(op, torch.Weighted) else "ab"
+            for name, shape, matrix in zip(names, (a, b), (left, right), strict=True):
+                own = zip(shape[:-2][::-1], batch[::-1], strict=False)
+                leading = [span if size > 1 else range(1) for size, span in own][::-1]
+                parts[name] = _part(shape, *leading, *matrix)
+
+
+def _field(
+    op: Convolution | Pooling,
+    x: tuple[int, ...],
+    kernel: tuple[int, ...],
+    image: Sequence[range],
+    taps: Sequence[range],
+    settings: dict[str, Any],
+) -> list[range]:
+    """The pixels that these taps of these windows read. `settings` get the padding among them."""
+    field: list[range] = []
+    pads: list[tuple[int, int]] = []
+    for axis, outputs, used in zip(op.window.axes(x[2:], kernel), image, taps, strict=True):
+        start, last = (
+            outputs[end] * axis.stride + used[end] * axis.dilation - axis.before for end in (0, -1)
+        )
+        field.append(range(max(start, 0), min(last + 1, axis.size)))
+        pads.append((max(-start, 0), min(max(last + 1 - axis.size, 0), axis.after)))
+    if not all(field):
+        raise Error("the windows lie wholly in the padding")
+    before, after = zip(*pads, strict=True)
+    settings |= {"pads": before + after, "auto_pad": None, "kernel_shape": [*map(len, taps)]}
+    return field

@@ -1,0 +1,113 @@
+"""Shrinking a wrong layer to the fewest channels and pixels that still fail."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from ...analysis.judging.layer import judge_module
+from ...analysis.judging.verdicts import Failed
+from ...analysis.layers.extract import Evidence
+from ...errors import Error
+from ...numerics.arrays import Array
+from .causes import Cause, find_cause, with_cause, wrong_elements
+from .crop import Box, Cropper
+from .draft import result_of
+from .reproduction import Rerun
+
+_MOST_RERUNS = 40
+
+
+class _Search:
+    """Holds the smallest layer so far that fails in the same way."""
+
+    def __init__(self, evidence: Evidence, cause: Cause | None, rerun: Rerun | None) -> None:
+        self._evidence, self._cause, self._rerun = evidence, cause, rerun
+        self._cropper = Cropper(evidence.module, evidence.inputs)
+        self._tried, self._reruns = set[Box](), 0
+
+    def run(self) -> Evidence:
+        whole = self._cropper.whole
+        start = next(filter(self._accepts, self._guesses()), whole)
+        _descend(start, range(len(whole)), self._accepts)
+        return self._evidence
+
+    def _guesses(self) -> Iterator[Box]:
+        """The first wrong element and the one furthest off, first with as few terms as may do."""
+        evidence, wrong = self._evidence, wrong_elements(self._evidence)
+        distance = np.abs(evidence.got.astype(np.float64) - evidence.expected.astype(np.float64))
+        summed = range(self._cropper.first_summed, len(self._cropper.whole))
+        for measure in (wrong, np.where(wrong, distance, 0)):
+            # One channel is per-tensor, so a fault of per-channel layers needs two.
+            boxes = [self._cropper.around(int(measure.argmax()), count, 1) for count in (1, 2)]
+            yield from (_descend(box, summed, self._predicted) for box in boxes)
+            yield from boxes
+
+    def _predicted(self, box: Box) -> Evidence | None:
+        """The failure that the cause predicts. It costs the judged side no run."""
+        with suppress(Error):
+            module, inputs = self._cropper.crop(box)
+            cause = self._cause
+            if cause and not cause.is_local and (faulty := with_cause(cause, module, inputs)):
+                return self._if_wrong(module, inputs, result_of(faulty, inputs))
+        return None
+
+    def _if_wrong(self, module: ModuleOp, inputs: dict[str, Array], got: Array) -> Evidence | None:
+        litert = self._evidence.litert
+        judgement, expected = judge_module(module, inputs, got, litert)
+        is_wrong = judgement.verdict == "wrong"
+        return Evidence(module, inputs, got, expected, litert) if is_wrong else None
+
+    def _accepts(self, box: Box) -> bool:
+        if box in self._tried or self._reruns == _MOST_RERUNS:
+            return False
+        self._tried.add(box)
+        small = None
+        if self._cause and not self._cause.is_local:
+            small = self._predicted(box)
+            if small is None:  # The known fault does not show in this crop.
+                return False
+        if self._rerun:
+            try:
+                module, inputs = self._cropper.crop(box)
+                self._reruns += 1
+                small = self._if_wrong(module, inputs, self._rerun(module, inputs))
+            except (Error, Failed):
+                return False
+        if not small or (self._cause and _ids(find_cause(small)) != _ids(self._cause)):
+            return False
+        self._evidence = small
+        return True
+
+
+def _ids(cause: Cause | None) -> set[str]:
+    return {own.id for own in (cause, *cause.also)} if cause else set()
+
+
+def _descend(box: Box, axes: range, fails: Callable[[Box], object]) -> Box:
+    """Cut these axes down, until no cut leaves a box that `fails`."""
+    before = None
+    while box != before:
+        before = box
+        for axis in axes:
+            while smaller := next(filter(fails, _cuts(box, axis)), None):
+                box = smaller
+    return box
+
+
+def _cuts(box: Box, axis: int) -> Iterator[Box]:
+    """Either half, then ever less cut from either end. Even cuts keep neighbours paired."""
+    span = box[axis]
+    for cut in dict.fromkeys([*(len(span) // parts // 2 * 2 for parts in (2, 4, 8)), 2, 1]):
+        for rest in (span[:-cut], span[cut:]) if 0 < cut < len(span) else ():
+            yield (*box[:axis], rest, *box[axis + 1 :])
+
+
+def shrink(evidence: Evidence, rerun: Rerun | None) -> Evidence:
+    """The smallest layer found that is wrong for the same cause, or else `evidence` itself."""
+    cause = find_cause(evidence)
+    if not (cause or rerun) or evidence.got.shape != evidence.expected.shape:
+        return evidence
+    with np.errstate(all="ignore"):
+        return _Search(evidence, cause, rerun).run()

@@ -1,0 +1,1 @@
+"""Golden vectors: what a test bench needs to check each integer op."""

@@ -1,0 +1,188 @@
+"""Finding faults in a quantized model without data. docs/lint.md states each rule."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from ...analysis.layers.split import dequantized_values
+from ...dialects import qint, torch
+from ...dialects.base import Op
+from ...dialects.locations import label
+from ...dialects.onnx.microsoft import Microsoft
+from ...dialects.onnx.weight_only import WeightOnly
+from ...dialects.program import all_ops, bodies, file_flaws
+from ...dialects.tensors import CODES, dtype_of
+from ...dialects.traits import Product
+from ...errors import Error
+from ...numerics.targets import TARGETS, Target, find_target
+from ...passes.convert_torch_to_qint import ConvertTorchToQint, convert
+from ...passes.fuse_quantized_ops import FuseQuantizedOps
+from ...passes.list_float_ops import float_ops, unverified_ops
+from ...passes.lowering import targets
+from ...passes.lowering.compared import kernel_gaps
+from ...passes.lowering.targets.common import mark
+from ...passes.pipelines import lowering_passes, run_pass
+from ...passes.rewriting import UNVERIFIED, Builder, Pattern
+from ...reports.borrowed import borrowed_ops
+from .codes import CodeRanges
+from .findings import Finding, Findings
+from .ranges import destructive_ranges
+from .scales import degenerate_scales, layer_scales
+from .sums import OVERFLOW, SATURATION, accumulator_overflow, pair_saturation, pool_overflow
+
+_COMMONEST_SATURATING = TARGETS["onnxruntime-avx2"]
+
+
+def lint(module: ModuleOp, target: str | Target = "integer") -> Findings:
+    """Lower a copy of `module`, and apply each rule at the stage that shows its subject."""
+    target, module = find_target(target), module.clone()
+    found = [*_file_flaws(module)]
+    other = None
+    with np.errstate(all="ignore"):
+        for step in lowering_passes(target):
+            if isinstance(step, FuseQuantizedOps):  # Fusion drops the scales that cancel.
+                found += (x for op in _ops(module, Op) for x in degenerate_scales(op))
+            if not isinstance(step, ConvertTorchToQint):
+                run_pass(step, module)
+                continue
+            found += destructive_ranges(_ops(module, Op))
+            found += (x for op in _ops(module, torch.Weighted) for x in layer_scales(op, target))
+            if target.is_default:
+                _lower(other := module.clone(), _COMMONEST_SATURATING)
+            found += _missing_kernels(module, target)
+            found += _lower(module, target)
+        sums, ruled_out = _prove_sums(module, target, other)
+    return Findings(
+        [*found, *sums, *_marks(module, found), *_float_ops(module), *_borrowed(module)], ruled_out
+    )
+
+
+def _ops(module: ModuleOp, kind: type[Op]) -> list[Any]:
+    return [op for op in all_ops(module) if isinstance(op, kind)]
+
+
+def _lower(module: ModuleOp, target: Target) -> list[Finding]:
+    """The target's refusals. A refused op gets the `integer` arithmetic, so that lint goes on."""
+    refusals: list[Finding] = []
+    fallbacks = targets.patterns(TARGETS["integer"])
+    advice = "Calibrate the op's output again, keep the op in float, or choose another target."
+
+    def attempt(pattern: Pattern, fallback: Pattern, op: Op, builder: Builder) -> Any:
+        try:
+            return pattern(op, builder)
+        except Error as refusal:
+            result = fallback(op, builder)  # If this fails too, the target is not the cause.
+            refusals.append(Finding("multiplier-range", "error", label(op), str(refusal), advice))
+            return mark(result, target, str(refusal)) if isinstance(result, SSAValue) else result
+
+    convert(module, target, lambda kind, x: partial(attempt, x, fallbacks.get(kind, x)))
+    return refusals
+
+
+def _missing_kernels(fused: ModuleOp, target: Target) -> Iterator[Finding]:
+    advice = (
+        "The back end may refuse the model, or run the layer in float. Quantize the float model "
+        "again with this target, or keep the layer in float."
+    )
+    for op, reason in kernel_gaps(fused, target):
+        if isinstance(op, Microsoft | WeightOnly) and target.base.startswith("onnxruntime"):
+            continue  # It is that runtime's own op.
+        # A float op, or the table that stands for one, needs no integer kernel.
+        if isinstance(op, torch.Fused) or (op.has_trait(Product) and _has_codes(op)):
+            yield Finding("no-kernel", "warning", label(op), f"{target.name}: {reason}", advice)
+
+
+def _has_codes(op: Op) -> bool:
+    return any(CODES.accepts(dtype_of(value)) for value in op.operands)
+
+
+def _prove_sums(
+    module: ModuleOp, target: Target, other: ModuleOp | None
+) -> tuple[list[Finding], dict[str, tuple[int, int]]]:
+    """`other` is the model as a common back end lowers it, if `target` stands for none."""
+    ranges = CodeRanges(all_ops(module))
+    overflows = {
+        op: accumulator_overflow(op, target, ranges) for op in _ops(module, qint.Accumulating)
+    }
+    pools = [pool_overflow(op, target, ranges) for op in _ops(module, qint.Mean)]
+    saturating = target
+    if other is not None:
+        saturating, ranges = _COMMONEST_SATURATING, CodeRanges(all_ops(other))
+        # The `integer` target moves a huge bias out of the accumulator, which back ends do not.
+        theirs = (accumulator_overflow(op, target, ranges) for op in _ops(other, qint.Accumulating))
+        elsewhere = {finding.name: finding for finding in theirs if finding}
+        overflows = {op: found or elsewhere.get(label(op)) for op, found in overflows.items()}
+    saturations = {
+        op: pair_saturation(op, saturating, target, ranges)
+        for op in _ops(module if other is None else other, qint.Accumulating)
+        if op.pair_saturation
+    }
+    unexamined, ruled_out = len(_unlowered_products(module)), dict[str, tuple[int, int]]()
+    for id, results in ((OVERFLOW, overflows), (SATURATION, saturations)):
+        if results or (unexamined and id == OVERFLOW):
+            safe = sum(not found and not _is_marked(op) for op, found in results.items())
+            ruled_out[id] = safe, len(results) + unexamined
+    return [*filter(None, (*overflows.values(), *pools, *saturations.values()))], ruled_out
+
+
+def _is_marked(op: Operation) -> bool:
+    """Whether the op is, or one of those that go on to make its layer's result."""
+    while UNVERIFIED not in op.attributes:
+        result = op.results[0]
+        user = result.get_user_of_unique_use()
+        if not isinstance(user, Op) or user.location != op.location:
+            return False
+        if CODES.accepts(dtype_of(result)):
+            return False
+        op = user
+    return True
+
+
+def _unlowered_products(module: ModuleOp) -> list[Op]:
+    """Those of two quantized factors. A back end may sum them in integers, though qopt does not."""
+    disguised = {value for body in bodies(module) for value in dequantized_values(body)}
+
+    def is_quantized(value: SSAValue) -> bool:
+        return value in disguised or CODES.accepts(dtype_of(value))
+
+    return [
+        op
+        for op in all_ops(module)
+        if op.has_trait(Product)
+        and not isinstance(op, qint.Accumulating)
+        and is_quantized(op.operands[0])
+        and any(map(is_quantized, op.operands[1:]))
+    ]
+
+
+def _marks(module: ModuleOp, found: list[Finding]) -> Iterator[Finding]:
+    advice = "The back end may compute another result, so lint proves nothing about this layer."
+    told = {x.name for x in found if x.id == "no-kernel" or x.severity == "error"}
+    for op, reason in unverified_ops(module):
+        if label(op) not in told:
+            yield Finding("unverified", "info", label(op), reason, advice)
+
+
+def _file_flaws(module: ModuleOp) -> Iterator[Finding]:
+    advice = "A runtime may refuse the file. Convert the model again, or mend the field."
+    for name, flaw in file_flaws(module):
+        yield Finding("file-flaw", "warning", name, flaw, advice)
+
+
+def _borrowed(module: ModuleOp) -> Iterator[Finding]:
+    advice = "qopt neither lowers such an op nor vouches for it. The layers around it are examined."
+    for entry in borrowed_ops(module):
+        yield Finding("borrowed", "info", entry.name, entry.reason, advice)
+
+
+def _float_ops(module: ModuleOp) -> Iterator[Finding]:
+    advice = (
+        "Such an op still runs, in float. For hardware without floats, give its inputs and its "
+        "output constant scales, or replace it by an op that has an integer form."
+    )
+    for op, reason in float_ops(module):
+        yield Finding("stays-float", "info", label(op), f"{op.name}: {reason}", advice)

@@ -1,0 +1,144 @@
+"""Rules about scales, and the biases and multipliers that follow from them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...dialects import torch
+from ...dialects.base import Op
+from ...dialects.locations import label
+from ...dialects.onnx.constant import constant_value
+from ...dialects.onnx.quantized import DequantizeLinearOp
+from ...dialects.tensors import dtype_of
+from ...numerics.arrays import Array, float_info, integer_range
+from ...numerics.fixed_point import split_multiplier
+from ...numerics.quantization import Quantization
+from ...numerics.targets import Target
+from ...passes.lowering.exact import fused
+from ...passes.rewriting import Builder, Decline
+from .findings import Finding, Severity, worst_of
+
+_FLOAT32 = float_info(np.float32)
+_INT32 = integer_range(np.int32)
+
+
+def degenerate_scales(op: Op) -> Iterator[Finding]:
+    scales = {
+        name.replace("quant", "scale"): quant.real_scale
+        for name, quant in op.settings().items()
+        if isinstance(quant, Quantization) and name != "bias_quant"
+    }
+    if isinstance(op, DequantizeLinearOp) and (blocked := constant_value(op.scale)) is not None:
+        scales["scale"] = blocked.astype(np.float64)
+    advice = (
+        "Calibrate again on data that exercises this tensor. A channel that is always 0 should "
+        "get an ordinary scale, such as 1."
+    )
+    for name, scale in scales.items():
+        faults: list[tuple[Array, Severity, str]] = [
+            (~np.isfinite(scale), "error", "so no value is a finite number"),
+            (scale == 0, "warning", "so every value is 0, and back ends divide by it"),
+            (np.abs(scale) < _FLOAT32.tiny, "warning", "which back ends may flush to 0"),
+            (scale < 0, "warning", "but back ends assume that it is positive"),
+        ]
+        for where, severity, consequence in faults:
+            if where.any():
+                place, (value,) = worst_of(where, scale)
+                detail = f"{place}{name} is {value:.6g}, {consequence}"
+                yield Finding("degenerate-scale", severity, label(op), detail, advice)
+                break
+
+
+def layer_scales(op: torch.Weighted, target: Target) -> Iterator[Finding]:
+    is_matmul = isinstance(op, torch.MatMulOp)
+    formula = target.matmul if is_matmul and target.matmul != "conv" else target.conv
+    try:
+        sums, x_scale, w_scale = fused.factors(op, Builder(op))
+        grid = np.asarray((op.alpha if is_matmul else 1.0) * x_scale * w_scale)
+        if not grid.size:
+            return
+        if op.y_quant:
+            multiplier = np.abs(grid / op.y_quant.real_scale)
+            yield from _multiplier(op, multiplier, target, formula)
+            if not op.bias or constant_value(op.bias) is not None:
+                yield from _constant_output(op, float(multiplier.max()) * sums.bound())
+        yield from _bias_scale(op, grid)
+        yield from _bias_size(op, grid, formula)
+    except Decline:  # If the op stays float for it, that is a finding of its own.
+        return
+
+
+def _multiplier(
+    op: torch.Weighted, multiplier: Array, target: Target, formula: str
+) -> Iterator[Finding]:
+    if target.lint_large_multiplier and multiplier.max() >= 1:
+        place, (value,) = worst_of(multiplier, multiplier)
+        detail = f"{place}the multiplier x_scale * w_scale / y_scale is {value:.6g}"
+        advice = (
+            "Old versions of QNNPACK refuse a multiplier of 1 or more. If you need them, widen the "
+            "output's range."
+        )
+        yield Finding("multiplier-range", "info", label(op), detail, advice)
+    flushed = (split_multiplier(multiplier, target.multiplier_bits)[0] == 0) & (multiplier > 0)
+    if formula.startswith("fixed") and flushed.any():
+        place, (value,) = worst_of(flushed, multiplier)
+        detail = f"{place}{target.name} turns the multiplier {value:.6g} into 0"
+        advice = "Give these weights a larger scale."
+        yield Finding("multiplier-range", "warning", label(op), detail, advice)
+
+
+def _constant_output(op: torch.Weighted, reach: float) -> Iterator[Finding]:
+    if 0 < reach < 0.5:
+        detail = f"no input moves the output by more than {reach:.3g} of a step"
+        advice = "Calibrate the output again, or keep it in float."
+        yield Finding("range-destroys-signal", "warning", label(op), detail, advice)
+
+
+def _bias_scale(op: torch.Weighted, grid: Array) -> Iterator[Finding]:
+    if not (quant := op.bias_quant):
+        return
+    # A quantizer rounds the product to the scales' type, perhaps after rounding its factors.
+    tolerance = 2 * max(float(float_info(quant.scale.dtype).eps), float(_FLOAT32.eps))
+    is_off = np.abs(quant.real_scale - grid) > tolerance * np.abs(grid) + _FLOAT32.tiny
+    if not (is_off := is_off | (quant.zero_point != 0)).any():
+        return
+    bias = fused.constant_bias(op)
+    rounded = np.nan_to_num(np.rint(bias / grid)) * grid
+    place, (scale, zero_point, step, real, moved) = worst_of(
+        np.where(is_off, np.abs(bias - rounded), -1),
+        *(quant.real_scale, quant.zero_point, grid, bias, rounded),
+    )
+    detail = f"{place}the bias has scale {scale:.7g}"
+    detail += f" and zero point {zero_point}" * bool(zero_point)
+    detail += f", but the accumulator has {step:.7g}"
+    if f"{real:.6g}" != f"{moved:.6g}":
+        detail += f"; on that grid {real:.6g} becomes {moved:.6g}"
+    advice = (
+        "Other compilers may round such a bias, or add its codes unscaled. Quantize it to int32 "
+        "with the scale x_scale * w_scale and the zero point 0."
+    )
+    yield Finding("bias-scale-mismatch", "warning", label(op), detail, advice)
+
+
+def _bias_size(op: torch.Weighted, grid: Array, formula: str) -> Iterator[Finding]:
+    bias, codes = fused.constant_bias(op), constant_value(op.bias)
+    steps = np.where(grid == 0, 0, np.rint(bias / grid))
+    kept = np.clip(steps, *_INT32)
+    advice = "Give these weights a larger scale, so that the bias fits with room for the sums."
+    if codes is not None and codes.dtype == np.int32 and (ends := np.isin(codes, _INT32)).any():
+        place, (code,) = worst_of(ends, codes)
+        detail = f"{place}the bias's code is {code}, so the quantizer has probably clipped it"
+        yield Finding("bias-overflow", "warning", label(op), detail, advice)
+    elif (steps != kept).any():
+        place, (real, count) = worst_of(np.abs(steps), bias, steps)
+        detail = f"{place}the bias {real:.6g} is {count:.6g} accumulator steps, beyond int32"
+        severity: Severity = "warning"
+        is_known = dtype_of(op.x).itemsize == dtype_of(op.w).itemsize == 1
+        if op.y_quant and is_known and formula not in ("exact", "unknown", "float32-bias"):
+            right, got = (
+                op.y_quant.quantize(np.asarray(np.clip(x * grid, op.min, op.max))).astype(np.int64)
+                for x in (steps, kept)
+            )
+            if (loss := np.abs(right - got).max()) > 1:
+                severity, detail = "error", f"{detail}; clipping it costs {loss} output steps"
+        yield Finding("bias-overflow", severity, label(op), detail, advice)

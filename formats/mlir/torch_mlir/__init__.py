@@ -1,0 +1,1 @@
+"""torch-mlir's text, at the ONNX level or the torch level."""

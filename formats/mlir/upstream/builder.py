@@ -1,0 +1,195 @@
+"""Emitting `onnx` ops on tensors of known shape. A scalar is a tensor of rank 0."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Block, SSAValue
+
+from ....dialects.locations import location
+from ....dialects.onnx.constant import constant_value
+from ....dialects.tensors import dtype_of, shape_of
+from ....errors import Error
+from ....numerics.arrays import Array, bit_width, check_size, is_float
+from ...onnx.bodies import Fill, add_scan
+from ...onnx.importer import Importer
+from ...onnx.node import ELEMENT_NAMES, Node
+from ..stops import true_unless
+from ..undefined import Undefined
+
+Value: TypeAlias = SSAValue
+Operand: TypeAlias = SSAValue | Array | int | float | None
+"""A number takes the element type of the op's last value."""
+Sizes: TypeAlias = tuple[int, ...]
+_MOST_SHARED = 16
+_TAKE_FLOAT8 = ("Cast", "BitCast", "Identity", "Reshape", "Transpose", "Shape")
+
+
+def sizes_of(value: Value) -> Sizes:
+    if None in (shape := shape_of(value)):
+        raise Error("its sizes are dynamic; `check --against` takes them from the inputs")
+    return cast(Sizes, shape)
+
+
+def indices(values: ArrayLike | Iterable[int]) -> Array:
+    return np.array(values, np.int64)
+
+
+def _is_float8(x: Operand) -> bool:
+    """Or narrower still."""
+    return isinstance(x, SSAValue) and dtype_of(x).itemsize == 1 and is_float(dtype_of(x))
+
+
+class Builder:
+    def __init__(
+        self,
+        importer: Importer,
+        undefined: Undefined,
+        lookup: Callable[[SSAValue], Any],
+        inline: Callable[[Block, Sequence[Any]], list[Any]],
+    ) -> None:
+        self.importer, self.undefined = importer, undefined
+        self.lookup = lookup
+        """What has been made of a value of the file."""
+        self.inline = inline
+        """Reads a block with these arguments, and gives what it yields."""
+        self.location: LocationAttr = location()
+        self.assertions: list[Value] = []
+        """Each is true, or stops the run that computes it."""
+        self._constants: dict[object, Value] = {}
+
+    def __call__(self, op_type: str, /, *operands: Operand, **attributes: Any) -> Value:
+        like = [dtype_of(x) for x in operands if isinstance(x, SSAValue)][-1:]
+        if op_type not in _TAKE_FLOAT8 and any(map(_is_float8, operands)):
+            return self._through_float32(op_type, operands, attributes)
+        values = [
+            x
+            if x is None or isinstance(x, SSAValue)
+            else self.constant(x, *(() if isinstance(x, np.ndarray) else like))
+            for x in operands
+        ]
+        return self.importer.read(Node(op_type, [*values], attributes, self.location))[0]
+
+    def _through_float32(self, op_type: str, operands: Sequence[Any], attributes: Any) -> Value:
+        """Few of ONNX's ops take float8. float32 is so much wider that it rounds alike."""
+        dtype = dtype_of(next(filter(_is_float8, operands)))
+        wide = (self.cast(x, np.float32) if _is_float8(x) else x for x in operands)
+        result = self(op_type, *wide, **attributes)
+        return self.cast(result, dtype) if is_float(dtype_of(result)) else result
+
+    def require(self, condition: Value, message: str) -> None:
+        if (holds := self.known(condition)) is not None:
+            if not holds.all():
+                raise Error(f"it fails: {message}")
+            return
+        fails = self.reduce(
+            "ReduceMax", self.cast(self.flat(self("Not", condition)), np.int32), [0]
+        )
+        why = f"failed assertion: {message}"
+        self.assertions.append(true_unless(self.importer, fails, why, self.location))
+
+    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+        array = np.asarray(values)
+        with np.errstate(all="ignore"):
+            array = array.astype(array.dtype if dtype is None else dtype, copy=False)
+        if array.size > _MOST_SHARED:
+            return self("Constant", value=array)
+        key = (self.importer.body, array.dtype, array.shape, array.tobytes())
+        if key not in self._constants:
+            self._constants[key] = self("Constant", value=array)
+        return self._constants[key]
+
+    def known(self, value: Value) -> Array | None:
+        found = constant_value(value)
+        return self.importer.known.get(value) if found is None else found
+
+    def numbers(self, value: Value) -> list[Any]:
+        if (found := self.known(value)) is None:
+            raise Error("a size, an offset or a condition depends on the inputs' values")
+        return found.ravel().tolist()
+
+    def number(self, value: Value) -> Any:
+        (found,) = self.numbers(value)
+        return found
+
+    def size(self, x: Value, axis: Value) -> Value:
+        return self.constant(sizes_of(x)[int(self.number(axis))], np.int64)
+
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        """Integers wrap."""
+        if dtype_of(x) == dtype:
+            return x
+        return self("Cast", x, to=ELEMENT_NAMES.index(np.dtype(dtype).name), saturate=0)
+
+    def bitcast(self, x: Value, dtype: DTypeLike) -> Value:
+        if dtype_of(x) == dtype:
+            return x
+        return self("BitCast", x, to=ELEMENT_NAMES.index(np.dtype(dtype).name))
+
+    def signed(self, x: Value) -> Value:
+        """As a signed number, a true `i1` is -1."""
+        return self("Neg", self.cast(x, np.int8)) if dtype_of(x) == np.bool_ else x
+
+    def unsigned(self, x: Value, width: int = 0) -> Value:
+        """The value of its lowest `width` bits, by default all."""
+        if dtype_of(x) == np.bool_:
+            return self.cast(x, np.uint8)
+        bits = bit_width(dtype_of(x))
+        x = self.cast(x, f"uint{bits}")
+        return x if width in (0, bits) else self("BitwiseAnd", x, (1 << width) - 1)
+
+    def wrap(self, x: Value, width: int, dtype: DTypeLike) -> Value:
+        """Its lowest `width` bits, extended by their sign."""
+        if width == 1:
+            return self.cast(self("BitwiseAnd", x, 1), np.bool_)
+        x, spare = self.cast(x, dtype), bit_width(dtype) - width
+        return self.shift_right(self.shift_left(x, spare), spare) if spare else x
+
+    def shift_left(self, x: Value, amount: Operand) -> Value:
+        return self("BitShift", x, amount, direction="LEFT")
+
+    def shift_right(self, x: Value, amount: Operand) -> Value:
+        return self("BitShift", x, amount, direction="RIGHT")
+
+    def clamp(self, x: Value, low: Operand, high: Operand) -> Value:
+        return self("Min", self("Max", x, low), high)
+
+    def reduce(self, op_type: str, x: Value, axes: Iterable[int], keepdims: int = 0) -> Value:
+        """ONNX has no reductions of some narrow integers."""
+        dtype = dtype_of(x)
+        x = self.cast(x, np.int32) if dtype.kind in "biu" and dtype.itemsize < 4 else x
+        return self.cast(self(op_type, x, indices(axes), keepdims=keepdims), dtype)
+
+    def reshape(self, x: Value, sizes: Iterable[int]) -> Value:
+        if (sizes := tuple(sizes)) == sizes_of(x):
+            return x
+        return self("Reshape", x, indices(sizes), allowzero=int(-1 not in sizes))
+
+    def flat(self, x: Value) -> Value:
+        return self.reshape(x, [math.prod(sizes_of(x))])
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        return x if list(order) == list(range(len(order))) else self("Transpose", x, perm=order)
+
+    def expand(self, x: Value, sizes: Iterable[int]) -> Value:
+        check_size(sizes := tuple(sizes), dtype_of(x))
+        return x if sizes == sizes_of(x) else self("Expand", x, indices(sizes))
+
+    def pad(self, x: Value, low: Sequence[int], high: Sequence[int], fill: Operand = 0) -> Value:
+        if not any((*low, *high)):
+            return x
+        fill = self.reshape(fill, ()) if isinstance(fill, SSAValue) else fill
+        return self("Pad", x, indices([*low, *high]), fill)
+
+    def scatter(self, x: Value, places: Array, updates: Value, reduction: str = "none") -> Value:
+        """`places` count `x`'s elements in order."""
+        operands = self.flat(x), places.ravel(), self.flat(updates)
+        return self.reshape(self("ScatterElements", *operands, reduction=reduction), sizes_of(x))
+
+    def scan(
+        self, carried: Sequence[Value], rows: Sequence[Value], step: Fill, **axes: Any
+    ) -> Sequence[Value]:
+        return add_scan(self.importer, carried, rows, step, self.location, **axes)

@@ -1,0 +1,54 @@
+"""Conversions to floats that round once, where ONNX's Cast may go through float32."""
+
+import numpy as np
+
+from ....dialects.tensors import dtype_of
+from ....numerics.arrays import DType, bit_width, is_float
+from .builder import Builder, Value
+
+
+def to_odd(b: Builder, rounded: Value, error: Value) -> Value:
+    """Of the two floats around `rounded + error`, the odd one, which can be rounded again."""
+    integers = f"int{bit_width(dtype := dtype_of(rounded))}"
+    outward = b("Mul", b("Sign", error), b.cast(b("Sign", rounded), dtype_of(error)))
+    step = b.cast(b("Where", b("IsNaN", outward), 0, outward), integers)
+    bits = b.bitcast(rounded, integers)
+    return b.bitcast(b("Add", bits, b("Mul", step, b("Sub", 1, b("BitwiseAnd", bits, 1)))), dtype)
+
+
+def _to_odd_double(b: Builder, x: Value) -> Value:
+    """An integer. Beyond 2**53, its bit 11 also stands for the lower ones."""
+    near = b.cast(x, np.float64)
+    if bit_width(dtype_of(x)) < 64:
+        return near
+    low = b("BitwiseAnd", x, 2047)
+    sticky = b("BitwiseOr", b("Sub", x, low), b.shift_left(b("Min", low, 1), 11))
+    return b("Where", b("Less", b("Abs", near), 2.0**53), near, b.cast(sticky, np.float64))
+
+
+def to_float(b: Builder, x: Value, dtype: DType) -> Value:
+    source = dtype_of(x)
+    fits_float32 = source.itemsize <= (4 if is_float(source) else 2)
+    if not fits_float32 and dtype.itemsize < 4:
+        x = x if is_float(source) else _to_odd_double(b, x)
+        single = b.cast(x, np.float32)
+        x = to_odd(b, single, b("Sub", x, b.cast(single, np.float64)))
+    return b.cast(x, dtype)
+
+
+def is_narrow(dtype: DType) -> bool:
+    """Whether it is a float with fewer bits than float32."""
+    return is_float(dtype) and dtype.itemsize < 4
+
+
+def widened(b: Builder, x: Value) -> Value:
+    return b.cast(x, np.float32) if is_narrow(dtype_of(x)) else x
+
+
+def bits_of(b: Builder, x: Value) -> Value:
+    """A signed integer with the float's sign."""
+    return b.bitcast(x, f"int{8 * dtype_of(x).itemsize}")
+
+
+def with_sign(b: Builder, x: Value, bits: Value) -> Value:
+    return b("Where", b("Less", bits, 0), b("Neg", size := b("Abs", x)), size)

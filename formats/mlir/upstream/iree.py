@@ -1,0 +1,157 @@
+"""IREE's ops above its dispatches, and those that join torch-mlir's dialect with MLIR's."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ....dialects.tensors import dtype_of
+from ....errors import Error
+from ....numerics.arrays import DType, is_float
+from ...pytorch.quantized import codes_of
+from ...pytorch.text_scalars import Scalar
+from ..torch_mlir.syntax import declared_type
+from .builder import Builder, Value, sizes_of
+from .floats import is_narrow
+from .foreign import Foreign, held_as, op_name, reads, width_of
+from .loops import Field, Loops, loop_sizes, loops_in
+from .tensors import result_sizes
+
+
+@reads("hal", "tensor.import tensor.export")
+def _at_edge(b: Builder, op: Foreign) -> Value:
+    op.understood.update(("name", "source_encoding", "target_encoding"))  # They label the buffer.
+    return op.operands[0]
+
+
+@reads("hal", "tensor.alias")
+def _alias(b: Builder, op: Foreign) -> Value:
+    x, *others = zip(op.operands, op.op.operand_types, strict=True)
+    if any(value is not None and str(type).startswith("!hal.") for value, type in others):
+        raise Error("a function that writes into its input is not supported")
+    return x[0]
+
+
+@reads("iree_tensor_ext", "compute_barrier.start compute_barrier.end")
+@reads("flow", "tensor.clone tensor.barrier tensor.transfer tensor.tie_shape")
+def _first(b: Builder, op: Foreign) -> Value:
+    return op.operands[0]
+
+
+@reads("hal", "tensor.barrier")
+@reads("util", "optimization_barrier assume.int")
+def _unchanged(b: Builder, op: Foreign) -> list[Value]:
+    return op.operands[: len(op.op.results)]
+
+
+@reads("hal", "buffer_view.dim")
+def _dim(b: Builder, op: Foreign) -> Value:
+    return b("Gather", b("Shape", op.operands[0]), np.array(op.get("index"), np.int64))
+
+
+@reads("util", "unfoldable_constant")
+@reads("flow", "tensor.constant")
+def _constant(b: Builder, op: Foreign) -> Value:
+    return b.constant(op.get("value"), op.dtype)
+
+
+@reads("flow", "tensor.reshape")
+def _reshape(b: Builder, op: Foreign) -> Value:
+    (x,), _, sizes = op.segments()
+    return b.reshape(x, result_sizes(b, op, sizes))
+
+
+@reads("iree_linalg_ext", "quantize_affine dequantize_affine")
+def _affine_map(b: Builder, op: Foreign) -> Value:
+    """The operands are the input, the scale, perhaps a zero point, and the result's place."""
+    maps = op.get("indexing_maps")
+    op.understood.update(("quant_min", "quant_max", "storage_unsigned"))  # The limits say it all.
+    fields = [Field(x, tuple(m.results)) for x, m in zip(op.operands, maps, strict=True)]
+    kept = loops_in(maps[-1].results)
+    loops = Loops(b, loop_sizes(maps[0].num_dims, fields), kept)
+    x, scale, *zero_point = map(loops.spread, fields[:-1])
+    if op.get("zp_unsigned", False) and zero_point:
+        zero_point = [b.unsigned(zero_point[0], width_of(op.op.operands[2].type))]
+    real = dtype_of(scale)
+    if op.name.endswith(".quantize_affine"):
+        y = b("Round", b("Div", b.cast(x, real), scale))
+        y = b("Add", y, b.cast(zero_point[0], real)) if zero_point else y
+        codes = b.cast(b.clamp(y, op.get("quant_min"), op.get("quant_max")), np.int64)
+        y = b.wrap(codes, width_of(op.type), op.dtype)
+    else:
+        if op.get("input_unsigned", False):
+            x = b.unsigned(x, width_of(op.op.operands[0].type))
+        x = b("Sub", b.cast(x, np.int64), b.cast(zero_point[0], np.int64)) if zero_point else x
+        y = b.cast(b("Mul", b.cast(x, real), scale), op.dtype)
+    return loops.full(Field(y), kept)
+
+
+@reads("tm_tensor", "scan")
+@reads("iree_linalg_ext", "scan")
+def _scan(b: Builder, op: Foreign) -> list[Value]:
+    block, axis = op.op.regions[0].block, op.get("dimension")
+    add, end, *_ = block.ops
+    is_sum = op_name(add) in ("arith.addf", "arith.addi") and {*add.operands} == {*block.args}
+    if not is_sum or [*end.operands] != [*add.results] or not op.get("inclusive"):
+        raise Error("only an inclusive sum is supported")
+    Foreign(add, []).check_attributes()
+    x = op.operands[0]
+    if is_narrow(op.dtype):  # It rounds after each term.
+
+        def step(values: Sequence[Value]) -> list[Value]:
+            return [b("Add", *values)] * 2
+
+        start = b.expand(b.constant(-0.0, op.dtype), sizes_of(op.operands[-1]))
+        last, sums = b.scan([start], [x], step, scan_input_axes=[axis], scan_output_axes=[axis])
+        return [sums, last]
+    sums = b("CumSum", x, np.array(axis))
+    sums = b.wrap(sums, width, op.dtype) if (width := width_of(op.type)) else sums
+    return [sums, b("Gather", sums, np.array(-1), axis=axis)]
+
+
+@reads("torch_c", "to_builtin_tensor to_i1 to_i64 to_f64")
+def _from_torch(b: Builder, op: Foreign) -> Value:
+    x = codes_of(op.operands[0])
+    if isinstance(x, Scalar):
+        return b.cast(x.value, op.dtype)
+    if not isinstance(x, SSAValue):
+        return b.constant(x, op.dtype)
+    x, width = _retyped(b, cast(Value, x), op.dtype), width_of(op.type)
+    return b.wrap(x, width, op.dtype) if width > 1 else x
+
+
+def _retyped(b: Builder, x: Value, dtype: DType) -> Value:
+    """These ops compute nothing, so only an integer's sign can change."""
+    own = dtype_of(x)
+    if own != dtype and (is_float(own) or is_float(dtype) or own.itemsize != dtype.itemsize):
+        raise Error(f"it cannot make {dtype} of {own}")
+    return b.cast(x, dtype)
+
+
+@reads("torch_c", "from_i1 from_i64 from_f64")
+def _to_torch_scalar(b: Builder, op: Foreign) -> Any:
+    known = b.known(op.operands[0])
+    return Scalar(op.operands[0]) if known is None else known.item()
+
+
+@reads("torch_c", "from_builtin_tensor")
+def _to_torch_tensor(b: Builder, op: Foreign) -> Value:
+    dtype = declared_type(op.type)[1]
+    return _retyped(b, op.operands[0], held_as(op.op.operands[0].type) if dtype is None else dtype)
+
+
+@reads("builtin", "unrealized_conversion_cast")
+def _conversion(b: Builder, op: Foreign) -> Any:
+    (x,) = op.operands
+    if op.type.name == "torch.vtensor":
+        return _to_torch_tensor(b, op)
+    if op.type.name.startswith("torch."):
+        return _to_torch_scalar(b, op) if isinstance(x, SSAValue) else x
+    return _from_torch(b, op)
+
+
+@reads("util", "null")
+@reads("hal", "devices.get fence.create fence.await fence.join fence.signal")
+def _scheduling(b: Builder, op: Foreign) -> list[None]:
+    return [None] * len(op.op.results)

@@ -1,0 +1,220 @@
+"""Ops as ONNX nodes, in their newest spelling."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+from onnx import AttributeProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from xdsl.ir import Attribute, Block, SSAValue
+
+from ...dialects.base import Op
+from ...dialects.containers import Container, SequenceType
+from ...dialects.locations import position, source_name
+from ...dialects.onnx.attributes import to_float32
+from ...dialects.onnx.borrowed import BorrowedOp, with_gaps
+from ...dialects.onnx.constant import ConstantOp, constant_value
+from ...dialects.onnx.control import ControlFlow
+from ...dialects.onnx.functions import Expm1Op, Log1pOp
+from ...dialects.onnx.quantized import DequantizeLinearOp
+from ...dialects.onnx.sequences import element_of
+from ...dialects.tensors import dtype_of, rank_of, shape_of, tensor_type
+from ...dialects.torch import LinearMap, QuantizeOp
+from ...errors import Error
+from ...interpreter.fallback_runtimes import attribute_protos
+from ...numerics.arrays import Array, integer_range
+from ...numerics.quantization import division_dtype
+from ...text import printable
+from .node import ELEMENT_NAMES
+
+_MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class OnnxNode:
+    op_type: str
+    inputs: Sequence[SSAValue | None]
+    outputs: Sequence[SSAValue]
+    attributes: dict[str, Any]
+    source: Op | None = None
+    domain: str = ""
+    kept: Sequence[AttributeProto] = ()
+    """A borrowed op's attributes."""
+
+    def proto(self, operands: list[str], results: list[str], name: str) -> NodeProto:
+        if isinstance(self.source, BorrowedOp):
+            results = [x or "" for x in with_gaps(results, self.source.omitted_results)]
+        node = helper.make_node(
+            self.op_type, operands, results, name, None, self.domain, **self.attributes
+        )
+        node.attribute.extend(self.kept)
+        return node
+
+
+def element_code(value: SSAValue) -> int:
+    return ELEMENT_NAMES.index(dtype_of(value).name)
+
+
+def type_proto(value: SSAValue, symbols: Sequence[str] = ()) -> TypeProto:
+    if isinstance(value.type, Container):
+        return _container_proto(value.type)
+    shape = shape_of(value)
+    pairs = zip(shape, symbols or [""] * len(shape), strict=True)
+    dims = [symbol or None if size is None else size for size, symbol in pairs]
+    return helper.make_tensor_type_proto(element_code(value), dims)
+
+
+def _container_proto(type: Attribute) -> TypeProto:
+    if isinstance(type, SequenceType):
+        return helper.make_sequence_type_proto(_container_proto(type.element))
+    if isinstance(type, Container):
+        return helper.make_optional_type_proto(_container_proto(type.element))
+    return helper.make_tensor_type_proto(ELEMENT_NAMES.index(element_of(type).name), None)
+
+
+def nodes_of(ops: Sequence[Op]) -> list[OnnxNode]:
+    """The nodes in their newest spelling. Constants are left to become initializers."""
+    nodes: list[OnnxNode] = []
+    refused: list[Op] = []
+    for op in ops:
+        if isinstance(op, Log1pOp | Expm1Op) and dtype_of(op.x) != np.float64:
+            nodes += _near_zero_function(op)
+        elif isinstance(op, DequantizeLinearOp) and dtype_of(op.x) == np.int64:
+            nodes += _wide_dequantize(op)
+        elif op.dialect_name() == "onnx":
+            nodes += [] if isinstance(op, ConstantOp) else [_node(op)]
+        elif isinstance(op, LinearMap) and (spelled := _linear_map(op)):
+            nodes += spelled
+        else:
+            refused.append(op)
+    if refused:
+        raise refusal("ONNX has no exact form for", refused)
+    return nodes
+
+
+def refusal(cause: str, ops: Sequence[Op]) -> Error:
+    counts, listed = Counter(op.name for op in ops), dict[str, str]()
+    for op in ops:
+        name = f" '{printable(source_name(op))}'" * bool(source_name(op))
+        more = f" (and {counts[op.name] - 1} more)" * (counts[op.name] > 1)
+        listed.setdefault(op.name, op.name + name + more)
+    kinds = ", ".join(list(listed.values())[:_MOST_LISTED]) + ", ..." * (len(listed) > _MOST_LISTED)
+    return Error(": ".join(filter(None, (printable(position(ops[0]), 1000), f"{cause} {kinds}"))))
+
+
+def _node(op: Op) -> OnnxNode:
+    if isinstance(op, BorrowedOp):
+        placed = with_gaps(op.operands, op.omitted_operands)
+        return OnnxNode(op.op_type, placed, op.results, {}, op, op.domain, attribute_protos(op))
+    op_type, inputs, attributes = op.name.removeprefix("onnx."), op.inputs, op.settings()
+    for name, value in attributes.items():
+        if isinstance(value, float) and not math.isnan(value) and to_float32(value) != value:
+            raise refusal(
+                f"ONNX holds attributes as float32, which changes {name} = {value} of", [op]
+            )
+    if "value" in attributes:
+        attributes["value"] = numpy_helper.from_array(attributes["value"].reshape(1))
+    if isinstance(op, ControlFlow):  # The writer adds the bodies.
+        inputs = inputs[: op.first_captured]
+        attributes.pop("carried", None)
+    if op_type == "SequenceEmpty":
+        attributes["dtype"] = ELEMENT_NAMES.index(element_of(op.result.type).name)
+    if op_type == "Optional" and not op.operands:
+        attributes["type"] = type_proto(op.result).optional_type.elem_type
+    if op_type in ("Cast", "BitCast"):
+        attributes["to"] = element_code(op.result)
+    if op_type == "BitShift":  # ONNX has no default for it.
+        attributes["direction"] = getattr(op, "direction")  # noqa: B009
+    if op_type == "QLinearSoftmax":  # onnxruntime has no default for it.
+        attributes["opset"] = getattr(op, "opset")  # noqa: B009
+    if set(attributes.get("dilations", ())) == {1}:
+        del attributes["dilations"]
+    node = OnnxNode(op_type, inputs, op.results, attributes, op, getattr(op, "DOMAIN", ""))
+    return _with_dtypes(node)
+
+
+def _wide_dequantize(op: DequantizeLinearOp) -> list[OnnxNode]:
+    """ONNX dequantizes no more than 32 bits, which a 64-bit bias nearly always fits."""
+    node = _node(op)
+    inputs, casts = [*node.inputs], list[OnnxNode]()
+    for index, value in enumerate(node.inputs):
+        if value is None or index == 1:
+            continue
+        if (codes := constant_value(value)) is None or (codes != codes.astype(np.int32)).any():
+            raise refusal("ONNX has no codes beyond 32 bits, for", [op])
+        narrow = inputs[index] = Block(arg_types=[tensor_type(codes.shape, np.int32)]).args[0]
+        casts.append(OnnxNode("Cast", [value], [narrow], {"to": TensorProto.INT32}))
+    return [*casts, replace(node, inputs=inputs)]
+
+
+def _with_dtypes(node: OnnxNode) -> OnnxNode:
+    if node.op_type == "QuantizeLinear":
+        implied = element_code(node.inputs[2]) if node.inputs[2] else TensorProto.UINT8
+        x, scale = (dtype_of(cast(SSAValue, value)) for value in node.inputs[:2])
+        if (precision := division_dtype(x, scale)) != scale:
+            code = ELEMENT_NAMES.index(precision.name)
+            node = replace(node, attributes=node.attributes | {"precision": code})
+    elif node.op_type == "DequantizeLinear" and node.inputs[1]:
+        implied = element_code(node.inputs[1])
+    else:
+        return node
+    if (code := element_code(node.outputs[0])) == implied:
+        return node
+    return replace(node, attributes=node.attributes | {"output_dtype": code})
+
+
+def _constant(values: Array) -> SSAValue:
+    return ConstantOp.of([], value=values).result
+
+
+def _near_zero_function(op: Log1pOp | Expm1Op) -> list[OnnxNode]:
+    """In older ops, since few runtimes load opset 29, and in float64, so that it rounds once.
+
+    Near zero, the plain formula gives the function of an argument that rounding has moved. The
+    ratio of the two arguments takes that out again.
+    """
+    nodes = list[OnnxNode]()
+    zero, half, one = (_constant(np.array(n, np.float64)) for n in (0, 0.5, 1))
+
+    def emit(op_type: str, *inputs: SSAValue, dtype: Any = np.float64, **given: int) -> SSAValue:
+        result = Block(arg_types=[tensor_type(shape_of(op.x), dtype)]).args[0]
+        nodes.append(OnnxNode(op_type, inputs, [result], given, op))
+        return result
+
+    x = emit("Cast", op.x, to=TensorProto.DOUBLE)
+    u = emit("Add", x, one) if isinstance(op, Log1pOp) else emit("Exp", x)
+    logarithm, less_one = emit("Log", u), emit("Sub", u, one)
+    plain, moved = (logarithm, less_one) if isinstance(op, Log1pOp) else (less_one, logarithm)
+    mended = emit("Mul", plain, emit("Div", x, moved))
+    near = emit("Where", emit("Equal", less_one, zero, dtype=np.dtype(bool)), x, mended)
+    is_near = emit("Less", emit("Abs", x), half, dtype=np.dtype(bool))
+    y = emit("Where", is_near, near, plain)
+    return [*nodes, OnnxNode("Cast", [y], op.results, {"to": element_code(op.result)}, op)]
+
+
+def _linear_map(op: LinearMap) -> list[OnnxNode]:
+    """QuantizeLinear or DequantizeLinear, or nothing if they would give other values."""
+    x, quant, is_quantize = op.operands[0], op.quant, isinstance(op, QuantizeOp)
+    scale, zero_point = np.broadcast_arrays(quant.scale, quant.zero_point)
+    axes = [rank_of(x) - scale.ndim + axis for axis, size in enumerate(scale.shape) if size != 1]
+    if len(axes) > 1 or (quant.dtype.itemsize > 2 and zero_point.any()):
+        return []
+    if isinstance(op, QuantizeOp) and op.reciprocal:
+        # Multiplying by the reciprocal is dividing only for a power of two that has one.
+        fraction, exponent = np.frexp(quant.real_scale)
+        in_range = (
+            abs(exponent) < np.finfo(np.float16 if scale.itemsize == 2 else np.float32).maxexp
+        )
+        if scale.dtype != dtype_of(x) or not np.all((abs(fraction) == 0.5) & in_range):
+            return []
+    parameters = [_constant(p.reshape(-1 if axes else ())) for p in (scale, zero_point)]
+    op_type = "QuantizeLinear" if is_quantize else "DequantizeLinear"
+    attributes = {"axis": axes[0]} if axes else {}
+    node = _with_dtypes(OnnxNode(op_type, [x, *parameters], op.results, attributes, op))
+    if not is_quantize or quant.code_range == integer_range(quant.dtype):
+        return [node]
+    codes = Block(arg_types=[op.result.type]).args[0]
+    limits = [_constant(np.array(limit, quant.dtype)) for limit in quant.code_range]
+    return [replace(node, outputs=[codes]), OnnxNode("Clip", [codes, *limits], op.results, {}, op)]

@@ -1,0 +1,1 @@
+"""qopt's own arithmetic, which rounds once."""

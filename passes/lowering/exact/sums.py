@@ -1,0 +1,76 @@
+"""Building `qint.conv` and `qint.matmul`, with an accumulator that cannot overflow."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from xdsl.ir import SSAValue
+
+from ....dialects import qint
+from ....dialects.base import Op
+from ....dialects.onnx.constant import constant_value
+from ....dialects.shared import Convolution
+from ....dialects.tensors import dtype_of, rank_of, retyped, shape_of
+from ....numerics.accumulators import centred, centred_range, sum_bound, sum_range
+from ....numerics.arrays import Array, along, slabs
+from ....numerics.windows import output_major
+from ...rewriting import Builder
+
+_LONGEST_SUM = 2**28
+"""Assumed where the number of terms is known only at run time. It is more than memory holds."""
+
+
+@dataclass(frozen=True)
+class Sums:
+    """The sums of products that `op`, a convolution or a matrix product of any dialect, needs."""
+
+    op: Op
+    x: SSAValue
+    w: SSAValue
+    x_zero_point: SSAValue | None
+    w_zero_point: SSAValue | None
+
+    def bound(self) -> int:
+        """The largest magnitude that a sum can have, for any input."""
+        x_zero, w_zero = (
+            constant_value(value) if value else np.array(0)
+            for value in (self.x_zero_point, self.w_zero_point)
+        )
+        x_range = centred_range(dtype_of(self.x), x_zero)
+        if (w := constant_value(self.w)) is None or w_zero is None:
+            w_range = centred_range(dtype_of(self.w), w_zero)
+            return self._length() * max(map(abs, x_range)) * max(map(abs, w_range))
+        if isinstance(self.op, Convolution):
+            w = output_major(w, self.op.group, self.op.window.transposed)
+            pieces, summed = slabs(0, w, along(w_zero, 0, w.ndim)), tuple(range(1, w.ndim))
+            return max(sum_bound(centred(*piece), summed, x_range) for piece in pieces)
+        axis = max(w.ndim - 2, 0)
+        ranges = (sum_range(centred(*piece), axis, x_range) for piece in slabs(axis, w, w_zero))
+        return int(np.max(np.abs(sum(map(np.array, ranges))), initial=0))
+
+    def _length(self) -> int:
+        w = shape_of(self.w)
+        if isinstance(self.op, Convolution):
+            sizes = (w[0], *w[2:]) if self.op.window.transposed else w[1:]
+        else:
+            sizes = (w[max(rank_of(self.w) - 2, 0)] or shape_of(self.x)[-1],)
+        return _LONGEST_SUM if None in sizes else math.prod(size or 0 for size in sizes)
+
+    def emit(
+        self, builder: Builder, dtype: DTypeLike, bias: SSAValue | None = None, **settings: Any
+    ) -> SSAValue:
+        operands = [self.x, self.w, self.x_zero_point, self.w_zero_point, bias]
+        kind: type[Op] = qint.MatMulOp
+        if isinstance(self.op, Convolution):
+            kind, settings = qint.ConvOp, settings | self.op.geometry(qint.ConvOp)
+        return builder.emit(kind, operands, retyped(self.op.result, dtype), **settings)
+
+
+def accumulator_type(bound: int) -> DTypeLike:
+    return np.int32 if bound < 2**31 else np.int64
+
+
+def unless_zero(builder: Builder, values: Array) -> SSAValue | None:
+    return builder.constant(values) if values.any() else None

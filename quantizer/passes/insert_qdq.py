@@ -1,0 +1,173 @@
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects.base import Op
+from ...dialects.locations import location, position, source_name
+from ...dialects.onnx import layers
+from ...dialects.onnx.constant import constant_value
+from ...dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp
+from ...dialects.onnx.shapes import Measure
+from ...dialects.program import body_ops, entry, input_ports
+from ...dialects.tensors import rank_of, shape_of
+from ...numerics.arrays import Array, with_rank
+from ...numerics.quantization import Quantization
+from ...numerics.targets import Target, find_target
+from ...passes.rewriting import Builder, erase_unused
+from ..back_end import spare_unsuited_ops
+from ..marks import TABLE, activations, erase_marks, matrix_of, weight_of
+from ..ranges.parameters import OpGroup, Parameters, channel_axis
+from ..ranges.regions import integer_ops
+from ..weights.bias_correction import mean_shift
+from ..weights.storage import Storage, is_same_array
+from ..weights.tables import look_up_codes, row_grid, table_of
+
+
+def _codes(quant: Quantization, real: Array) -> Array:
+    return quant.quantize(real.astype(np.float64))
+
+
+def _pair(
+    anchor: Op,
+    name: str,
+    real: SSAValue | Array,
+    quant: Quantization,
+    axis: int = 1,
+    storage: Storage | None = None,
+) -> SSAValue:
+    """The value after a quantize and a dequantize. A constant is stored as its codes."""
+    builder = Builder(anchor)
+
+    def step(suffix: str) -> Builder:
+        builder.location = location(name and f"{name}_{suffix}", position(anchor))
+        return builder
+
+    flat = quant.map(lambda p: p.reshape(()) if p.size == 1 else p.ravel())
+    parameters = [step("scale").constant(flat.scale), step("zero_point").constant(flat.zero_point)]
+    if isinstance(real, SSAValue):
+        codes = step("QuantizeLinear").emit(QuantizeLinearOp, [real, *parameters])
+    else:
+        codes = (storage or Storage()).constant(step("quantized"), _codes(quant, real))
+    axis = axis if flat.scale.ndim else 1
+    return step("DequantizeLinear").emit(DequantizeLinearOp, [codes, *parameters], axis=axis)
+
+
+def _quantize_weights(layer: OpGroup, parameters: Parameters, storage: Storage) -> None:
+    op, quant = layer.main, parameters.weight_grid(layer)
+    if quant is None or (weight := constant_value(weight_of(op))) is None:
+        return
+    name, x_scale = source_name(op), parameters.grids[op.operands[0]].scale
+    axis = channel_axis(op, weight) or 0
+    op.operands[1] = _pair(op, name and f"{name}_weight", weight, quant, axis, storage)
+    if (slot := layer.bias_slot) is None or (bias := layer.bias) is None:
+        return
+    (adder, index), rank = slot, rank_of(op.result)
+    is_scaled = isinstance(op, layers.GemmOp) and (op.alpha, op.beta) != (1, 1)
+    channels = shape_of(op.result)[1:2] if adder is op else weight.shape[1:]
+    if is_scaled or bias.shape != channels:
+        return  # It stays float, which loses nothing.
+    error = quant.dequantize(_codes(quant, weight), np.float64) - weight
+    if (shift := mean_shift(op, error)) is not None:
+        bias = bias - shift
+    if adder is not op and rank > 2 and layer.result not in parameters.rounded:
+        # With a vector, onnxruntime would make a Gemm of the two ops, and run that in float.
+        builder = Builder(adder)
+        builder.location = location(name and f"{name}_bias", position(adder))
+        adder.operands[index] = builder.constant(with_rank(bias.astype(np.float32), rank))
+        return
+    with np.errstate(over="ignore"):
+        scale = np.resize(x_scale * quant.scale.ravel(), len(bias))  # Each group repeats them.
+    if np.isfinite(scale).all():
+        grid = Quantization(scale, np.zeros(len(bias), np.int32))
+        adder.operands[index] = _pair(op, name and f"{name}_bias", bias, grid, 0)
+
+
+def _table_grid(table: Array, parameters: Parameters) -> Quantization:
+    """That of the layer whose weight is the same matrix, if any, so that both have one copy."""
+    for layer in parameters.layers:
+        tied = is_same_array(matrix_of(layer.main), table.T)
+        if tied and (grid := parameters.weight_grid(layer)):
+            return grid.map(lambda parameter: parameter.reshape(-1, 1))
+    return row_grid(table)
+
+
+def _quantize_table(op: Op, table: Array, grid: Quantization, storage: Storage) -> Op:
+    return look_up_codes(op, _codes(grid, table), grid.scale, storage)
+
+
+def _read_from_codes(value: SSAValue, quant: Quantization, later: SSAValue | None) -> None:
+    """Quantize a layer's result for all its users, in place of the `later` pair for some."""
+    owner = cast(Op, value.owner)
+    uses = list(value.uses)
+    real = _pair(cast(Op, owner.next_op), source_name(owner), value, quant)
+    for use in uses:
+        use.operation.operands[use.index] = real
+    if later:
+        later.replace_all_uses_with(real)
+
+
+def insert_qdq(function: FuncOp, target: Target) -> list[OpGroup]:
+    """Quantize the marked ops in place, and give the layers. A replaced Gather is left unused."""
+    spare_unsuited_ops(function, target)
+    parameters = Parameters(integer_ops(function), target)
+    names = {port.value: port.name for port in input_ports(function)}
+    order = {op: index for index, op in enumerate(body_ops(function))}
+    dequantized: dict[SSAValue, SSAValue] = {}
+    storage, by_op = Storage(), {layer.main: layer for layer in parameters.layers}
+    tables = {
+        op: (table, _table_grid(table, parameters))
+        for op in order
+        if TABLE in op.attributes and (table := table_of(op)) is not None
+    }
+    lookups: list[OpGroup] = []
+    for op in order:
+        if op in tables:
+            lookups.append(OpGroup([op, _quantize_table(op, *tables[op], storage)]))
+        if op not in by_op:
+            continue
+        inputs = activations(op)
+        _quantize_weights(by_op[op], parameters, storage)
+        for index, value in enumerate(inputs):
+            if value not in dequantized:
+                owner, constant = value.owner, constant_value(value)
+                name = source_name(owner) if isinstance(owner, Operation) else names[value]
+                real = value if constant is None else constant
+                dequantized[value] = _pair(op, name, real, parameters.grids[value])
+                # A later Shape would keep the float value alive, and its layer from fusing.
+                for user in [use.operation for use in value.uses]:
+                    if isinstance(user, Measure) and order[user] > order[op]:
+                        user.operands[0] = dequantized[value]
+            op.operands[index] = dequantized[value]
+    for value in parameters.rounded:
+        _read_from_codes(value, parameters.grids[value], dequantized.get(value))
+    for lookup in lookups:
+        lookup.main.result.replace_all_uses_with(lookup.result)
+    for op in function.walk():
+        erase_marks(op)
+    erase_unused([op for op in body_ops(function) if op not in tables])
+    return [*parameters.layers, *lookups]
+
+
+@dataclass(frozen=True)
+class InsertQdq(ModulePass):
+    """Put a quantize and a dequantize before each operand of the marked ops, to suit `target`.
+
+    Activations get 8 bits, with one grid across data movement; weights get int8 for each output
+    channel, and biases int32. A Relu, a Clip or a bias joins its layer, with no quantize between.
+    Float ops and the outputs read unrounded values, unless the target's layers give only codes.
+    Cheap ops among float ones stay float, as do those for which the target has no kernel.
+    A marked table becomes a Gather of int8 codes, and equal weights are stored once.
+    """
+
+    name = "insert-qdq"
+
+    target: str = "integer"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        erase_unused([x.main for x in insert_qdq(entry(op), find_target(self.target))])

@@ -1,0 +1,1 @@
+"""From observed values to scales and zero points."""

@@ -1,0 +1,157 @@
+"""Choosing every scale of a model together, so that each layer suits the target."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects.base import Op
+from ...dialects.locations import blame
+from ...dialects.onnx import elementwise, layers
+from ...dialects.onnx.constant import constant_value
+from ...dialects.onnx.moves import data_of, is_move
+from ...errors import Error
+from ...numerics.arrays import Array
+from ...numerics.quantization import Quantization
+from ...numerics.targets import Target
+from ..back_end import (
+    POOLS,
+    activation_type,
+    feeds_faulty_pool,
+    fixed_range,
+    gives_only_codes,
+    pools_keep_their_grid,
+)
+from ..marks import PRODUCTS, activations, continued, has_range, is_read_wide, range_of, weight_of
+from .grids import activation_grid, weight_grid
+from .regions import sharing_groups
+
+_LARGEST_MULTIPLIER = 128
+"""With more, a result has at most three values, so a coarser scale loses nothing."""
+_SMALLEST_ADD_RATIO = 2.0**-9
+_MOST_ROUNDS = 20
+
+
+@dataclass(frozen=True)
+class OpGroup:
+    """A quantized op, with the bias and the clamp that continue it."""
+
+    ops: list[Op]
+
+    @property
+    def main(self) -> Op:
+        return self.ops[0]
+
+    @property
+    def result(self) -> SSAValue:
+        return self.ops[-1].result
+
+    @property
+    def bias_slot(self) -> tuple[Op, int] | None:
+        """The op that adds a constant bias, and which of its operands that is."""
+        adds = [op for op in self.ops[1:] if isinstance(op, elementwise.AddOp)]
+        op, start = (adds[0], 0) if adds else (self.main, 2)
+        slots = range(start, len(op.operands))
+        return next(((op, i) for i in slots if constant_value(op.operands[i]) is not None), None)
+
+    @property
+    def bias(self) -> Array | None:
+        slot = self.bias_slot
+        return constant_value(slot[0].operands[slot[1]]) if slot else None
+
+
+def group_layers(ops: list[Op]) -> list[OpGroup]:
+    found: dict[Op, OpGroup] = {}
+    for op in ops:
+        layer = found[op] = found[earlier] if (earlier := continued(op)) else OpGroup([])
+        layer.ops.append(op)
+    return [layer for op, layer in found.items() if op is layer.main]
+
+
+def channel_axis(op: Op, weight: Array) -> int | None:
+    """The axis of the weight along which no sum runs, and each index has its own outputs."""
+    if isinstance(op, layers.ConvTransposeOp):
+        return 0 if weight.shape[:2] == (op.group, 1) else 1
+    if isinstance(op, layers.GemmOp):
+        return 0 if op.transB else 1
+    return 0 if isinstance(op, layers.ConvOp) else 1 if weight.ndim == 2 else None
+
+
+class Parameters:
+    def __init__(self, ops: list[Op], target: Target) -> None:
+        self._target, self._dtype = target, activation_type(target)
+        self.layers = group_layers(ops)
+        computing = [layer for layer in self.layers if not is_move(layer.main)]
+        results = [layer.result for layer in computing if gives_only_codes(target)]
+        self.rounded = [x for x in results if has_range(x) and not feeds_faulty_pool(x)]
+        """The results that even float ops and the outputs read from their codes."""
+        read = [x for layer in self.layers for x in activations(layer.main)]
+        ties = [(*data_of(op), *op.results) for op in ops if is_move(op)]
+        if pools_keep_their_grid(target):
+            ties += [(x.main.operands[0], x.result) for x in computing if isinstance(x.main, POOLS)]
+        self._groups = sharing_groups([*read, *self.rounded], ties)
+        self._fixed = {x.result: fixed_range(x.main, target) for x in computing}
+        self.grids: dict[SSAValue, Quantization] = {}
+        for op in ops:
+            with blame(op):
+                for value in (*op.operands, *op.results):
+                    if value in self._groups and value not in self.grids:
+                        self._set_grid(value)
+        # Scales only grow, and a grown one can put another layer out of range.
+        for _ in range(_MOST_ROUNDS):
+            if not sum(self._fit(layer) for layer in computing):
+                return
+        raise Error(f"no scales were found that suit {target.name}")
+
+    def _set_grid(self, value: SSAValue, least: float = 0) -> None:
+        group = self._groups[value]
+        lows, highs = zip(*(self._fixed.get(x) or range_of(x) for x in group), strict=True)
+        dtype = np.uint16 if any(map(is_read_wide, group)) else self._dtype
+        grid = activation_grid((min(lows), max(highs)), dtype, least)
+        self.grids |= dict.fromkeys(group, grid)
+
+    def _at_least(self, value: SSAValue, least: float) -> bool:
+        before = self.grids[value].scale
+        if least > before:
+            self._set_grid(value, least)
+        return bool(self.grids[value].scale != before)
+
+    def _fit(self, layer: OpGroup) -> bool:
+        """Coarsen scales until the layer's multipliers are in range. Says whether any changed."""
+        if layer.result not in self.grids:
+            return False
+        op, operands = layer.main, activations(layer.main)
+        scales = [float(self.grids[x].scale) for x in operands]
+        if weight := self.weight_grid(layer):
+            scales.append(float(weight.scale.max()))
+        multiplies = isinstance(op, (*PRODUCTS, elementwise.MulOp))
+        step = float(np.prod(scales)) if multiplies else max(scales)
+        limit = min(_LARGEST_MULTIPLIER, self._target.max_multiplier * 0.99)
+        adds = isinstance(op, (elementwise.AddOp, *POOLS))
+        changed = (multiplies or adds) and self._at_least(layer.result, step / limit)
+        if isinstance(op, elementwise.AddOp) and self._target.add in ("qnnpack", "xnnpack"):
+            least = float(self.grids[layer.result].scale) * _SMALLEST_ADD_RATIO
+            changed |= sum(self._at_least(x, least) for x in operands) > 0
+        return changed
+
+    def weight_grid(self, layer: OpGroup) -> Quantization | None:
+        op = layer.main
+        if (weight := constant_value(weight_of(op))) is None:
+            return None
+        axis, bias = channel_axis(op, weight), layer.bias
+        channels = 1 if axis is None else weight.shape[axis]
+        bias = np.abs(np.zeros(1) if bias is None else bias)
+        by_channel = bias.ndim > 0 and bias.shape[-1] % channels == 0 and axis is not None
+        peaks = bias.reshape(-1, channels).max(0) if by_channel else bias.max(initial=0)
+        is_depthwise = (
+            isinstance(op, layers.ConvOp) and op.group > 1 and weight.shape[:2] == (op.group, 1)
+        )
+        saturates = self._target.pair_saturation in (("all",) if is_depthwise else ("all", "dense"))
+        # Two codes of at most 64, times 255, fit int16.
+        largest_code = 64 if saturates else 127
+        if self.grids[op.operands[0]].zero_point.itemsize == 2:
+            # With int8 weights, onnxruntime would round the activations to 8 bits after all.
+            largest_code = 32767
+        return weight_grid(
+            weight, axis, largest_code, float(self.grids[op.operands[0]].scale), peaks
+        )

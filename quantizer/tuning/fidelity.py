@@ -1,0 +1,156 @@
+"""How close a quantized model's outputs are to the float model's."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects.base import Op
+from ...dialects.onnx.constant import constant_value
+from ...dialects.onnx.elementwise import AddOp
+from ...dialects.onnx.layers import GlobalAveragePoolOp
+from ...dialects.onnx.moves import is_move
+from ...dialects.onnx.normalization import LogSoftmaxOp, SoftmaxOp
+from ...dialects.program import Port, entry, output_ports
+from ...interpreter import Interpreter
+from ...interpreter.execution import in_order, per_thread
+from ...numerics.arrays import Array, is_float
+from ...numerics.distance import decibels, powers
+from ..marks import PRODUCTS
+
+Run = Callable[[list[Array]], list[Array]]
+_REMEMBERED_BYTES = 2**29
+
+
+@dataclass
+class Scores:
+    """The damage to an output whose last axis may hold a score for each class or token."""
+
+    are_probabilities: bool
+    rows: int = 0
+    agreeing: int = 0
+    total_divergence: float = 0
+    centred: Array = field(default_factory=lambda: np.zeros(2))
+    """Signal and noise without each row's mean, which a softmax ignores."""
+
+    @property
+    def divergence(self) -> float:
+        """Kullback-Leibler, in nats for each row. Perplexity grows by about its exponential."""
+        return self.total_divergence / self.rows
+
+    def update(self, expected: Array, got: Array) -> None:
+        if expected.shape != got.shape or not expected.size or expected.shape[-1] < 2:
+            return
+        with np.errstate(all="ignore"):
+            p, q = (self._log_probabilities(x) for x in (expected, got))
+            self.total_divergence += float(np.where(p > -np.inf, np.exp(p) * (p - q), 0).sum())
+            p, q = (np.where(np.isfinite(p), x, 0) for x in (p, q))
+            self.centred += powers(*(x - x.mean(-1, keepdims=True) for x in (p, q)))
+        self.rows += expected.size // expected.shape[-1]
+        self.agreeing += int((expected.argmax(-1) == got.argmax(-1)).sum())
+
+    def _log_probabilities(self, scores: Array) -> Array:
+        scores = scores.astype(np.float64)
+        if self.are_probabilities:
+            return np.log(np.maximum(scores, 1e-30))
+        scores -= scores.max(-1, keepdims=True)
+        return scores - np.log(np.exp(scores).sum(-1, keepdims=True))
+
+
+def _scores(port: Port) -> Scores | None:
+    """Unless its name says so, an output is taken for scores if a product or softmax makes it."""
+    if not is_float(port.dtype) or not 1 <= len(port.shape) <= 3:
+        return None
+    op = port.value.owner
+    while isinstance(op, Op) and (is_move(op) or isinstance(op, AddOp | GlobalAveragePoolOp)):
+        computed = [x for x in op.operands if constant_value(x) is None]
+        if not computed or (isinstance(op, AddOp) and len(computed) > 1):
+            break
+        op = computed[0].owner
+    if isinstance(op, (*PRODUCTS, SoftmaxOp, LogSoftmaxOp)) or "logit" in port.name.lower():
+        return Scores(isinstance(op, SoftmaxOp))
+    return None
+
+
+@dataclass
+class Fidelity:
+    """Of the outputs, on some samples."""
+
+    powers: Array
+    """Signal and noise, by sample and output."""
+    names: list[str]
+    scores: dict[str, Scores]
+    values: int
+    """How many numbers the smallest output's figure rests on."""
+
+    @property
+    def by_output(self) -> dict[str, float]:
+        return {n: decibels(*p) for n, p in zip(self.names, self.powers.sum(0), strict=True)}
+
+    @property
+    def sqnr(self) -> float:
+        """Of the worst output."""
+        return worst_sqnr(self.powers.sum(0))
+
+
+def worst_sqnr(by_output: Array) -> float:
+    return min((decibels(*pair) for pair in by_output), default=math.inf)
+
+
+def runner(module: ModuleOp) -> Run:
+    interpreter = per_thread(lambda: Interpreter(module))
+    return lambda arguments: list(interpreter().run(arguments).values())
+
+
+class Reference:
+    """The float model and the samples. It judges the float outputs, or all if there are none."""
+
+    def __init__(self, module: ModuleOp, samples: Callable[[], Iterable[list[Array]]]) -> None:
+        self.samples, self._run = samples, runner(module)
+        ports = [*enumerate(output_ports(entry(module)))]
+        self._ports = {i: port for i, port in ports if is_float(port.dtype)} or dict(ports)
+        self._outputs: dict[int, list[Array]] = {}
+        self._bytes = 0
+
+    def _expected(self, index: int, arguments: list[Array]) -> list[Array]:
+        if index in self._outputs:
+            return self._outputs[index]
+        outputs = self._run(arguments)
+        if self._bytes < _REMEMBERED_BYTES:
+            self._outputs[index] = outputs
+            self._bytes += sum(array.nbytes for array in outputs)
+        return outputs
+
+    def _pairs(
+        self, run: Run, samples: Iterable[tuple[int, list[Array]]]
+    ) -> Iterator[list[tuple[Array, Array]]]:
+        def pair(sample: tuple[int, list[Array]]) -> list[tuple[Array, Array]]:
+            expected, got = self._expected(*sample), run(sample[1])
+            return [(expected[i], got[i]) for i in self._ports]
+
+        return in_order(pair, samples, ahead=1)
+
+    def powers(self, run: Run, samples: Iterable[tuple[int, list[Array]]]) -> Iterator[Array]:
+        """For each numbered sample, the signal and the noise of each output."""
+        return map(_powers, self._pairs(run, samples))
+
+    def measure(self, module: ModuleOp) -> Fidelity:
+        """On all the samples."""
+        names = [port.name for port in self._ports.values()]
+        scores = [_scores(port) for port in self._ports.values()]
+        found: list[Array] = []
+        sizes = np.zeros(len(names), int)
+        for pairs in self._pairs(runner(module), enumerate(self.samples())):
+            found.append(_powers(pairs))
+            sizes += [expected.size for expected, _ in pairs]
+            for pair, tally in zip(pairs, scores, strict=True):
+                if tally:
+                    tally.update(*pair)
+        counted = {name: x for name, x in zip(names, scores, strict=True) if x and x.rows}
+        return Fidelity(np.array(found), names, counted, int(min(sizes, default=0)))
+
+
+def _powers(pairs: Sequence[tuple[Array, Array]]) -> Array:
+    return np.array([powers(*pair) for pair in pairs]).reshape(-1, 2)

@@ -1,0 +1,1 @@
+"""Preparing, rounding and storing weights."""

@@ -1,0 +1,1 @@
+"""One form of report, as text, as JSON and as a page."""

@@ -1,0 +1,46 @@
+"""The list of borrowed ops that every report holds."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects.locations import label
+from ..dialects.onnx.borrowed import BorrowedOp, borrowed_in
+from ..text import first_few, printable
+
+_MOST_NAMES = 5
+
+
+class Entry(NamedTuple):
+    name: str
+    op: str
+    lenders: list[str]
+    reason: str
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+def borrowed_ops(module: ModuleOp) -> list[Entry]:
+    return list(map(_entry, borrowed_in(module)))
+
+
+def _entry(op: BorrowedOp) -> Entry:
+    from ..interpreter.fallback_runtimes import Loan
+
+    loan = Loan(op)
+    reason = f"{op.title} is run by {' or '.join(loan.lenders)}" if loan.lenders else loan.refusal
+    if op.is_random:
+        reason += ", with a fixed seed"
+    if op.guessed:
+        reason += "; its result's type is a guess"
+    return Entry(label(op), op.title, loan.lenders, reason)
+
+
+def describe_borrowed(entries: Sequence[Entry]) -> list[str]:
+    """A line for each kind of op."""
+    names: dict[str, list[str]] = {}
+    for entry in entries:
+        names.setdefault(entry.reason, []).append(f"'{printable(entry.name, 80)}'")
+    return [f"borrowed: {first_few(x, _MOST_NAMES)}: {reason}" for reason, x in names.items()]

@@ -25,8 +25,8 @@ from ...passes.convert_torch_to_qint import ConvertTorchToQint
 from ...passes.pipelines import lowering_passes, run_pass
 from ...passes.rewriting import Decline
 from .crop import Cropper
-from .draft import Candidate, Draft, FaultInjection, result_of
 from .faults import FAULTS, PAIR_SATURATION, injected
+from .faulty_layer import Candidate, FaultInjection, FaultyLayer, result_of
 from .misreadings import misread_grids, own_quantizations, pool_divisors
 from .omissions import omissions
 from .parameters import is_dynamic_parameter, wrong_parameters
@@ -85,7 +85,9 @@ class _Search:
             lambda: self._first(self._misread_operators(), is_fused=True),
             lambda: self._first(own_quantizations(self._layer)),
             lambda: self._first(swaps(self._layer, self._wrong)),
-            lambda: self._first(short_accumulators(Draft(self._fused), self._wrong), is_fused=True),
+            lambda: self._first(
+                short_accumulators(FaultyLayer(self._fused), self._wrong), is_fused=True
+            ),
             self._short_multiplier,
             self._wrong_parameter,
         ]
@@ -112,8 +114,8 @@ class _Search:
         return None
 
     @cached_property
-    def _layer(self) -> Draft:
-        return Draft(self._evidence)
+    def _layer(self) -> FaultyLayer:
+        return FaultyLayer(self._evidence)
 
     @cached_property
     def _fused(self) -> Evidence:
@@ -121,12 +123,12 @@ class _Search:
 
     def _misread_operators(self) -> Iterable[Candidate]:
         """QOperator layers fix their axes and types, which their fused form does not."""
-        return () if self._layer.find(LinearMap) else misread_grids(Draft(self._fused))
+        return () if self._layer.find(LinearMap) else misread_grids(FaultyLayer(self._fused))
 
     def _short_multiplier(self) -> Cause | None:
         if self._distinct < _ENOUGH_FOR_A_NUMBER:
             return None
-        candidates = self._screened(short_multipliers(Draft(self._fused)), channels=16)
+        candidates = self._screened(short_multipliers(FaultyLayer(self._fused)), channels=16)
         return self._first(candidates, is_fused=True)
 
     def _wrong_parameter(self) -> Cause | None:

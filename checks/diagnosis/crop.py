@@ -28,7 +28,7 @@ from ...interpreter import Routine, bind_inputs
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, along, collapse, with_rank
 from ...numerics.quantization import Quantization
-from .draft import named_operands
+from .faulty_layer import named_operands
 
 Box: TypeAlias = tuple[range, ...]
 """The result's axes, then the summed ones. A convolution's channels are a group and a member."""

@@ -28,7 +28,7 @@ from ...numerics.rounding import round_float
 from ...passes.fusion.outputs import extend
 from ...passes.lowering.exact.fused import constant_bias, factors
 from ...passes.rewriting import Builder, Decline, required_constant, sweep
-from .draft import Candidate
+from .faulty_layer import Candidate
 
 Rewritten = tuple[SSAValue, str]
 _NUDGE = 2.0**-30

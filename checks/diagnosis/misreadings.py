@@ -31,12 +31,12 @@ from ...numerics.arrays import (
 )
 from ...numerics.quantization import Quantization
 from ...passes.rewriting import Builder, Decline
-from .draft import Candidate, Draft, edit, edit_op, named_operands
+from .faulty_layer import Candidate, FaultyLayer, edit, edit_op, named_operands
 
 _BLOCKS = (32, 16, 64, 128, 256)
 
 
-def misread_grids(layer: Draft) -> Iterator[Candidate]:
+def misread_grids(layer: FaultyLayer) -> Iterator[Candidate]:
     for role, grid in layer.grids().items():
         for axis in range(rank_of(grid.tensor)):
             yield edit("scale-axis", _along_axis, role, axis)
@@ -48,32 +48,32 @@ def misread_grids(layer: Draft) -> Iterator[Candidate]:
         yield edit("unsigned-as-signed", _all_signed, unsigned, reads, writes)
 
 
-def _all_signed(draft: Draft, roles: list[str], reads: bool, writes: bool) -> str:
+def _all_signed(faulty: FaultyLayer, roles: list[str], reads: bool, writes: bool) -> str:
     """`reads` and `writes` say whether the zero points are misread too."""
     parts: list[str] = []
     for role in reversed(roles):  # A change leaves the roles before it as they are.
         with suppress(Decline):
-            parts.append(_other_sign(draft, role, reads if draft.grid(role).codes else writes))
+            parts.append(_other_sign(faulty, role, reads if faulty.grid(role).codes else writes))
     if len(parts) < 2:
         raise Decline
     return "; ".join(reversed(parts))
 
 
-def _along_axis(draft: Draft, role: str, axis: int) -> str:
-    grid = draft.grid(role)
-    op, shape, scale = grid.op, shape_of(grid.tensor), draft.read(grid, "scale")
+def _along_axis(faulty: FaultyLayer, role: str, axis: int) -> str:
+    grid = faulty.grid(role)
+    op, shape, scale = grid.op, shape_of(grid.tensor), faulty.read(grid, "scale")
     if isinstance(op, MatMulNBitsOp) and axis == 0:
-        draft.write(grid, {"scale": scale.reshape(-1, op.N).T.copy()})
+        faulty.write(grid, {"scale": scale.reshape(-1, op.N).T.copy()})
         return f"the weight's {op.N} x {scale.shape[1]} scales were read with their axes exchanged"
     if scale.size == 1 or shape[axis : axis + 1] != (scale.size,):
         raise Decline
     if isinstance(op, quantized.LinearMap):
         right = op.axis % len(shape)
-        draft.rebuild(op, {}, axis=axis)
+        faulty.rebuild(op, {}, axis=axis)
     elif grid.setting:
         right = len(shape) - scale.ndim + int(np.argmax(scale.shape))
-        zero_point = along(collapse(draft.read(grid, "zero_point")), axis, len(shape))
-        draft.write(grid, {"scale": along(scale, axis, len(shape)), "zero_point": zero_point})
+        zero_point = along(collapse(faulty.read(grid, "zero_point")), axis, len(shape))
+        faulty.write(grid, {"scale": along(scale, axis, len(shape)), "zero_point": zero_point})
     else:
         raise Decline
     if right == axis:
@@ -81,55 +81,55 @@ def _along_axis(draft: Draft, role: str, axis: int) -> str:
     return f"the {role}'s {scale.size} scales were applied along axis {axis}, not axis {right}"
 
 
-def _other_sign(draft: Draft, role: str, zero_point_too: bool) -> str:
-    grid = draft.grid(role)
+def _other_sign(faulty: FaultyLayer, role: str, zero_point_too: bool) -> str:
+    grid = faulty.grid(role)
     op, dtype, builder = grid.op, dtype_of(grid.tensor), Builder(grid.op)
     if not is_integer(dtype) or dtype.itemsize > 2:
         raise Decline
-    zero = draft.read(grid, "zero_point")
+    zero = faulty.read(grid, "zero_point")
     if isinstance(op, MatMulNBitsOp):
         # With its top bit flipped, a code is its signed value plus the middle code.
         middle = 2 ** (op.bits - 1)
-        flipped = draft.compute(op.b) ^ np.uint8(sum(middle << i for i in range(0, 8, op.bits)))
+        flipped = faulty.compute(op.b) ^ np.uint8(sum(middle << i for i in range(0, 8, op.bits)))
         zero = (zero + middle) % (2 * middle) if zero_point_too else zero + middle
         for_none = np.full_like(zero, middle) if zero_point_too and not op.zero_points else zero
-        draft.write(grid, {"zero_point": for_none}, builder.constant(flipped))
+        faulty.write(grid, {"zero_point": for_none}, builder.constant(flipped))
         return f"the weight's unsigned {op.bits}-bit codes were read as signed"
     other = named_dtype(dtype.name[1:] if dtype.name.startswith("u") else f"u{dtype.name}")
     read_zero = np.asarray(zero.astype(np.int32).astype(other))
     wide = np.dtype(np.int16 if bit_width(dtype) <= 8 else np.int32)
     if not grid.codes and not zero_point_too:
         fields: Any = {"zero_point": zero.astype(wide)}
-        new = draft.write(grid, fields, result=retyped(op.result, wide)).result
+        new = faulty.write(grid, fields, result=retyped(op.result, wide)).result
 
         def saturated(after: Builder) -> SSAValue:
             ends = (after.constant(np.array(end, wide)) for end in integer_range(other))
             return after.emit(CastOp, [after.emit(ClipOp, [new, *ends])], retyped(new, dtype))
 
-        draft.follow(new, saturated)
+        faulty.follow(new, saturated)
         low, high = integer_range(other)
         return f"the {role}'s {dtype} codes were limited as {other}, to [{low}, {high}]"
     if not grid.codes:
-        new = draft.write(grid, {"zero_point": read_zero}, result=retyped(op.result, other)).result
-        draft.follow(new, lambda after: after.emit(CastOp, [new], retyped(new, dtype)))
+        new = faulty.write(grid, {"zero_point": read_zero}, result=retyped(op.result, other)).result
+        faulty.follow(new, lambda after: after.emit(CastOp, [new], retyped(new, dtype)))
         return f"the {role}'s {dtype} codes were written as {other}, around {read_zero.flat[0]}"
     codes = builder.emit(CastOp, [grid.tensor], retyped(grid.tensor, other))
     if not zero_point_too:
         if (read_zero.astype(np.int32) == zero.astype(np.int32)).all():
             raise Decline
         codes, read_zero = builder.emit(CastOp, [codes], retyped(codes, wide)), zero.astype(wide)
-    right, read = (draft.compute(value).astype(np.int32) for value in (grid.tensor, codes))
+    right, read = (faulty.compute(value).astype(np.int32) for value in (grid.tensor, codes))
     if (right == read).all() and (read_zero.astype(np.int32) == zero.astype(np.int32)).all():
         raise Decline
     at = int((right != read).argmax())
-    draft.write(grid, {"zero_point": read_zero}, codes)
+    faulty.write(grid, {"zero_point": read_zero}, codes)
     return (
         f"the {role}'s {dtype} codes were read as {other}, such as {right.flat[at]} as "
         f"{read.flat[at]}, with zero point {read_zero.flat[0]}"
     )
 
 
-def pool_divisors(layer: Draft) -> Iterator[Candidate]:
+def pool_divisors(layer: FaultyLayer) -> Iterator[Candidate]:
     for op in layer.find(Averaging):
         for way in ("the padding too", "no padding", "the whole kernel"):
             yield edit_op("pool-divisor", _counting, layer, op, way)
@@ -138,7 +138,7 @@ def pool_divisors(layer: Draft) -> Iterator[Candidate]:
             yield edit_op("pool-divisor", _miscounted, layer, op, way)
 
 
-def _counting(draft: Draft, op: Averaging, way: str) -> str:
+def _counting(faulty: FaultyLayer, op: Averaging, way: str) -> str:
     if not op.kernel_shape or getattr(op, "channels_last", False):
         raise Decline
     sizes: Any = shape_of(op.operands[0])[2:]
@@ -162,14 +162,14 @@ def _counting(draft: Draft, op: Averaging, way: str) -> str:
     if (right == counts).all():
         raise Decline
     at = int((right != counts).argmax())
-    draft.rebuild(op, {}, **settings)
+    faulty.rebuild(op, {}, **settings)
     return (
         f"the pool counted {way}: a window's sum was divided by {counts.flat[at]:g}, "
         f"not {right.flat[at]:g}"
     )
 
 
-def _miscounted(draft: Draft, op: Op, way: str) -> str:
+def _miscounted(faulty: FaultyLayer, op: Op, way: str) -> str:
     sizes: Any = getattr(op, "kernel_shape", ()) or shape_of(op.operands[0])[2:]
     right: int = math.prod(sizes)
     divisor = {
@@ -181,11 +181,11 @@ def _miscounted(draft: Draft, op: Op, way: str) -> str:
     if divisor in (0, right) or right == 2 * divisor or any(getattr(op, "pads", None) or ()):
         raise Decline
     factor = np.array(right / divisor, dtype_of(op.result))
-    draft.follow(op.result, lambda after: after.emit(MulOp, [op.result, after.constant(factor)]))
+    faulty.follow(op.result, lambda after: after.emit(MulOp, [op.result, after.constant(factor)]))
     return f"the pool divided each sum by {divisor}, not {right}"
 
 
-def own_quantizations(layer: Draft) -> Iterator[Candidate]:
+def own_quantizations(layer: FaultyLayer) -> Iterator[Candidate]:
     """A float factor of a product, which the other side quantized on its own."""
     for op in layer.ops:
         factors = [n for n in "xawb" if named_operands(op).get(n)] if op.has_trait(Product) else []
@@ -226,19 +226,19 @@ def _extremes(values: Array, op: Op, group: str | int) -> list[Array]:
     return [values.min(axes, keepdims=True, initial=0), values.max(axes, keepdims=True, initial=0)]
 
 
-def _quantized(draft: Draft, op: Op, name: str, group: str | int, is_symmetric: bool) -> str:
+def _quantized(faulty: FaultyLayer, op: Op, name: str, group: str | int, is_symmetric: bool) -> str:
     value, builder = getattr(op, name), Builder(op)
-    values = draft.compute(value).astype(np.float32)
+    values = faulty.compute(value).astype(np.float32)
     low, high = _extremes(values, op, group)
     scale = np.maximum(-low, high) / 127 if is_symmetric else (high - low) / 255
     scale = np.where(scale > 0, scale, 1).astype(np.float32)
     zero = np.zeros(()) if is_symmetric else np.rint(-128 - low / scale)
     quant = Quantization(collapse(scale), collapse(zero.astype(np.int8)))
-    if is_weight := draft.is_fixed(value):
+    if is_weight := faulty.is_fixed(value):
         codes = builder.constant(quant.quantize(values))
     else:
         codes = builder.emit(torch.QuantizeOp, [value], quant=quant)
-    draft.rebuild(op, {name: builder.emit(torch.DequantizeOp, [codes], value.type, quant=quant)})
+    faulty.rebuild(op, {name: builder.emit(torch.DequantizeOp, [codes], value.type, quant=quant)})
     return (
         f"the float {'weights' if is_weight else 'activations'} were quantized to 8 bits, "
         f"{'symmetric' if is_symmetric else 'with a zero point'}, with one scale for each "

@@ -15,10 +15,10 @@ from ...dialects.traits import Clamps, Dequantizes, Product, Quantizes
 from ...numerics.arrays import integer_range, is_integer
 from ...numerics.rounding import round_float
 from ...passes.rewriting import Builder, Decline
-from .draft import Candidate, Draft, Grid, edit, edit_op, label, named_operands
+from .faulty_layer import Candidate, FaultyLayer, Grid, edit, edit_op, label, named_operands
 
 
-def omissions(layer: Draft) -> Iterator[Candidate]:
+def omissions(layer: FaultyLayer) -> Iterator[Candidate]:
     others: list[Candidate] = []
     if len(_before_sums(layer)) > 1:
         yield edit("pairs-merged", _without_pairs_before_sums)
@@ -52,56 +52,60 @@ def omissions(layer: Draft) -> Iterator[Candidate]:
     yield from others
 
 
-def _span(draft: Draft, value: Any) -> str:
-    values = draft.compute(value).astype(np.float64)
+def _span(faulty: FaultyLayer, value: Any) -> str:
+    values = faulty.compute(value).astype(np.float64)
     low, high = values.min(), values.max()
     return f"{low:g}" if low == high else f"{low:g} to {high:g}"
 
 
-def _without_bias(draft: Draft, op: Op, name: str) -> str:
+def _without_bias(faulty: FaultyLayer, op: Op, name: str) -> str:
     if not (bias := named_operands(op)[name]):
         raise Decline
     unit = " in codes" if is_integer(dtype_of(bias)) else ""
-    explanation = f"the bias of {label(op)} ({_span(draft, bias)}{unit}) was not added"
+    explanation = f"the bias of {label(op)} ({_span(faulty, bias)}{unit}) was not added"
     settings: dict[str, Any] = {"bias_quant": None} if isinstance(op, torch.Weighted) else {}
-    draft.rebuild(op, {name: None}, **settings)
+    faulty.rebuild(op, {name: None}, **settings)
     return explanation
 
 
-def _without_term(draft: Draft, op: Op, kept: int) -> str:
-    explanation = f"the bias ({_span(draft, op.operands[1 - kept])}) was not added"
-    _bypassed(draft, op, kept)
+def _without_term(faulty: FaultyLayer, op: Op, kept: int) -> str:
+    explanation = f"the bias ({_span(faulty, op.operands[1 - kept])}) was not added"
+    _bypassed(faulty, op, kept)
     return explanation
 
 
-def _bypassed(draft: Draft, op: Op, kept: int) -> str:
+def _bypassed(faulty: FaultyLayer, op: Op, kept: int) -> str:
     value = op.operands[kept]
     if value.type != op.result.type:
         raise Decline
-    explanation = f"{label(op)} was left out: its operand ({_span(draft, value)}) went on unchanged"
-    draft.substitute(op, [value])
+    explanation = (
+        f"{label(op)} was left out: its operand ({_span(faulty, value)}) went on unchanged"
+    )
+    faulty.substitute(op, [value])
     return explanation
 
 
-def _without_bound(draft: Draft, op: ClipOp, name: str) -> str:
+def _without_bound(faulty: FaultyLayer, op: ClipOp, name: str) -> str:
     if not (op.min and op.max):
         raise Decline
-    explanation = f"the {name} of Clip, {_span(draft, getattr(op, name))}, was left out"
-    draft.rebuild(op, {name: None})
+    explanation = f"the {name} of Clip, {_span(faulty, getattr(op, name))}, was left out"
+    faulty.rebuild(op, {name: None})
     return explanation
 
 
-def _unclamped(draft: Draft, op: torch.Fused) -> str:
+def _unclamped(faulty: FaultyLayer, op: torch.Fused) -> str:
     explanation = f"the result was not clamped to [{op.min:g}, {op.max:g}]"
-    draft.rebuild(op, {}, min=-np.inf, max=np.inf)
+    faulty.rebuild(op, {}, min=-np.inf, max=np.inf)
     return explanation
 
 
-def _only_requantized(draft: Draft, op: microsoft.QLinearUnary) -> str:
+def _only_requantized(faulty: FaultyLayer, op: microsoft.QLinearUnary) -> str:
     builder = Builder(op)
     real = builder.emit(DequantizeLinearOp, op.inputs[:3], retyped(op.x, np.float32))
-    explanation = f"{label(op)} was left out: its operand ({_span(draft, real)}) was only quantized"
-    draft.substitute(op, [builder.emit(QuantizeLinearOp, [real, *op.inputs[3:]], op.result.type)])
+    explanation = (
+        f"{label(op)} was left out: its operand ({_span(faulty, real)}) was only quantized"
+    )
+    faulty.substitute(op, [builder.emit(QuantizeLinearOp, [real, *op.inputs[3:]], op.result.type)])
     return explanation
 
 
@@ -112,23 +116,23 @@ def _inverse_after(op: Op) -> Op | None:
     return next((user for user in users if isinstance(user, Op) and user.has_trait(wanted)), None)
 
 
-def _grid_of(draft: Draft, op: Op) -> Grid:
-    return next(grid for grid in draft.grids().values() if grid.op is op)
+def _grid_of(faulty: FaultyLayer, op: Op) -> Grid:
+    return next(grid for grid in faulty.grids().values() if grid.op is op)
 
 
-def _without_pair(draft: Draft, op: Op) -> str:
+def _without_pair(faulty: FaultyLayer, op: Op) -> str:
     second = _inverse_after(op)
     if not second or second.result.type != op.operands[0].type:
         raise Decline
-    scales = [float(draft.read(_grid_of(draft, x), "scale").flat[0]) for x in (op, second)]
-    draft.substitute(second, [op.operands[0]])
+    scales = [float(faulty.read(_grid_of(faulty, x), "scale").flat[0]) for x in (op, second)]
+    faulty.substitute(second, [op.operands[0]])
     return (
         f"a {label(op)} (scale {scales[0]:g}) and the {label(second)} after it "
         f"(scale {scales[1]:g}) were removed"
     )
 
 
-def _before_sums(draft: Draft) -> list[Op]:
+def _before_sums(faulty: FaultyLayer) -> list[Op]:
     """The quantizes between a product and the Add that alone reads it. OpenVINO drops them."""
 
     def is_between(op: Op) -> bool:
@@ -136,14 +140,14 @@ def _before_sums(draft: Draft) -> list[Op]:
         reader = second and op.result.has_one_use() and second.result.get_user_of_unique_use()
         return isinstance(source, Op) and source.has_trait(Product) and isinstance(reader, AddOp)
 
-    return [op for op in draft.ops if op.has_trait(Quantizes) and is_between(op)]
+    return [op for op in faulty.ops if op.has_trait(Quantizes) and is_between(op)]
 
 
-def _without_pairs_before_sums(draft: Draft) -> str:
-    return "; ".join(_without_pair(draft, op) for op in _before_sums(draft))
+def _without_pairs_before_sums(faulty: FaultyLayer) -> str:
+    return "; ".join(_without_pair(faulty, op) for op in _before_sums(faulty))
 
 
-def _merged(draft: Draft, op: Op) -> str:
+def _merged(faulty: FaultyLayer, op: Op) -> str:
     """Pairs in a row become one, whose grid spans the range that they have in common."""
     chain = [op]
     while following := _inverse_after(chain[-1]):
@@ -156,8 +160,8 @@ def _merged(draft: Draft, op: Op) -> str:
         or any(dtype_of(q.result) != dtype for q in chain[::2])
     ):
         raise Decline
-    grids = [_grid_of(draft, quantize) for quantize in chain[::2]]
-    pairs = [(draft.read(grid, "scale"), draft.read(grid, "zero_point")) for grid in grids]
+    grids = [_grid_of(faulty, quantize) for quantize in chain[::2]]
+    pairs = [(faulty.read(grid, "scale"), faulty.read(grid, "zero_point")) for grid in grids]
     if any(parameter.size != 1 for pair in pairs for parameter in pair):
         raise Decline
     ends = np.array(integer_range(dtype), np.float32)
@@ -169,8 +173,8 @@ def _merged(draft: Draft, op: Op) -> str:
         low, high = ranges[:, 0].max(), ranges[:, 1].min()
         scale = np.asarray((high - low) / (ends[1] - ends[0]), scale.dtype)
         zero = round_float(np.asarray(ends[0] - low / scale), "half_away").astype(dtype)
-    first = draft.write(grids[0], {"scale": scale, "zero_point": np.asarray(zero)})
-    last = _grid_of(draft, chain[-1])
-    draft.write(last, {"scale": scale, "zero_point": np.asarray(zero)}, first.result)
+    first = faulty.write(grids[0], {"scale": scale, "zero_point": np.asarray(zero)})
+    last = _grid_of(faulty, chain[-1])
+    faulty.write(last, {"scale": scale, "zero_point": np.asarray(zero)}, first.result)
     scales = " and ".join(f"{own.item():g}" for own, _ in pairs)
     return f"Q/DQ pairs of scales {scales} became one, of scale {scale:g} and zero point {zero}"

@@ -17,7 +17,7 @@ from ...dialects.traits import Product
 from ...errors import Error
 from ...numerics.arrays import Array, integer_range, is_float, is_integer
 from ...passes.rewriting import Decline
-from .draft import Candidate, Draft, Field, edit, label, named_operands
+from .faulty_layer import Candidate, FaultyLayer, Field, edit, label, named_operands
 
 _FACTORS = [2.0**power for power in (-16, -8, -4, -2, -1, 0, 1, 2, 4, 8, 16)]
 _OFFSETS = [-(2.0**16), -256.0, -64.0, -8.0, 0.0, 8.0, 64.0, 256.0, 2.0**16]
@@ -38,34 +38,34 @@ class Parameter:
         id = "wrong-scale" if self.field == "scale" else "wrong-zero-point"
         return edit(id, self.change, amount, alike, is_local=self.channel is not None)
 
-    def change(self, draft: Draft, amount: float, alike: Sequence[str]) -> str:
+    def change(self, faulty: FaultyLayer, amount: float, alike: Sequence[str]) -> str:
         where = f"channel {self.channel[0]}: " if self.channel else ""
         others = f"; {' or '.join(alike)} would give the same" if alike else ""
-        texts = [self._change_one(draft, role, amount) for role in self.roles]
+        texts = [self._change_one(faulty, role, amount) for role in self.roles]
         shared = ", in its dequantize too" if len(texts) > 1 else ""
         return where + texts[0] + shared + others
 
-    def _change_one(self, draft: Draft, role: str, amount: float) -> str:
+    def _change_one(self, faulty: FaultyLayer, role: str, amount: float) -> str:
         if role == "result":
-            value = draft.output
-            right = draft.evidence.expected
+            value = faulty.output
+            right = faulty.evidence.expected
             kind, neutral = (MulOp, 1) if self.field == "scale" else (AddOp, 0)
             change = np.where(self._mask(right), amount, neutral)
             change = change.astype(right.dtype if kind is MulOp else np.int64).astype(right.dtype)
-            draft.follow(value, lambda after: after.emit(kind, [value, after.constant(change)]))
+            faulty.follow(value, lambda after: after.emit(kind, [value, after.constant(change)]))
             verb = "multiplied by" if kind is MulOp else "moved by"
             return f"the result was {verb} {amount:.7g}"
-        if role in (constants := _float_constants(draft)):
+        if role in (constants := _float_constants(faulty)):
             value = constants[role]
-            right = draft.compute(value)
+            right = faulty.compute(value)
             changed = self._changed(right, amount)
-            draft.follow(value, lambda after: after.constant(changed))
+            faulty.follow(value, lambda after: after.constant(changed))
             name = f"the {role}"
         else:
-            grid = draft.grid(role)
-            right = draft.read(grid, self.field)
+            grid = faulty.grid(role)
+            right = faulty.read(grid, self.field)
             changed = self._changed(right, amount)
-            draft.write(grid, {self.field: changed})
+            faulty.write(grid, {self.field: changed})
             name = f"the {role}'s {self.field.replace('_', ' ')}"
         at = int((changed != right).argmax())
         before, after = float(right.flat[at]), float(changed.flat[at])
@@ -95,10 +95,10 @@ class Parameter:
         return np.asarray(np.where(self._mask(values), changed, wide)).astype(values.dtype)
 
 
-def _float_constants(draft: Draft) -> dict[str, SSAValue]:
+def _float_constants(faulty: FaultyLayer) -> dict[str, SSAValue]:
     """Those that act as scales."""
     found: dict[str, SSAValue] = {}
-    for op in draft.ops:
+    for op in faulty.ops:
         if isinstance(op, MulOp | DivOp) or op.has_trait(Product):
             for name, value in named_operands(op).items():
                 is_factor = name in ("x", "a", "w", "b") and constant_value(value) is not None
@@ -108,7 +108,7 @@ def _float_constants(draft: Draft) -> dict[str, SSAValue]:
     return found
 
 
-def _parameters(layer: Draft, wrong: Array) -> Iterator[Parameter]:
+def _parameters(layer: FaultyLayer, wrong: Array) -> Iterator[Parameter]:
     grids = layer.grids()
     roles = [(role,) for role in grids]
     roles += [
@@ -130,12 +130,12 @@ def _parameters(layer: Draft, wrong: Array) -> Iterator[Parameter]:
     yield from found
 
 
-def is_dynamic_parameter(layer: Draft) -> bool:
+def is_dynamic_parameter(layer: FaultyLayer) -> bool:
     """Whether the result is itself a scale or a zero point."""
     return any(layer.output in op.results[1:] for op in layer.find(DynamicQuantizeLinearOp))
 
 
-def wrong_parameters(layer: Draft, wrong: Array, few: Evidence | None) -> Iterator[Candidate]:
+def wrong_parameters(layer: FaultyLayer, wrong: Array, few: Evidence | None) -> Iterator[Candidate]:
     """`few` is a crop, on which a parameter must fit before the whole layer is run."""
     evidence = layer.evidence
     parameters = list(_parameters(layer, wrong))
@@ -159,9 +159,9 @@ def wrong_parameters(layer: Draft, wrong: Array, few: Evidence | None) -> Iterat
 
 
 def _run(parameter: Parameter, amount: float, evidence: Evidence) -> Array:
-    draft = Draft(evidence)
-    parameter.change(draft, amount, ())
-    return _numbers(draft.compute(draft.output))
+    faulty = FaultyLayer(evidence)
+    parameter.change(faulty, amount, ())
+    return _numbers(faulty.compute(faulty.output))
 
 
 def _numbers(values: Array) -> Array:

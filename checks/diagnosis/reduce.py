@@ -13,7 +13,7 @@ from ...errors import Error
 from ...numerics.arrays import Array
 from .causes import Cause, find_cause, with_cause, wrong_elements
 from .crop import Box, Cropper
-from .draft import result_of
+from .faulty_layer import result_of
 from .reproduction import Rerun
 
 _MOST_RERUNS = 40

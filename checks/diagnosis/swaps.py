@@ -11,13 +11,13 @@ from ...dialects.shared import Convolution
 from ...dialects.tensors import dtype_of, shape_of
 from ...dialects.traits import Dequantizes
 from ...numerics.arrays import Array
-from .draft import Candidate, Draft, edit
+from .faulty_layer import Candidate, FaultyLayer, edit
 
 _FEW_CHANNELS = 4
 """Up to so many input channels, every swap of two is tried."""
 
 
-def swaps(layer: Draft, wrong: Array) -> Iterator[Candidate]:
+def swaps(layer: FaultyLayer, wrong: Array) -> Iterator[Candidate]:
     """Those of the result, of a constant or of an input."""
     got, expected = layer.evidence.got, layer.evidence.expected
     for axis in dict.fromkeys([1, got.ndim - 1, *range(got.ndim)]) if got.ndim else ():
@@ -71,16 +71,16 @@ def _matching(got: Array, expected: Array, axis: int, moved: Array) -> Array | N
     return order
 
 
-def _reordered(draft: Draft, where: int | str | None, axis: int, order: Array) -> str:
+def _reordered(faulty: FaultyLayer, where: int | str | None, axis: int, order: Array) -> str:
     """`where` is an op's position, an input's name, or `None` for the result."""
     if isinstance(where, str):
-        value, whose = draft.function.args[[*draft.evidence.inputs].index(where)], "the input"
+        value, whose = faulty.function.args[[*faulty.evidence.inputs].index(where)], "the input"
     elif where is None:
-        value, whose = draft.output, "the result"
+        value, whose = faulty.output, "the result"
     else:
-        value = draft.ops[where].result
+        value = faulty.ops[where].result
         whose = f"the {dtype_of(value)} constant of shape {list(shape_of(value))}"
-    draft.follow(
+    faulty.follow(
         value, lambda b: b.emit(GatherOp, [value, b.constant(order.copy())], value.type, axis=axis)
     )
     moved = np.flatnonzero(order != np.arange(len(order)))

@@ -16,8 +16,8 @@ from ...dialects.onnx.quantized import ConvIntegerOp, MatMulIntegerOp
 from ...dialects.tensors import dtype_of
 from ...numerics.arrays import Array, is_integer, largest_magnitude
 from ...passes.rewriting import Builder, Decline
-from .draft import Candidate, Draft, edit_op
 from .faults import Fault, Rewritten, Site, bias_steps, injected, requantized, sums_of
+from .faulty_layer import Candidate, FaultyLayer, edit_op
 
 
 def _narrowed(builder: Builder, sums: SSAValue, bits: int, wraps: bool) -> SSAValue:
@@ -51,10 +51,10 @@ def _widths(sums: Array, wrong: Array, most: int) -> range:
     return range(min(top, most), max(top - 3, 7), -1)
 
 
-def _short_integer_sum(draft: Draft, op: Op, bits: int, wraps: bool) -> str:
-    right, before = draft.compute(op.result), next(iter(op.result.uses))
-    draft.follow(op.result, lambda after: _narrowed(after, op.result, bits, wraps))
-    return _explained(right, draft.compute(before.operation.operands[before.index]), bits, wraps)
+def _short_integer_sum(faulty: FaultyLayer, op: Op, bits: int, wraps: bool) -> str:
+    right, before = faulty.compute(op.result), next(iter(op.result.uses))
+    faulty.follow(op.result, lambda after: _narrowed(after, op.result, bits, wraps))
+    return _explained(right, faulty.compute(before.operation.operands[before.index]), bits, wraps)
 
 
 def _short_sum(bits: int, wraps: bool, holds_bias: bool, site: Site) -> Rewritten:
@@ -69,7 +69,7 @@ def _short_sum(bits: int, wraps: bool, holds_bias: bool, site: Site) -> Rewritte
     return requantized(site, short, site.grid()), explanation
 
 
-def short_accumulators(fused: Draft, wrong: Array) -> Iterator[Candidate]:
+def short_accumulators(fused: FaultyLayer, wrong: Array) -> Iterator[Candidate]:
     for op in (*fused.find(MatMulIntegerOp), *fused.find(ConvIntegerOp)):
         for bits, wraps in product(_widths(fused.compute(op.result), wrong, 31), (True, False)):
             yield edit_op("accumulator-overflow", _short_integer_sum, fused, op, bits, wraps)
@@ -115,7 +115,7 @@ def _short_multiplier(bits: int, is_fraction: bool, verb: str, site: Site) -> Re
     return site.builder.emit(kind, op.inputs, op.result.type, **settings), explanation
 
 
-def short_multipliers(fused: Draft) -> Iterator[Candidate]:
+def short_multipliers(fused: FaultyLayer) -> Iterator[Candidate]:
     got, expected = fused.evidence.got, fused.evidence.expected
     if not is_integer(got.dtype) or not fused.find(torch.Fused):
         return

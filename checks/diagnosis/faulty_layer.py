@@ -82,7 +82,7 @@ def _grids(op: Op) -> Iterator[Grid]:
             yield Grid(op, codes, names)
 
 
-class Draft:
+class FaultyLayer:
     """Edits a copy of `evidence.module`. Its element `index` is wrong."""
 
     def __init__(self, evidence: Evidence, index: int = 0) -> None:
@@ -213,23 +213,25 @@ class Draft:
 
 
 def edit(id: str, change: Callable[..., str], *arguments: Any, is_local: bool = False) -> Candidate:
-    """The fault that `change(draft, *arguments)` writes and explains, unless it declines."""
+    """The fault that `change(faulty, *arguments)` writes and explains, unless it declines."""
 
     def injection(evidence: Evidence, index: int) -> tuple[ModuleOp, str]:
-        draft = Draft(evidence, index)
-        explanation = change(draft, *arguments)
-        return draft.module, explanation
+        faulty = FaultyLayer(evidence, index)
+        explanation = change(faulty, *arguments)
+        return faulty.module, explanation
 
     return Candidate(id, injection, is_local)
 
 
-def edit_op(id: str, change: Callable[..., str], layer: Draft, op: Op, *more: Any) -> Candidate:
-    """As `edit`, for the op that stands in any draft where `op` stands in `layer`."""
+def edit_op(
+    id: str, change: Callable[..., str], layer: FaultyLayer, op: Op, *more: Any
+) -> Candidate:
+    """As `edit`, for the op that stands in any copy where `op` stands in `layer`."""
     kind, position = type(op), layer.find(type(op)).index(op)
 
-    def at_op(draft: Draft) -> str:
-        if position >= len(ops := draft.find(kind)):
+    def at_op(faulty: FaultyLayer) -> str:
+        if position >= len(ops := faulty.find(kind)):
             raise Decline
-        return change(draft, ops[position], *more)
+        return change(faulty, ops[position], *more)
 
     return edit(id, at_op)

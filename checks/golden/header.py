@@ -47,7 +47,8 @@ def _definition(symbol: str, values: Array) -> Iterator[str]:
 
 def _literal(value: int | float) -> str:
     if isinstance(value, int):
-        return "INT64_MIN" if value == -(2**63) else f"{value:d}" + "u" * (value >= 2**63)
+        suffix = "u" if value >= 2**63 else ""
+        return "INT64_MIN" if value == -(2**63) else f"{value:d}{suffix}"
     if math.isfinite(value):
         return re.sub(r"\.?0*p", "p", value.hex())
     return "NAN" if math.isnan(value) else "-INFINITY" if value < 0 else "INFINITY"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -110,7 +110,7 @@ def _hex_lines(values: Array, bits: int) -> str:
         whole = (values if values.dtype.kind == "i" else words).ravel().tolist()
         return "".join(f"{word & 2**bits - 1:0{-(-bits // 4)}x}\n" for word in whole)
     digits = words.astype(f">u{values.itemsize}").tobytes().hex("\n", values.itemsize)
-    return digits + "\n" * bool(digits)
+    return f"{digits}\n" if digits else ""
 
 
 def _declared_word(target: Target, op: Op, role: str, values: Array) -> tuple[int, bool] | None:
@@ -142,9 +142,8 @@ def _settings(op: Op, operands: Mapping[str, Any]) -> dict[str, Any]:
     elif isinstance(op, qint.Accumulating):
         defaults = {"bits": bit_width(dtype_of(op.result))}
         like = {"x_zero_point": op.x, "w_zero_point": op.w, "bias": op.result}
-        settings |= {k: np.zeros((), dtype_of(v)) for k, v in like.items() if not getattr(op, k)}
-    for flag in ("saturates", "fused"):  # Readers of version 1 need not know these unless set.
-        settings[flag] = settings.get(flag) or None
+        omitted = (name for name in like if operands[name] is None)
+        settings |= {name: np.zeros((), dtype_of(like[name])) for name in omitted}
     if isinstance(op, Windowed):
         settings |= _resolved_window(op, operands)
     for name, grid in [(k, v) for k, v in settings.items() if isinstance(v, Quantization)]:
@@ -239,8 +238,8 @@ class _Recorder:
                 tensors[role] = self._written[value]
         settings: dict[str, Any] = {}
         for name, setting in _settings(op, dict(zip(_roles(op), arrays, strict=True))).items():
-            if hasattr(setting, "shape"):
-                tensors[name] = self._write(op, prefix, name, setting)
+            if isinstance(setting, np.ndarray):
+                tensors[name] = self._write(op, prefix, name, cast(Array, setting))
             elif setting is not None:
                 settings[name] = setting
         trust = {"verified": False, "reason": why} if (why := _mark(op)) else {"verified": True}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -65,12 +66,26 @@ def find_cause(evidence: Evidence) -> Cause | None:
     return None
 
 
+class _Lead(NamedTuple):
+    """A cause that explains a part of the error."""
+
+    share_left: float
+    cause: Cause
+    rest: Evidence
+
+
+class _Crop(NamedTuple):
+    evidence: Evidence
+    wrong: Array
+
+
 class _Search:
+    """Writes each known fault into a copy of the layer, and compares that with the wrong result."""
+
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, self._wrong = evidence, wrong_elements(evidence)
         self._index = int(self._wrong.argmax())
-        self._leads: list[tuple[float, Cause, Evidence]] = []
-        """Causes that explain a part, with the share of the error that each leaves."""
+        self._leads: list[_Lead] = []
         seen = (x[self._wrong][:_LARGE].tolist() for x in (evidence.got, evidence.expected))
         self._distinct = len(set(zip(*seen, strict=True)))
 
@@ -139,7 +154,7 @@ class _Search:
         products = sum(op.has_trait(Product) for op in self._layer.ops)
         if not crop and products > 1 and self._wrong.size > 16 * _LARGE:
             return None  # Fitting every scale of a large window would take minutes.
-        return self._first(wrong_parameters(self._layer, self._wrong, crop and crop[0]))
+        return self._first(wrong_parameters(self._layer, self._wrong, crop and crop.evidence))
 
     def _first(self, candidates: Iterable[Candidate], is_fused: bool = False) -> Cause | None:
         return next((cause for _, cause in self._confirmed(candidates, is_fused)), None)
@@ -179,9 +194,10 @@ class _Search:
 
     def _note(self, cause: Cause, rest: Evidence) -> None:
         if (share := _share_left(rest.expected, self._evidence)) < 0.9:
-            self._leads = sorted([*self._leads, (share, cause, rest)], key=lambda x: x[0])[:3]
+            leads = [*self._leads, _Lead(share, cause, rest)]
+            self._leads = sorted(leads, key=lambda lead: lead.share_left)[:3]
 
-    def _crop(self, evidence: Evidence, channels: int) -> tuple[Evidence, Array] | None:
+    def _crop(self, evidence: Evidence, channels: int) -> _Crop | None:
         """A few pixels of a large layer at its first wrong element, and which of them are wrong."""
         with suppress(*_MISFITS):
             if self._wrong.size > _LARGE:
@@ -190,7 +206,7 @@ class _Search:
                 part, (module, inputs) = cropper.results(box), cropper.crop(box)
                 if _computing_ops(module) >= _computing_ops(evidence.module):
                     results = evidence.got.take(part), evidence.expected.take(part)
-                    return Evidence(module, inputs, *results), self._wrong.take(part)
+                    return _Crop(Evidence(module, inputs, *results), self._wrong.take(part))
         return None
 
     def _screened(self, candidates: Iterable[Candidate], channels: int = 0) -> Iterator[Candidate]:

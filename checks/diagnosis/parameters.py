@@ -189,7 +189,7 @@ def _alike(found: Parameter, amount: float, others: list[Parameter], layer: Evid
 
 
 def _fit(parameter: Parameter, evidence: Evidence, points: Sequence[float]) -> tuple[float, float]:
-    """The best amount, and the share of the error that it leaves."""
+    """The best of `points`, refined by bisection, and the share of the error that it leaves."""
     got = _numbers(evidence.got)
 
     @cache

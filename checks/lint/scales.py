@@ -109,7 +109,7 @@ def _bias_scale(op: torch.Weighted, grid: Array) -> Iterator[Finding]:
         *(quant.real_scale, quant.zero_point, grid, bias, rounded),
     )
     detail = f"{place}the bias has scale {scale:.7g}"
-    detail += f" and zero point {zero_point}" * bool(zero_point)
+    detail += f" and zero point {zero_point}" if zero_point else ""
     detail += f", but the accumulator has {step:.7g}"
     if f"{real:.6g}" != f"{moved:.6g}":
         detail += f"; on that grid {real:.6g} becomes {moved:.6g}"

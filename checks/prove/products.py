@@ -98,7 +98,7 @@ def _is_close(reach: Reach, total: Total, arithmetic: Arithmetic) -> bool:
 
 def _try_extremes(reach: Reach, trials: Trials) -> None:
     for ends, row in ((reach.high, reach.high.argmax()), (reach.low, reach.low.argmin())):
-        hit = reach.places(int(row))[0][0].reach(reach.code_range, int(ends[row]))
+        hit = reach.widest(int(row)).reach(reach.code_range, int(ends[row]))
         trials.run(reach.inputs(hit, trials.inputs))
 
 
@@ -128,7 +128,7 @@ def _confirm_worst(trials: Trials, found: Iterator[Expectation]) -> None:
 def _probe_weights(rescaling: Rescaling, lowered: Sum) -> None:
     reach, probed = rescaling.reach, 0
     for row in range(len(reach.low) if lowered.w.is_constant else 0):
-        place = reach.places(row)[0][0]
+        place = reach.widest(row)
         _, weights, zero_points = lowered.terms(int(reach.total.elements[place.at]))
         if not (change := weights - place.terms.weights).any():
             continue
@@ -172,7 +172,7 @@ def _saturated(rescaling: Rescaling, product: Sum) -> Claim:
     for row in np.argsort(-counts, kind="stable")[
         : None if is_small else _CHANNELS_PROBED
     ].tolist():
-        place = reach.places(row)[0][0]
+        place = reach.widest(row)
         if len(place.terms.places) < product.length:
             continue
         # Kernels pair the channels of one position.

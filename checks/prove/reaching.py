@@ -24,6 +24,12 @@ class Place(NamedTuple):
     """Its position in the case."""
     terms: Terms
 
+    @property
+    def signature(self) -> tuple[bytes, ...]:
+        """Equal for places that can have the same sums."""
+        ids, weights, zero_points = self.terms
+        return weights.tobytes(), zero_points.tobytes(), (ids < 0).tobytes()
+
     def reach(self, code_range: tuple[int, int], wanted: int, pinned: Array | None = None) -> "Hit":
         """The nearest sum. Codes of `pinned` that are not NaN stay as they are."""
         ids, weights, zero_points = self.terms
@@ -83,10 +89,7 @@ class Reach:
             if not is_all:
                 step = -(-len(members) // _MOST_PLACES)
                 places = (self._place(at) for at in members[::step])
-                distinct = {
-                    (*(x.tobytes() for x in p.terms[1:]), (p.terms[0] < 0).tobytes()): p
-                    for p in places
-                }
+                distinct = {place.signature: place for place in places}
                 found, is_all = list(distinct.values()), step == 1
             is_fixed = self._chosen_weights is None and (self._free.zero_ids < 0).all()
             is_narrow = np.abs(weights).max(initial=0) < _SEARCHED_WEIGHT
@@ -106,6 +109,10 @@ class Reach:
         chosen = self._chosen_weights
         weights = None if chosen is None else chosen + self.sum.w.centred
         return Place(int(at), self.sum.terms(int(self.total.elements[at]), weights))
+
+    def widest(self, row: int) -> Place:
+        places, _ = self.places(row)
+        return places[0]
 
     def first(self, row: int, start: int, stop: int) -> Hit | None:
         """The sum that the channel can have which is nearest to `start`, on the way to `stop`."""

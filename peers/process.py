@@ -22,8 +22,9 @@ from typing import IO, Any, NamedTuple, Self, cast
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from ..analysis.judging.allowances import USUAL, Allowances
 from ..analysis.judging.verdicts import Failed
-from ..analysis.layers.split import LiteRTKernels
+from ..analysis.litert_allowances import FIXED_POINT, XNNPACK
 from ..dialects.outside import OUTSIDE_PEERS, PLUGIN_PREFIX, file_of, universes
 from ..dialects.tensors import dtype_of, shape_of
 from ..errors import Error
@@ -64,7 +65,7 @@ class BuiltIn(NamedTuple):
     takes_external_data: bool = False
     switch: str | None = None
     """The line of Python that switches a list of its optimizers off, if it has one."""
-    litert: LiteRTKernels | None = None
+    litert: Allowances | None = None
     """Its kernels, if it reads .tflite files."""
     resizes_inputs: bool = True
     starts_slowly: bool = False
@@ -85,10 +86,10 @@ BUILT_IN = {
         starts_slowly=True,
     ),
     "openvino": BuiltIn({"openvino": "openvino"}, takes_external_data=True),
-    "litert": BuiltIn(_LITERT, litert="optimized"),
-    "litert-reference": BuiltIn(_LITERT, litert="reference"),
+    "litert": BuiltIn(_LITERT, litert=XNNPACK),
+    "litert-reference": BuiltIn(_LITERT, litert=FIXED_POINT),
     "tflite-micro": BuiltIn(
-        {"tflite_micro": "tflite-micro", **_LITERT}, litert="reference", resizes_inputs=False
+        {"tflite_micro": "tflite-micro", **_LITERT}, litert=FIXED_POINT, resizes_inputs=False
     ),
 }
 """Each has a script `run_NAME.py` beside this file. Those for .tflite files share LiteRT's."""
@@ -98,13 +99,17 @@ class Peer:
     """Close it when done, or use it in a `with`. It starts again if it is run once more."""
 
     switch: str | None = None
-    litert: LiteRTKernels | None = None
+    litert: Allowances | None = None
     """If set, it gets .tflite files, and is allowed the arithmetic of these kernels."""
     keeps_tensors = False
     """Whether it can show any tensor of an unchanged file."""
     starts_slowly = False
     """Whether each new model, however small, starts a process."""
     packages: Sequence[str] = ()
+
+    @property
+    def allowances(self) -> Allowances:
+        return self.litert or USUAL
 
     def __init__(self, name: str, flags: Sequence[str], time_limit: float) -> None:
         self.name, self.time_limit, self._time_outs = name, time_limit, 0
@@ -236,7 +241,7 @@ class _Command(Peer):
     def expect(self, module: ModuleOp) -> None:
         from ..formats.tflite.origin import original
 
-        self.litert = "optimized" if original(module) else None
+        self.litert = XNNPACK if original(module) else None
 
     def _execute(self, folder: Path, model: PeerModel, disabled: Sequence[str]) -> None:
         with model.placed_in(folder):

@@ -14,6 +14,7 @@ from ...numerics.arrays import Array
 from ...numerics.distance import distance, is_same, places_that_differ
 from ..layers.products import ProductLayer, Rounded
 from ..layers.split import Slice, Values
+from .allowances import Allowances
 from .arithmetic import Arithmetic
 from .linear_rules import ROUNDINGS_PER_OP
 from .peer_reference import peer_arithmetics
@@ -22,7 +23,7 @@ from .verdicts import Judgement, summarize
 
 _MOST_ROUNDINGS = 32
 """Beside those of the sum, in all of a layer's ops together."""
-_peer_arithmetics = WeakKeyDictionary[ProductLayer, Arithmetic]()
+_peer_arithmetics = WeakKeyDictionary[ProductLayer, dict[Allowances, Arithmetic]]()
 
 
 class _Differences:
@@ -75,7 +76,9 @@ def judge_stage_by_sums(exact: Rounded, got: Array, arithmetic: Arithmetic) -> J
     return Judgement("rounding", got.size, found.excess.size, found.largest)
 
 
-def judge_peer_by_sums(piece: Slice, written: Values, got: Array) -> tuple[Judgement, Array] | None:
+def judge_peer_by_sums(
+    piece: Slice, written: Values, got: Array, allowances: Allowances
+) -> tuple[Judgement, Array] | None:
     """It asks for the result as written only if an element differs."""
     if (layer := piece.product) is None:
         return None
@@ -86,11 +89,12 @@ def judge_peer_by_sums(piece: Slice, written: Values, got: Array) -> tuple[Judge
         return Judgement("exact", got.size), exact.codes
     if is_same(got, result := written[piece.output]):
         return Judgement("exact", got.size), result
-    if layer not in _peer_arithmetics:  # Between bytes, it does not depend on the sample.
+    known = _peer_arithmetics.setdefault(layer, {})
+    if allowances not in known:  # Between bytes, it does not depend on the sample.
         ops = [op for op in piece.ops if not isinstance(op, ConstantOp)]
-        found = peer_arithmetics(ops, written, {piece.output: layer.quant}, piece.litert)
-        _peer_arithmetics[layer] = found[ops[-1]]
-    arithmetic, differences = _peer_arithmetics[layer], _Differences(exact, got)
+        found = peer_arithmetics(ops, written, {piece.output: layer.quant}, allowances)
+        known[allowances] = found[ops[-1]]
+    arithmetic, differences = known[allowances], _Differences(exact, got)
     places, ceilings = differences.places, _ceilings(layer, x, arithmetic)
     judged = got[places] != result[places]
     is_wrong = judged & ~differences.are_within_floor(arithmetic)

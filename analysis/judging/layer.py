@@ -1,7 +1,6 @@
 """Judging what another stack made of one layer."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import combinations, islice
 from types import MappingProxyType
@@ -14,58 +13,46 @@ from ...dialects.program import entry, output_ports
 from ...interpreter import bind_inputs
 from ...numerics.arrays import Array
 from ...numerics.distance import differs, is_same
-from ..layers.lowered import lowered_result
-from ..layers.split import Layer, LiteRTKernels, Slice, Slicer, Values
+from ..layers.split import Layer, Slice, Slicer, Values
 from ..layers.unroll import TooLong, needs_unrolling, unrolled
-from .allowances import Biases, rounded_biases
+from .allowances import USUAL, Allowances
 from .borrowed import judge_draws
 from .exact_sums import judge_peer_by_sums
-from .lstm import is_known_lstm
+from .integer_kernels import Biases, rounded_biases
 from .peer_reference import PeerReference, given_grid, root_mean_square, signal_of
 from .peer_verdicts import Finding, assess
 from .tiled import judge_in_tiles
 from .verdicts import Judgement, misshapen, summarize
 
 _MOST_BIAS_CHOICES = 7
-_LITERT_TARGETS = ("tflite", "tflite-micro")
 
 
 def judge_module(
-    module: ModuleOp, inputs: Mapping[str, Array], got: Array, litert: LiteRTKernels | None = None
+    module: ModuleOp, inputs: Mapping[str, Array], got: Array, allowances: Allowances = USUAL
 ) -> tuple[Judgement, Array]:
     """Judge what a peer gave for a one-result module, as one layer. Also gives what is expected."""
     function = entry(module)
     cuts: dict[SSAValue, SSAValue] = {value: value for value in function.args}
     piece = Slicer(function, cuts).slice(output_ports(function)[0].value, cuts)
-    piece = replace(piece, litert=litert)
     with np.errstate(all="ignore"):
-        return judge_layer(Layer(piece, []), piece.trace(bind_inputs(function, inputs)), got)
+        written = piece.trace(bind_inputs(function, inputs))
+        return judge_layer(Layer(piece, []), written, got, allowances)
 
 
 def judge_layer(
     layer: Layer,
     written: Values,
     got: Array,
+    allowances: Allowances = USUAL,
     siblings: Mapping[SSAValue, Array] = MappingProxyType({}),
 ) -> tuple[Judgement, Array]:
     """`written` is the source's trace on the peer's own inputs. Also gives what is expected.
 
     `siblings` are the peer's other results of the op that gives the layer's.
     """
-    if found := judge_peer_by_sums(layer.source, written, got):
+    piece = layer.source
+    if found := judge_peer_by_sums(piece, written, got, allowances):
         return found
-    judgement, expected = _judge_by_bounds(layer.source, written, got, siblings)
-    if judgement.verdict == "unjudged" and layer.source.litert:
-        # A bound grows loose over an LSTM's steps, but the kernels' own bits are known.
-        known = (lowered_result(layer.source, written, target) for target in _LITERT_TARGETS)
-        if any(result is not None and is_same(result, got) for result in known):
-            judgement = replace(judgement, verdict="rounding", detail="")
-    return judgement, expected
-
-
-def _judge_by_bounds(
-    piece: Slice, written: Values, got: Array, siblings: Mapping[SSAValue, Array]
-) -> tuple[Judgement, Array]:
     result = written[piece.output]
     if peer_grid := given_grid(piece.output, siblings):
         result = peer_grid.quantize(written[piece.ops[-1].operands[0]])
@@ -80,19 +67,21 @@ def _judge_by_bounds(
             piece, written = unrolled(piece, written)
         except TooLong:
             return _judge_by_size(got, result), result
-        if is_known_lstm(piece, written, got):
+        if allowances.recognizes(piece, written, got):
             return summarize(got, result, np.zeros(got.shape, bool), None), result
     with np.errstate(all="ignore"):
-        if found := judge_in_tiles(piece, written, got, partial(_expected_if_right, piece)):
+        if found := judge_in_tiles(
+            piece, written, got, partial(_expected_if_right, piece, allowances)
+        ):
             return found
-        reference = PeerReference(piece, written, peer_grid, {})
+        reference = PeerReference(piece, written, allowances, peer_grid)
         if got.shape != reference.expected.shape:
             return misshapen(got, reference.expected), reference.expected
         finding = assess(got, reference, result)
         if any(_severity(finding)):
             for biases in _choices(rounded_biases(piece, written, reference.grids)):
-                other = assess(got, PeerReference(piece, written, peer_grid, biases), result)
-                finding = min(finding, other, key=_severity)
+                other = PeerReference(piece, written, allowances, peer_grid, biases)
+                finding = min(finding, assess(got, other, result), key=_severity)
                 if not any(_severity(finding)):
                     break
         wrong = finding.wrong & differs(got, reference.expected)
@@ -102,8 +91,10 @@ def _judge_by_bounds(
     return judgement, reference.expected
 
 
-def _expected_if_right(piece: Slice, written: Values, got: Array) -> Array | None:
-    reference = PeerReference(piece, written, None, {})
+def _expected_if_right(
+    piece: Slice, allowances: Allowances, written: Values, got: Array
+) -> Array | None:
+    reference = PeerReference(piece, written, allowances)
     finding = assess(got, reference, written[piece.output])
     return None if any(_severity(finding)) else reference.expected
 

@@ -23,9 +23,10 @@ from ...dialects.traits import Clamps, Product
 from ...numerics import gates
 from ...numerics.arrays import Array, bit_width
 from ...numerics.quantization import Quantization
-from ..layers.split import LiteRTKernels, Values
-from .allowances import Grids, scales_of
+from ..layers.split import Values
+from .allowances import Grids, Slack
 from .arithmetic import largest
+from .integer_kernels import scales_of
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class _Site:
     op: Any
     written: Values
     quant: Quantization
-    is_optimized: bool
+    xnnpack: bool
 
     @cached_property
     def step(self) -> float:
@@ -79,7 +80,7 @@ def _add(at: _Site) -> float:
     # Each term is rounded twice to that unit, and their sum once more.
     slack = 2 * 0.75 * unit + _first_rounding(unit)
     # XNNPACK's two multipliers have 21 bits.
-    return slack + 2 * 255 * 2.0**-21 * gain * at.is_optimized
+    return slack + 2 * 255 * 2.0**-21 * gain * at.xnnpack
 
 
 def _mul(at: _Site) -> float:
@@ -91,7 +92,7 @@ def _rescale(at: _Site) -> Array | float:
     slopes = [1, abs(at.op.alpha)] if isinstance(at.op, activations.LeakyReluOp) else [1]
     multipliers = at.gain() * np.array(slopes)
     slack = _first_rounding(multipliers)
-    if not at.is_optimized or at.is_wide or not at.gain():
+    if not at.xnnpack or at.is_wide or not at.gain():
         return slack
     # XNNPACK's multipliers are whole 256ths.
     source = at.op.result if isinstance(at.op, DequantizeLinearOp) else at.op.operands[0]
@@ -177,9 +178,7 @@ _LSTM: dict[type, float] = {
 }
 
 
-def litert_slack(
-    ops: Sequence[Op], written: Values, grids: Grids, kernels: LiteRTKernels
-) -> dict[Op, Array | float]:
+def litert_slack(ops: Sequence[Op], written: Values, grids: Grids, xnnpack: bool) -> Slack:
     """For each quantize or LSTM step among `ops`, what its kernel may add to the real value."""
     slack: dict[Op, Array | float] = {op: _LSTM[type(op)] for op in ops if type(op) in _LSTM}
     for quantize in ops:
@@ -187,7 +186,7 @@ def litert_slack(
             continue
         for op, is_moved in _computing_ops(quantize.operands[0], written):
             if rule := _RULES.get(type(op)):
-                found = rule(_Site(op, written, grids[quantize.result], kernels == "optimized"))
+                found = rule(_Site(op, written, grids[quantize.result], xnnpack))
                 found = largest(np.asarray(found)) if is_moved else found
                 slack[quantize] = np.maximum(found, slack.get(quantize, 0))
     return slack

@@ -18,10 +18,10 @@ from ...dialects.tensors import FLOATS, dtype_of
 from ...errors import Error
 from ...numerics.arrays import Array
 from ...numerics.quantization import Quantization, dynamic_grid, grid
-from ..layers.split import LiteRTKernels, Slice, Values
-from .allowances import Biases, Grids, raw_code_slack
+from ..layers.split import Slice, Values
+from .allowances import USUAL, Allowances, Grids
 from .arithmetic import Arithmetic, peer_arithmetic
-from .litert import dynamic_steps, litert_slack
+from .integer_kernels import Biases, raw_code_slack
 from .reference import real_results
 from .rules import Evaluation, arrays_of, rule_of
 
@@ -55,12 +55,16 @@ class PeerReference:
     """
 
     def __init__(
-        self, piece: Slice, written: Values, peer_grid: Quantization | None, biases: Biases
+        self,
+        piece: Slice,
+        written: Values,
+        allowances: Allowances = USUAL,
+        peer_grid: Quantization | None = None,
+        biases: Biases | None = None,
     ) -> None:
-        self._written, self._output, self._biases = written, piece.output, biases
-        self._given_grid = peer_grid
-        self._litert: LiteRTKernels | None = piece.litert
-        self._regridded = dynamic_steps(piece.ops) if piece.litert == "optimized" else ()
+        self._written, self._output, self._biases = written, piece.output, biases or {}
+        self._given_grid, self._allowances = peer_grid, allowances
+        self._regridded = allowances.regridded(piece.ops)
         self._exact = _Run({})
         self.ops: list[Op] = []
         """Those that may be inexact."""
@@ -180,7 +184,7 @@ class PeerReference:
         return np.abs(quant.real_scale) * (high - low)
 
     def _arithmetics(self) -> dict[Op, Arithmetic]:
-        return peer_arithmetics(self.ops, self._written, self.grids, self._litert)
+        return peer_arithmetics(self.ops, self._written, self.grids, self._allowances)
 
     def bound(self) -> Array:
         """How far from `real` each element may be. Codes inside are followed as intervals."""
@@ -244,12 +248,11 @@ class PeerReference:
 
 
 def peer_arithmetics(
-    ops: Sequence[Op], written: Values, grids: Grids, litert: LiteRTKernels | None
+    ops: Sequence[Op], written: Values, grids: Grids, allowances: Allowances
 ) -> dict[Op, Arithmetic]:
     slack: dict[Op, Any] = raw_code_slack(ops, written, grids)
-    if litert:
-        for op, more in litert_slack(ops, written, grids, litert).items():
-            slack[op] = slack.get(op, 0) + more
+    for op, more in allowances.slack(ops, written, grids).items():
+        slack[op] = slack.get(op, 0) + more
     usual = {op: peer_arithmetic(op) for op in ops}
     return {op: replace(own, slack=own.slack + slack.get(op, 0)) for op, own in usual.items()}
 

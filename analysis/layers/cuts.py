@@ -1,7 +1,6 @@
 """Where another stack's layers end. This depends on the source alone, not on what qopt lowers."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
@@ -13,7 +12,7 @@ from ...dialects.program import body_ops, output_ports, values_of
 from ...dialects.tensors import CODES, dtype_of
 from ...dialects.traits import Borrowed, Product, Quantizes
 from ...numerics.arrays import is_float
-from .split import Layer, LiteRTKernels, Slicer, dequantized_values
+from .split import Layer, Slicer, dequantized_values
 
 
 def layer_ends(function: FuncOp) -> list[SSAValue]:
@@ -47,9 +46,7 @@ def _is_read_only_by(op: Op, value: SSAValue) -> bool:
     return is_float(dtype_of(value)) and all(use.operation is op for use in value.uses)
 
 
-def layers_between(
-    function: FuncOp, cuts: Iterable[SSAValue], litert: LiteRTKernels | None = None
-) -> list[Layer]:
+def layers_between(function: FuncOp, cuts: Iterable[SSAValue]) -> list[Layer]:
     """A layer for each cut and each result, which reaches back to the nearest earlier cuts."""
     returned = [port.value for port in output_ports(function)]
     ends, known = {*cuts, *returned}, set[SSAValue](function.args)
@@ -57,7 +54,7 @@ def layers_between(
     layers: list[Layer] = []
     for value in values_of(function):
         if value in ends:
-            layers.append(Layer(replace(slicer.slice(value, known), litert=litert), []))
+            layers.append(Layer(slicer.slice(value, known), []))
             known.add(value)
     return layers
 

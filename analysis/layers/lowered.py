@@ -5,13 +5,10 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects.base import Op
 from ...dialects.program import entry
 from ...errors import Error
-from ...interpreter import Interpreter
-from ...numerics.arrays import Array
 from ...passes.list_float_ops import float_reason
-from ...passes.pipelines import LowerToInteger, lowering_passes, run_pass
-from .extract import cut_out
-from .split import Slice, Values, split_layers
-from .stages import run_stages
+from ...passes.pipelines import LowerToInteger
+from .split import Slice
+from .stages import run_stages, split_layers
 
 
 def is_lowered(piece: Slice) -> bool:
@@ -28,14 +25,3 @@ def lowered_ops(module: ModuleOp) -> set[Op]:
         return set()
     layers = split_layers(function, stages)
     return {op for layer in layers if is_lowered(layer.stages[-1]) for op in layer.source.ops}
-
-
-def lowered_result(piece: Slice, values: Values, target: str) -> Array | None:
-    """What the slice gives in a target's arithmetic, if it can be lowered alone."""
-    try:
-        module, inputs = cut_out(piece, values)
-        for step in lowering_passes(target):
-            run_pass(step, module)
-        return Interpreter(module).run(inputs)["y"]
-    except Error:
-        return None

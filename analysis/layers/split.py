@@ -1,7 +1,4 @@
-"""Cutting a function, and each of its stages, into layers that correspond.
-
-A layer ends at a value that every stage still has, and reaches back to the nearest such values.
-"""
+"""Layers, as slices of a function: each reaches back from one value to the nearest cuts."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
@@ -9,18 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from threading import local
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from xdsl.ir import SSAValue
 
 from ...dialects import qint
 from ...dialects.base import Op
-from ...dialects.containers import is_container
 from ...dialects.locations import label
 from ...dialects.onnx import movement
 from ...dialects.onnx.constant import ConstantOp, constant_value
 from ...dialects.onnx.moves import is_move
-from ...dialects.program import Body, body_ops, returned_values, values_of
+from ...dialects.program import Body, body_ops
 from ...dialects.traits import Borrowed, Clamps, Dequantizes, Product, Quantizes
 from ...errors import Error
 from ...interpreter import Routine
@@ -30,11 +26,9 @@ from .bodies import ControlKernels
 from .engines import integer_engine
 from .prepared import real_weights, with_packed_weights
 from .products import ProductLayer, product_layer
-from .stages import Stage
 from .tiles import by_tiles, is_by_element
 
 Values: TypeAlias = dict[SSAValue, Array]
-LiteRTKernels: TypeAlias = Literal["reference", "optimized"]
 
 
 @dataclass(frozen=True)
@@ -46,8 +40,6 @@ class Slice:
     """For each value that the ops read, the source's value that it stands for."""
     output: SSAValue
     kernels: ControlKernels = field(default_factory=ControlKernels, compare=False, repr=False)
-    litert: LiteRTKernels | None = None
-    """The kernels whose arithmetic is allowed for, if a peer gets the slice in a .tflite file."""
     _local: local = field(default_factory=local, init=False, compare=False, repr=False)
 
     @cached_property
@@ -237,35 +229,3 @@ class Slicer:
                 ops.add(op)
                 pending += op.operands
         return Slice(sorted(ops, key=self.order.__getitem__), inputs, output, self._kernels)
-
-
-def split_layers(
-    source: Body, stages: Sequence[Stage], kernels: ControlKernels | None = None
-) -> list[Layer]:
-    """The layers in order. Each reads only arguments and the results of earlier ones."""
-    interior = foldable_values(source) | dequantized_values(source)
-    functions = [source, *(stage.function for stage in stages)]
-    # A pass may move a value to another body.
-    kept = [(stage.counterparts, set(values_of(stage.function))) for stage in stages]
-    arguments = list(zip(*(function.args for function in functions), strict=True))
-    cuts = [
-        (value, *(stage.counterparts[value] for stage in stages))
-        for value in values_of(source)[len(arguments) :]
-        if value not in interior
-        and not is_container(value)
-        and all(counterparts.get(value) in values for counterparts, values in kept)
-    ]
-    # Where a stage merged two values, it reads the first, which is known sooner.
-    slicers = [
-        Slicer(function, {cut[index]: cut[0] for cut in reversed(arguments + cuts)}, kernels)
-        for index, function in enumerate(functions)
-    ]
-    # Results are matched by position, so that a pass cannot return something else unnoticed.
-    returned = zip(*map(returned_values, functions), strict=True)
-    known = set[SSAValue](source.args)
-    found: list[Layer] = []
-    for ends in dict.fromkeys([*cuts, *returned]):
-        first, *rest = (slicer.slice(end, known) for slicer, end in zip(slicers, ends, strict=True))
-        found.append(Layer(first, rest))
-        known.add(ends[0])
-    return found

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
+from ...dialects.containers import is_container
 from ...dialects.program import (
     Body,
     all_ops,
@@ -25,6 +26,8 @@ from ...numerics.targets import Target, find_target
 from ...passes.convert_torch_to_qint import ConvertTorchToQint
 from ...passes.pipelines import LowerToInteger, run_pass
 from ...passes.plugins import is_outsider
+from .bodies import ControlKernels
+from .split import Layer, Slicer, dequantized_values, foldable_values
 
 
 @dataclass(frozen=True)
@@ -132,3 +135,35 @@ def _pair_bodies(
         if after and isinstance(after.owner, Operation) and signature(op) == signature(after.owner):
             for first, second in zip(op.regions, after.owner.regions, strict=True):
                 yield first.block, second.block
+
+
+def split_layers(
+    source: Body, stages: Sequence[Stage], kernels: ControlKernels | None = None
+) -> list[Layer]:
+    """The layers in order. Each ends at a value that every stage still has."""
+    interior = foldable_values(source) | dequantized_values(source)
+    functions = [source, *(stage.function for stage in stages)]
+    # A pass may move a value to another body.
+    kept = [(stage.counterparts, set(values_of(stage.function))) for stage in stages]
+    arguments = list(zip(*(function.args for function in functions), strict=True))
+    cuts = [
+        (value, *(stage.counterparts[value] for stage in stages))
+        for value in values_of(source)[len(arguments) :]
+        if value not in interior
+        and not is_container(value)
+        and all(counterparts.get(value) in values for counterparts, values in kept)
+    ]
+    # Where a stage merged two values, it reads the first, which is known sooner.
+    slicers = [
+        Slicer(function, {cut[index]: cut[0] for cut in reversed(arguments + cuts)}, kernels)
+        for index, function in enumerate(functions)
+    ]
+    # Results are matched by position, so that a pass cannot return something else unnoticed.
+    returned = zip(*map(returned_values, functions), strict=True)
+    known = set[SSAValue](source.args)
+    found: list[Layer] = []
+    for ends in dict.fromkeys([*cuts, *returned]):
+        first, *rest = (slicer.slice(end, known) for slicer, end in zip(slicers, ends, strict=True))
+        found.append(Layer(first, rest))
+        known.add(ends[0])
+    return found

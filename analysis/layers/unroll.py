@@ -1,7 +1,6 @@
 """A slice as it ran on one sample: in a straight line, with no control flow and no sequences."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,8 +37,7 @@ def unrolled(piece: Slice, written: Values) -> tuple[Slice, Values]:
     copies: dict[SSAValue, Any] = dict(zip(piece.inputs, line.block.args, strict=True))
     line.add(piece.ops, copies)
     cuts: dict[SSAValue, SSAValue] = {value: value for value in line.block.args}
-    straight = Slicer(line.block, cuts).slice(copies[piece.output], cuts)
-    return replace(straight, litert=piece.litert), line.arrays
+    return Slicer(line.block, cuts).slice(copies[piece.output], cuts), line.arrays
 
 
 class _Line(Control[Any]):

@@ -13,10 +13,11 @@ from xdsl.ir import SSAValue
 
 from ...analysis.inputs.directed.aims import Focus, Results
 from ...analysis.inputs.directed.vectors import focused_samples, layer_vectors, model_vectors
+from ...analysis.judging.allowances import Allowances
+from ...analysis.judging.evidence import Evidence, evidence_of, stacked
 from ...analysis.judging.peer_reference import PeerReference
 from ...analysis.judging.verdicts import Failed, Judgement
 from ...analysis.layers.cuts import layer_ends, layers_between
-from ...analysis.layers.extract import Evidence, evidence_of, stacked
 from ...analysis.layers.split import Layer, Values
 from ...dialects.base import Op
 from ...dialects.onnx.moves import is_move
@@ -76,13 +77,14 @@ class _InModel:
 
     function: FuncOp
     watch: Watch
+    allowances: Allowances
     layer: Layer
     sample: Values
     where = "on a directed input of the model"
 
     def trials(self, vectors: Iterable[Values]) -> Iterator[_Trial]:
         for vector in vectors:
-            for layer, trial in _in_place(self.watch, self.sample | vector):
+            for layer, trial in _in_place(self.watch, self.allowances, self.sample | vector):
                 if layer.source.output is self.layer.source.output:
                     yield trial
 
@@ -109,12 +111,12 @@ def direct_model(function: FuncOp, watch: Watch, tally: Tally) -> None:
     if not _is_one_layer(function) or not any(map(_can_tell_more, tally.layers.values())):
         return
     sample, by_layer = tally.sample, dict[SSAValue, tuple[Layer, list[_Trial]]]()
-    runs = map(partial(_in_place, watch), model_vectors(function, sample))
+    runs = map(partial(_in_place, watch, tally.allowances), model_vectors(function, sample))
     for layer, trial in _while_answered(chain.from_iterable(runs), tally):
         by_layer.setdefault(layer.source.output, (layer, []))[1].append(trial)
     for layer, trials in by_layer.values():
         if _can_tell_more(tally.report_of(layer)):
-            _add_fault(tally, _InModel(function, watch, layer, sample), trials)
+            _add_fault(tally, _InModel(function, watch, tally.allowances, layer, sample), trials)
 
 
 def _is_one_layer(function: FuncOp) -> bool:
@@ -135,15 +137,16 @@ def _is_one_layer(function: FuncOp) -> bool:
     )
 
 
-def _in_place(watch: Watch, sample: Values) -> Iterator[tuple[Layer, _Trial]]:
+def _in_place(
+    watch: Watch, allowances: Allowances, sample: Values
+) -> Iterator[tuple[Layer, _Trial]]:
     watched = watch(sample)
     seen = {layer.source.output: got for layer, got in reversed(watched)} | sample
     for layer, got in watched:
         with suppress(Error):  # An earlier layer gave something that this one cannot take.
             written = layer.source.trace(seen)
-            if trial := _until_wrong(
-                [attempt_in_place(layer, written, got, seen)], sample, written
-            ):
+            attempt = attempt_in_place(layer, written, got, seen, allowances)
+            if trial := _until_wrong([attempt], sample, written):
                 yield layer, trial
 
 
@@ -190,7 +193,8 @@ def _add_fault(tally: Tally, site: _Alone | _InModel, trials: list[_Trial]) -> N
     worst = max(wrong, key=lambda trial: (-trial.step, trial.judgement.mismatches))
     judgement = replace(worst.judgement, detail=f"{worst.judgement.detail}, {site.where}")
     is_plain = worst.judgement.largest > 1 and worst.judgement.mismatches >= _ENOUGH_FOR_A_CAUSE
-    pooled = None if is_plain else _pooled(site.layer, [x for x in trials if x.step == worst.step])
+    alike = [trial for trial in trials if trial.step == worst.step]
+    pooled = None if is_plain else _pooled(site.layer, alike, tally.allowances)
     results = worst.got, worst.expected
     tally.add_directed(
         site.layer, worst.sample, worst.written, {worst.step: judgement}, *results, pooled
@@ -210,16 +214,16 @@ def _focus(layer: Layer, trials: list[_Trial]) -> Focus | None:
     is_small = sum(trial.expected.size for trial in trials) <= _MOST_STACKED // 2
     if not is_small or any(trial.judgement.largest > 1 for trial in trials):
         return None
-    references = [PeerReference(layer.source, trial.written, None, {}) for trial in trials]
+    references = [PeerReference(layer.source, trial.written) for trial in trials]
     if (quant := references[0].quant) is None:
         return None
     real = np.array([(x.real - quant.zero_point) * quant.real_scale for x in references])
     return Results.of(real, quant).focus(np.array([differs(x.got, x.expected) for x in trials]))
 
 
-def _pooled(layer: Layer, trials: list[_Trial]) -> Evidence | None:
+def _pooled(layer: Layer, trials: list[_Trial], allowances: Allowances) -> Evidence | None:
     """One result of a small layer has too few elements to tell the causes apart."""
     if sum(trial.expected.size for trial in trials) > _MOST_STACKED:
         return None
-    found = [evidence_of(layer.source, x.written, x.got, x.expected) for x in trials]
+    found = [evidence_of(layer.source, x.written, x.got, x.expected, allowances) for x in trials]
     return stacked([evidence for evidence in found if evidence])

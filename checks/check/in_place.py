@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 from xdsl.dialects.func import FuncOp
 
+from ...analysis.judging.allowances import USUAL, Allowances
 from ...analysis.judging.layer import judge_layer
 from ...analysis.layers.split import Layer, Trace, Values, walk
 from ...dialects.base import Op
@@ -20,8 +21,8 @@ from .loop import Attempt, Subject
 
 
 class InPlace(Subject):
-    def __init__(self, function: FuncOp) -> None:
-        super().__init__(function)
+    def __init__(self, function: FuncOp, allowances: Allowances = USUAL) -> None:
+        super().__init__(function, allowances)
         self._attempts: list[Attempt] = []
         self._as_written: Values = {}
 
@@ -41,7 +42,7 @@ class InPlace(Subject):
                 written = self._as_written
                 if not all(is_same(seen[value], written[value]) for value in layer.reads):
                     written = _trace_on(seen, layer, written)
-                self._attempts = [attempt_in_place(layer, written, got, seen)]
+                self._attempts = [attempt_in_place(layer, written, got, seen, self.allowances)]
             except Error as error:  # An earlier layer gave a wrong shape, or NaN for a scale.
                 written = self._as_written
                 self._attempts = [Attempt.impossible(f"its inputs there are unusable: {error}")]
@@ -74,10 +75,13 @@ def _trace_on(seen: Values, layer: Layer, as_written: Values) -> Values:
     return trace
 
 
-def attempt_in_place(layer: Layer, written: Values, got: Array, seen: Values) -> Attempt:
+def attempt_in_place(
+    layer: Layer, written: Values, got: Array, seen: Values, allowances: Allowances
+) -> Attempt:
     output = layer.source.output
     results = output.owner.results if isinstance(output.owner, Op) else ()
     siblings: Values = {
         value: seen[value] for value in results if value is not output and value in seen
     }
-    return Attempt(0, lambda _: got, partial(judge_layer, layer, written, siblings=siblings))
+    judge = partial(judge_layer, layer, written, allowances=allowances, siblings=siblings)
+    return Attempt(0, lambda _: got, judge)

@@ -12,6 +12,7 @@ from typing import NoReturn, Self, TypeAlias
 import numpy as np
 from xdsl.dialects.func import FuncOp
 
+from ...analysis.judging.allowances import USUAL, Allowances
 from ...analysis.judging.verdicts import Failed, Judgement, Meaningless, failed
 from ...analysis.layers.engines import keeping_weights
 from ...analysis.layers.split import Layer, Values
@@ -56,8 +57,8 @@ class Subject(ABC):
     is_parallel = False
     """Whether its layers may be judged while other samples are."""
 
-    def __init__(self, function: FuncOp) -> None:
-        self.function = function
+    def __init__(self, function: FuncOp, allowances: Allowances = USUAL) -> None:
+        self.function, self.allowances = function, allowances
 
     def run_whole(self, values: Values) -> list[Array]:
         """Its outputs for a new sample, if the tally has a whole model. Raises as a `Run` does."""
@@ -97,6 +98,7 @@ def check(subject: Subject, samples: Iterable[Values], tally: Tally) -> None:
     # The lender of a borrowed op may not be thread-safe.
     threads = 1 if borrowed_in(subject.function) else current_threads()
     pending = deque[Future[_Sample]]()
+    tally.allowances = subject.allowances
 
     def finish(but: int) -> None:
         while len(pending) > but:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from ...analysis.judging.allowances import USUAL
 from ...analysis.judging.verdicts import Verdict
 from ...analysis.layers.cuts import layer_ends, layers_between, varying_values
 from ...analysis.layers.split import Layer, Slicer, Values
@@ -128,7 +129,7 @@ class Pairing:
             if is_same(got, written[output]):
                 return "exact"
             given |= self._siblings(output, theirs)
-            return attempt_in_place(layer, written, got, given).judge(got)[0].verdict
+            return attempt_in_place(layer, written, got, given, USUAL).judge(got)[0].verdict
         except Error:
             return "wrong"
 

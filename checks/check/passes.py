@@ -19,8 +19,8 @@ from ...analysis.judging.reference import Reference, takes_as_written
 from ...analysis.judging.tiled import judge_in_tiles
 from ...analysis.judging.verdicts import Failed, Judgement, judge
 from ...analysis.layers.bodies import ControlKernels, body_runs
-from ...analysis.layers.split import Layer, Slice, Values, foldable_values, split_layers, walk
-from ...analysis.layers.stages import Stage, run_stages
+from ...analysis.layers.split import Layer, Slice, Values, foldable_values, walk
+from ...analysis.layers.stages import Stage, run_stages, split_layers
 from ...dialects import qint, torch
 from ...dialects.base import Op
 from ...dialects.locations import label

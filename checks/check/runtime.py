@@ -131,8 +131,8 @@ class Isolated(Subject):
     """Each layer is a model of its own, and is fed the reference's inputs."""
 
     def __init__(self, module: ModuleOp, peer: Peer) -> None:
-        super().__init__(entry(module))
-        layers = layers_between(self.function, layer_ends(self.function), peer.litert)
+        super().__init__(entry(module), peer.allowances)
+        layers = layers_between(self.function, layer_ends(self.function))
         self._peer, self._layers = peer, [layer for layer in layers if layer.source.ops]
         self.handover = hand_over(module, peer)
 
@@ -147,7 +147,7 @@ class Isolated(Subject):
         def run(values: Values) -> Array:
             return _run_cut_out(self._peer, *cut_out(layer.source, values))
 
-        attempt = Attempt(0, run, partial(judge_layer, layer, written))
+        attempt = Attempt(0, run, partial(judge_layer, layer, written, allowances=self.allowances))
         yield _impartial(attempt, self._peer, layer, written)
 
     def direct(self, tally: Tally) -> None:
@@ -160,7 +160,7 @@ class Isolated(Subject):
         def is_right(disabled: Sequence[str]) -> bool:
             got = _run_cut_out(self._peer, evidence.module, evidence.inputs, disabled)
             return _is_right(
-                judge_module(evidence.module, evidence.inputs, got, evidence.litert)[0]
+                judge_module(evidence.module, evidence.inputs, got, evidence.allowances)[0]
             )
 
         return find_culprit(self._peer, Handover(evidence.module, is_cut_out=True).plain, is_right)
@@ -172,7 +172,7 @@ class _Watched(InPlace):
     is_parallel = True
 
     def __init__(self, function: FuncOp, watched: list[tuple[Layer, Array]], peer: Peer) -> None:
-        super().__init__(function)
+        super().__init__(function, peer.allowances)
         self._watched, self._peer = watched, peer
 
     def watch(self, values: Values) -> list[tuple[Layer, Array]]:
@@ -187,7 +187,7 @@ class Runtime(Subject):
 
     def __init__(self, module: ModuleOp, peer: Peer, whole: WholeModel, lowered: set[Op]) -> None:
         """The ops that qopt lowers on each path are added to `lowered`."""
-        super().__init__(entry(module))
+        super().__init__(entry(module), peer.allowances)
         self._peer, self._whole, self._isolated = peer, whole, Isolated(module, peer)
         self._root = self._path = Path(module, self._isolated.handover, peer)
         self._paths, self._lowered = set[Path](), lowered
@@ -240,7 +240,7 @@ class Runtime(Subject):
             )
 
         if self._known_windows[0] != (key := (self._path, set(cuts))):
-            layers = layers_between(self._path.function, cuts, self._peer.litert)
+            layers = layers_between(self._path.function, cuts)
             self._known_windows = key, list(map(counted, layers))
         return self._known_windows[1]
 
@@ -249,7 +249,9 @@ class Runtime(Subject):
         inside: set[SSAValue] = set()
         for layer in self._windows(seen):
             with suppress(Error):
-                if layer.merged > 1 and not _is_right(judgement := _judge(layer, seen | values)):
+                if layer.merged > 1 and not _is_right(
+                    judgement := self._judge(layer, seen | values)
+                ):
                     inside.update(result for op in layer.source.ops for result in op.results)
                     if judgement.verdict == "wrong":
                         break
@@ -259,9 +261,11 @@ class Runtime(Subject):
     def _judge_as_one_window(self, values: Values, outputs: dict[str, Array], why: str) -> None:
         seen = {port.value: outputs[port.name] for port in output_ports(self.function)} | values
         self._whole.unwatched = why
-        for layer in layers_between(self.function, (), self._peer.litert):
+        for layer in layers_between(self.function, ()):
             with suppress(Error):  # It reads another output, which is wrong.
-                judgement = unless_lent_by(self._peer.name, layer.source, seen, _judge(layer, seen))
+                judgement = unless_lent_by(
+                    self._peer.name, layer.source, seen, self._judge(layer, seen)
+                )
                 self._whole.add_judgement(judgement, values)
 
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
@@ -296,11 +300,10 @@ class Runtime(Subject):
         def is_right(disabled: Sequence[str]) -> bool:
             got = peer.run(model, _named(self.function, sample), disabled)
             seen = {value: got[name] for name, value in model.outputs.items()}
-            return _is_right(_judge(layer, seen | path.own(sample)))
+            return _is_right(self._judge(layer, seen | path.own(sample)))
 
         return find_culprit(peer, model, is_right)
 
-
-def _judge(layer: Layer, seen: Values) -> Judgement:
-    got = seen[layer.source.output]
-    return attempt_in_place(layer, layer.source.trace(seen), got, seen).judge(got)[0]
+    def _judge(self, layer: Layer, seen: Values) -> Judgement:
+        written, got = layer.source.trace(seen), seen[layer.source.output]
+        return attempt_in_place(layer, written, got, seen, self.allowances).judge(got)[0]

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ...analysis.judging.allowances import USUAL
+from ...analysis.judging.evidence import Evidence, evidence_of
 from ...analysis.judging.verdicts import VERDICTS, Judgement
-from ...analysis.layers.extract import Evidence, evidence_of
 from ...analysis.layers.lowered import is_lowered
 from ...analysis.layers.split import Layer, Values
 from ...dialects.base import Op
@@ -124,6 +125,8 @@ class Tally:
         self.whole, self.lowered = whole, set(lowered)
         self._finds_causes = finds_causes
         self.dumps: DumpSearch | None = None
+        self.allowances = USUAL
+        """Those of the judged side."""
         self.sample: Values = {}
         """The current one."""
         self.culprit: Culprit | None = None
@@ -163,7 +166,7 @@ class Tally:
         if report.wrong_at < was_wrong_at:
             self._explain(report, layer, values, got, expected)
         elif got is not None and report.cause and report.diagnoses < _MOST_DIAGNOSES:
-            _add_causes(report, evidence_of(layer.source, values, got, expected))
+            _add_causes(report, evidence_of(layer.source, values, got, expected, self.allowances))
 
     def add_directed(
         self,
@@ -198,7 +201,11 @@ class Tally:
     def _explain(
         self, report: LayerReport, layer: Layer, values: Values, got: Array | None, expected: Array
     ) -> None:
-        evidence = None if got is None else evidence_of(layer.source, values, got, expected)
+        evidence = (
+            None
+            if got is None
+            else evidence_of(layer.source, values, got, expected, self.allowances)
+        )
         report.sample, report.cause = self.samples, None
         if self._finds_causes and evidence and evidence.got.shape == expected.shape:
             report.cause = _find_cause(evidence)

@@ -64,7 +64,7 @@ def _smaller(
 
 def _layers(peer: Peer, module: ModuleOp, inputs: dict[str, Array]) -> Iterator[_Small]:
     function = entry(module)
-    layers = layers_between(function, layer_ends(function), peer.litert)
+    layers = layers_between(function, layer_ends(function))
     if len(layers) > 1:
         for layer, written in walk(layers, bind_inputs(function, inputs), {}):
             yield cut_out(layer.source, written)
@@ -84,7 +84,7 @@ def _of_wrong(peer: Peer, module: ModuleOp, inputs: dict[str, Array]) -> Iterato
         with suppress(Failed):
             got = rerun(evidence.module, evidence.inputs, is_framed)
             if (
-                judge_module(evidence.module, evidence.inputs, got, peer.litert)[0].wrong
+                judge_module(evidence.module, evidence.inputs, got, peer.allowances)[0].wrong
                 is not None
             ):
                 for small in (shrink(evidence, partial(rerun, is_framed=is_framed)), evidence):
@@ -124,7 +124,7 @@ def _specimen(
     errors = {name: gaps(got[name], array) for name, array in expected.items()}
     if len(got) == 1:  # An element that is off by rounding shows no fault.
         name, array = next(iter(got.items()))
-        wrong = judge_module(module, inputs, array, peer.litert)[0].wrong
+        wrong = judge_module(module, inputs, array, peer.allowances)[0].wrong
         errors[name] = np.where(False if wrong is None else wrong, errors[name], 0)
     name = max(errors, key=lambda name: errors[name].max())
     worst = name, int(errors[name].argmax())

@@ -10,8 +10,8 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ...analysis.judging.evidence import Evidence
 from ...analysis.judging.layer import judge_module
-from ...analysis.layers.extract import Evidence
 from ...dialects import qint
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.movement import Reshaping, TransposeOp
@@ -261,7 +261,9 @@ def with_cause(cause: Cause, module: ModuleOp, inputs: dict[str, Array]) -> Modu
 
 def wrong_elements(evidence: Evidence) -> Array:
     """qopt's own passes are judged more strictly than a peer, so any difference may be meant."""
-    wrong = judge_module(evidence.module, evidence.inputs, evidence.got, evidence.litert)[0].wrong
+    wrong = judge_module(evidence.module, evidence.inputs, evidence.got, evidence.allowances)[
+        0
+    ].wrong
     return np.asarray(differs(evidence.got, evidence.expected) if wrong is None else wrong)
 
 
@@ -288,7 +290,7 @@ def _misses(faulty: ModuleOp, predicted: Array, evidence: Evidence, wrong: Array
         return np.inf
     if not after.max() <= (before.max() / 4 if is_float(got.dtype) else 1):
         return np.inf
-    verdict = judge_module(faulty, evidence.inputs, got, evidence.litert)[0].verdict
+    verdict = judge_module(faulty, evidence.inputs, got, evidence.allowances)[0].verdict
     # Codes that wrap around have no small bound, but a few ties do not refute their cause.
     are_ties = verdict == "unjudged" and not is_float(got.dtype) and misses <= wrong.sum() / 100
     return misses if verdict in ("exact", "rounding") or are_ties else np.inf

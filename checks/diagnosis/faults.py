@@ -13,7 +13,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ...analysis.layers.extract import Evidence
+from ...analysis.judging.evidence import Evidence
 from ...dialects import torch
 from ...dialects.base import Op
 from ...dialects.onnx.elementwise import AddOp, CastOp, MulOp, SignOp

@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, SSAValue
 
-from ...analysis.layers.extract import Evidence
+from ...analysis.judging.evidence import Evidence
 from ...dialects.base import Op
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp, QuantizeLinearOp

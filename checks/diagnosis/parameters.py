@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...analysis.layers.extract import Evidence
+from ...analysis.judging.evidence import Evidence
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.elementwise import AddOp, DivOp, MulOp
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp

@@ -6,9 +6,9 @@ from contextlib import suppress
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from ...analysis.judging.evidence import Evidence
 from ...analysis.judging.layer import judge_module
 from ...analysis.judging.verdicts import Failed
-from ...analysis.layers.extract import Evidence
 from ...errors import Error
 from ...numerics.arrays import Array
 from .causes import Cause, find_cause, with_cause, wrong_elements
@@ -54,10 +54,10 @@ class _Search:
         return None
 
     def _if_wrong(self, module: ModuleOp, inputs: dict[str, Array], got: Array) -> Evidence | None:
-        litert = self._evidence.litert
-        judgement, expected = judge_module(module, inputs, got, litert)
+        allowances = self._evidence.allowances
+        judgement, expected = judge_module(module, inputs, got, allowances)
         is_wrong = judgement.verdict == "wrong"
-        return Evidence(module, inputs, got, expected, litert) if is_wrong else None
+        return Evidence(module, inputs, got, expected, allowances) if is_wrong else None
 
     def _accepts(self, box: Box) -> bool:
         if box in self._tried or self._reruns == _MOST_RERUNS:

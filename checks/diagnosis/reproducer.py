@@ -11,9 +11,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from ... import formats
+from ...analysis.judging.allowances import USUAL
+from ...analysis.judging.evidence import Evidence
 from ...analysis.judging.layer import judge_module
 from ...analysis.judging.verdicts import Failed
-from ...analysis.layers.extract import Evidence
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.program import Port, build_function
 from ...dialects.tensors import tensor_type
@@ -96,7 +97,7 @@ def write_reproducer(
     small = shrink(_seen_again(evidence, rerun) if rerun else evidence, rerun)
     cause = find_cause(small)
     try:
-        is_tflite = rerun and evidence.litert
+        is_tflite = rerun and evidence.allowances is not USUAL
         plain = (TfliteHandover(small.module, False) if is_tflite else Handover(small.module)).plain
         model, modules = plain.file, model_files(plain)
     except Error:  # PyTorch's fused ops have no spelling in ONNX.
@@ -153,7 +154,10 @@ def _seen_again(evidence: Evidence, rerun: Rerun) -> Evidence:
         raise DoesNotReproduce(f"the layer does not run outside its model: {reason}") from None
     if got.shape == evidence.got.shape and not differs(got, evidence.got).any():
         return evidence
-    if judge_module(evidence.module, evidence.inputs, got, evidence.litert)[0].verdict != "wrong":
+    if (
+        judge_module(evidence.module, evidence.inputs, got, evidence.allowances)[0].verdict
+        != "wrong"
+    ):
         raise DoesNotReproduce("the layer is wrong only inside its model")
     return replace(evidence, got=got)
 

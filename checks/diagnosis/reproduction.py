@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...analysis.layers.extract import Evidence
+from ...analysis.judging.evidence import Evidence
 from ...numerics.arrays import Array
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...analysis.judging.arithmetic import Arithmetic, arithmetic_of, is_fused
-from ...analysis.layers.split import Layer, Slice, Slicer, Values, split_layers, walk
-from ...analysis.layers.stages import Stage, run_stages
+from ...analysis.layers.split import Layer, Slice, Slicer, Values, walk
+from ...analysis.layers.stages import Stage, run_stages, split_layers
 from ...dialects import qint, torch
 from ...dialects.base import Op
 from ...dialects.containers import is_container

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 import qopt
 from qopt.analysis.judging import layer as judging
+from qopt.analysis.judging.allowances import USUAL
 from qopt.analysis.layers import products, tiles
+from qopt.analysis.litert_allowances import FIXED_POINT
 from qopt.checks.conform.cases.graphs import random_graph
 from qopt.interpreter import sliding
 from qopt.numerics import distance, fixed_point
@@ -76,13 +78,13 @@ def strayed(seed, noise):
 @given(
     st.integers(0, 10**6),
     st.sampled_from([0, 1e-5, 3e-4, 2e-3, 0.02, 3]),
-    st.sampled_from([None, "reference"]),
+    st.sampled_from([USUAL, FIXED_POINT]),
 )
-def test_a_peer_gets_the_same_judgement(seed, noise, litert):
+def test_a_peer_gets_the_same_judgement(seed, noise, allowances):
     case, found = strayed(seed, noise), []
     for changes in (PLAIN, SUMS, ROW_TILES):
         with using(changes):
-            judgement, expected = judging.judge_module(*case, litert)
+            judgement, expected = judging.judge_module(*case, allowances)
         found.append((judgement, np.asarray(judgement.wrong).tolist(), expected.tolist()))
     assert found[1:] == [found[0]] * 2
     if noise not in (3e-4, 2e-3):
@@ -100,7 +102,7 @@ def test_a_right_layer_is_never_taken_whole_in_float64(changes, monkeypatch):
     monkeypatch.setattr(judging, "PeerReference", spied)
     with using(changes):
         for seed in range(10):
-            verdicts.add(judging.judge_module(*strayed(seed, 2e-4), "reference")[0].verdict)
+            verdicts.add(judging.judge_module(*strayed(seed, 2e-4), FIXED_POINT)[0].verdict)
     assert verdicts == {"exact", "rounding"}
     assert max(sizes, default=0) <= 3000
 

@@ -10,6 +10,7 @@ import pytest
 
 import qopt
 from qopt.analysis.judging.layer import judge_module
+from qopt.analysis.litert_allowances import FIXED_POINT
 from qopt.checks.conform.cases.suite import fixed_cases
 from qopt.cli.main import main
 from qopt.peers import process
@@ -97,9 +98,9 @@ def test_each_written_layer_is_right_in_each_peer_and_two_steps_off_is_not(name)
         for kind, nodes in LAYERS.items():
             module = layer(nodes, GRIDS.get(kind, "t, z"))
             (got,) = peer.run(TfliteHandover(module, False).plain, X).values()
-            assert judge_module(module, X, got, peer.litert)[0].verdict in GREEN, kind
+            assert judge_module(module, X, got, peer.allowances)[0].verdict in GREEN, kind
             moved = np.where(got > 0, got - 2, got + 2)
-            assert judge_module(module, X, moved, peer.litert)[0].verdict == "wrong", kind
+            assert judge_module(module, X, moved, peer.allowances)[0].verdict == "wrong", kind
 
 
 def test_a_second_rounding_is_allowed_only_in_a_tflite_file():
@@ -108,9 +109,9 @@ def test_a_second_rounding_is_allowed_only_in_a_tflite_file():
     module = qopt.load(model_of(text, x, s=np.float32(0.3), t=np.float32(1), z=np.int8(0)))
     # 0.3 is 0.6 / 2, so 1 becomes round(round(0.6) / 2) = 1. Nothing takes 0.9 to 0.
     twice, truncated = np.int8([1, 1, 30]), np.int8([0, 0, 30])
-    assert judge_module(module, x, twice, "reference")[0].verdict == "rounding"
+    assert judge_module(module, x, twice, FIXED_POINT)[0].verdict == "rounding"
     assert judge_module(module, x, twice)[0].verdict == "wrong"
-    assert judge_module(module, x, truncated, "reference")[0].verdict == "wrong"
+    assert judge_module(module, x, truncated, FIXED_POINT)[0].verdict == "wrong"
 
 
 @pytest.mark.parametrize("name", PEERS)

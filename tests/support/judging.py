@@ -13,6 +13,6 @@ def verdict_on(model, inputs, result):
     function = entry(qopt.load(model))
     (layer,) = layers_between(function, [])
     written = layer.source.trace(dict(zip(function.args, inputs.values(), strict=True)))
-    reference = PeerReference(layer.source, written, None, {})
+    reference = PeerReference(layer.source, written)
     finding = assess(result, reference, written[layer.source.output])
     return "wrong" if finding.wrong.any() else finding.note or "right"

@@ -9,8 +9,8 @@ from ....dialects.program import entry
 from ....interpreter import Inputs, bind_inputs
 from ....passes.pipelines import lowering_passes
 from ...layers.lowered import is_lowered
-from ...layers.split import Slice, Values, split_layers, walk
-from ...layers.stages import run_stages
+from ...layers.split import Slice, Values, walk
+from ...layers.stages import run_stages, split_layers
 from .vectors import layer_vectors
 
 _MOST_VECTORS = 18

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import qopt
+from qopt.analysis.judging.evidence import Evidence
 from qopt.analysis.judging.layer import judge_module
-from qopt.analysis.layers.extract import Evidence
 from qopt.checks.diagnosis.causes import find_cause
 from qopt.checks.diagnosis.reproducer import write_reproducer
 from qopt.cli.main import main

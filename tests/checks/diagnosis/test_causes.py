@@ -7,7 +7,7 @@ import onnx.parser
 import pytest
 
 import qopt
-from qopt.analysis.layers.extract import Evidence
+from qopt.analysis.judging.evidence import Evidence
 from qopt.checks.diagnosis.causes import find_cause
 from support.faulty import conv_layer, run_faulty
 

@@ -6,8 +6,8 @@ import pytest
 from onnx import numpy_helper
 
 import qopt
+from qopt.analysis.judging.evidence import Evidence
 from qopt.analysis.judging.layer import judge_module
-from qopt.analysis.layers.extract import Evidence
 from qopt.checks.diagnosis.causes import find_cause
 from qopt.checks.diagnosis.reduce import shrink
 from support.effort import some

@@ -9,8 +9,8 @@ import onnx
 import pytest
 
 import qopt
+from qopt.analysis.judging.evidence import Evidence
 from qopt.analysis.judging.verdicts import Failed
-from qopt.analysis.layers.extract import Evidence
 from qopt.checks.diagnosis.causes import find_cause
 from qopt.checks.diagnosis.reduce import shrink
 from qopt.checks.diagnosis.reproducer import DoesNotReproduce, write_reproducer

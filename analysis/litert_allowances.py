@@ -1,4 +1,8 @@
-"""A peer's integer LSTM. Its error bound grows with every step, so its bits are recognized."""
+"""What the kernels for .tflite files are allowed.
+
+The error bound of an integer LSTM grows with every step, so its bits are recognized instead. They
+come from qopt's own lowering, which the judge never trusts: each step is held to its real value.
+"""
 
 import math
 from contextlib import suppress
@@ -8,17 +12,19 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Block, SSAValue
 
-from ...dialects import tflite
-from ...dialects.base import Op
-from ...dialects.program import body_ops
-from ...interpreter import Routine
-from ...interpreter.registry import Kernel, prepare
-from ...numerics import gates
-from ...numerics.arrays import Array
-from ...numerics.targets import TARGETS
-from ...passes.lowering.targets.lstm import lstm_patterns
-from ...passes.rewriting import Builder
-from ..layers.split import Slice, Values
+from ..dialects import tflite
+from ..dialects.base import Op
+from ..dialects.program import body_ops
+from ..interpreter import Routine
+from ..interpreter.registry import Kernel, prepare
+from ..numerics import gates
+from ..numerics.arrays import Array
+from ..numerics.targets import TARGETS
+from ..passes.lowering.targets.lstm import lstm_patterns
+from ..passes.rewriting import Builder
+from .judging.allowances import Allowances
+from .judging.litert import dynamic_steps, litert_slack
+from .layers.split import Slice, Values
 
 
 class _Strays(Exception):
@@ -52,7 +58,7 @@ def _as_runtime(runtime: str, op: Op) -> Kernel:
     return run
 
 
-def is_known_lstm(piece: Slice, written: Values, got: Array) -> bool:
+def _is_known_lstm(piece: Slice, written: Values, got: Array) -> bool:
     """Whether `got` is what LiteRT or tflite-micro gives for an unrolled slice, by rounding."""
     if not any(isinstance(op, tflite.LstmStep) for op in piece.ops):
         return False
@@ -61,3 +67,9 @@ def is_known_lstm(piece: Slice, written: Values, got: Array) -> bool:
             if np.array_equal(got, piece.run(written, engine=partial(_as_runtime, runtime))[0]):
                 return True
     return False
+
+
+FIXED_POINT = Allowances(partial(litert_slack, xnnpack=False), recognizes=_is_known_lstm)
+"""LiteRT's reference kernels, and tflite-micro."""
+XNNPACK = Allowances(partial(litert_slack, xnnpack=True), dynamic_steps, _is_known_lstm)
+"""Those, and the delegate that LiteRT uses by default."""

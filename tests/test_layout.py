@@ -11,7 +11,8 @@ from graphlib import CycleError, TopologicalSorter
 import pytest
 
 import qopt
-from support.sources import MODULES, PACKAGES, ROOT, imports, modules_in, nodes_of, package_of
+from support.paths import ROOT
+from support.sources import MODULES, PACKAGES, imports, modules_in, nodes_of, package_of
 
 # The subpackages of each package. One may import only those after it. A package's own files
 # stand on either side of them, so all that holds for these is that they form no circle.

@@ -3,9 +3,9 @@
 import ast
 from functools import cache
 from importlib.util import resolve_name
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from .paths import ROOT
+
 _NOT_SHIPPED = {"benchmarks", "docs", "examples", "tests"}
 
 

@@ -127,15 +127,14 @@ def real_value(node: Node, channels: Array) -> Affine:
 
 
 def _clamped(node: Apply, channels: Array) -> Affine:
-    x, *limits = node.operands
-    assert x
+    _, *limits = node.operands
     if not all(limit is None or isinstance(limit, Constant) for limit in limits):
         raise Unprovable("a limit is known only at run time")
     low, high = (
         evaluate(limit, channels, {}).astype(float) if limit else default
         for limit, default in zip(limits, (-np.inf, np.inf), strict=True)
     )
-    real = real_value(x, channels)
+    real = real_value(node.x, channels)
     return replace(real, low=np.clip(real.low, low, high), high=np.clip(real.high, low, high))
 
 
@@ -143,8 +142,7 @@ class Rounded:
     """The codes of a real value: rounded once, ties to even, and saturated."""
 
     def __init__(self, node: Apply, channels: Array) -> None:
-        assert node.operands[0]
-        self.real = real = real_value(node.operands[0], channels)
+        self.real = real = real_value(node.x, channels)
         scale, zero_point = (
             np.broadcast_to(node.spreads[f"quant.{x}"].at(channels), channels.shape)
             for x in ("scale", "zero_point")

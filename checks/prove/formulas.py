@@ -50,6 +50,13 @@ class Node:
     spreads: Mapping[str, Spread] = field(default_factory=dict[str, Spread], kw_only=True)
     operands: Sequence["Node | None"] = field(default=(), kw_only=True)
 
+    @property
+    def x(self) -> "Node":
+        """The first operand, which is never left out."""
+        first, *_ = self.operands
+        assert first
+        return first
+
 
 class Constant(Node):
     def at(self, chosen: Array | slice) -> Array:
@@ -96,6 +103,10 @@ class Apply(Node):
 class Accumulate(Apply):
     """What a product's accumulator makes of an exact sum and a bias: it may wrap or saturate."""
 
+    def bias(self, chosen: Array) -> Array | int:
+        _, bias = self.operands
+        return evaluate(bias, chosen, {}) if bias else 0
+
     def compute(self, operands: Sequence[Array | None], chosen: Array, **changes: Any) -> Array:
         sums, bias = operands
         assert sums is not None
@@ -108,7 +119,8 @@ class FloatAdd(Apply):
     """A `qint.add_float`. A third operand says where it takes the other form of its formula."""
 
     def compute(self, operands: Sequence[Array | None], chosen: Array, **changes: Any) -> Array:
-        op = self.op(placeholders(operands[:2]), chosen, **changes)
+        *terms, _ = operands
+        op = self.op(placeholders(terms), chosen, **changes)
         a, b, is_other = (np.broadcast_to(np.asarray(x), chosen.shape) for x in operands)
         if any(spread.table.size > 1 for spread in self.spreads.values()):
             raise Unprovable("its float add has parameters for each channel")

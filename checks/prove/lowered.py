@@ -32,8 +32,7 @@ class RealTracer(SumTracer):
         def combined(kind: type[Op], *operands: Node | None) -> Node:
             return Apply(_FLOAT, kind, {}, operands=operands)
 
-        def term(index: int, zero_point: Array, factor: Array | float = 1) -> Node:
-            x = node.operands[index]
+        def term(x: Node | None, zero_point: Array, factor: Array | float = 1) -> Node:
             assert x
             if not is_float(x.dtype):
                 settings = {"quant": Quantization(np.array(1.0), np.zeros((), x.dtype))}
@@ -46,29 +45,32 @@ class RealTracer(SumTracer):
             return combined(ClipOp, real, low, high)
 
         if isinstance(op, qint.Accumulating):
-            total, bias = node.operands
-            assert total
+            _, bias = node.operands
             is_bare = value is self.piece.output and not bias
-            return total if is_bare else Scaled(_FLOAT, 0, operands=node.operands)
+            return node.x if is_bare else Scaled(_FLOAT, 0, operands=node.operands)
         if isinstance(op, qint.MulOp):
-            return combined(MulOp, term(0, op.a_zero_point), term(1, op.b_zero_point))
+            a, b = node.operands
+            return combined(MulOp, term(a, op.a_zero_point), term(b, op.b_zero_point))
         if isinstance(op, qint.DequantizeOp):
-            real = term(0, op.zero_point, op.scale)
+            real = term(node.x, op.zero_point, op.scale)
             return clamped(real if op.bias is None else combined(AddOp, real, known(op.bias)))
         unit = 0.5**op.shift if isinstance(op, qint.FixedPoint) else 1 / _wide(op, "scale")
         if isinstance(node, Mean):
             gain = unit * _wide(op, "multiplier") * _wide(op, "x_scale")
             spreads = {name: node.spreads[name] for name in ("centre", "count")}
             spreads["x_scale"] = Spread(np.asarray(gain), shape, elements)
-            real = Scaled(_FLOAT, 0, spreads=spreads, operands=[node.operands[0], None])
+            real = Scaled(_FLOAT, 0, spreads=spreads, operands=[node.x, None])
         elif isinstance(op, qint.AddOp | qint.AddFloatOp):
-            a, b = (unit * _wide(op, f"{x}_multiplier") * _wide(op, f"{x}_scale") for x in "ab")
-            real = combined(AddOp, term(0, op.a_zero_point, a), term(1, op.b_zero_point, b))
+            a, b, *_ = node.operands
+            gains = {x: unit * _wide(op, f"{x}_multiplier") * _wide(op, f"{x}_scale") for x in "ab"}
+            a, b = term(a, op.a_zero_point, gains["a"]), term(b, op.b_zero_point, gains["b"])
+            real = combined(AddOp, a, b)
         else:
             assert isinstance(op, qint.RescaleOp | qint.RescaleFloatOp)
             offset = _wide(op, "offset", 0)
             offset = offset * (unit if isinstance(op, qint.RescaleOp) else op.multiplier)
-            real = combined(AddOp, term(0, op.x_zero_point, unit * op.multiplier), known(offset))
+            scaled = term(node.x, op.x_zero_point, unit * op.multiplier)
+            real = combined(AddOp, scaled, known(offset))
         real = clamped(real, op.zero_point)
         if value is not self.piece.output and dtype_of(value).itemsize > 2:
             return combined(AddOp, real, known(op.zero_point))
@@ -79,5 +81,4 @@ class RealTracer(SumTracer):
 
 
 def _wide(op: Op, name: str, default: float = 1) -> Array:
-    values = getattr(op, name, None)
-    return np.asarray(default if values is None else values, float)
+    return np.asarray(op.settings().get(name, default), float)

@@ -60,11 +60,11 @@ def _is_close(reach: Reach, total: Total, arithmetic: Arithmetic) -> bool:
     case, channels = reach.case, reach.case.channels
     last = case.lowered
     is_scaled = isinstance(last, Apply) and last.kind is qint.DequantizeOp
-    accumulator = last.operands[0] if is_scaled else last
+    accumulator = last.x if is_scaled else last
     if not isinstance(accumulator, Accumulate) or is_scaled != is_float(last.dtype):
         raise Unprovable("its result is neither codes nor its sum times a scale")
     real, rows = real_value(case.source, channels), np.arange(len(channels))
-    bias = evaluate(node, channels, {}) if (node := accumulator.operands[1]) else 0
+    bias = accumulator.bias(channels)
     ends = [reach.low, reach.high, np.clip(real.centre, reach.low, reach.high)]
     if any((evaluate(accumulator, channels, {total: end}) != end + bias).any() for end in ends):
         return False

@@ -122,7 +122,7 @@ class Rescaling:
             and len(rest) == 1
             and isinstance(rescale := rest[0], Apply)
             and rescale.kind in (qint.RescaleOp, qint.RescaleFloatOp)
-            and rescale.operands[0] is first
+            and rescale.x is first
         ):
             raise Unprovable("its lowered sum is followed by more than one rescale")
 
@@ -132,7 +132,7 @@ class Rescaling:
 
         wraps_at = None if first.settings.get("saturates") else first.settings.get("bits")
         period = zeros + 2 ** min((wraps_at or bit_width(first.dtype)) - 1, 52)
-        shift = zeros + (evaluate(bias, self._channels, {}) if (bias := first.operands[1]) else 0)
+        shift = zeros + first.bias(self._channels)
         largest = np.maximum(np.abs(self.reach.low + shift), np.abs(self.reach.high + shift))
         multiplier, centre = parameter("multiplier"), parameter("x_zero_point")
         if not np.isfinite(multiplier * parameter("offset")).all():

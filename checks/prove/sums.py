@@ -10,6 +10,7 @@ import numpy as np
 from ...analysis.inputs.directed.sums import Terms, terms_of
 from ...dialects import qint
 from ...dialects.base import Op
+from ...dialects.tensors import tensor_type
 from ...interpreter import sliding
 from ...interpreter.kernels.qint import scaled_mean
 from ...interpreter.registry import prepare
@@ -181,8 +182,7 @@ class Sum:
     @cached_property
     def _op(self) -> qint.Accumulating:
         operands = placeholders([np.zeros((), np.int8)] * 2)
-        result = operands[0].type if operands[0] else None
-        assert result
+        result = tensor_type((), np.int8)
         if not self.geometry:
             return qint.MatMulOp.of(operands, result)
         group, window = self.geometry
@@ -219,7 +219,8 @@ class Mean(Apply):
     """A lowered pool, from the sum of its codes less their zero point."""
 
     def compute(self, operands: Any, chosen: Array, **changes: Any) -> Array:
-        sums = operands[0] - self.spreads["centre"].at(chosen)
+        (total,) = operands
+        sums = total - self.spreads["centre"].at(chosen)
         counts = np.broadcast_to(self.spreads["count"].at(chosen), chosen.shape)
         op = self.op(placeholders([sums]), chosen, **changes)
         if isinstance(op, qint.AveragePoolOp):
@@ -259,10 +260,10 @@ class RunningMean(Mean):
 
     def compute(self, operands: Any, chosen: Array, **changes: Any) -> Array:
         op = self.op(placeholders(operands), chosen, **changes)
-        assert isinstance(op, qint.AveragePoolFloatOp) and isinstance(self.operands[0], Total)
-        total, count = self.operands[0].sum, self.spreads["count"].at(chosen)
+        assert isinstance(op, qint.AveragePoolFloatOp) and isinstance(self.x, Total)
+        (sums,), total, count = operands, self.x.sum, self.spreads["count"].at(chosen)
         x_scale, scale = (x.astype(np.float32).astype(float) for x in (op.x_scale, op.scale))
-        steps = (operands[0] - self.spreads["centre"].at(chosen)) * x_scale / count / scale
+        steps = (sums - self.spreads["centre"].at(chosen)) * x_scale / count / scale
         span, (low, high) = np.ptp(total.x.code_range), integer_range(self.dtype)
         # Each term is rounded once, then each addition, two divisions and the zero point's sum.
         error = 2.0**-24 * ((total.length + 4) * span * np.abs(x_scale / scale) + high - low)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -100,13 +100,23 @@ def _power(values: Array) -> float:
     return float(np.square(finite, dtype=np.float64).sum())
 
 
-def powers(reference: Array, other: Array) -> Array:
-    """The signal's and the noise's sum of squares. Matching infinities count as neither."""
+class Powers(NamedTuple):
+    """Sums of squares."""
+
+    signal: float = 0
+    noise: float = 0
+
+    def __add__(self, other: "Powers") -> "Powers":  # pyright: ignore[reportIncompatibleMethodOverride]
+        return Powers(self.signal + other.signal, self.noise + other.noise)
+
+
+def powers(reference: Array, other: Array) -> Powers:
+    """Matching infinities count as neither signal nor noise."""
     if reference.shape != other.shape:
-        return np.array([0, np.inf])
+        return Powers(0, np.inf)
     with np.errstate(all="ignore"):
         noise = distance(other, reference).noise
-    return np.array([_power(reference), np.inf if np.isnan(noise) else noise])
+    return Powers(_power(reference), np.inf if np.isnan(noise) else noise)
 
 
 def decibels(signal: float, noise: float) -> float:

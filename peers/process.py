@@ -299,7 +299,7 @@ class _Worker(Peer):
     def _check_sizes(self, model: PeerModel, feeds: Mapping[str, Array]) -> None:
         if self._kind.resizes_inputs:
             return
-        from ..formats.tflite.draft import input_shapes
+        from ..formats.tflite.graph import input_shapes
 
         for index, shape in input_shapes(model.data).items():
             if (given := feeds[str(index)].shape) != shape:

@@ -46,7 +46,7 @@ class TfliteHandover:
 
     def _placed(self, data: bytes, activations: "Mapping[int, Activation]") -> File:
         """Where a value is several tensors, a port is the one that the subgraph lists."""
-        from ..formats.tflite.draft import schema
+        from ..formats.tflite.graph import schema
 
         places = {x.value: Place(index, x.order) for index, x in activations.items()}
         graph = schema.Model.GetRootAs(data, 0).Subgraphs(0)
@@ -71,7 +71,7 @@ class TfliteHandover:
         ports = (*self._inputs.values(), *outputs.values())
         places = {value: self._file.places[value] for value in ports}
         if added and self._lists_watched:
-            from ..formats.tflite.draft import with_outputs
+            from ..formats.tflite.graph import with_outputs
 
             data = with_outputs(data, [places[value].tensor for value in values])
         return PeerModel(data, self._inputs, outputs, tuple(added), places=places)
@@ -79,7 +79,7 @@ class TfliteHandover:
 
 def in_stored_sizes(module: ModuleOp, inputs: dict[str, Array]) -> dict[str, Array]:
     """Made-up inputs, in the sizes that the module's file was made with. Not every peer resizes."""
-    from ..formats.tflite.draft import input_shapes
+    from ..formats.tflite.graph import input_shapes
     from ..formats.tflite.origin import original
 
     if (found := original(module)) is None or found.subgraph:

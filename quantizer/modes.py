@@ -9,11 +9,11 @@ from xdsl.dialects.func import FuncOp
 from ..errors import Error
 from ..numerics.targets import Target
 from ..text import printable
+from .hooked_run import Sample
 from .keeping import keep_named
 from .passes.dynamic import emit_dynamic
 from .passes.weight_only import emit_blocks, input_moments
 from .tuning.copies import Rewrite
-from .watching import Sample
 from .weights.matrices import mark_matrices, marked_matrices, rewriting
 
 _MODES = ("static", "dynamic", "weights")

@@ -18,6 +18,7 @@ from ..passes.pipelines import run_pass
 from ..progress import counter, progress
 from . import report
 from .back_end import check_mode
+from .hooked_run import Sample
 from .keeping import keep_named, kept_names
 from .modes import Mode, matrix_rewrite
 from .passes.annotate import AnnotateQuantization, refuse_quantized
@@ -27,9 +28,8 @@ from .passes.fold_batch_norm import FoldBatchNorm
 from .passes.insert_qdq import insert_qdq
 from .ranges.observers import DEFAULT_OBSERVER
 from .tuning.budget import Search, check_budget
-from .tuning.copies import draft
+from .tuning.copies import quantized_copy
 from .tuning.fidelity import Reference
-from .watching import Sample
 
 _OUTPUT_SAMPLES, _LAYER_SAMPLES = 8, 2
 """On how many samples the report measures, unless a budget needs them all."""
@@ -95,14 +95,14 @@ def quantize(
 
     outcome = None
     if min_sqnr is None:
-        model = draft(module, rewrite)
+        model = quantized_copy(module, rewrite)
     else:
         # No back end but qopt's own has a formula for a layer that mixes 8 and 16 bits.
         can_widen = mode.name == "static" and target.activations == "any"
         with counter("searching", "models", quiet) as bar:
             search = Search(module, rewrite, Reference(original, data.again), can_widen, bar.update)
             outcome = search.meet(float(min_sqnr))
-        model = outcome.draft
+        model = outcome.model
     if was_float16:
         narrow_constants(entry(model.module))
     verify(model.module)

@@ -19,12 +19,12 @@ from ..numerics.arrays import Array, bit_width, is_integer
 from ..numerics.distance import decibels, powers
 from ..passes.list_float_ops import float_ops
 from ..text import first_few, printable
+from .hooked_run import HookedRun
 from .keeping import KEPT
 from .marks import PRODUCTS
 from .tuning.budget import SPARED, Outcome
-from .tuning.copies import Draft
+from .tuning.copies import QuantizedCopy
 from .tuning.fidelity import Fidelity
-from .watching import Watcher
 
 _QUANTIZED_PRODUCTS = (
     WeightOnly,
@@ -80,7 +80,9 @@ def spared_layers(outcome: Outcome) -> list[str]:
     ]
 
 
-def worst_layers(calibrated: ModuleOp, model: Draft, samples: Iterable[list[Array]]) -> list[str]:
+def worst_layers(
+    calibrated: ModuleOp, model: QuantizedCopy, samples: Iterable[list[Array]]
+) -> list[str]:
     ratios = _own_sqnr(calibrated, model, samples)
     worst = sorted(ratios, key=ratios.__getitem__)[:_WORST_LAYERS]
     return [
@@ -90,7 +92,7 @@ def worst_layers(calibrated: ModuleOp, model: Draft, samples: Iterable[list[Arra
 
 
 def _own_sqnr(
-    calibrated: ModuleOp, model: Draft, samples: Iterable[list[Array]]
+    calibrated: ModuleOp, model: QuantizedCopy, samples: Iterable[list[Array]]
 ) -> dict[Op, float]:
     """Each layer's result is replaced by the float one, so that no layer inherits an error."""
     results = {layer.result: op for op, layer in model.layers.items()}
@@ -111,7 +113,7 @@ def _own_sqnr(
         return expected if expected.shape == array.shape else array
 
     functions = entry(calibrated), entry(model.module)
-    runs = [(Watcher(f), f, hook) for f, hook in zip(functions, (remember, replace), strict=True)]
+    runs = [(HookedRun(f), f, hook) for f, hook in zip(functions, (remember, replace), strict=True)]
     for arguments in samples:
         for run, function, hook in runs:
             run(dict(zip(function.args, arguments, strict=True)), hook)

@@ -41,7 +41,7 @@ WRITERS = [
     "formats.onnx.borrowed_export",
     "formats.onnx.node_export",
     "formats.onnx.writer",
-    "formats.tflite.draft",
+    "formats.tflite.graph",
     "formats.tflite.layer_writers",
     "formats.tflite.writer",
 ]

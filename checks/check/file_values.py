@@ -9,6 +9,7 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from ...analysis.alignment import BYTES, View, views_of
 from ...analysis.layers.cuts import varying_values
 from ...analysis.layers.split import Slice, Values
 from ...dialects.base import Op
@@ -16,7 +17,6 @@ from ...dialects.program import body_ops, output_ports
 from ...errors import Error
 from ...interpreter.routine import evaluate
 from ...numerics.arrays import Array, is_float
-from .views import BYTES, View, views_of
 
 _PLACES, _WEIGHTS = np.random.default_rng(0).random((2, 256))
 """Values are compared at these fractions of their length before they are compared in full."""

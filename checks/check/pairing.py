@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from ...analysis.alignment import View
 from ...analysis.judging.allowances import USUAL
 from ...analysis.judging.verdicts import Verdict
 from ...analysis.layers.cuts import layer_ends, layers_between, varying_values
@@ -22,7 +23,6 @@ from ...numerics.arrays import Array, is_integer
 from ...numerics.distance import is_same
 from .file_values import FileValues
 from .in_place import attempt_in_place
-from .views import View
 
 RIGHT = ("exact", "rounding")
 REACH = 32

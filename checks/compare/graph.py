@@ -13,7 +13,6 @@ from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.moves import is_move
 from ...dialects.onnx.quantized import LinearMap
 from ...dialects.program import body_ops, returned_values
-from ...dialects.shared import Convolution
 from ...dialects.tensors import CODES, dtype_of
 from ...dialects.traits import Clamps, Dequantizes, Product, Quantizes
 from ...interpreter import Routine
@@ -84,14 +83,6 @@ class Graph:
             if self._is_epilogue(op):
                 inside.update(x for x in op.operands if x.has_one_use() and not _is_looked_up(x))
         return found - inside
-
-    def is_linear_result(self, value: SSAValue) -> bool:
-        """Whether a matrix product gives it, but for a bias and moves."""
-        while isinstance(op := value.owner, Op) and value in self.varying:
-            if not (self._is_epilogue(op) or is_move(op) or op.name == "onnx.Cast"):
-                return op in self.bit and not isinstance(op, Convolution)
-            value = next(x for x in op.operands if x in self.varying)
-        return False
 
     def _is_epilogue(self, op: Op) -> bool:
         """A bias or a constant factor."""

@@ -1,51 +1,24 @@
 """How a value of the quantized model holds one of the float model's."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ...analysis.alignment import Channels, arrange, layouts, restore
 from ...dialects.tensors import dtype_of
 from ...numerics.arrays import Array
 from ...numerics.quantization import Quantization
 
-Channels: TypeAlias = Literal["same", "first", "last"]
-"""Where the quantized model has the channels, if not where the float one does."""
 _MOST_ROWS, _MOST_COLUMNS = 512, 256
 
 
-def _order(channels: Channels, rank: int) -> list[int]:
-    axes = list(range(rank))
-    if channels == "same":
-        return axes
-    return [0, *axes[2:], 1] if channels == "last" else [0, rank - 1, *axes[1:-1]]
-
-
-def squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [size for size in shape if size != 1]
-
-
-def layouts(ours: Array, theirs: Array) -> list[Channels]:
-    """The ways in which `theirs` may hold `ours`. A plain reshape is among them."""
+def ways(ours: Array, theirs: Array) -> list[Channels]:
+    """In which `theirs` may hold `ours`. Any plain reshape is among them."""
     if ours.size != theirs.size or not ours.size:
         return []
-    moved: list[Channels] = (
-        ["last", "first"] if len(squeezed(ours.shape)) > 1 < ours.ndim - 1 else []
-    )
-    return [
-        "same",
-        *(x for x in moved if squeezed(arrange(ours, x).shape) == squeezed(theirs.shape)),
-    ]
-
-
-def arrange(ours: Array, channels: Channels) -> Array:
-    return ours.transpose(_order(channels, ours.ndim))
-
-
-def restore(theirs: Array, channels: Channels, like: Array) -> Array:
-    shaped = theirs.reshape(arrange(like, channels).shape)
-    return shaped.transpose(np.argsort(_order(channels, like.ndim)))
+    return ["same", *(way for way in layouts(ours.shape, theirs.shape) if way != "same")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +38,7 @@ class Link:
 
     def decode(self, held: Array, like: Array) -> Array:
         real = self.grid.dequantize(held, like.dtype) if self.grid else held
-        return restore(real, self.channels, like).astype(like.dtype, copy=False)
+        return restore(real, self.channels, like.shape).astype(like.dtype, copy=False)
 
 
 def columns(array: Array, axis: int) -> Array:
@@ -88,14 +61,22 @@ def unexplained(ours: Array, theirs: Array, centred: bool = True) -> float:
     return max(1 - float(explained.sum() / power), 0) if power else float(their_power.any())
 
 
-def unlikeness(ours: Array, theirs: Array) -> tuple[float, Channels]:
+class Unlikeness(NamedTuple):
+    gap: float
     """From 0 to 1, whatever scale and offset each channel has; 2 if the sizes differ."""
-    found: list[tuple[float, Channels]] = [
-        (unexplained(columns(ours, axis), columns(restore(theirs, way, ours), axis)), way)
-        for way in layouts(ours, theirs)
+    channels: Channels
+
+
+def unlikeness(ours: Array, theirs: Array) -> Unlikeness:
+    """In the layout that makes it least."""
+    found = [
+        Unlikeness(
+            unexplained(columns(ours, axis), columns(restore(theirs, way, ours.shape), axis)), way
+        )
+        for way in ways(ours, theirs)
         for axis in channel_axes(ours)
     ]
-    return min(found, key=lambda pair: pair[0], default=(2.0, "same"))
+    return min(found, key=lambda x: x.gap, default=Unlikeness(2.0, "same"))
 
 
 def channel_axes(array: Array) -> tuple[int, ...]:

@@ -5,13 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...numerics.arrays import Array
+from ...numerics.distance import Powers
 
 SHARES = ("weights", "rounding", "clipping")
 _BINS, _MOST_COUNTED = 96, 1 << 16
-
-
-def _pair() -> Array:
-    return np.zeros(2)
 
 
 @dataclass
@@ -20,7 +17,7 @@ class Spread:
 
     role: str
     is_dynamic: bool
-    powers: Array = field(default_factory=_pair)
+    powers: Powers = field(default_factory=Powers)
     seen: tuple[float, float] = (np.inf, -np.inf)
     limits: tuple[float, float] = (np.inf, -np.inf)
     step: float = 0
@@ -67,10 +64,9 @@ class LayerLoss:
     has_weights: bool
     is_misread: bool
     """Whether its result is dequantized with other parameters than it was quantized with."""
-    own: Array = field(default_factory=_pair)
-    """The powers of the signal and of the noise, as are the next two."""
-    inherited: Array = field(default_factory=_pair)
-    total: Array = field(default_factory=_pair)
+    own: Powers = field(default_factory=Powers)
+    inherited: Powers = field(default_factory=Powers)
+    total: Powers = field(default_factory=Powers)
     parts: Array = field(default_factory=lambda: np.zeros(len(SHARES)))
     spreads: list[Spread] = field(default_factory=list[Spread])
     gain: float = 0
@@ -90,7 +86,7 @@ class LayerLoss:
     @property
     def is_offset(self) -> bool:
         """Whether most of the error is one constant for each channel."""
-        return self._rows >= 8 and np.square(self._sums).sum() / self._rows > 0.7 * self.own[1]
+        return self._rows >= 8 and np.square(self._sums).sum() / self._rows > 0.7 * self.own.noise
 
     @property
     def shares(self) -> dict[str, float]:
@@ -102,5 +98,5 @@ class LayerLoss:
 
     @property
     def worst_spread(self) -> Spread | None:
-        filled = [x for x in self.spreads if x.powers[0] and x.reach]
-        return max(filled, key=lambda x: x.powers[1] / x.powers[0], default=None)
+        filled = [x for x in self.spreads if x.powers.signal and x.reach]
+        return max(filled, key=lambda x: x.powers.noise / x.powers.signal, default=None)

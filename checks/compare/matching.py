@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ...analysis.alignment import layouts
 from ...analysis.layers.split import Values
 from ...dialects.base import Op
 from ...dialects.locations import source_name
@@ -22,7 +23,7 @@ from ...errors import Error
 from ...interpreter import Routine
 from ...numerics.arrays import Array, is_float
 from .graph import Graph, grid_of, is_clamped
-from .links import Link, arrange, channel_axes, columns, layouts, squeezed, unexplained, unlikeness
+from .links import Link, channel_axes, columns, unexplained, unlikeness, ways
 from .ports import UnrelatedError
 
 _ALIKE = 0.5
@@ -87,7 +88,7 @@ class Matcher:
         ours, theirs, got = self._ours, self._theirs, self._held[op.result]
         place, paired = self._place(op.result)
         gaps = {
-            other: unlikeness(self._real[other.result], got)[0]
+            other: unlikeness(self._real[other.result], got).gap
             for other in ours.products
             if not ours.bit[other] & paired
             and ours.origins[other.result] & paired == place
@@ -107,7 +108,7 @@ class Matcher:
 
             def doubt(other: Op) -> tuple[bool, bool]:
                 real = self._real[other.result]
-                is_claimed = any(unlikeness(real, rival)[0] < _ALIKE for rival in rivals)
+                is_claimed = any(unlikeness(real, rival).gap < _ALIKE for rival in rivals)
                 return is_claimed, not source_name(op).startswith(source_name(other))
 
             if (best := min(next_up, key=doubt, default=None)) is None:
@@ -122,7 +123,7 @@ class Matcher:
             Link(other, value, way, grid)
             for other in self._by_size[got.size]
             if self._ours.origins[other] & paired == place
-            for way in layouts(self._real[other], got)
+            for way in ways(self._real[other], got)
         ]
         # A later value has the same paired origins too, but more that are not paired yet.
         unpaired = (self._theirs.origins[value] & ~sum(self._bits)).bit_count()
@@ -150,8 +151,7 @@ class Matcher:
         shaped = [
             link
             for link in options
-            if close
-            and squeezed(arrange(self._real[link.ours], link.channels).shape) == squeezed(got.shape)
+            if close and link.channels in layouts(self._real[link.ours].shape, got.shape)
         ]
         cure = self._by_trial(value, shaped[:_MOST_TRIALS])
         return cure and self._past_clamps(cure)
@@ -175,7 +175,8 @@ class Matcher:
 
     def _is_rescaled(self, link: Link, gap: float) -> bool:
         axes = channel_axes(self._real[link.ours])
-        return any(unexplained(*self._excerpts(link, x)[1:], False) < gap / 3 for x in axes)
+        excerpts = (self._excerpts(link, axis) for axis in axes)
+        return any(unexplained(on_grid, got, False) < gap / 3 for _, on_grid, got in excerpts)
 
     def _by_trial(self, value: SSAValue, options: list[Link]) -> Link | None:
         """A damaged value is cured by the float model's. One rescaled on purpose is not."""
@@ -197,7 +198,7 @@ class Matcher:
             if port := self._ports.get(probe):
                 real = self._real[port.ours]
                 return _relative(columns(real, -1), columns(port.decode(array, real), -1))
-            return min((unlikeness(target, array)[0] for target in targets), default=1)
+            return min((unlikeness(target, array).gap for target in targets), default=1)
 
         def harm(array: Array) -> float:
             try:

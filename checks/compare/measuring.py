@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ...analysis.alignment import Channels, arrange, restore
 from ...analysis.layers.split import Layer, Slice, Values
 from ...dialects.base import Op
 from ...dialects.locations import label
@@ -15,10 +16,10 @@ from ...dialects.tensors import dtype_of
 from ...dialects.traits import Clamps
 from ...interpreter import Routine
 from ...numerics.arrays import Array, is_float, is_integer
-from ...numerics.distance import powers
+from ...numerics.distance import Powers, powers
 from ...numerics.quantization import Quantization, dynamic_grid
 from .graph import Graph, written_grid
-from .links import Channels, Link, arrange, restore, unlikeness
+from .links import Link, unlikeness
 from .losses import LayerLoss, Spread
 
 
@@ -28,15 +29,15 @@ def noise_between(reference: Array, other: Array) -> float:
         gap = (other.astype(np.float32, copy=False) - reference).ravel()
         if np.isfinite(noise := float(gap @ gap)):
             return noise
-    return float(powers(reference, other)[1])
+    return powers(reference, other).noise
 
 
-def signal_and_noise(reference: Array, other: Array) -> Array:
+def signal_and_noise(reference: Array, other: Array) -> Powers:
     flat = reference.astype(np.float32, copy=False).ravel()
     signal = float(flat @ flat)
     if not np.isfinite(signal):
         return powers(reference, other)
-    return np.array([signal, noise_between(reference, other)])
+    return Powers(signal, noise_between(reference, other))
 
 
 def _on_grid(real: Array, grid: Quantization, spread: Spread) -> tuple[Array, Array]:
@@ -67,7 +68,9 @@ class _Inner:
         return dynamic_grid(values[self.op.operands[0]])
 
 
-class Meter:
+class LayerError:
+    """Runs one layer of each model on the same inputs, and sums up the `loss` between them."""
+
     def __init__(
         self, link: Link, earlier: dict[SSAValue, Link], ours: Graph, theirs: Graph
     ) -> None:
@@ -104,7 +107,7 @@ class Meter:
             and (not isinstance(op, QuantizeLinearOp) or is_integer(dtype_of(op.result)))
         ]
         self._result = Spread("result" if self._theirs.ops else "input", False)
-        self.loss.spreads = [x.spread for x in self._inner] + [self._result] * bool(link.grid)
+        self.loss.spreads = [x.spread for x in self._inner] + ([self._result] if link.grid else [])
 
     def measure(self, real: Values, held: Values) -> tuple[Array, float]:
         """The float result with this layer's own error alone, and the power of that error."""
@@ -134,12 +137,12 @@ class Meter:
                 loss.inherited += signal_and_noise(
                     real[x.ours], x.decode(held[x.theirs], real[x.ours])
                 )
-        if not own[1]:
+        if not own.noise:
             return true, 0
         self._apportion(real, inputs, seen, expected, got)
         error = np.where(got == expected, 0, got - expected)
         loss.add_error(np.moveaxis(np.atleast_2d(error), self._axis, -1))
-        return true + error, float(own[1])
+        return true + error, own.noise
 
     def _apportion(
         self, real: Values, inputs: Values, seen: Values, expected: Array, got: Array
@@ -156,7 +159,7 @@ class Meter:
                 for ratios, changed in ((clips, clipped), (roundings, rounded)):
                     ratio = np.divide(changed, x, out=np.ones_like(x), where=x != 0)
                     if (ratio != 1).any():
-                        ratios[value] = restore(ratio, way, real[value])
+                        ratios[value] = restore(ratio, way, real[value].shape)
         clipped = self._scaled(inputs, clips) if clips else expected
         rounded = self._scaled(inputs, roundings) if roundings else clipped
         clipping, rounding = noise_between(expected, clipped), noise_between(clipped, rounded)
@@ -176,8 +179,8 @@ class Meter:
     def _target(self, x: Array, real: Values) -> tuple[SSAValue, Channels] | None:
         read = dict.fromkeys(v for op in self.ops for v in op.operands if v in real)
         found = {v: unlikeness(real[v], x) for v in read if is_float(dtype_of(v))}
-        best = min(reversed(found), key=lambda v: round(found[v][0], 6), default=None)
-        return (best, found[best][1]) if best and found[best][0] < 0.5 else None
+        best = min(reversed(found), key=lambda v: round(found[v].gap, 6), default=None)
+        return (best, found[best].channels) if best and found[best].gap < 0.5 else None
 
     def _scaled(self, inputs: Values, ratios: Values) -> Array:
         values, ops = dict(inputs), self._ours.ops

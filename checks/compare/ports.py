@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...analysis.alignment import WAYS, Channels, arrange
 from ...analysis.layers.split import Values
 from ...dialects.program import Port, input_ports, output_ports
 from ...errors import Error
 from ...numerics.arrays import compatible, format_shape, is_float
 from ...text import printable
 from .graph import Graph, grid_of
-from .links import Channels, Link, arrange, unlikeness
-
-_WAYS: tuple[Channels, ...] = ("same", "last", "first")
+from .links import Link, unlikeness
 
 
 class UnrelatedError(Error):
@@ -42,7 +41,7 @@ def input_links(ours: Graph, theirs: Graph, sample: Values) -> list[Link]:
         fitting: list[tuple[Port, Channels]] = [
             (other, way)
             for other in _rivals(port, free, ports)
-            for way in (_WAYS if array.ndim > 2 else _WAYS[:1])
+            for way in (WAYS if array.ndim > 2 else WAYS[:1])
             if compatible(arrange(array, way).shape, other.shape)
         ]
         if not fitting:
@@ -75,13 +74,13 @@ def output_links(ours: Graph, theirs: Graph, real: Values, held: Values) -> dict
             raise UnrelatedError(
                 f"it has no output like '{printable(port.name)}', of shape {shape}"
             )
-        other = min(rivals, key=lambda x: unlikeness(array, held[x.value])[0])
+        other = min(rivals, key=lambda x: unlikeness(array, held[x.value]).gap)
         free.remove(other)
         got = held[other.value]
-        way = unlikeness(array, got)[1]
+        way = unlikeness(array, got).channels
         # In a ruined result, the values cannot tell the layout.
         fitting: list[Channels] = [
-            x for x in (way, *_WAYS) if array.ndim > 2 and arrange(array, x).shape == got.shape
+            x for x in (way, *WAYS) if array.ndim > 2 and arrange(array, x).shape == got.shape
         ]
         links[port.name] = _link(port, other, fitting[0] if fitting else way)
     if not links:

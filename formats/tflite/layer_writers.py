@@ -22,7 +22,7 @@ from ...interpreter import Routine
 from ...numerics.arrays import Array, along, integer_range
 from ...numerics.quantization import Quantization
 from ...numerics.windows import Axis
-from .draft import Draft, Tensor, plain_order, schema, stored_shape
+from .graph import Tensor, TfliteGraph, plain_order, schema, stored_shape
 
 CHANNELS_LAST = (0, 3, 1, 2)
 
@@ -46,7 +46,7 @@ def static_shape(value: SSAValue) -> tuple[int, ...]:
     return cast(tuple[int, ...], shape)
 
 
-class Writing(Draft):
+class Writing(TfliteGraph):
     def __init__(self, function: FuncOp) -> None:
         super().__init__()
         self._ops = body_ops(function)

@@ -18,7 +18,7 @@ from ...dialects.traits import Clamps
 from ...errors import Unsupported
 from ...numerics.arrays import is_float
 from ...numerics.quantization import Quantization
-from .draft import Tensor, plain_order, stored_shape
+from .graph import Tensor, plain_order, stored_shape
 from .layer_writers import CHANNELS_LAST, LAYERS, MOVES, Fused, Writing, static_shape
 from .places import File, Place
 

@@ -17,12 +17,12 @@ from ...formats.data.datasets import samples
 from ...interpreter.execution import Turn, in_turns
 from ...interpreter.fitting import holds_nan
 from ...numerics.arrays import Array
+from ..hooked_run import HookedRun, Sample, tensor_name
 from ..marks import activations, continued, is_marked, is_real, set_range, users
 from ..ranges.observers import DEFAULT_OBSERVER, OBSERVERS, Range, Statistics
 from ..ranges.regions import spare_cheap_ops
 from ..ranges.sensitivity import spare_harmed_ops
 from ..tuning.trials import Trials
-from ..watching import Sample, Watcher, tensor_name
 from ..weights.bias_correction import InputMeans
 from ..weights.outliers import LinearInputs
 
@@ -40,7 +40,7 @@ def calibrate(function: FuncOp, data: Iterable[tuple[str, Sample]], observer: st
     extreme: dict[SSAValue, Sample] = {}
     marked = [op for op in body_ops(function) if is_marked(op) and not continued(op)]
     run, means = (
-        Watcher(function, [x for op in marked for x in activations(op)]),
+        HookedRun(function, [x for op in marked for x in activations(op)]),
         InputMeans(marked),
     )
     linear = LinearInputs(function) if observer == DEFAULT_OBSERVER else None
@@ -86,7 +86,7 @@ def _choose_by_error(
         for op in spare_cheap_ops(function)
         if any(isinstance(x, SoftmaxOp) for x in users(op.results[0]))
     ]
-    spare_harmed_ops(function, observed, extreme, Watcher(function, factors), masks)
+    spare_harmed_ops(function, observed, extreme, HookedRun(function, factors), masks)
     trials = Trials(function, first)
     trials.mark_tables()
     trials.spare_products(observed)
@@ -96,7 +96,7 @@ def _choose_by_error(
 
 def observe_samples(
     function: FuncOp,
-    run: Watcher,
+    run: HookedRun,
     data: Iterable[tuple[str, Sample]],
     observe: Callable[[Sample, SSAValue, Array], None],
 ) -> Iterator[Sample]:
@@ -142,7 +142,7 @@ def _shades(array: Array) -> Array | None:
 
 def _run_refusing_nan(
     function: FuncOp,
-    run: Watcher,
+    run: HookedRun,
     label: str,
     sample: Sample,
     observe: Callable[[SSAValue, Array], None],

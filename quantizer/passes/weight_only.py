@@ -15,8 +15,8 @@ from ...interpreter.execution import in_order
 from ...numerics.arrays import Array
 from ...passes.rewriting import Builder
 from ...progress import progress
+from ..hooked_run import HookedRun, Sample
 from ..naming import step
-from ..watching import Sample, Watcher
 from ..weights.block_rounding import Blocks, Moments, round_blocks
 from ..weights.matrices import Emit, Matrix, is_transposed, left_factor
 from .calibrate import observe_samples
@@ -52,7 +52,7 @@ def input_moments(
             else:
                 moments.add(vectors)
 
-    for sample in observe_samples(function, Watcher(function), data, observe):
+    for sample in observe_samples(function, HookedRun(function), data, observe):
         for moments, vectors in waiting.pop(id(sample), ()):
             moments.add(vectors)
     return found

@@ -16,8 +16,8 @@ from ...dialects.onnx.logic import WhereOp
 from ...dialects.program import body_ops
 from ...numerics.arrays import Array
 from ...numerics.distance import decibels, powers
+from ..hooked_run import HookedRun, Sample, tensor_name
 from ..marks import PRODUCTS, activations, continued, is_marked, keep_float, readers, weight_of
-from ..watching import Sample, Watcher, tensor_name
 from .grids import activation_grid, rounded
 from .observers import Statistics
 
@@ -61,7 +61,7 @@ def _feeds_weights(value: SSAValue) -> bool:
 class _Judge:
     def __init__(
         self,
-        run: Watcher,
+        run: HookedRun,
         observed: Mapping[SSAValue, Statistics],
         extreme: Mapping[SSAValue, Sample],
     ) -> None:
@@ -103,7 +103,7 @@ def spare_harmed_ops(
     function: FuncOp,
     observed: Mapping[SSAValue, Statistics],
     extreme: Mapping[SSAValue, Sample],
-    run: Watcher,
+    run: HookedRun,
     spared: Collection[Op] = (),
 ) -> None:
     """Leave in float, with the reason, each op that reads or writes a range that does harm."""

@@ -17,10 +17,10 @@ from ...dialects.tensors import dtype_of
 from ...errors import Error
 from ...numerics.arrays import Array
 from ...numerics.distance import decibels
+from ..hooked_run import HookedRun
 from ..marks import PRODUCTS, activations, range_of
 from ..ranges.grids import activation_grid
-from ..watching import Watcher
-from .copies import Draft, Rewrite, draft
+from .copies import QuantizedCopy, Rewrite, quantized_copy
 from .fidelity import Fidelity, Reference, Run, runner, worst_sqnr
 
 SPARED = "--min-sqnr needs it"
@@ -37,7 +37,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Outcome:
-    draft: Draft
+    model: QuantizedCopy
     fidelity: Fidelity
     budget: float
     before: float
@@ -91,7 +91,7 @@ class Search:
 
     def _reach(
         self, aim: float, ranked: list[Op], first: Fidelity
-    ) -> tuple[Draft, Fidelity] | None:
+    ) -> tuple[QuantizedCopy, Fidelity] | None:
         """Plans on the few samples, and verifies on all, until a plan holds."""
         goal, failed = aim + self._flattery(first), {Plan()}
         while (plan := self._plan(ranked, goal)) not in failed:
@@ -110,12 +110,12 @@ class Search:
         on_few = worst_sqnr(fidelity.powers[[index for index, _ in self._samples]].sum(0))
         return gap if math.isfinite(gap := on_few - fidelity.sqnr) else 0
 
-    def _draft(self, plan: Plan) -> Draft:
+    def _copy(self, plan: Plan) -> QuantizedCopy:
         self._tick()
-        return draft(self._calibrated, self._rewrite, plan.floats, plan.wide, SPARED)
+        return quantized_copy(self._calibrated, self._rewrite, plan.floats, plan.wide, SPARED)
 
-    def _verify(self, plan: Plan) -> tuple[Draft, Fidelity]:
-        model = self._draft(plan)
+    def _verify(self, plan: Plan) -> tuple[QuantizedCopy, Fidelity]:
+        model = self._copy(plan)
         return model, self._reference.measure(model.module)
 
     def _choose_samples(self, fidelity: Fidelity) -> None:
@@ -143,7 +143,7 @@ class Search:
         """By the noise that each layer, quantized alone, brings to the outputs."""
 
         def alone(op: Op) -> float:
-            model = self._draft(Plan(frozenset(layers) - {op}))
+            model = self._copy(Plan(frozenset(layers) - {op}))
             is_quantized = op in model.layers or isinstance(op, PRODUCTS)
             run = runner(model.module) if is_quantized else self._rounding_operands(op)
             return self._sqnr([*self._reference.powers(run, self._samples[:_RANKING_SAMPLES])])
@@ -154,19 +154,19 @@ class Search:
         """An Add among float ops is never quantized, so its rounding is imitated."""
         function = entry(self._calibrated)
         grids = {x: activation_grid(range_of(x)) for x in activations(op)}
-        watcher = Watcher(function, list(grids))
+        run = HookedRun(function, list(grids))
 
         def hook(value: SSAValue, array: Array) -> Array:
             grid = grids.get(value)
             return grid.dequantize(grid.quantize(array), array.dtype) if grid else array
 
-        return lambda arguments: watcher(dict(zip(function.args, arguments, strict=True)), hook)
+        return lambda arguments: run(dict(zip(function.args, arguments, strict=True)), hook)
 
     def _meets(self, plan: Plan, goal: float) -> bool:
         """Stops at the first sample that spends the budget, and later goes on from there."""
         found = self._trials.setdefault(plan, [])
         if len(found) < len(self._samples) and self._sqnr(found) >= goal:
-            run = runner(self._draft(plan).module)
+            run = runner(self._copy(plan).module)
             for powers in self._reference.powers(run, self._samples[len(found) :]):
                 found.append(powers)
                 if self._sqnr(found) < goal:

@@ -20,7 +20,7 @@ Rewrite = Callable[[FuncOp], Sequence[OpGroup]]
 
 
 @dataclass(frozen=True)
-class Draft:
+class QuantizedCopy:
     module: ModuleOp
     layers: dict[Op, OpGroup]
     """The quantized layers, each under its main op in the calibrated model."""
@@ -28,13 +28,13 @@ class Draft:
     """The calibrated model's value for each one that was copied from it."""
 
 
-def draft(
+def quantized_copy(
     calibrated: ModuleOp,
     rewrite: Rewrite,
     floats: Collection[Op] = (),
     wide: Collection[Op] = (),
     reason: str | None = None,
-) -> Draft:
+) -> QuantizedCopy:
     """With `floats` left in float for `reason`, and 16 bits for `wide`."""
     module = calibrated.clone()
     sources = dict(zip(body_ops(entry(module)), body_ops(entry(calibrated)), strict=True))
@@ -50,7 +50,7 @@ def draft(
         if layer.result not in twins:  # New ops stand in for the main one.
             twins[layer.result] = twins[layer.main.result]
             erase_unused([layer.main])
-    return Draft(module, layers, twins)
+    return QuantizedCopy(module, layers, twins)
 
 
 def only_moves(op: Op) -> bool:

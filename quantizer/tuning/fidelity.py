@@ -7,18 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects.base import Op
-from ...dialects.onnx.constant import constant_value
-from ...dialects.onnx.elementwise import AddOp
-from ...dialects.onnx.layers import GlobalAveragePoolOp
-from ...dialects.onnx.moves import is_move
-from ...dialects.onnx.normalization import LogSoftmaxOp, SoftmaxOp
-from ...dialects.program import Port, entry, output_ports
+from ...analysis.scores import centred, score_outputs
+from ...dialects.program import entry, output_ports
 from ...interpreter import Interpreter
 from ...interpreter.execution import in_order, per_thread
 from ...numerics.arrays import Array, is_float
-from ...numerics.distance import decibels, powers
-from ..marks import PRODUCTS
+from ...numerics.distance import Powers, decibels, powers
 
 Run = Callable[[list[Array]], list[Array]]
 _REMEMBERED_BYTES = 2**29
@@ -32,7 +26,7 @@ class Scores:
     rows: int = 0
     agreeing: int = 0
     total_divergence: float = 0
-    centred: Array = field(default_factory=lambda: np.zeros(2))
+    centred: Powers = field(default_factory=Powers)
     """Signal and noise without each row's mean, which a softmax ignores."""
 
     @property
@@ -47,7 +41,7 @@ class Scores:
             p, q = (self._log_probabilities(x) for x in (expected, got))
             self.total_divergence += float(np.where(p > -np.inf, np.exp(p) * (p - q), 0).sum())
             p, q = (np.where(np.isfinite(p), x, 0) for x in (p, q))
-            self.centred += powers(*(x - x.mean(-1, keepdims=True) for x in (p, q)))
+            self.centred += powers(centred(p), centred(q))
         self.rows += expected.size // expected.shape[-1]
         self.agreeing += int((expected.argmax(-1) == got.argmax(-1)).sum())
 
@@ -57,21 +51,6 @@ class Scores:
             return np.log(np.maximum(scores, 1e-30))
         scores -= scores.max(-1, keepdims=True)
         return scores - np.log(np.exp(scores).sum(-1, keepdims=True))
-
-
-def _scores(port: Port) -> Scores | None:
-    """Unless its name says so, an output is taken for scores if a product or softmax makes it."""
-    if not is_float(port.dtype) or not 1 <= len(port.shape) <= 3:
-        return None
-    op = port.value.owner
-    while isinstance(op, Op) and (is_move(op) or isinstance(op, AddOp | GlobalAveragePoolOp)):
-        computed = [x for x in op.operands if constant_value(x) is None]
-        if not computed or (isinstance(op, AddOp) and len(computed) > 1):
-            break
-        op = computed[0].owner
-    if isinstance(op, (*PRODUCTS, SoftmaxOp, LogSoftmaxOp)) or "logit" in port.name.lower():
-        return Scores(isinstance(op, SoftmaxOp))
-    return None
 
 
 @dataclass
@@ -111,6 +90,7 @@ class Reference:
         self.samples, self._run = samples, runner(module)
         ports = [*enumerate(output_ports(entry(module)))]
         self._ports = {i: port for i, port in ports if is_float(port.dtype)} or dict(ports)
+        self._kinds = score_outputs(entry(module))
         self._outputs: dict[int, list[Array]] = {}
         self._bytes = 0
 
@@ -139,7 +119,8 @@ class Reference:
     def measure(self, module: ModuleOp) -> Fidelity:
         """On all the samples."""
         names = [port.name for port in self._ports.values()]
-        scores = [_scores(port) for port in self._ports.values()]
+        kinds = [self._kinds.get(port.value) for port in self._ports.values()]
+        scores = [Scores(kind == "probabilities") if kind else None for kind in kinds]
         found: list[Array] = []
         sizes = np.zeros(len(names), int)
         for pairs in self._pairs(runner(module), enumerate(self.samples())):
@@ -153,4 +134,4 @@ class Reference:
 
 
 def _powers(pairs: Sequence[tuple[Array, Array]]) -> Array:
-    return np.array([powers(*pair) for pair in pairs]).reshape(-1, 2)
+    return np.array([powers(*pair) for pair in pairs], float).reshape(-1, 2)

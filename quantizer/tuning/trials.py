@@ -7,16 +7,17 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from ...analysis.scores import centred
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.layers import MatMulOp
 from ...dialects.program import body_ops
 from ...interpreter.execution import at_once
 from ...numerics.arrays import Array, is_float
-from ...numerics.distance import decibels
+from ...numerics.distance import Powers, decibels
+from ..hooked_run import HookedRun, Sample
 from ..marks import activations, continued, is_marked, keep_float, mark_table
 from ..ranges.grids import activation_grid, rounded
 from ..ranges.observers import OBSERVERS, Range, Statistics
-from ..watching import Sample, Watcher
 from ..weights.tables import row_grid, table_of
 
 _TABLE_DB = 10
@@ -27,24 +28,21 @@ _CLIPPING_GAIN_DB = 3
 """Unseen data is clipped more than the samples are, so a small gain is none."""
 
 
-def _centred(array: Array) -> Array:
-    """A softmax ignores what a row of logits has in common, and that can be most of their power."""
-    return array - array.mean(-1, keepdims=True) if array.ndim and array.shape[-1] > 8 else array
-
-
-def _powers(reference: Array, other: Array) -> tuple[float, float]:
+def _powers(reference: Array, other: Array) -> Powers:
     if reference.shape != other.shape:
-        return 0, np.inf
+        return Powers(0, np.inf)
     kind = reference.dtype if is_float(reference.dtype) else np.float64
     finite = np.isfinite(reference)
     signal, other = (np.where(finite, x, 0).astype(kind, copy=False) for x in (reference, other))
     noise = np.square(signal - other, dtype=np.float64).sum()
-    return np.square(_centred(signal), dtype=np.float64).sum(), np.inf if np.isnan(noise) else noise
+    if signal.ndim and signal.shape[-1] > 8:  # What a row has in common can be most of its power.
+        signal = centred(signal)
+    return Powers(np.square(signal, dtype=np.float64).sum(), np.inf if np.isnan(noise) else noise)
 
 
 class Trials:
     def __init__(self, function: FuncOp, samples: Sequence[Sample]) -> None:
-        self._ops, self._run, self._samples = body_ops(function), Watcher(function), samples
+        self._ops, self._run, self._samples = body_ops(function), HookedRun(function), samples
 
     @cached_property
     def _expected(self) -> list[list[Array]]:
@@ -62,9 +60,9 @@ class Trials:
         with np.errstate(all="ignore"):
             totals = [
                 [
-                    _powers(*pair)
-                    for pair in zip(expected, got, strict=True)
-                    if pair[0].dtype.kind in "fiub"
+                    _powers(reference, other)
+                    for reference, other in zip(expected, got, strict=True)
+                    if reference.dtype.kind in "fiub"
                 ]
                 for got, expected in zip(outputs, self._expected, strict=False)
             ]

@@ -13,11 +13,11 @@ from ...dialects.onnx.normalization import LayerNormalizationOp, RMSNormalizatio
 from ...dialects.program import body_ops
 from ...numerics.arrays import Array
 from ...passes.rewriting import Builder, erase_unused
+from ..hooked_run import Sample
 from ..marks import PRODUCTS, is_marked, keep_float, matrix_of, users
 from ..ranges.observers import Range, Statistics
 from ..ranges.regions import float_values
 from ..ranges.rows import Rows
-from ..watching import Sample
 from .balance import Balance
 from .bias_correction import note_means
 from .storage import is_same_array

@@ -11,8 +11,8 @@ import pytest
 pytest.importorskip("ai_edge_litert")
 
 import qopt
-from qopt.formats.tflite.draft import with_outputs
 from qopt.formats.tflite.file import read_subgraph
+from qopt.formats.tflite.graph import with_outputs
 from support.tflite import File, load, run_litert, schema
 from support.tflite_cases import build
 

@@ -24,7 +24,7 @@ Sample: TypeAlias = Mapping[SSAValue, Array]
 Hook: TypeAlias = Callable[[SSAValue, Array], Array]
 
 
-class Watcher:
+class HookedRun:
     """Hands each argument and computed value to a hook, and goes on with what that returns.
 
     It also does so for the constants that are listed. Several threads may call it at once.

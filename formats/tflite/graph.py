@@ -65,7 +65,7 @@ def input_shapes(data: bytes) -> dict[int, tuple[int, ...]]:
     return {i: tuple(map(x.Shape, range(x.ShapeLength()))) for i, x in tensors.items()}
 
 
-class Draft:
+class TfliteGraph:
     def __init__(self) -> None:
         self.graph = schema.SubGraphT(tensors=[], operators=[], inputs=[], outputs=[])
         self._buffers = [schema.BufferT()]

@@ -50,7 +50,6 @@ class _Failed(Exception):
 
 @dataclass(frozen=True)
 class _Part:
-    line: int
     parse: Callable[[], ModuleOp]
     expected: Sequence[Expectation] = ()
     is_blank: bool = False
@@ -64,9 +63,8 @@ def _passes(flags: Namespace) -> list[ModulePass]:
     parse = partial(parse_pipeline, others=quantizer_passes, plugins=flags.load_pass_plugin)
     if not flags.pass_flag:
         if len(flags.passes) > 1:
-            dropped = ", ".join(f"'{printable(text)}'" for text in flags.passes[:-1])
-            note(f"qopt-opt: warning: only the last -p runs, not {dropped}; join them with commas")
-        return parse(flags.passes[-1] if flags.passes else "")
+            raise Error("give -p once, with commas between the passes")
+        return parse(flags.passes[0] if flags.passes else "")
     passes: list[ModulePass] = []
     for text in flags.pass_flag:
         try:
@@ -107,11 +105,10 @@ class Driver:
             self.passes = _passes(flags)
         self.path = None if flags.model in (None, "-") else str(flags.model)
         self.name = printable(str(flags.model), 1000) if self.path else "<stdin>"
-        self.expects_errors: bool = flags.parsing_diagnostics or flags.verify_diagnostics
         if flags.check_each and not self.passes:
             raise Error("--check-each needs passes to check; give them with -p")
         if FORMATS[target := flags.target].is_binary:
-            if flags.split_input_file or self.expects_errors:
+            if flags.split_input_file or flags.verify_diagnostics:
                 raise Error(
                     f"-t {target} writes one model, so it can neither split nor print diagnostics"
                 )
@@ -136,7 +133,7 @@ class Driver:
         options = {"mlir": self.style, "linalg": fixed, "tosa": fixed}
         self.options = options.get(flags.target, {})
         named = named_format(self.name)
-        is_whole = not self.expects_errors and not (elides and target == "mlir")
+        is_whole = not flags.verify_diagnostics and not (elides and target == "mlir")
         if is_whole and named in (None, named_format(flags.output_file)):
             allow_rewriting(self.path or _STDIN)
         if flags.input and not (flags.check_each or (named and named.needs_examples)):
@@ -144,12 +141,8 @@ class Driver:
 
     def run(self) -> int:
         parts, status = list(self._parts(self._source())), FINE
-        has_comments = any(part.expected for part in parts)
-        if self.expects_errors and not has_comments:
-            process = self._print_error
-        else:
-            process = self._match_error if self.expects_errors else self._write
-            parts = [part for part in parts if part.expected or not part.is_blank] or parts
+        parts = [part for part in parts if part.expected or not part.is_blank] or parts
+        process = self._match_error if self.flags.verify_diagnostics else self._write
         with (
             suppress(_Failed),
             binary_output(self.flags.output_file) as stream,
@@ -188,9 +181,6 @@ class Driver:
         if found:
             stream.write(f"// {found}\n".encode())
 
-    def _print_error(self, part: _Part, stream: BinaryIO) -> None:
-        stream.write(f"{self._diagnose(part.line, part.parse)}\n".encode())
-
     def _source(self) -> Source:
         examples = example_inputs(self.flags.input)
         if self.path:
@@ -204,7 +194,7 @@ class Driver:
         flags = self.flags
         format = FORMATS[flags.frontend] if flags.frontend else detect_format(source)
         if format.name != "mlir":
-            yield _Part(1, partial(read_source, source, format))
+            yield _Part(partial(read_source, source, format))
             return
         from ..formats.mlir.reader import parse_text
 
@@ -218,21 +208,8 @@ class Driver:
         for part in _SEPARATOR.split(text) if flags.split_input_file else [text]:
             expected = read_expectations(part, self.name, line)
             read = partial(parse, part, self.name, first_line=line)
-            yield _Part(line, read, expected, is_blank=bool(_BLANK.fullmatch(part)))
+            yield _Part(read, expected, is_blank=bool(_BLANK.fullmatch(part)))
             line += part.count("\n")
-
-    def _diagnose(self, line: int, parse: Callable[[], ModuleOp]) -> Error:
-        """The error that a part gives, if it comes at a stage where one is expected."""
-        is_expected = self.flags.parsing_diagnostics
-        try:
-            module = parse()
-            is_expected = self.flags.verify_diagnostics
-            self._transform(module)
-        except Error as error:
-            if is_expected:
-                return error
-            raise
-        raise _Failed(f"{self.name}:{line}: an error was expected, but there is none")
 
     def _transform(self, module: ModuleOp) -> ModuleOp:
         flags = self.flags

@@ -14,9 +14,7 @@ from .command import add_execution, add_inputs, add_model, add_plugins, execute,
 _SWITCHES = {
     "--check-each": "compare each layer before and after each pass, and print a table to stderr",
     "--split-input-file": "treat the parts between '// -----' lines as separate files",
-    "--parsing-diagnostics": "like --verify-diagnostics, but for parse errors",
-    "--verify-diagnostics": "match errors with expected-error comments; in a file that has none, "
-    "print each part's error from a verifier or a pass, and exit with 1 if a part gives none",
+    "--verify-diagnostics --parsing-diagnostics": "match errors with expected-error comments",
     "--mlir-print-ir-before-all": "print the module to stderr before each pass, as MLIR does",
     "--mlir-print-ir-after-all": "the same after each pass",
     "--mlir-print-ir-after-change": "the same, but only after a pass that changed it",

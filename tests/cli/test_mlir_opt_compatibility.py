@@ -75,12 +75,6 @@ def test_a_target_may_be_a_path(qopt_opt, examples, path, quote):
     assert done.status == 0 and done.out == qopt_opt(model, "-p", pipeline.format("tflite")).out
 
 
-def test_a_second_pipeline_replaces_the_first_with_a_warning(qopt_opt):
-    done = qopt_opt("-p", "dce", "-p", "fold-constants", stdin=VALID)
-    assert done.status == 0 and "Flatten" in done.out and "warning" in done.err
-    assert "'dce'" in done.err
-
-
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [

@@ -45,8 +45,7 @@ def test_reads_onnx_from_stdin(qopt_opt, arguments):
         (["--check-each"], VALID, ["-p"]),
         (["--input", "2xf32=1"], VALID, ["--check-each"]),
         (["--no-implicit-module"], VALID, ["module"]),
-        (["--verify-diagnostics"], UNPARSABLE, ["<stdin>:2:"]),
-        (["--parsing-diagnostics"], INVALID, ["onnx.Flatten"]),
+        (["-p", "dce", "-p", "cse"], VALID, ["-p once"]),
     ],
 )
 def test_refuses_briefly(qopt_opt, arguments, stdin, words):
@@ -55,15 +54,11 @@ def test_refuses_briefly(qopt_opt, arguments, stdin, words):
     assert not done.out
 
 
-@pytest.mark.parametrize(
-    ("flag", "bad"), [("--verify-diagnostics", INVALID), ("--parsing-diagnostics", UNPARSABLE)]
-)
-def test_diagnostics_are_printed_and_demanded_of_every_part(qopt_opt, flag, bad):
-    done = qopt_opt(flag, stdin=bad)
-    assert done.status == 0 and done.out.startswith("<stdin>:2:")
-    assert qopt_opt(flag, stdin=VALID).status == 1
-    done = qopt_opt(flag, "--split-input-file", stdin=f"{bad}// -----\n{VALID}")
-    assert done.status == 1 and "<stdin>:5: an error was expected" in done.err
+@pytest.mark.parametrize("bad", [INVALID, UNPARSABLE])
+def test_a_file_without_comments_expects_no_error(qopt_opt, bad):
+    done = qopt_opt("--verify-diagnostics", stdin=bad)
+    assert done.status == 1 and "unexpected error: <stdin>:2:" in done.err
+    assert qopt_opt("--verify-diagnostics", stdin=VALID).status == 0
 
 
 def test_a_failure_leaves_the_output_file_whole(qopt_opt):

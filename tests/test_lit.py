@@ -1,9 +1,12 @@
 """Runs each folder of the FileCheck suite through lit."""
 
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
+
+from qopt.dialects import DIALECTS
 
 SUITE = Path(__file__).parent / "filecheck"
 
@@ -16,3 +19,13 @@ def test_filecheck(name, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("PASS: qopt") == (len(list((SUITE / name).rglob("*.mlir"))) or 1)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
+def test_a_dialect_has_tests_of_its_syntax_and_its_verifiers(dialect):
+    folder = SUITE / "dialects" / dialect.name
+    checked = re.findall(
+        r"// CHECK\S*: +(?:%.*? = )?([\w.]+)", (folder / "syntax.mlir").read_text()
+    )
+    assert {op.name for op in dialect.operations} - set(checked) == set()
+    assert "expected-error" in (folder / "invalid-ops.mlir").read_text()

@@ -30,3 +30,31 @@ func.func @arithmetic(
   %mean = qint.average_pool(%x) {zero_point = 3, x_zero_point = 10} : tensor<1x2x1xui8>
   func.return
 }
+
+// CHECK-LABEL: @fixed_point(
+func.func @fixed_point(%x: tensor<4xui8>, %sums: tensor<4xsi32>, %table: tensor<256xsi8>) {
+  // CHECK-NEXT: %mul = qint.mul(%x, %x) {a_zero_point = 10} : tensor<4xsi32>
+  %mul = qint.mul(%x, %x) {a_zero_point = 10} : tensor<4xsi32>
+  // CHECK-NEXT: %lookup = qint.lookup(%x, %table) : tensor<4xsi8>
+  %lookup = qint.lookup(%x, %table) : tensor<4xsi8>
+  // CHECK-NEXT: %mul_high = qint.mul_high(%sums, %sums) : tensor<4xsi32>
+  %mul_high = qint.mul_high(%sums, %sums) : tensor<4xsi32>
+  // CHECK-NEXT: %leading_zeros = qint.leading_zeros(%sums) : tensor<4xsi32>
+  %leading_zeros = qint.leading_zeros(%sums) : tensor<4xsi32>
+  // CHECK-NEXT: %shift_left = qint.shift_left(%sums, %sums) : tensor<4xsi32>
+  %shift_left = qint.shift_left(%sums, %sums) : tensor<4xsi32>
+  // CHECK-NEXT: %shift_right = qint.shift_right(%sums, %sums) : tensor<4xsi32>
+  %shift_right = qint.shift_right(%sums, %sums) : tensor<4xsi32>
+  func.return
+}
+
+// CHECK-LABEL: @through_floats(
+func.func @through_floats(%x: tensor<1x2x4xui8>, %sums: tensor<4xsi32>) {
+  // CHECK-NEXT: %rescale_float = qint.rescale_float(%sums) {zero_point = 3, multiplier = 0.25 : f32} : tensor<4xui8>
+  %rescale_float = qint.rescale_float(%sums) {zero_point = 3, multiplier = 0.25 : f32} : tensor<4xui8>
+  // CHECK-NEXT: %add_float = qint.add_float(%x, %x) {a_scale = 0.5 : f32, b_scale = 0.25 : f32, scale = 2.0 : f32} : tensor<1x2x4xui8>
+  %add_float = qint.add_float(%x, %x) {a_scale = 0.5 : f32, b_scale = 0.25 : f32, scale = 2.0 : f32} : tensor<1x2x4xui8>
+  // CHECK-NEXT: %average_pool_float = qint.average_pool_float(%x) {x_scale = 0.5 : f32, scale = 0.25 : f32} : tensor<1x2x1xui8>
+  %average_pool_float = qint.average_pool_float(%x) {x_scale = 0.5 : f32, scale = 0.25 : f32} : tensor<1x2x1xui8>
+  func.return
+}

@@ -27,3 +27,10 @@ func.func @fused(
   %mean = torch.quantized.average_pool(%x) {kernel_shape = [2], x_quant = #torch.quant<scale = 0.5 : f32, zero_point = 10 : ui8>} : tensor<1x2x3xf32>
   func.return
 }
+
+// CHECK-LABEL: @product(
+func.func @product(%x: tensor<4xui8>) {
+  // CHECK-NEXT: %mul = torch.quantized.mul(%x, %x) {a_quant = #torch.quant<scale = 0.5 : f32, zero_point = 10 : ui8>, b_quant = #torch.quant<scale = 0.25 : f32, zero_point = 0 : ui8>} : tensor<4xf32>
+  %mul = torch.quantized.mul(%x, %x) {a_quant = #torch.quant<scale = 0.5 : f32, zero_point = 10 : ui8>, b_quant = #torch.quant<scale = 0.25 : f32, zero_point = 0 : ui8>} : tensor<4xf32>
+  func.return
+}

@@ -21,12 +21,10 @@ import numpy as np
 
 import qopt
 from qopt.analysis.inputs import sample_inputs
-
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.append(str(ROOT / "tests"))
-from support.backends import BACK_ENDS  # noqa: E402
-from support.backends.cases import run_lowered  # noqa: E402
-from support.backends.layers import LAYERS, cases_of  # noqa: E402
+from support.backends import BACK_ENDS
+from support.backends.cases import run_lowered
+from support.backends.layers import LAYERS, cases_of
+from support.paths import ROOT
 
 PACKAGES = ("numpy", "onnx", "onnxruntime", "ai-edge-litert", "llvmlite", "xdsl", "threadpoolctl")
 COMPARED = (

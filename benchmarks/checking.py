@@ -1,6 +1,6 @@
 """Measure what `check` costs: time for one more sample, and memory for one large layer.
 
-Prints a Markdown table with the targets. docs/benchmarks.md gives the method.
+Prints a Markdown table with the goals. docs/benchmarks.md gives the method.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from runtime import onnxruntime
 import qopt
 
 SUBJECTS = {"onnxruntime": "`check --against onnxruntime`", None: "`check` of the passes"}
-TIME_TARGETS, MEMORY_TARGET = {"onnxruntime": 20, None: 40}, 6
+TIME_GOALS, MEMORY_GOAL = {"onnxruntime": 20, None: 40}, 6
 FIRST_SAMPLES = 5
 """They prepare the layers, and the first four on which a layer is wrong are searched for causes."""
 WIDTH, IMAGE = 8000, (1, 32, 1400, 1400)
@@ -92,8 +92,8 @@ def peak_bytes(path: Path, against: str | None) -> int:
     return 1024 * int(subprocess.check_output(command, env=os.environ | scaling.ENVIRONMENT))
 
 
-def row(what: str, ratio: float, target: object) -> None:
-    print(f"| {what} | {ratio:.1f} | {target} |", flush=True)
+def row(what: str, ratio: float, goal: object) -> None:
+    print(f"| {what} | {ratio:.1f} | {goal} |", flush=True)
 
 
 def memory_rows() -> None:
@@ -105,7 +105,7 @@ def memory_rows() -> None:
             onnx.save(model, path := Path(folder, "layer.onnx"))
             for against, subject in SUBJECTS.items():
                 what = f"Peak memory of {subject} with large {large}, over the largest float tensor"
-                row(what, peak_bytes(path, against) / (4 * elements), f"at most {MEMORY_TARGET}")
+                row(what, peak_bytes(path, against) / (4 * elements), f"at most {MEMORY_GOAL}")
 
 
 def main() -> None:
@@ -116,11 +116,11 @@ def main() -> None:
     parser.add_argument("--only", choices=("time", "memory"))
     arguments = parser.parse_args()
     path = models.model(arguments.model, arguments.form)
-    print("| Measure | Ratio | Target |\n|---|---|---|")
+    print("| Measure | Ratio | Goal |\n|---|---|---|")
     for against, subject in SUBJECTS.items() if arguments.only in (None, "time") else ():
         what = f"One more {arguments.model} sample in {subject}, over one onnxruntime run"
         ratio = one_more_sample(path, against, arguments.samples)
-        row(what, ratio, f"at most {TIME_TARGETS[against]}")
+        row(what, ratio, f"at most {TIME_GOALS[against]}")
     if arguments.only in (None, "memory"):
         memory_rows()
 

@@ -1,4 +1,4 @@
-"""Times `qopt compare` on onnxruntime's dynamic distilgpt2, and holds it to its targets."""
+"""Times `qopt compare` on onnxruntime's dynamic distilgpt2, and holds it to its goals."""
 
 import json
 import os

@@ -9,8 +9,6 @@ import models
 import onnx
 
 import qopt
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.torch_mlir import TO_LINALG, imported, lowered, with_one_floor
 
 

@@ -23,8 +23,6 @@ from timing import in_turns
 import qopt
 from qopt.dialects.program import entry, input_ports
 from qopt.formats.mlir.export.tosa import export_tosa
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.exports import FLAGS, codes
 from support.tosa import changed, in_iree, in_reference_model
 

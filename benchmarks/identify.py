@@ -19,14 +19,11 @@ from qopt.checks.conform.identify import identify
 from qopt.checks.conform.identify.result import Identification, spelled
 from qopt.numerics.targets import TARGETS, Target, find_target
 from qopt.peers.process import Peer, find_peer
-
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
-
-from support.backends import BACK_ENDS  # noqa: E402
-from support.backends.cases import Case, run_lowered  # noqa: E402
-from support.backends.layers import LAYERS, cases_of  # noqa: E402
-from support.hidden import Hidden, in_float  # noqa: E402
+from support.backends import BACK_ENDS
+from support.backends.cases import Case, run_lowered
+from support.backends.layers import LAYERS, cases_of
+from support.hidden import Hidden, in_float
+from support.paths import ROOT
 
 like = Target.like
 CUSTOM = {

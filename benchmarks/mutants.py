@@ -5,9 +5,6 @@ import logging
 import random
 import sys
 from collections import Counter
-from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support import mutants as suite
 from support.planting import KINDS

@@ -21,7 +21,7 @@ from timing import in_turns
 import qopt
 from qopt.interpreter.native import HOST
 
-TARGET_WITH_VNNI, TARGET_WITHOUT_VNNI, TFLITE_TARGET = 0.95, 1.1, 0.1
+GOAL_WITH_VNNI, GOAL_WITHOUT_VNNI, TFLITE_GOAL = 0.95, 1.1, 0.1
 
 
 def session(path: Path | bytes, exact: bool = True) -> onnxruntime.InferenceSession:
@@ -44,19 +44,19 @@ def onnxruntime_saturates() -> bool:
     return probe.run(None, {"x": np.full((8, 2), 255, np.uint8)})[0].max() < 2 * 255 * 127
 
 
-def print_row(model: str, peer: str, peer_time: float, ratio: float, target: float) -> None:
-    print(f"| {model} | {peer} | {peer_time * 1e3:.1f} ms | {ratio:.3f}x | {target}x |", flush=True)
+def print_row(model: str, peer: str, peer_time: float, ratio: float, goal: float) -> None:
+    print(f"| {model} | {peer} | {peer_time * 1e3:.1f} ms | {ratio:.3f}x | {goal}x |", flush=True)
 
 
 def against_onnxruntime(rounds: int) -> None:
     if HOST.has_vnni and onnxruntime_saturates():
         sys.exit("qopt would use VNNI, and onnxruntime would not")
-    kind, target = ("with", TARGET_WITH_VNNI) if HOST.has_vnni else ("without", TARGET_WITHOUT_VNNI)
+    kind, goal = ("with", GOAL_WITH_VNNI) if HOST.has_vnni else ("without", GOAL_WITHOUT_VNNI)
     for name in models.MODELS:
         path, inputs = case(name)
         ours = partial(qopt.Interpreter(qopt.lower(qopt.load(path)), "native").run, inputs)
         theirs = partial(session(path, exact=False).run, None, inputs)
-        print_row(name, f"onnxruntime, {kind} VNNI", *in_turns([theirs, ours], rounds), target)
+        print_row(name, f"onnxruntime, {kind} VNNI", *in_turns([theirs, ours], rounds), goal)
 
 
 def with_avx2_only(rounds: int) -> bool:
@@ -108,9 +108,7 @@ def against_litert(rounds: int, path: Path | None) -> None:
     if not all(map(np.array_equal, runner.run(inputs).values(), theirs())):
         sys.exit("qopt and LiteRT give different outputs")
     times = in_turns([theirs, partial(runner.run, inputs)], rounds)
-    print_row(
-        path.name if path else "mobilenetv2.tflite", "LiteRT, reference", *times, TFLITE_TARGET
-    )
+    print_row(path.name if path else "mobilenetv2.tflite", "LiteRT, reference", *times, TFLITE_GOAL)
 
 
 def numpy_engine(rounds: int) -> None:
@@ -132,7 +130,7 @@ def main() -> None:
         if HOST.lanes != 8 or HOST.has_vnni or not onnxruntime_saturates():
             sys.exit("this processor cannot be held to AVX2")
         return against_onnxruntime(flags.rounds)
-    print("| Model | Peer | Peer's time | qopt | Target |\n|---|---|---|---|---|", flush=True)
+    print("| Model | Peer | Peer's time | qopt | Goal |\n|---|---|---|---|---|", flush=True)
     against_onnxruntime(flags.rounds)
     if not (HOST.has_vnni and with_avx2_only(flags.rounds)):
         kind = "without" if HOST.has_vnni else "with"

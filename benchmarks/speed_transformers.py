@@ -12,7 +12,7 @@ from timing import in_turns
 
 import qopt
 
-TARGETS = {"minilm-dynamic": 0.95, "minilm-4bit": 1.25}
+GOALS = {"minilm-dynamic": 0.95, "minilm-4bit": 1.25}
 Inputs = dict[str, np.ndarray]
 
 
@@ -32,14 +32,14 @@ def run_all(run: Callable[[Inputs], object], samples: list[Inputs]) -> None:
 def main(rounds: int) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    print("| Model | Input | onnxruntime | qopt | Target |\n|---|---|---|---|---|")
-    for name, target in TARGETS.items():
+    print("| Model | Input | onnxruntime | qopt | Goal |\n|---|---|---|---|---|")
+    for name, ratio_wanted in GOALS.items():
         path = language_models.model(name)
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         runs = partial(session.run, None), qopt.Interpreter(qopt.lower(qopt.load(path))).run
         for label, samples in workloads().items():
             base, ratio = in_turns([partial(run_all, run, samples) for run in runs], rounds)
-            goal = f"{target}x" if len(samples) == 1 else ""
+            goal = f"{ratio_wanted}x" if len(samples) == 1 else ""
             print(f"| {name} | {label} | {base * 1e3:.1f} ms | {ratio:.2f}x | {goal} |", flush=True)
 
 

@@ -46,7 +46,7 @@ def start_up(rounds: int) -> None:
         theirs, lowering, floor = in_turns([peers, ours, imports], rounds, warm=False)
     command = [SCRIPTS / "python", "-c", PREPARE, models.model("resnet50", "qdq")]
     preparing = statistics.median(float(run(command).stdout) for _ in range(rounds))
-    print("| Work | Time | Target |\n|---|---|---|")
+    print("| Work | Time | Goal |\n|---|---|---|")
     print(f"| `iree-import-onnx`, then `torch-mlir-opt` to linalg | {theirs:.2f} s | |")
     print(f"| `qopt-opt -p lower-to-integer` | {lowering:.2f}x | 0.6x |")
     print(f"| Only importing NumPy, onnx and xDSL | {floor:.2f}x | |")

@@ -51,7 +51,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="", help="the rows that start with this")
     flags = parser.parse_args()
     source, qdq = (models.model("resnet18", form) for form in ("float", "qdq"))
-    print("| On resnet18 | Samples | One thread | Two, whole | Two, each further sample | Target |")
+    print("| On resnet18 | Samples | One thread | Two, whole | Two, each further sample | Goal |")
     print("|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as temporary:
         out = Path(temporary)

@@ -5,15 +5,12 @@ python tests/fuzz/exports.py FIRST_SEED COUNT
 
 import sys
 from collections import Counter
-from pathlib import Path
 
 from iree.compiler import CompilerToolError
 
 import qopt
-from qopt.numerics.targets import TARGETS
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
 from qopt.checks.conform.cases.graphs import random_graph
+from qopt.numerics.targets import TARGETS
 from support.exports import differing, lowered
 
 

@@ -5,13 +5,12 @@ python tests/fuzz/forms.py FIRST_SEED COUNT [BACK_END[:OP]...]
 
 import sys
 from collections import Counter
-from pathlib import Path
+
+from support.backends import BACK_ENDS
+from support.backends.differential import DRAWN, compare, host_target, table_of
 
 
 def main(first: int, count: int, chosen: list[str]) -> int:
-    sys.path[0] = str(Path(__file__).parent.parent)
-    from support.backends import BACK_ENDS
-    from support.backends.differential import DRAWN, compare, host_target, table_of
 
     faults = 0
     for name, _, op in (choice.partition(":") for choice in chosen or DRAWN):

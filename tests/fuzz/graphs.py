@@ -7,12 +7,12 @@ import faulthandler
 import gc
 import sys
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 
 import qopt
 from qopt.checks.check.passes import check_passes
+from qopt.checks.conform.cases.graphs import random_graph
 from qopt.passes.pipelines import lowering_passes
 
 SECONDS_PER_GRAPH = 120
@@ -28,8 +28,6 @@ def try_graph(model, inputs) -> str:
 
 
 def main(first: int, count: int) -> int:
-    sys.path[0] = str(Path(__file__).parent.parent)
-    from qopt.checks.conform.cases.graphs import random_graph
 
     gc.set_threshold(100_000)
     outcomes = Counter()

@@ -27,6 +27,7 @@ import numpy as np
 
 import qopt
 from qopt.analysis.inputs import sample_inputs
+from qopt.checks.conform.cases.graphs import random_graph
 from qopt.checks.lint import lint
 from qopt.dialects.program import body_ops, entry
 from qopt.dialects.tensors import shape_of
@@ -34,9 +35,6 @@ from qopt.formats import read
 from qopt.formats.data import datasets
 from qopt.formats.data import tensors as tensor_files
 from qopt.numerics.targets import TARGETS, find_target
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
-from qopt.checks.conform.cases.graphs import random_graph
 from support.corpus import SAMPLES, Corpus
 
 CPU_SECONDS, MEMORY = 10, 4 * 2**30

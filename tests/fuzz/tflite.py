@@ -8,15 +8,14 @@ A file is `refused` by the runtime, `unread` by qopt, `marked`, the `same`, or i
 import gc
 import sys
 from collections import Counter
-from pathlib import Path
+
+from support.litert_files import draw
+from support.litert_runs import TARGETS, compare, run_runtime
 
 BATCH = 250
 
 
 def main(first, end, kinds):
-    sys.path[0] = str(Path(__file__).parent.parent)
-    from support.litert_files import draw
-    from support.litert_runs import TARGETS, compare, run_runtime
 
     gc.set_threshold(100_000)
     outcomes, same = {target: Counter() for target in TARGETS}, Counter()

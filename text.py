@@ -1,10 +1,14 @@
 """Text from files, and text for messages."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from io import BytesIO, TextIOWrapper
+from typing import TypeVar
 
 from .errors import Error
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 def refuse_lfs_pointer(start: bytes) -> None:
@@ -26,6 +30,14 @@ def first_few(items: Sequence[str], most: int, separator: str = ", ") -> str:
     """Such as `a, b and 3 more`."""
     shown = separator.join(items[:most])
     return f"{shown} and {len(items) - most} more" if len(items) > most else shown
+
+
+def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
+    """The values of each key, such as the names that share a reason."""
+    groups: dict[K, list[V]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups
 
 
 def printable(name: str, most: int = 200) -> str:

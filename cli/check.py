@@ -34,8 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from ..api import check, quantizer_passes
-    from ..checks.check.page import page
-    from ..checks.check.report import Report, reproduction
+    from ..checks.check.report import Report
     from ..passes.pipelines import parse_pipeline
 
     options = execution_options(arguments) | peer_options(arguments)
@@ -57,12 +56,12 @@ def main(arguments: Namespace) -> int:
             **samples,
         )
 
-    report = publish(arguments, work, page, os.path.basename(arguments.model))
+    report = publish(arguments, work, os.path.basename(arguments.model))
     if arguments.reduce is not None:
         from ..checks.diagnosis.reproducer import write_reproduction
 
         with printing_to_stderr():
-            note(write_reproduction(reproduction(report), arguments.reduce))
+            note(write_reproduction(report.reproduction, arguments.reduce))
     return status(arguments, report.verdict == "wrong", report.verdict == "unjudged")
 
 

@@ -3,11 +3,7 @@
 import os
 from argparse import ArgumentParser, Namespace
 
-from .command import (
-    FINE,
-    add_data,
-    execution_options,
-)
+from .command import FINE, add_data, execution_options
 from .reports import add_report, publish
 
 
@@ -19,7 +15,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from .. import compare
-    from ..checks.compare.page import page
     from ..checks.compare.report import Comparison
     from ..formats import load_file
     from ..formats.data.datasets import first_sample
@@ -40,5 +35,5 @@ def main(arguments: Namespace) -> int:
         )
         return compare(source, quantized, arguments.data, quiet=arguments.quiet, **options)
 
-    publish(arguments, work, page, " against ".join(map(os.path.basename, paths[::-1])))
+    publish(arguments, work, " against ".join(map(os.path.basename, paths[::-1])))
     return FINE

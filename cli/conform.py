@@ -3,11 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from .command import (
-    add_peers,
-    execution_options,
-    peer_options,
-)
+from .command import add_peers, execution_options, peer_options
 from .reports import add_report, publish, status
 
 
@@ -30,7 +26,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from ..api import conform
-    from ..checks.conform.page import page
 
     work = partial(
         conform,
@@ -42,5 +37,5 @@ def main(arguments: Namespace) -> int:
         **execution_options(arguments),
         **peer_options(arguments),
     )
-    report = publish(arguments, work, page, arguments.against or arguments.against_command)
+    report = publish(arguments, work, arguments.against or arguments.against_command)
     return status(arguments, not report.passed, report.verdict == "unjudged")

@@ -3,9 +3,7 @@
 import os
 from argparse import ArgumentParser, Namespace
 
-from .command import (
-    add_target,
-)
+from .command import add_target
 from .reports import add_report, publish, status
 
 
@@ -16,8 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from ..checks.lint import lint
-    from ..checks.lint.findings import Findings
-    from ..checks.lint.page import page
+    from ..checks.lint.report import Findings
     from ..dialects.onnx.constant import check_constants
     from .tensor_arguments import load_model
 
@@ -26,5 +23,5 @@ def main(arguments: Namespace) -> int:
         check_constants(module)
         return found
 
-    found = publish(arguments, work, page, os.path.basename(arguments.model))
+    found = publish(arguments, work, os.path.basename(arguments.model))
     return status(arguments, found.has("error"), found.has("warning"))

@@ -10,7 +10,7 @@ from ..formats.data.tensors import numpy_dtype
 from ..numerics.arrays import Array
 from ..passes.list_float_ops import float_ops, unverified_ops
 from ..reports.borrowed import borrowed_ops, describe_borrowed
-from ..text import first_few, printable
+from ..text import first_few, grouped, printable
 from .command import note
 
 _MOST_LINES, _MOST_NAMES = 10, 3
@@ -44,8 +44,6 @@ def _note_ops(found: list[tuple[Operation, str]], one: str, many: str) -> None:
         for op, reason in found:
             note(f"  {describe(op)}: {reason}")
         return
-    groups: dict[str, list[str]] = {}
-    for op, reason in found:
-        groups.setdefault(reason, []).append(printable(label(op)))
+    groups = grouped((reason, printable(label(op))) for op, reason in found)
     for reason, names in groups.items():
         note(f"  {reason}: {first_few(names, _MOST_NAMES)}")

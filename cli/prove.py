@@ -4,11 +4,7 @@ import os
 from argparse import ArgumentParser, Namespace
 
 from ..text import printable
-from .command import (
-    add_target,
-    execution_options,
-    note,
-)
+from .command import add_target, execution_options, note
 from .reports import add_report, publish, status
 
 
@@ -25,7 +21,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from ..api import prove
-    from ..checks.prove.page import page
     from ..checks.prove.report import Proof
     from ..checks.prove.witnesses import witness_folder
     from .tensor_arguments import load_model
@@ -42,5 +37,5 @@ def main(arguments: Namespace) -> int:
                 note(f"witnesses in {printable(arguments.witness, 1000)}: {count}")
         return proof
 
-    proof = publish(arguments, work, page, os.path.basename(arguments.model))
+    proof = publish(arguments, work, os.path.basename(arguments.model))
     return status(arguments, proof.verdict == "wrong", proof.verdict == "unjudged")

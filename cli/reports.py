@@ -17,6 +17,8 @@ _STDOUT = ("-", "/dev/stdout", "/dev/fd/1")
 class _Report(Protocol):
     def to_json(self) -> dict[str, Any]: ...
 
+    def to_html(self, title: str) -> str: ...
+
 
 R = TypeVar("R", bound=_Report)
 
@@ -29,9 +31,7 @@ def add_report(parser: ArgumentParser, strict: str | None = "the verdict is unju
         add("--strict", action="store_true", help=f"also exit with 1 if {strict}")
 
 
-def publish(
-    arguments: Namespace, work: Callable[[], R], page: Callable[[R, str], str], title: str
-) -> R:
+def publish(arguments: Namespace, work: Callable[[], R], title: str) -> R:
     """Do the work, and write its report in each form that was asked for."""
     paths: dict[str, str | None] = {"--json": arguments.json, "--html": arguments.html}
     on_stdout = [flag for flag, path in paths.items() if path in _STDOUT]
@@ -50,7 +50,7 @@ def publish(
         if as_json:
             print(json.dumps(report.to_json(), indent=2), file=as_json)
         if as_html:
-            as_html.write(page(report, title))
+            as_html.write(report.to_html(title))
     # The files are complete by now, even if the table's reader stops early.
     print(report, file=sys.stderr if on_stdout else sys.stdout)
     return report

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.locations import label
 from ..dialects.onnx.borrowed import BorrowedOp, borrowed_in
-from ..text import first_few, printable
+from ..text import first_few, grouped, printable
 
 _MOST_NAMES = 5
 
@@ -40,7 +40,5 @@ def _entry(op: BorrowedOp) -> Entry:
 
 def describe_borrowed(entries: Sequence[Entry]) -> list[str]:
     """A line for each kind of op."""
-    names: dict[str, list[str]] = {}
-    for entry in entries:
-        names.setdefault(entry.reason, []).append(f"'{printable(entry.name, 80)}'")
+    names = grouped((x.reason, f"'{printable(x.name, 80)}'") for x in entries)
     return [f"borrowed: {first_few(x, _MOST_NAMES)}: {reason}" for reason, x in names.items()]

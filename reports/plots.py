@@ -1,44 +1,59 @@
-"""The parts of a page's bar charts, in SVG."""
+"""Bar charts, as shapes in pixels."""
 
 import math
-from collections.abc import Iterator, Sequence
-
-from .page import escaped
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
 
 HEIGHT, MARGIN, TOP = 120, 48, 8
+BOTTOM = TOP + HEIGHT
+AXIS = BOTTOM + 14
+"""Where the labels under a chart stand."""
+
+Tone: TypeAlias = Literal[
+    "exact", "rounding", "unjudged", "wrong", "strong", "dim", "faint", "shaded", "frame"
+]
+"""A colour of the style sheet."""
 
 
-def label(x: float, y: float, text: object, anchor: str = "middle") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{text}</text>'
+class Rect(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+    tone: Tone
+    tip: str = ""
+    opacity: float = 1
 
 
-def rect(x: float, y: float, width: float, height: float, attributes: str, tip: str) -> str:
-    box = f'x="{x:.2f}" y="{y:.2f}" width="{width:.2f}" height="{height:.2f}"'
-    return f"<rect {box} {attributes}><title>{escaped(tip)}</title></rect>"
+class Label(NamedTuple):
+    x: float
+    y: float
+    text: str | int
+    anchor: Literal["start", "middle", "end"] = "middle"
 
 
-def bar(x: float, width: float, fraction: float, kind: str, tip: str) -> str:
-    height = max(fraction * HEIGHT, 1.5)
-    return rect(x, TOP + HEIGHT - height, width, height, f'class="{kind}"', tip)
+@dataclass
+class Figure:
+    caption: str
+    width: int
+    legend: Sequence[tuple[Tone, str]] = ()
+    rects: list[Rect] = field(default_factory=list[Rect])
+    labels: list[Label] = field(default_factory=list[Label])
+    levels: list[float] = field(default_factory=list[float])
+    """The y of each horizontal line."""
 
+    def add_bar(self, x: float, width: float, fraction: float, tone: Tone, tip: str) -> None:
+        height = max(fraction * HEIGHT, 1.5)
+        self.rects.append(Rect(x, BOTTOM - height, width, height, tone, tip))
 
-def level(fraction: float, text: object, width: int) -> str:
-    y = TOP + HEIGHT * (1 - fraction)
-    line = f'<line x1="{MARGIN}" x2="{width}" y1="{y:.1f}" y2="{y:.1f}"/>'
-    return line + label(MARGIN - 6, y + 4, text, "end")
+    def add_level(self, fraction: float, text: str | int) -> None:
+        self.levels.append(y := BOTTOM - HEIGHT * fraction)
+        self.labels.append(Label(MARGIN - 6, y + 4, text, "end"))
 
-
-def ticks(labels: Sequence[int], pitch: float) -> Iterator[str]:
-    for index in range(0, len(labels), math.ceil(36 / pitch)):
-        yield label(MARGIN + (index + 0.5) * pitch, TOP + HEIGHT + 14, labels[index])
-
-
-def figure(caption: str, width: float, shapes: Sequence[str]) -> str:
-    width, height = math.ceil(width) + 12, TOP + HEIGHT + 18
-    size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-    svg = f'<svg {size} role="img">{"".join(shapes)}</svg>'
-    return f"<figure><figcaption>{caption}</figcaption>{svg}</figure>"
-
-
-def key(kind: str, text: str) -> str:
-    return f' &emsp;<span class="{kind}">&#9632;</span> {text}'
+    def add_columns(self, names: Sequence[int], widest: int = 60) -> float:
+        """Share the width among columns, label those that have room, and give their pitch."""
+        pitch = min((self.width - MARGIN) / len(names), widest)
+        for index in range(0, len(names), math.ceil(36 / pitch)):
+            self.labels.append(Label(MARGIN + (index + 0.5) * pitch, AXIS, names[index]))
+        return pitch

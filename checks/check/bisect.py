@@ -189,7 +189,7 @@ class _Search:
         subject = OtherModel(self._module, lambda x: parse_text(text, place, shapes=x), place)
         tally = subject.check(self._samples(), Tally(WholeModel(), self._lowered, finds_causes))
         assert subject.module
-        verdict = Report([], tally, ways=[]).verdict
+        verdict = Report.of([], tally, ways=[]).verdict
         return _Judged(verdict, tally, subject.counterparts), subject.module
 
     def _text(self, index: int) -> str:

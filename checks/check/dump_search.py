@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from textwrap import indent
 from typing import Any
 
-from ...text import first_few, printable
+from ...text import first_few, grouped, printable
 
 
 @dataclass
@@ -39,12 +39,10 @@ class DumpSearch:
         }
 
     def notes(self) -> list[str]:
-        by_reason: dict[str, dict[str, None]] = {}
-        for name, reason in self.skipped:
-            by_reason.setdefault(printable(reason, 160), {})[name] = None
+        by_reason = grouped((printable(reason, 160), name) for name, reason in self.skipped)
         lines = [f"dumps: {self.judged} of {self.count} judged"]
         return lines + [
-            f"  cannot judge the dump after {first_few([*names], 4)}: {reason}"
+            f"  cannot judge the dump after {first_few([*dict.fromkeys(names)], 4)}: {reason}"
             for reason, names in list(by_reason.items())[:8]
         ]
 

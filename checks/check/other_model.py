@@ -13,12 +13,12 @@ from ...analysis.judging.layer import judge_layer
 from ...analysis.judging.verdicts import Failed, Judgement, Meaningless
 from ...analysis.layers.lowered import lowered_ops
 from ...analysis.layers.split import Layer, Slice, Slicer, Values
+from ...dialects.interfaces import Product
 from ...dialects.locations import position, source_name
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.program import Port, body_ops, entry, input_ports, output_ports, values_of
 from ...dialects.shared import Windowed
 from ...dialects.tensors import dtype_of, is_signless, shape_of, takes_sign
-from ...dialects.traits import Product
 from ...errors import Error
 from ...formats.mlir.undefined import reads_undefined
 from ...numerics.arrays import Array, compatible
@@ -60,7 +60,7 @@ def check_file(module: ModuleOp, other: Load, name: str, samples: Iterable[Value
 
 def file_report(module: ModuleOp, name: str, tally: Tally) -> Report:
     ways = [Way(None, ["--against", name])]
-    return Report([name], tally, ways=ways, borrowed=borrowed_ops(module))
+    return Report.of([name], tally, ways=ways, borrowed=borrowed_ops(module))
 
 
 class OtherModel(InPlace):
@@ -163,7 +163,7 @@ class OtherModel(InPlace):
         ours, theirs = layer.source, self.counterparts[layer.source.output]
         spoiled = list(filter(is_codes, self._spoiled.intersection(ours.inputs)))
         if judgement.verdict != "wrong":
-            if spoiled and not any(op.has_trait(Product) for op in ours.ops):
+            if spoiled and not any(isinstance(op, Product) for op in ours.ops):
                 self._spoiled.add(ours.output)
         elif any(_reads_on_another_grid(ours, theirs, codes) for codes in spoiled):
             detail = "it reads a wrong layer's codes, with another scale or zero point"

@@ -76,7 +76,7 @@ def check_passes(
     flags = _flags(passes)
     names = [step.name for step in passes]
     ways, borrowed = [Way(rerun, flags)], borrowed_ops(module)
-    return Report(names, tally, floats, unverified, ways=ways, borrowed=borrowed), result
+    return Report.of(names, tally, floats, unverified, ways=ways, borrowed=borrowed), result
 
 
 def _flags(passes: Sequence[ModulePass]) -> list[str]:

@@ -1,32 +1,69 @@
-"""What a check found, as data and as a table."""
+"""What a check found, as data and as sections."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 from ...analysis.judging.verdicts import VERDICTS, Verdict
 from ...numerics.arrays import Array
 from ...peers.models import PeerModel
 from ...reports.borrowed import Entry, describe_borrowed
 from ...reports.json_form import json_report
-from ...text import first_few, printable
+from ...reports.reportable import Reportable
+from ...reports.sections import Card, Chapter, Line, Prose, Row, Section, Span, Table
+from ...text import first_few, grouped, printable
 from ..diagnosis.reproduction import Reproduction, Way
-from .tally import LayerReport, Tally
+from .dump_search import DumpSearch
+from .plots import error_plots, wrong_element_plots
+from .tally import Culprit, LayerReport, Tally
+from .whole_model import WholeModel
 
 Notes = Sequence[tuple[str, str]]
 """Names of ops, each with a reason."""
+UNVERIFIED = "may differ from the back end"
 _WHOLE = "(whole model)"
+_COVERAGE = (
+    "coverage: {judged} of {layers} layers judged, {lowered} lowered by qopt, {borrowed} borrowed"
+)
+_ERRORS = (
+    "Own: what the layer adds to the error of its inputs. "
+    "Inherited: its whole distance from the model as written."
+)
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return VERDICTS[max(map(VERDICTS.index, verdicts), default=0)]
 
 
-class Report:
+def count_verdicts(verdicts: Iterable[Verdict]) -> str:
+    counts = Counter(verdicts)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Report(Reportable):
     """The result of `qopt.check`. `str(report)` is a table for people."""
 
-    def __init__(
-        self,
+    command = "check"
+
+    passes: list[str]
+    """With a `whole` model, the one name is a peer's."""
+    layers: list[LayerReport]
+    samples: int
+    first_wrong: LayerReport | None
+    culprit: Culprit | None
+    whole: WholeModel | None
+    dumps: DumpSearch | None
+    undirected: str | None
+    floats: Notes
+    unverified: Notes
+    borrowed: Sequence[Entry]
+    reproduction: Reproduction
+
+    @classmethod
+    def of(
+        cls,
         passes: list[str],
         tally: Tally,
         floats: Notes = (),
@@ -35,124 +72,154 @@ class Report:
         ways: Sequence[Way],
         borrowed: Sequence[Entry] = (),
         whole_model: Callable[[], tuple[PeerModel, dict[str, Array]]] | None = None,
-    ) -> None:
-        """If the tally has a whole model, the one name in `passes` is a peer's."""
-        self._passes, self._layers, self._samples = passes, [*tally.layers.values()], tally.samples
-        self._floats, self._unverified, self._whole = floats, unverified, tally.whole
-        self._reproduction = Reproduction(tally.evidence, ways, whole_model)
-        self._first, self._culprit, self._borrowed = tally.first_wrong, tally.culprit, borrowed
-        self._dumps, self._undirected = tally.dumps, tally.undirected
+    ) -> Self:
+        """The tally itself is not kept, since it holds the model and a sample."""
+        return cls(
+            passes=passes,
+            layers=list(tally.layers.values()),
+            samples=tally.samples,
+            first_wrong=tally.first_wrong,
+            culprit=tally.culprit,
+            whole=tally.whole,
+            dumps=tally.dumps,
+            undirected=tally.undirected,
+            floats=floats,
+            unverified=unverified,
+            borrowed=borrowed,
+            reproduction=Reproduction(tally.evidence, ways, whole_model),
+        )
 
     @property
     def verdict(self) -> Verdict:
         """The worst of the layers' and the whole model's: exact, rounding, unjudged or wrong."""
-        whole = self._whole and self._whole.verdict(self._of_layers)
-        is_incomplete = self._dumps and self._dumps.is_incomplete
+        whole = self.whole and self.whole.verdict(self._of_layers)
+        is_incomplete = self.dumps and self.dumps.is_incomplete
         return worst([self._of_layers, whole or "exact", "unjudged" if is_incomplete else "exact"])
 
     @property
     def _of_layers(self) -> Verdict:
-        return worst(layer.outcome.verdict for layer in self._layers)
+        return worst(layer.outcome.verdict for layer in self.layers)
 
     @property
     def _coverage(self) -> dict[str, int]:
         return {
-            "layers": len(self._layers),
-            "judged": sum(layer.outcome.verdict != "unjudged" for layer in self._layers),
-            "lowered": sum(layer.is_lowered for layer in self._layers),
-            "borrowed": sum(layer.is_borrowed for layer in self._layers),
+            "layers": len(self.layers),
+            "judged": sum(layer.outcome.verdict != "unjudged" for layer in self.layers),
+            "lowered": sum(layer.is_lowered for layer in self.layers),
+            "borrowed": sum(layer.is_borrowed for layer in self.layers),
         }
 
     def to_json(self) -> dict[str, Any]:
         """What `qopt check --json` writes."""
-        first, wrong = self._first, None
+        first, wrong = self.first_wrong, None
         if self.verdict == "wrong":
             wrong = {
                 "name": first.name if first else _WHOLE,
-                "pass": self._passes[max(first.judgements) if first else 0],
+                "pass": self.passes[max(first.judgements) if first else 0],
                 "index": first and first.outcome.index,
                 "cause": first and first.cause and first.cause.id,
-                "peer_pass": self._culprit.name
-                if self._culprit
-                else self._dumps and self._dumps.peer_pass,
+                "peer_pass": self.culprit.name
+                if self.culprit
+                else self.dumps and self.dumps.peer_pass,
             }
         fields = {
             "verdict": self.verdict,
-            "samples": self._samples,
+            "samples": self.samples,
             "coverage": self._coverage,
-            "layers": list(map(_layer_json, self._layers)),
+            "layers": list(map(_layer_json, self.layers)),
             "first_wrong": wrong,
-            "whole_model": self._whole and self._whole.to_json(self._of_layers),
-            "dumps": self._dumps and self._dumps.to_json(),
-            "float_ops": [{"name": name, "reason": reason} for name, reason in self._floats],
-            "unverified": [{"name": name, "reason": reason} for name, reason in self._unverified],
-            "borrowed_ops": [entry.to_json() for entry in self._borrowed],
+            "whole_model": self.whole and self.whole.to_json(self._of_layers),
+            "dumps": self.dumps and self.dumps.to_json(),
+            "float_ops": [{"name": name, "reason": reason} for name, reason in self.floats],
+            "unverified": [{"name": name, "reason": reason} for name, reason in self.unverified],
+            "borrowed_ops": [entry.to_json() for entry in self.borrowed],
         }
-        return json_report("check", fields)
+        return json_report(self.command, fields)
 
-    def __str__(self) -> str:
-        differing = [layer for layer in self._layers if layer.outcome.verdict != "exact"]
-        header = ("layer", "op", "verdict", "differ", "of", "by up to")
-        lines = [self._counts()]
-        if differing:
-            lines.insert(0, table((*header, "cause" if self._first else ""), _rows(differing)))
-        passes = table(("pass", "verdict", "layers changed"), self._pass_rows())
-        parts = [
-            "\n".join(lines),
-            self._whole_text() or passes,
+    def sections(self) -> list[Section]:
+        differing = [layer for layer in self.layers if layer.outcome.verdict != "exact"]
+        columns = ("layer", "op", "verdict", "differ", "of", "by up to")
+        columns += ("cause" if self.first_wrong else "",)
+        passes = Table(("pass", "verdict", "layers changed"), self._pass_rows(), ["layers changed"])
+        return [
+            Table(columns, _short_rows(differing), ["differ", "of"], footer=self._counts()),
+            self._whole_notes() or passes,
             self._notes(),
             self._excerpts(),
-            self._conclusion(),
+            Prose(self._conclusion()),
         ]
-        return "\n\n".join(filter(None, parts))
 
-    def _counts(self) -> str:
-        counts, coverage = Counter(layer.outcome.verdict for layer in self._layers), self._coverage
-        totals = ", ".join(
-            f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict]
+    def page_sections(self) -> list[Section]:
+        numbered = list(enumerate(self.layers, 1))
+        wrong = [(number, x) for number, x in numbered if x.outcome.verdict == "wrong"]
+        first = [self._card(number, x) for number, x in wrong if x is self.first_wrong]
+        others = [self._card(number, x) for number, x in wrong if x is not self.first_wrong]
+        plots = error_plots(self.layers)
+        numbers = ("differ", "of", "up to", "own", "inherited")
+        columns = ("#", "layer", "op", "verdict", "cause", *numbers)
+        table = Table(columns, [_full_row(number, x) for number, x in numbered], ["#", *numbers])
+        return [
+            Prose([line.capitalize() for line in self._counts()]),
+            Chapter("First wrong layer", first),
+            Chapter("The pass to blame", [Prose(self._blame(), "verbatim"), self._excerpts()]),
+            Chapter("Own and inherited error", [Prose([_ERRORS]), *plots] if plots else []),
+            Chapter("Layers", [table]),
+            Chapter("Other wrong layers", others),
+            Chapter("Notes", [self._whole_notes(), self._notes()]),
+        ]
+
+    def headline(self) -> Line:
+        return Span(self.verdict, self.verdict), self._caveat()
+
+    def _card(self, number: int, layer: LayerReport) -> Card:
+        causes = [(Span(cause.id, "strong"), ": ", cause.explanation) for cause in layer.causes]
+        return Card(
+            f"layer{number}",
+            f"{number}. {layer.name}",
+            f"{layer.kind}, wrong in {self.passes[max(layer.judgements)]}",
+            [Prose(causes or ["Cause unknown"]), Prose([layer.outcome.detail], "small")],
+            wrong_element_plots(layer),
         )
-        text = f"layers: {totals or 'none'}"
-        if self._samples > 1:
-            text += f", over {self._samples} samples"
-        return text + (
-            "\ncoverage: {judged} of {layers} layers judged, {lowered} lowered by qopt, "
-            "{borrowed} borrowed"
-        ).format(**coverage)
 
-    def _pass_rows(self) -> Iterable[tuple[str | int, ...]]:
-        for index, name in enumerate(self._passes):
-            judged = [x.judgements[index] for x in self._layers if index in x.judgements]
-            yield name, worst(judgement.verdict for judgement in judged), len(judged)
+    def _counts(self) -> list[str]:
+        totals = count_verdicts(layer.outcome.verdict for layer in self.layers) or "none"
+        samples = f", over {self.samples} samples" if self.samples > 1 else ""
+        return [f"layers: {totals}{samples}", _COVERAGE.format(**self._coverage)]
 
-    def _whole_text(self) -> str:
-        lines = [self._whole.describe(self._of_layers)] if self._whole else []
-        return "\n".join(lines + (self._dumps.notes() if self._dumps else []))
+    def _pass_rows(self) -> list[Row]:
+        rows: list[Row] = []
+        for index, name in enumerate(self.passes):
+            judged = [x.judgements[index].verdict for x in self.layers if index in x.judgements]
+            rows.append((name, worst(judged), len(judged)))
+        return rows
 
-    def _notes(self) -> str:
+    def _whole_notes(self) -> Prose:
+        lines = [self.whole.describe(self._of_layers)] if self.whole else []
+        return Prose(lines + (self.dumps.notes() if self.dumps else []), "verbatim")
+
+    def _notes(self) -> Prose:
         unseen = "the values inside them could not be seen there"
-        merged = [(x.name, unseen) for x in self._layers if x.merged > 1]
+        merged = [(x.name, unseen) for x in self.layers if x.merged > 1]
         unjudged = [
-            (x.name, x.outcome.detail) for x in self._layers if x.outcome.verdict == "unjudged"
+            (x.name, x.outcome.detail) for x in self.layers if x.outcome.verdict == "unjudged"
         ]
-        directed = [(x.name, "the samples do not show it") for x in self._layers if x.is_directed]
-        others = _grouped(
-            {
-                "several layers judged as one": merged,
-                "not judged": unjudged,
-                "wrong only on directed inputs": directed,
-            }
-        )
-        notes = [describe_notes(self._floats, self._unverified), *describe_borrowed(self._borrowed)]
-        if self._undirected:
-            notes.append(f"directed inputs were left out: {printable(self._undirected)}")
-        return "\n".join(filter(None, [*notes, others]))
+        directed = [(x.name, "the samples do not show it") for x in self.layers if x.is_directed]
+        lines = describe_notes("stays float", self.floats)
+        lines += describe_notes(UNVERIFIED, self.unverified)
+        lines += describe_borrowed(self.borrowed)
+        if self.undirected:
+            lines.append(f"directed inputs were left out: {printable(self.undirected)}")
+        lines += describe_notes("several layers judged as one", merged)
+        lines += describe_notes("not judged", unjudged)
+        lines += describe_notes("wrong only on directed inputs", directed)
+        return Prose(lines, "verbatim")
 
-    def _excerpts(self) -> str:
-        return self._dumps.excerpts() if self._dumps else ""
+    def _excerpts(self) -> Prose:
+        return Prose([self.dumps.excerpts()] if self.dumps else [], "verbatim")
 
     def _blame(self) -> list[str]:
-        if (culprit := self._culprit) is None:
-            return self._dumps.blame() if self._dumps else []
+        if (culprit := self.culprit) is None:
+            return self.dumps.blame() if self.dumps else []
         if culprit.name is None:
             return ["no optimizer is to blame: the fault stays with them switched off"]
         lines = [f"optimizer: {printable(culprit.name)}; switch it off with", f"  {culprit.switch}"]
@@ -160,31 +227,27 @@ class Report:
             lines.append(f"  (switching off {' or '.join(culprit.other_cures)} also cures it)")
         return lines
 
-    def _conclusion(self) -> str:
+    def _conclusion(self) -> list[str]:
         lines: list[str] = []
-        if first := self._first:
+        if first := self.first_wrong:
             where = f"layer '{printable(first.name)}'"
-            if self._samples > 1 and not first.is_directed:
+            if self.samples > 1 and not first.is_directed:
                 where += f", sample {first.sample}"
-            step = printable(self._passes[max(first.judgements)])
+            step = printable(self.passes[max(first.judgements)])
             lines.append(f"first wrong: {step}, in {where}: {first.outcome.detail}")
             lines += [f"cause: {x.id}: {x.explanation}" for x in first.causes] or ["cause unknown"]
-        return "\n".join([*lines, *self._blame(), f"verdict: {self.verdict}{self._caveat()}"])
+        return [*lines, *self._blame(), f"verdict: {self.verdict}{self._caveat()}"]
 
     def _caveat(self) -> str:
         if self.verdict == "wrong":
             return ""
-        if self._whole is None and not self._coverage["lowered"]:
+        if self.whole is None and not self._coverage["lowered"]:
             return ", but nothing was lowered to integers"
-        if self._dumps and self._dumps.through:
-            return f", through {self._dumps.through}; the later dumps could not be run"
-        if self._whole and not self._whole.is_judged:
+        if self.dumps and self.dumps.through:
+            return f", through {self.dumps.through}; the later dumps could not be run"
+        if self.whole and not self.whole.is_judged:
             return ", for the layers cut out of the model"
         return ""
-
-
-def reproduction(report: Report) -> Reproduction:
-    return report._reproduction  # pyright: ignore[reportPrivateUsage]
 
 
 def _layer_json(layer: LayerReport) -> dict[str, Any]:
@@ -202,66 +265,57 @@ def _layer_json(layer: LayerReport) -> dict[str, Any]:
     }
 
 
-def _rows(layers: list[LayerReport], most: int = 40) -> list[tuple[str | int, ...]]:
+def _short_rows(layers: list[LayerReport], most: int = 40) -> list[Row]:
     """Where many layers differ by rounding alone, those of each op share a row."""
     is_long = sum(layer.outcome.verdict == "rounding" for layer in layers) > most
-    rows: dict[object, list[LayerReport]] = {}
-    for index, layer in enumerate(layers):
-        is_shared = is_long and layer.outcome.verdict == "rounding"
-        rows.setdefault(layer.kind if is_shared else index, []).append(layer)
-    return list(map(_row, rows.values()))
+    rows = grouped(
+        (layer.kind if is_long and layer.outcome.verdict == "rounding" else index, layer)
+        for index, layer in enumerate(layers)
+    )
+    return list(map(_short_row, rows.values()))
 
 
-def _row(layers: list[LayerReport]) -> tuple[str | int, ...]:
-    first, verdict = layers[0], layers[0].outcome.verdict
+def _short_row(layers: list[LayerReport]) -> Row:
+    first = layers[0]
     mismatches = sum(layer.outcome.mismatches for layer in layers)
     largest = max(layer.outcome.largest for layer in layers)
-    unit = " step" + "s" * (largest != 1) if first.counts_steps else ""
-    name = printable(first.name, 80) + f" ({first.merged} layers)" * (first.merged > 1)
+    steps = " step" if largest == 1 else " steps"
+    name = printable(first.name, 80) + (f" ({first.merged} layers)" if first.merged > 1 else "")
     return (
         f"({len(layers)} layers)" if len(layers) > 1 else name,
         first.kind,
-        verdict,
+        first.outcome.verdict,
         mismatches,
         sum(layer.elements for layer in layers),
-        f"{largest:.6g}{unit}" if mismatches else "",
-        cause_ids(first),
+        f"{largest:.6g}{steps if first.counts_steps else ''}" if mismatches else "",
+        _cause_ids(first),
     )
 
 
-def cause_ids(layer: LayerReport) -> str:
+def _full_row(number: int, layer: LayerReport) -> Row:
+    outcome = layer.outcome
+    name = Span(layer.name, link=f"layer{number}" if outcome.verdict == "wrong" else "")
+    errors = outcome.largest or None, layer.own_error, layer.inherited_error
+    return (
+        *(number, name, layer.kind, Span(outcome.verdict, outcome.verdict), _cause_ids(layer)),
+        *(f"{outcome.mismatches:,}", f"{layer.elements:,}"),
+        *("" if error is None else f"{error:.3g}" for error in errors),
+    )
+
+
+def _cause_ids(layer: LayerReport) -> str:
     if layer.outcome.verdict != "wrong":
         return ""
     return ", ".join(cause.id for cause in layer.causes) or "unknown"
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str | int]]) -> str:
-    """Columns of text, with numbers aligned to the right."""
-    lines = [header, *rows]
-    widths = [max(len(str(line[column])) for line in lines) for column in range(len(header))]
-    sides = [">" if isinstance(cell, int) else "<" for cell in lines[-1]]
-    return "\n".join(
-        "  ".join(map("{:{}{}}".format, line, sides, widths)).rstrip() for line in lines
-    )
+def describe_notes(heading: str, notes: Notes) -> list[str]:
+    """A line for each reason."""
+    names = grouped((reason, f"'{printable(name, 80)}'") for name, reason in notes)
+    return [f"{heading}: {_first_few(x)}: {printable(reason)}" for reason, x in names.items()]
 
 
-def describe_notes(floats: Notes, unverified: Notes) -> str:
-    """What stayed float and what may differ from the back end, grouped by reason."""
-    return _grouped({"stays float": floats, "may differ from the back end": unverified})
-
-
-def _grouped(headings: Mapping[str, Notes], most: int = 5) -> str:
-    names: dict[tuple[str, str], list[str]] = {}
-    for heading, notes in headings.items():
-        for name, reason in notes:
-            names.setdefault((heading, reason), []).append(f"'{printable(name, 80)}'")
-    return "\n".join(
-        f"{heading}: {_first_few(group, most)}: {printable(reason)}"
-        for (heading, reason), group in names.items()
-    )
-
-
-def _first_few(names: list[str], most: int, width: int = 60) -> str:
+def _first_few(names: list[str], most: int = 5, width: int = 60) -> str:
     while most > 1 and len(", ".join(names[:most])) > width:
         most -= 1
     return first_few(names, most)

@@ -65,7 +65,7 @@ def check_peer(
     if tally.first_wrong is None or tally.first_wrong.merged <= 1:  # A window would be cut again.
         ways.append(Way(partial(rerun, is_cut_out=True), [*peer.flags, "--isolate"]))
     is_wrong = tally.witness or (whole.is_judged and whole.wrong_on is not None)
-    return Report(
+    return Report.of(
         [peer.name],
         tally,
         ways=ways,

@@ -22,7 +22,7 @@ def _of_range(spread: Spread, is_clipping: bool) -> tuple[str, str]:
     if spread.limits[1] - spread.limits[0] > 3 * (spread.seen[1] - spread.seen[0]):
         fault = f"Its {spread.role} spans only {seen} of the range {limits}"
         return f"{fault}, so steps of {spread.step:.3g} are too coarse", "Calibrate it again"
-    size = (spread.powers[0] / spread.elements) ** 0.5
+    size = (spread.powers.signal / spread.elements) ** 0.5
     fault = f"Its {spread.role}, of RMS {size:.3g}, is rounded to steps of {spread.step:.3g}"
     if max(map(abs, spread.seen)) < 8 * size:
         return fault, "Give it more bits"
@@ -34,7 +34,7 @@ def _diagnosis(layer: LayerLoss) -> tuple[str, str]:
     cause = max(shares, key=shares.__getitem__)
     if layer.is_misread:
         return "Its result is quantized on one grid and dequantized on another", "Make them agree"
-    if spread and layer.leaked > layer.own[1] / 2:
+    if spread and layer.leaked > layer.own.noise / 2:
         fault = f"Its range, {_span(spread.limits)}, no longer clips as its Relu or Clip does"
         return fault, "Check its zero point"
     if cause != "weights" and spread:

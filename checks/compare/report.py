@@ -1,57 +1,55 @@
-"""A comparison's report, as text and as JSON."""
+"""What a comparison found, as data and as sections."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from ...numerics.arrays import Array
-from ...numerics.distance import decibels
+from ...numerics.distance import Powers
 from ...reports.json_form import json_report
+from ...reports.reportable import Reportable
+from ...reports.sections import Card, Chapter, Prose, Section, Table
 from ...text import counted, first_few, printable
 from .advice import advice
 from .losses import SHARES, LayerLoss
+from .plots import MOST_DECIBELS, depth_plots, histogram, sqnr
 
-_MOST_ROWS, _MOST_ADVISED, _LEAST_GAIN, _MOST_DECIBELS = 10, 3, 0.1, 200.0
-COLUMNS = ("layer", "op", "gain", "own", "inherited", "clipped", *SHARES)
-LEGEND = (
-    "gain: the dB that the output would win if the layer stayed float, estimated.\n"
-    "own, inherited: the SQNR in dB of the layer alone, and of its inputs.\n"
-    "weights, rounding, clipping: the shares of its own error."
+_MOST_ROWS, _MOST_ADVISED, _LEAST_GAIN = 10, 3, 0.1
+_NUMBERS = ("gain", "own", "inherited", "clipped", *SHARES)
+_NO_LAYER = "No layer adds an error of its own."
+_LEGEND = (
+    "gain: the dB that the output would win if the layer stayed float, estimated.",
+    "own, inherited: the SQNR in dB of the layer alone, and of its inputs.",
+    "weights, rounding, clipping: the shares of its own error.",
 )
 
 
-def sqnr(powers: Array) -> float:
-    """Bounded, since JSON has no infinity."""
-    return max(-_MOST_DECIBELS, min(decibels(*powers), _MOST_DECIBELS))
-
-
-def cells(layer: LayerLoss) -> list[str]:
-    inherited = f"{sqnr(layer.inherited):.1f}" if layer.inherited[1] else "exact"
-    numbers = [f"{layer.gain:.2f}", f"{sqnr(layer.own):.1f}", inherited, f"{layer.clipped:.2%}"]
-    shares = [f"{share:.0%}" for share in layer.shares.values()]
-    return [printable(layer.name), printable(layer.kind), *numbers, *shares]
-
-
-class Comparison:
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Reportable):
     """Where a quantized model lost accuracy. Print it, or ask for `to_json()`."""
 
-    def __init__(
-        self,
-        layers: list[LayerLoss],
-        outputs: dict[str, Array],
-        centred: dict[str, Array],
-        unmatched: list[str],
-        samples: int,
-    ) -> None:
-        self._layers, self._unmatched, self._samples = layers, unmatched, samples
-        self._outputs = {name: sqnr(powers) for name, powers in outputs.items()}
-        self._centred = {name: sqnr(powers) for name, powers in centred.items()}
-        self._ranked = sorted(layers, key=lambda layer: -layer.gain)
-        self._worst = [x for x in self._ranked[:_MOST_ADVISED] if x.gain >= _LEAST_GAIN]
-        self._worst = self._worst or self._ranked[:1]
+    command = "compare"
+
+    layers: list[LayerLoss]
+    outputs: dict[str, Powers]
+    centred: dict[str, Powers]
+    """Of some outputs, without the offset that softmax ignores."""
+    unmatched: list[str]
+    samples: int
 
     @property
     def output_sqnr(self) -> float:
         """Of the worst output, in dB."""
-        return min(self._outputs.values())
+        return min(map(sqnr, self.outputs.values()))
+
+    @cached_property
+    def _ranked(self) -> list[LayerLoss]:
+        return sorted(self.layers, key=lambda layer: -layer.gain)
+
+    @cached_property
+    def _worst(self) -> list[LayerLoss]:
+        return [x for x in self._ranked[:_MOST_ADVISED] if x.gain >= _LEAST_GAIN] or self._ranked[
+            :1
+        ]
 
     def to_json(self) -> dict[str, Any]:
         layers = [
@@ -69,53 +67,77 @@ class Comparison:
             }
             for layer in self._ranked
         ]
+        centred = {name: sqnr(powers) for name, powers in self.centred.items()}
         fields = {
             "output_sqnr": self.output_sqnr,
             "outputs": [
-                {"name": name, "sqnr": x, "centred_sqnr": self._centred.get(name)}
-                for name, x in self._outputs.items()
+                {"name": name, "sqnr": sqnr(x), "centred_sqnr": centred.get(name)}
+                for name, x in self.outputs.items()
             ],
-            "samples": self._samples,
+            "samples": self.samples,
             "layers": layers,
-            "unmatched": self._unmatched,
+            "unmatched": self.unmatched,
         }
-        return json_report("compare", fields)
+        return json_report(self.command, fields)
 
-    def _summary(self) -> str:
-        name = printable(min(self._outputs, key=self._outputs.__getitem__))
-        samples = counted(self._samples, "sample")
-        if self.output_sqnr == _MOST_DECIBELS:
-            return f"The outputs are the same on {samples}."
-        worst = f", the worst of {len(self._outputs)}," if len(self._outputs) > 1 else ""
-        lines = [f"Output '{name}'{worst} has an SQNR of {self.output_sqnr:.1f} dB on {samples}."]
-        lines += [
-            f"Most of '{printable(name)}' is an offset that softmax ignores. Without it, the SQNR "
-            f"is {centred:.1f} dB, and gains refer to that."
-            for name, centred in self._centred.items()
+    def sections(self) -> list[Section]:
+        rest = len(self.layers) - _MOST_ROWS
+        more = [f"and {rest} more, which --json and --html list"] if rest > 0 else []
+        rows = list(map(_cells, self._ranked[:_MOST_ROWS]))
+        return [
+            Prose(self._summary()),
+            Table(("layer", "op", *_NUMBERS), rows, _NUMBERS, footer=more),
+            Prose(_LEGEND if rows else [_NO_LAYER]),
+            *(Prose([f"{printable(layer.name)}: {advice(layer)}"]) for layer in self._worst),
+            Prose([self._gaps()]),
         ]
-        return "\n".join(lines)
+
+    def page_sections(self) -> list[Section]:
+        if not self.layers:
+            return [Prose([*self._summary(), self._gaps(), _NO_LAYER])]
+        numbers = {id(layer): number for number, layer in enumerate(self.layers, 1)}
+        rows = [(numbers[id(layer)], *_cells(layer)) for layer in self._ranked]
+        table = Table(("#", "layer", "op", *_NUMBERS), rows, ("#", *_NUMBERS))
+        return [
+            Prose([*self._summary(), self._gaps()]),
+            Chapter("The worst layers", [_card(numbers[id(x)], x) for x in self._worst]),
+            Chapter("Error along the depth", depth_plots(self.layers, self._worst)),
+            Chapter("Layers", [Prose(_LEGEND, "small"), table]),
+        ]
+
+    def _summary(self) -> list[str]:
+        name = printable(min(self.outputs, key=lambda name: sqnr(self.outputs[name])))
+        samples = counted(self.samples, "sample")
+        if self.output_sqnr == MOST_DECIBELS:
+            return [f"The outputs are the same on {samples}."]
+        worst = f", the worst of {len(self.outputs)}," if len(self.outputs) > 1 else ""
+        lines = [f"Output '{name}'{worst} has an SQNR of {self.output_sqnr:.1f} dB on {samples}."]
+        return lines + [
+            f"Most of '{printable(name)}' is an offset that softmax ignores. Without it, the SQNR "
+            f"is {sqnr(centred):.1f} dB, and gains refer to that."
+            for name, centred in self.centred.items()
+        ]
 
     def _gaps(self) -> str:
-        if not self._unmatched:
+        if not self.unmatched:
             return ""
-        names = first_few([printable(name) for name in self._unmatched], 8)
+        names = first_few([printable(name) for name in self.unmatched], 8)
         return f"No counterpart was found for the results of {names}. They count with later layers."
 
-    def _table(self) -> str:
-        rows = [list(COLUMNS), *map(cells, self._ranked[:_MOST_ROWS])]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join(
-                cell.ljust(width) if index < 2 else cell.rjust(width)
-                for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-            )
-            for row in rows
-        ]
-        if len(self._ranked) > _MOST_ROWS:
-            lines.append(f"and {len(self._ranked) - _MOST_ROWS} more, which --json and --html list")
-        return "\n".join([*lines, "", LEGEND])
 
-    def __str__(self) -> str:
-        table = self._table() if self._layers else "No layer adds an error of its own."
-        sentences = [f"{printable(layer.name)}: {advice(layer)}" for layer in self._worst]
-        return "\n\n".join(filter(None, [self._summary(), table, *sentences, self._gaps()]))
+def _cells(layer: LayerLoss) -> list[str]:
+    inherited = f"{sqnr(layer.inherited):.1f}" if layer.inherited.noise else "exact"
+    numbers = [f"{layer.gain:.2f}", f"{sqnr(layer.own):.1f}", inherited, f"{layer.clipped:.2%}"]
+    shares = [f"{share:.0%}" for share in layer.shares.values()]
+    return [printable(layer.name), printable(layer.kind), *numbers, *shares]
+
+
+def _card(number: int, layer: LayerLoss) -> Card:
+    spread = layer.worst_spread
+    return Card(
+        f"layer{number}",
+        f"{number}. {layer.name}",
+        f"{layer.kind}, gain {layer.gain:.1f} dB",
+        [Prose([advice(layer)])],
+        [histogram(spread)] if spread else [],
+    )

@@ -11,7 +11,7 @@ from ...errors import Error
 from ...formats.detect import refuse_lfs_pointer
 from ...formats.files import read_bytes
 from ...reports.json_form import heading
-from ...text import printable
+from ...text import grouped, printable
 from .cases.suite import Case
 from .trial import FAULTS, Result
 
@@ -77,11 +77,8 @@ class Baseline:
 
 def group(results: Iterable[tuple[Case, Result]], baseline: Baseline | None) -> list[Finding]:
     """Wrong numbers come first."""
-    findings: dict[str, Finding] = {}
-    for case, result in results:
-        if result.outcome in FAULTS:
-            name = result.finding
-            findings.setdefault(name, Finding(name, [])).cases.append((case, result))
-    for finding in findings.values():
+    cases = grouped((x.finding, (case, x)) for case, x in results if x.outcome in FAULTS)
+    findings = [Finding(name, found) for name, found in cases.items()]
+    for finding in findings:
         finding.is_new = not (baseline and baseline.has(finding))
-    return sorted(findings.values(), key=lambda x: -FAULTS.index(x.result.outcome))
+    return sorted(findings, key=lambda x: -FAULTS.index(x.result.outcome))

@@ -1,4 +1,4 @@
-"""What a conformance run found, as data and as text."""
+"""What a conformance run found, as data and as sections."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,12 +7,15 @@ from typing import Any
 
 from ...analysis.judging.verdicts import VERDICTS, Verdict
 from ...reports.json_form import json_report
-from ...text import first_few, printable
-from ..check.report import table, worst
-from .cases.suite import RANDOM, Case
+from ...reports.plots import Tone
+from ...reports.reportable import Reportable
+from ...reports.sections import Card, Chapter, Line, Prose, Section, Span, Table
+from ...text import first_few, grouped, printable
+from ..check.report import worst
+from .cases.suite import FEATURES, RANDOM, Case
 from .findings import Finding
 from .identify.result import Identification
-from .trial import OUTCOMES, RIGHT, Outcome, Result
+from .trial import FAULTS, OUTCOMES, RIGHT, Outcome, Result
 
 _VERDICTS: dict[Outcome, Verdict] = {
     **{verdict: verdict for verdict in VERDICTS},
@@ -21,48 +24,51 @@ _VERDICTS: dict[Outcome, Verdict] = {
     "crashed": "wrong",
     "malformed": "wrong",
 }
+_MARKS: dict[Outcome, str] = dict(zip(OUTCOMES, "-=≈?RCM✗", strict=True))
 
 
 @dataclass(frozen=True, repr=False)
-class Conformance:
+class Conformance(Reportable):
     """The result of `qopt.conform`. `str()` gives a table for people."""
 
-    _peer: str
-    _versions: dict[str, str]
-    _results: Sequence[tuple[Case, Result]]
-    _findings: Sequence[Finding]
-    _arithmetic: Identification | None
-    _has_baseline: bool
-    _out: str | None
-    _is_cut_short: bool
+    command = "conform"
+
+    peer: str
+    versions: dict[str, str]
+    results: Sequence[tuple[Case, Result]]
+    findings: Sequence[Finding]
+    arithmetic: Identification | None
+    has_baseline: bool
+    out: str | None
+    is_cut_short: bool
 
     @property
     def _is_judged(self) -> bool:
-        if not self._results and self._arithmetic:
-            return self._arithmetic.target is not None
-        return any(result.outcome in (*RIGHT, "wrong") for _, result in self._results)
+        if not self.results and self.arithmetic:
+            return self.arithmetic.target is not None
+        return any(result.outcome in (*RIGHT, "wrong") for _, result in self.results)
 
     @property
     def verdict(self) -> Verdict:
         """The worst of the cases'. A crash is wrong, and a refusal is unjudged."""
-        found: list[Verdict] = [_VERDICTS[result.outcome] for _, result in self._results]
+        found: list[Verdict] = [_VERDICTS[result.outcome] for _, result in self.results]
         return worst([*found, "exact" if self._is_judged and found else "unjudged"])
 
     @property
     def passed(self) -> bool:
         """The run came to its end, judged something, and found nothing that a baseline lacks."""
-        is_known = not any(finding.is_new for finding in self._findings)
-        return self._is_judged and is_known and not self._is_cut_short
+        is_known = not any(finding.is_new for finding in self.findings)
+        return self._is_judged and is_known and not self.is_cut_short
 
     def to_json(self) -> dict[str, Any]:
         """What `qopt conform --json` writes."""
-        found = self._arithmetic
+        found = self.arithmetic
         fields = {
-            "peer": self._peer,
-            "versions": self._versions,
+            "peer": self.peer,
+            "versions": self.versions,
             "verdict": self.verdict,
             "passed": self.passed,
-            "findings": [finding.to_json() for finding in self._findings],
+            "findings": [finding.to_json() for finding in self.findings],
             "arithmetic": found
             and {
                 "summary": found.summary,
@@ -72,52 +78,120 @@ class Conformance:
             },
             "cases": [
                 {"name": case.name, "outcome": result.outcome, "detail": result.detail or None}
-                for case, result in self._results
+                for case, result in self.results
             ],
         }
-        return json_report("conform", fields)
+        return json_report(self.command, fields)
 
     def _counts(self) -> list[str]:
         lines: list[str] = []
         for title, is_random in (("fixed suite", False), ("random graphs", True)):
-            found = Counter(r.outcome for c, r in self._results if (c.op == RANDOM) == is_random)
+            found = Counter(r.outcome for c, r in self.results if (c.op == RANDOM) == is_random)
             if found:
                 counts = ", ".join(
                     f"{found[name]} {name}" for name in OUTCOMES[::-1] if found[name]
                 )
                 lines.append(f"{title}: {counts}")
         for outcome in ("unjudged", "skipped"):
-            if cases := [(c.name, r.detail) for c, r in self._results if r.outcome == outcome]:
+            if cases := [(c.name, r.detail) for c, r in self.results if r.outcome == outcome]:
                 lines.append(f"{outcome}, for example {cases[0][0]}: {printable(cases[0][1])}")
         return lines
 
     def _conclusion(self) -> list[str]:
         lines: list[str] = []
-        if self._has_baseline:
-            new = [finding.id for finding in self._findings if finding.is_new]
+        if self.has_baseline:
+            new = [finding.id for finding in self.findings if finding.is_new]
             lines.append(f"not in the baseline: {', '.join(new) or 'none'}")
-        if self._findings and self._out is None:
+        if self.findings and self.out is None:
             lines.append("--out DIR writes a reproducer and a bug report for each finding")
-        elif lost := [finding.id for finding in self._findings if not finding.reproducer]:
+        elif lost := [finding.id for finding in self.findings if not finding.reproducer]:
             lines.append(f"no script reproduced: {', '.join(lost)}")
-        if self._is_cut_short:
+        if self.is_cut_short:
             lines.append("the run was cut short, since the peer kept running out of time")
         if not self._is_judged:
             lines.append("no case could be judged")
         return lines
 
-    def __str__(self) -> str:
-        numbers = [x for x in self._findings if x.result.outcome == "wrong"]
-        rows = [(x.id, len(x.cases), first_few(x.ops, 3)) for x in numbers]
-        parts = [table(("wrong numbers", "cases", "in"), rows)] if rows else []
-        parts.append(
-            "\n".join(
-                f"{x.id}: {len(x.cases)} in {first_few(x.ops, 3)}\n  {printable(x.result.detail)}"
-                for x in self._findings[len(numbers) :]
-            )
-        )
-        if found := self._arithmetic:
+    def sections(self) -> list[Section]:
+        wrong = [x for x in self.findings if x.result.outcome == "wrong"]
+        rows = [(x.id, len(x.cases), first_few(x.ops, 3)) for x in wrong]
+        others = [
+            f"{x.id}: {len(x.cases)} in {first_few(x.ops, 3)}\n  {printable(x.result.detail)}"
+            for x in self.findings[len(wrong) :]
+        ]
+        sections: list[Section] = [
+            Table(("wrong numbers", "cases", "in"), rows, ["cases"]),
+            Prose(others),
+        ]
+        if found := self.arithmetic:
             rows = [(x.family, x.formula or x.status) for x in found.families]
-            parts.append(f"{table(('ops', 'formula'), rows)}\narithmetic: {found.summary}")
-        lines = [*self._counts(), *self._conclusion(), f"verdict: {self.verdict}"]
-        return "\n\n".join(filter(None, [*parts, "\n".join(lines)]))
+            sections.append(
+                Table(("ops", "formula"), rows, footer=[f"arithmetic: {found.summary}"])
+            )
+        return [
+            *sections,
+            Prose([*self._counts(), *self._conclusion(), f"verdict: {self.verdict}"]),
+        ]
+
+    def page_sections(self) -> list[Section]:
+        versions = [f"{name} {value}" for name, value in self.versions.items()]
+        return [
+            Prose([*self._counts(), *self._conclusion()]),
+            Chapter("Ops and features", _matrix(self.results)),
+            Chapter("Findings", list(map(self._card, self.findings))),
+            Chapter("Arithmetic", _formulas(self.arithmetic) if self.arithmetic else []),
+            Chapter("Versions", [Prose(versions)]),
+        ]
+
+    def headline(self) -> Line:
+        return (Span(self.verdict, self.verdict),)
+
+    def _card(self, finding: Finding) -> Card:
+        case, result = finding.cases[0]
+        lines = [
+            f"{case.name}: {result.detail}",
+            f"Cause: {result.cause.id}: {result.cause.explanation}" if result.cause else "",
+            f"Optimizer: {result.peer_pass}" if result.peer_pass else "",
+            f"Reproducer: {finding.reproducer}" if finding.reproducer else "",
+        ]
+        age = " new" if finding.is_new else " in the baseline"
+        cases = first_few([case.name for case, _ in finding.cases], 12)
+        tone = _tone(result.outcome)
+        subtitle = Span(result.outcome, tone), age if self.has_baseline else ""
+        return Card(
+            finding.id, finding.id, subtitle, [Prose(lines), Prose([cases], "small")], tone=tone
+        )
+
+
+def _tone(outcome: Outcome) -> Tone:
+    return "dim" if outcome == "skipped" else _VERDICTS[outcome]
+
+
+def _matrix(results: Sequence[tuple[Case, Result]]) -> list[Section]:
+    """A row for each op, and a column for each feature."""
+    cells = grouped(((case.op, case.feature), (case, x)) for case, x in results if case.feature)
+    ops, used = dict.fromkeys(op for op, _ in cells), {feature for _, feature in cells}
+    features = [name for name in FEATURES if name in used]
+    rows = [(op, *(_cell(cells.get((op, name), [])) for name in features)) for op in ops]
+    key = [part for x in OUTCOMES for part in (Span(_MARKS[x], _tone(x)), f" {x}. ")]
+    legend = Prose([(*key, "Each cell shows the worst of its cases.")], "small")
+    return [legend, Table(("", *features), rows, style="matrix")] if rows else []
+
+
+def _cell(results: Sequence[tuple[Case, Result]]) -> Span | str:
+    """It shows the worst of its cases."""
+    if not results:
+        return ""
+    shown = max((result for _, result in results), key=lambda x: OUTCOMES.index(x.outcome))
+    mark, tone = _MARKS[shown.outcome], _tone(shown.outcome)
+    tip = [f"{case.name}: {result.outcome}" for case, result in results]
+    if shown.outcome not in FAULTS:
+        return Span(mark, tone, tip=tip)
+    count = sum(result.outcome == shown.outcome for _, result in results)
+    return Span(f"{mark} {count}/{len(results)}", tone, shown.finding, tip)
+
+
+def _formulas(found: Identification) -> list[Section]:
+    rows = [(x.family, x.formula or x.status, x.detail) for x in found.families]
+    table = Table(("ops", "formula", "detail"), rows, style="terms")
+    return [Prose([found.summary]), table, Prose([found.toml or ""], "verbatim")]

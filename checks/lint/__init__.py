@@ -11,12 +11,12 @@ from xdsl.ir import Operation, SSAValue
 from ...analysis.layers.split import dequantized_values
 from ...dialects import qint, torch
 from ...dialects.base import Op
+from ...dialects.interfaces import Product
 from ...dialects.locations import label
 from ...dialects.onnx.microsoft import Microsoft
 from ...dialects.onnx.weight_only import WeightOnly
 from ...dialects.program import all_ops, bodies, file_flaws
 from ...dialects.tensors import CODES, dtype_of
-from ...dialects.traits import Product
 from ...errors import Error
 from ...numerics.targets import TARGETS, Target, find_target
 from ...passes.convert_torch_to_qint import ConvertTorchToQint, convert
@@ -29,8 +29,9 @@ from ...passes.pipelines import lowering_passes, run_pass
 from ...passes.rewriting import UNVERIFIED, Builder, Pattern
 from ...reports.borrowed import borrowed_ops
 from .codes import CodeRanges
-from .findings import Finding, Findings
+from .findings import Finding
 from .ranges import destructive_ranges
+from .report import Findings
 from .scales import degenerate_scales, layer_scales
 from .sums import OVERFLOW, SATURATION, accumulator_overflow, pair_saturation, pool_overflow
 

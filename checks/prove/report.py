@@ -1,24 +1,25 @@
-"""What was proved, as data and as text."""
+"""What was proved, as data and as sections."""
 
 import math
 import os
-from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from textwrap import fill
+from textwrap import wrap
 from typing import Any
 
-from ...analysis.judging.verdicts import VERDICTS, Verdict
+from ...analysis.judging.verdicts import Verdict
 from ...reports.json_form import json_report
-from ...text import first_few, printable
-from ..check.report import describe_notes, table, worst
+from ...reports.reportable import Reportable
+from ...reports.sections import Chapter, Line, Prose, Section, Span, Table
+from ...text import first_few, grouped, printable
+from ..check.report import UNVERIFIED, count_verdicts, describe_notes, worst
 from .witnesses import Witness, write_witnesses
 
-FREE_INPUTS = (
+_FREE_INPUTS = (
     "Each layer's inputs are taken as free, so the earlier layers may never produce the codes on "
     "which it differs."
 )
-COLUMNS = ("layer", "verdict", "max steps", "share that differs")
+_COLUMNS = ("layer", "verdict", "max steps", "share that differs")
 _MOST_ROWS, _MOST_REASONS = 60, 10
 
 
@@ -46,77 +47,89 @@ class LayerProof:
             "reason": self.reason or None,
         }
 
-    def row(self) -> tuple[str, ...]:
+    def cells(self) -> tuple[str, str]:
+        """Its steps and its share, for a table."""
         steps = "" if self.max_steps is None else str(self.max_steps)
         if steps and not self.is_complete:
             steps = f"at least {steps}"
         elif self.max_steps and self.max_steps != (self.witness and self.witness.steps):
             steps = f"at most {steps}"
-        share = f"{self.share:.2g}" if self.share else ""
-        return printable(self.name, 60), self.verdict, steps, share
+        return steps, f"{self.share:.2g}" if self.share else ""
 
 
 def whole_steps(steps: float | None) -> int | None:
     return int(steps) if steps is not None and math.isfinite(steps) else None
 
 
-class Proof:
+@dataclass(frozen=True, eq=False, repr=False)
+class Proof(Reportable):
     """The verdict of each layer for every input that it can be given."""
 
-    def __init__(self, target: str, layers: list[LayerProof], unverified: list[tuple[str, str]]):
-        self._target, self._layers, self._unverified = target, layers, unverified
+    command = "prove"
+
+    target: str
+    layers: list[LayerProof]
+    unverified: list[tuple[str, str]]
 
     @property
     def _proves_nothing(self) -> bool:
-        return not any(x.is_arithmetic and x.verdict != "unjudged" for x in self._layers)
+        return not any(x.is_arithmetic and x.verdict != "unjudged" for x in self.layers)
 
     @property
     def verdict(self) -> Verdict:
-        found = "unjudged" if self._proves_nothing else worst(x.verdict for x in self._layers)
-        return "unjudged" if self._unverified and found != "wrong" else found
+        found = "unjudged" if self._proves_nothing else worst(x.verdict for x in self.layers)
+        return "unjudged" if self.unverified and found != "wrong" else found
 
     def to_json(self) -> dict[str, Any]:
         """What `qopt prove --json` writes."""
         fields = {
             "verdict": self.verdict,
-            "target": self._target,
-            "layers": [layer.to_json() for layer in self._layers],
-            "unverified": [{"name": name, "reason": reason} for name, reason in self._unverified],
+            "target": self.target,
+            "layers": [layer.to_json() for layer in self.layers],
+            "unverified": [{"name": name, "reason": reason} for name, reason in self.unverified],
         }
-        return json_report("prove", fields)
+        return json_report(self.command, fields)
 
     def write_witnesses(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write a folder with `model.onnx` and `inputs.npz` for each layer that can differ."""
-        found = [(i, x.name, x.witness) for i, x in enumerate(self._layers) if x.witness]
+        found = [(i, x.name, x.witness) for i, x in enumerate(self.layers) if x.witness]
         return write_witnesses(Path(folder), found)
 
-    def _unjudged(self) -> list[str]:
-        names: dict[str, list[str]] = {}
-        for layer in self._layers:
-            if layer.verdict == "unjudged":
-                names.setdefault(layer.reason, []).append(f"'{printable(layer.name, 60)}'")
-        return [f"unjudged: {first_few(x, 3)}: {printable(reason)}" for reason, x in names.items()]
-
-    def __str__(self) -> str:
-        listed = [x for x in self._layers if x.verdict in ("rounding", "wrong")]
+    def sections(self) -> list[Section]:
+        listed = [x for x in self.layers if x.verdict in ("rounding", "wrong")]
         kept = {id(x) for x in sorted(listed, key=lambda x: x.verdict != "wrong")[:_MOST_ROWS]}
-        parts: list[str] = []
-        if listed:
-            rows = [layer.row() for layer in listed if id(layer) in kept]
-            parts.append(table(COLUMNS, rows))
-            if rest := len(listed) - len(rows):
-                parts[-1] += f"\nand {rest} more, which --json lists"
+        rows = [(printable(x.name, 60), x.verdict, *x.cells()) for x in listed if id(x) in kept]
+        rest = len(listed) - len(rows)
         wrong = [layer for layer in listed if layer.verdict == "wrong"][:_MOST_REASONS]
         notes = [f"wrong: '{printable(x.name, 80)}': {printable(x.reason, 300)}" for x in wrong]
-        notes += [*self._unjudged(), describe_notes([], self._unverified)]
-        parts += ["\n".join(filter(None, notes)), fill(FREE_INPUTS, 100) if listed else ""]
-        return "\n\n".join(filter(None, [*parts, self._summary()]))
+        return [
+            Table(_COLUMNS, rows, footer=[f"and {rest} more, which --json lists"] if rest else []),
+            Prose([*notes, *self._unjudged(), *describe_notes(UNVERIFIED, self.unverified)]),
+            Prose(wrap(_FREE_INPUTS, 100) if listed else []),
+            Prose([self._summary()]),
+        ]
+
+    def page_sections(self) -> list[Section]:
+        rows = [
+            (number, x.name, Span(x.verdict, x.verdict), *x.cells(), x.reason)
+            for number, x in enumerate(self.layers, 1)
+        ]
+        return [
+            Prose([self._summary(), _FREE_INPUTS]),
+            Chapter("Layers", [Table(("#", *_COLUMNS, "reason"), rows, style="prose")]),
+            Chapter("Notes", [Prose(describe_notes(UNVERIFIED, self.unverified), "verbatim")]),
+        ]
+
+    def headline(self) -> Line:
+        return (Span(self.verdict, self.verdict),)
+
+    def _unjudged(self) -> list[str]:
+        layers = [layer for layer in self.layers if layer.verdict == "unjudged"]
+        names = grouped((x.reason, f"'{printable(x.name, 60)}'") for x in layers)
+        return [f"unjudged: {first_few(x, 3)}: {printable(reason)}" for reason, x in names.items()]
 
     def _summary(self) -> str:
-        counts = Counter(layer.verdict for layer in self._layers)
-        summary = ", ".join(
-            f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict]
-        )
+        summary = count_verdicts(layer.verdict for layer in self.layers)
         if self._proves_nothing:
             summary = "no layer of integer arithmetic was proved"
-        return f"{self.verdict} under {printable(self._target, 80)}: {summary}"
+        return f"{self.verdict} under {printable(self.target, 80)}: {summary}"

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qopt
-from qopt.checks.check.page import page
 from qopt.checks.conform.cases.graphs import random_graph
 from qopt.checks.golden.vectors import dump
 from qopt.checks.lint import lint
@@ -32,4 +31,4 @@ def test_a_random_graph(seed, target):
         np.testing.assert_equal(dump(lowered, inputs, target, folder), qopt.run(lowered, inputs))
     report = qopt.check(source, inputs, target)
     wrong = [layer for layer in report.to_json()["layers"] if layer["verdict"] == "wrong"]
-    assert page(report, "graph").count("<section") == len(wrong)
+    assert report.to_html("graph").count("<section") == len(wrong)

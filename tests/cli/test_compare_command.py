@@ -18,7 +18,7 @@ const area = x => x.getBoundingClientRect().width * x.getBoundingClientRect().he
 const drawn = selector => [...document.querySelectorAll(selector)].filter(area).length;
 return {
   heading: document.querySelector("h3").textContent, images: document.images.length,
-  plots: drawn("svg"), range: drawn("section rect.range"), clipped: drawn("section rect.wrong"),
+  plots: drawn("svg"), range: drawn("section rect.shaded"), clipped: drawn("section rect.wrong"),
   overflows: document.documentElement.scrollWidth > innerWidth};
 })()"""
 

@@ -58,7 +58,7 @@ class Identification:
         if not self.target:
             return "; ".join(["no target reproduces it", *gaps])
         name = self.built_in or f"{self.base} with {spelled(self.changes)}"
-        only = f" on {self.target.activations} codes" * ("activations" in self.changes)
+        only = f" on {self.target.activations} codes" if "activations" in self.changes else ""
         if gaps:
             return "; ".join([f"{name} reproduces the ops that were identified{only}", *gaps])
         return f"{name} reproduces it bit for bit{only}"

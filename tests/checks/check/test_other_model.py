@@ -157,7 +157,7 @@ def test_later_layers_inherit_an_error_that_is_not_their_own():
     report = qopt.check(network("qdq"), [X], against=other, quiet=True)
     later = report.to_json()["layers"][2]
     assert later["own_error"] < 0.1 < 10 < later["inherited_error"]
-    wrong = report._layers[1]
+    wrong = report.layers[1]
     assert (wrong.errors_by_channel.shape, wrong.errors_by_position.shape) == ((32,), (4,))
     assert wrong.errors_by_channel.sum() == wrong.errors_by_position.sum() > 100
 

@@ -41,14 +41,15 @@ class _OpType(ABCMeta):
 
 
 class Op(IRDLOperation, metaclass=_OpType):
-    """A pure op on tensors: `%y = dialect.op(%a, none, %c) {name = value} : type loc("name")`.
+    """An op on tensors: `%y = dialect.op(%a, none, %c) {name = value} : type loc("name")`.
 
     `none` holds the place of an optional operand that is left out.
     """
 
     outputs = var_result_def(VALUES)
-    traits = traits_def(Pure())
 
+    IS_PURE: ClassVar[bool] = True
+    DOMAIN: ClassVar[str] = ""
     MOST_RESULTS: ClassVar[int] = 1
     GIVES_CONTAINERS: ClassVar[bool] = False
 
@@ -98,11 +99,42 @@ class Op(IRDLOperation, metaclass=_OpType):
         return self.results[0]
 
     @property
+    def source(self) -> SSAValue:
+        """The tensor that an op works on, where the other operands only say how."""
+        return self.operands[0]
+
+    @property
+    def parameters(self) -> list[SSAValue | None]:
+        """The `inputs` after the `source`."""
+        return self.inputs[1:]
+
+    @property
     def inputs(self) -> list[SSAValue | None]:
         """The operands by position, with `None` for each one left out."""
         if _is_variadic(type(self)):
             return list(self.operands)
         return [getattr(self, name) for name, _ in self.get_irdl_definition().operands]
+
+    def named_operands(self) -> dict[str, SSAValue | None]:
+        """`inputs` by name. The further ones of a variadic op are named by their positions."""
+        names = [name for name, _ in self.get_irdl_definition().operands]
+        return {names[i] if i < len(names) else str(i): x for i, x in enumerate(self.inputs)}
+
+    def position_of(self, name: str) -> int:
+        """Where the operand of this name stands in `inputs`."""
+        return list(self.named_operands()).index(name)
+
+    def set_operand(self, name: str, value: SSAValue) -> None:
+        """Replace one that is not left out."""
+        position = self.position_of(name)
+        assert self.inputs[position]
+        self.operands[sum(x is not None for x in self.inputs[:position])] = value
+
+    @classmethod
+    def has_trait(cls, trait: Any, *, value_if_unregistered: bool = True) -> bool:
+        if isinstance(trait, _OpType):
+            return issubclass(cls, trait)
+        return super().has_trait(trait)
 
     def settings(self) -> dict[str, Any]:
         """The properties that are set, as `of` takes them."""
@@ -273,6 +305,8 @@ def define(name: str) -> Callable[[type[OpT]], type[OpT]]:
         fields = [field for base in kind.mro() for field in vars(base).values()]
         if sum(getattr(field, "cls", None) is OptOperandDef for field in fields) > 1:
             cast(Any, kind).irdl_options = (AttrSizedOperandSegments(as_property=True),)
+        if kind.IS_PURE:
+            kind.traits = traits_def(Pure())
         _DEFINED.append(irdl_op_definition(kind))
         _verify_each_signature_once(kind)
         return kind
@@ -284,5 +318,5 @@ def ops_of(dialect: str) -> list[type[Operation]]:
     return [kind for kind in _DEFINED if kind.dialect_name() == dialect]
 
 
-def ops_with(trait: type[OpTrait]) -> list[type[Op]]:
-    return [kind for kind in _DEFINED if kind.has_trait(trait)]
+def ops_with(interface: type[OpT]) -> list[type[OpT]]:
+    return [kind for kind in _DEFINED if issubclass(kind, interface)]

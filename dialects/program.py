@@ -14,6 +14,7 @@ from ..numerics.arrays import DType, Shape, check_size
 from ..text import printable
 from .base import Op
 from .containers import is_container
+from .interfaces import Borrowed
 from .locations import blame, position
 from .tensors import dtype_of, shape_of
 from .terminator import YieldOp
@@ -107,6 +108,15 @@ def body_ops(body: Body) -> list[Op]:
 
 def values_of(body: Body) -> list[SSAValue]:
     return [*body.args, *(result for op in body_ops(body) for result in op.results)]
+
+
+def varying_values(body: Body, with_borrowed: bool = True) -> list[SSAValue]:
+    """The arguments, what borrowed ops give, and all that depends on them, in order."""
+    found: dict[SSAValue, None] = dict.fromkeys(body.args)
+    for op in body_ops(body):
+        if (with_borrowed and isinstance(op, Borrowed)) or any(x in found for x in op.operands):
+            found.update(dict.fromkeys(op.results))
+    return list(found)
 
 
 def returned_values(body: Body) -> Sequence[SSAValue]:

@@ -6,21 +6,23 @@ Parameters broadcast against the tensor they apply to. `rounding` says where tie
 Intermediate values are exact: they are as wide as they need to be.
 """
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.ir import Dialect
-from xdsl.irdl import operand_def, opt_operand_def, traits_def
+from xdsl.irdl import operand_def, opt_operand_def
 
 from ..errors import Error
 from ..numerics.arrays import DType, Shape, bit_width, broadcast_shapes, integer_range, matmul_shape
 from ..numerics.quantization import check_divisor
 from ..numerics.rounding import DIRECTED, ROUNDINGS, Rounding
 from .base import Op, check_same_dtype, define, ops_of
+from .grids import PLAIN_NAMES, Arrangement, Grid
+from .interfaces import Bias, ByElement, Dequantizes, Product, Quantizes
 from .properties import array_prop, choice_prop, flag_prop, opt_array_prop, opt_int_prop
 from .shared import Averaging, Elementwise, Transposable, check_channels, check_fits
 from .tensors import CODES, FLOATS, INDICES, INTEGERS, TensorOf, dtype_of
-from .traits import Dequantizes, Product, Quantizes
 
 MAX_SHIFT = 200
 
@@ -74,18 +76,19 @@ class FixedPoint(Rounded):
 
 
 @define("qint.quantize")
-class QuantizeOp(Rounded):
+class QuantizeOp(Rounded, Quantizes):
     """`saturate(round(x / scale) + zero_point)`, divided in the wider of the two float types.
 
     The other formulas multiply by `1 / scale`. `reciprocal_add` and `reciprocal_fma` also add the
     zero point before rounding, the latter in one step, and send NaN to the highest code.
     """
 
-    traits = traits_def(Quantizes())
-
     x = operand_def(FLOATS)
     scale = array_prop(FLOATS)
     formula = choice_prop(("divide", "reciprocal", "reciprocal_add", "reciprocal_fma"))
+
+    def grids(self) -> Mapping[str, Grid]:
+        return {"y": Grid(self, None, PLAIN_NAMES)}
 
     def check(self) -> None:
         super().check()
@@ -93,13 +96,11 @@ class QuantizeOp(Rounded):
 
 
 @define("qint.dequantize")
-class DequantizeOp(Parametrized):
+class DequantizeOp(Parametrized, Dequantizes):
     """`clamp((x - zero_point) * scale + bias, min, max)`.
 
     It computes in float32, or in float64 if the scale or the result has that type.
     """
-
-    traits = traits_def(Dequantizes())
 
     x = operand_def(INTEGERS)
     scale = array_prop(FLOATS)
@@ -108,11 +109,14 @@ class DequantizeOp(Parametrized):
     min = opt_array_prop(FLOATS)
     max = opt_array_prop(FLOATS)
 
+    def grids(self) -> Mapping[str, Grid]:
+        return {"x": Grid(self, "x", PLAIN_NAMES)}
+
     def check(self) -> None:
         _check_result(self, FLOATS)
 
 
-class Accumulating(Op):
+class Accumulating(Product):
     """Sums of products of codes less their zero points, plus a bias that broadcasts.
 
     The result is the accumulator, `si32` or `si64`. A sum wraps at that width, or at `bits`.
@@ -120,8 +124,6 @@ class Accumulating(Op):
     With `pair_saturation`, neighbouring products of the raw uint8 and int8 codes are
     first added in saturating int16; int8 activations count as uint8 ones, 128 higher.
     """
-
-    traits = traits_def(Product())
 
     x = operand_def(CODES)
     w = operand_def(CODES)
@@ -131,6 +133,11 @@ class Accumulating(Op):
     bits = opt_int_prop()
     saturates = flag_prop()
     pair_saturation = flag_prop()
+
+    FACTORS: ClassVar[tuple[str, str]] = ("x", "w")
+
+    def bias_term(self) -> Bias | None:
+        return Bias("bias", self.bias, counts_steps=True) if self.bias else None
 
     def check(self) -> None:
         if self.saturates and self.bits is None:
@@ -158,6 +165,10 @@ class ConvOp(Accumulating, Transposable):
 
     transposed = flag_prop()
 
+    def grids(self) -> Mapping[str, Grid]:
+        grids = super().grids()
+        return {**grids, "w": self.by_output_channel(grids["w"])}
+
     def infer_shape(self, *shapes: Any) -> Shape | None:
         x, w, x_zero_point, w_zero_point, bias = shapes
         shape = self.conv_shape(x, w)
@@ -171,6 +182,9 @@ class ConvOp(Accumulating, Transposable):
 class MatMulOp(Accumulating):
     """`(x - x_zero_point) @ (w - w_zero_point) + bias`. Zero points broadcast to their codes."""
 
+    def arrangement(self, owner: str) -> Arrangement | None:
+        return np.asarray
+
     def infer_shape(self, *shapes: Any) -> Shape | None:
         x, w, x_zero_point, w_zero_point, bias = shapes
         shape = matmul_shape(x, w)
@@ -181,7 +195,7 @@ class MatMulOp(Accumulating):
 
 
 @define("qint.mul")
-class MulOp(Parametrized):
+class MulOp(Parametrized, ByElement):
     """`(a - a_zero_point) * (b - b_zero_point)`, as an `si32` or `si64` accumulator."""
 
     a = operand_def(CODES)
@@ -249,7 +263,7 @@ class ShiftRightOp(Word):
 
 
 @define("qint.rescale")
-class RescaleOp(FixedPoint):
+class RescaleOp(FixedPoint, ByElement):
     """`saturate(round(((x - x_zero_point) * multiplier + offset) / 2^shift) + zero_point)`.
 
     `offset` carries the part of a bias that the accumulator cannot hold. With `double_rounding`,
@@ -265,7 +279,7 @@ class RescaleOp(FixedPoint):
 
 
 @define("qint.rescale_float")
-class RescaleFloatOp(Rounded):
+class RescaleFloatOp(Rounded, ByElement):
     """`saturate(round((x - x_zero_point + offset) * multiplier) + zero_point)`.
 
     Every step rounds to the multiplier's float type. With `zero_point_inside`, the zero point is
@@ -288,7 +302,7 @@ class RescaleFloatOp(Rounded):
 
 
 @define("qint.add")
-class AddOp(FixedPoint):
+class AddOp(FixedPoint, ByElement):
     """`saturate(round((A * a_multiplier + B * b_multiplier) / 2^shift) + zero_point)`.
 
     `A` is `a - a_zero_point` and `B` is `b - b_zero_point`.
@@ -303,7 +317,7 @@ class AddOp(FixedPoint):
 
 
 @define("qint.add_float")
-class AddFloatOp(Rounded):
+class AddFloatOp(Rounded, ByElement):
     """`(A * a_scale + B * b_scale) / scale` as codes, in float32, by one back end's formula.
 
     fbgemm rounds the last `n mod 64` elements of each row in memory differently; `channels_last`

@@ -1,13 +1,14 @@
 """Families of ops that span dialects: their common properties and shape rules."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
-
-from xdsl.irdl import traits_def
 
 from ..errors import Error
 from ..numerics.arrays import (
     Array,
     Shape,
+    along,
     broadcast_shapes,
     broadcasts_to,
     compatible,
@@ -15,11 +16,13 @@ from ..numerics.arrays import (
 )
 from ..numerics.windows import AUTO_PADS, Window, conv_shape
 from .base import Op, declared_properties
+from .grids import Arrangement, Grid
+from .interfaces import ByElement, Pools, Product
 from .properties import choice_prop, flag_prop, int_prop, ints_prop
-from .traits import Pools, Product
+from .tensors import rank_of
 
 
-class Elementwise(Op):
+class Elementwise(ByElement):
     """The operands broadcast against each other."""
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
@@ -51,10 +54,34 @@ class Windowed(Op):
         return {name: value for name, value in settings.items() if name in wanted}
 
 
-class Convolution(Windowed):
-    traits = traits_def(Product())
-
+class Convolution(Windowed, Product):
     group = int_prop(1)
+
+    FACTORS: ClassVar[tuple[str, str]] = ("x", "w")
+
+    def factor_axes(self, is_first: bool, rank: int) -> tuple[tuple[int, ...], int | None]:
+        """Channels are summed within each group, and the image within each window."""
+        kept = int(not is_first and self.window.transposed)
+        return tuple(axis for axis in range(rank) if axis != kept), kept
+
+    def channel_axis(self) -> int:
+        return 1
+
+    def arrangement(self, owner: str) -> Arrangement | None:
+        return partial(along, axis=int(owner != "w"), rank=rank_of(self.result))
+
+    def by_output_channel(self, grid: Grid) -> Grid:
+        """The weight's grid, given that its parameters follow the result's channels."""
+        if not self.window.transposed:
+            return grid
+        inputs, _, *taps = grid.shape
+
+        def arrange(parameter: Array) -> Array:
+            sizes = (self.group, -1, *[1] * len(taps))
+            return parameter.reshape(sizes if parameter.size > 1 else ())
+
+        blocks = {0: (inputs or self.group) // self.group} if self.group > 1 else {}
+        return replace(grid, arrange=arrange, block_sizes=blocks)
 
     def conv_shape(self, x: Shape, w: Shape, bias: Shape | None = None) -> Shape:
         shape = conv_shape(x, w, self.group, self.window)
@@ -72,12 +99,13 @@ class Transposable(Convolution):
     output_shape = ints_prop()
 
 
-class Pooling(Windowed):
+class Pooling(Windowed, Pools):
     """Without `kernel_shape`, the window is the whole image."""
 
-    traits = traits_def(Pools())
-
     ceil_mode = flag_prop()
+
+    def kernel(self) -> tuple[int, ...]:
+        return self.kernel_shape
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
         x: Shape = shapes[0]
@@ -90,6 +118,9 @@ class Pooling(Windowed):
 
 class Averaging(Pooling):
     count_include_pad = flag_prop()
+
+    def counts_padding(self) -> bool:
+        return self.count_include_pad
 
 
 def global_pool_shape(x: Shape) -> Shape:

@@ -8,17 +8,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.ir import Dialect
-from xdsl.irdl import operand_def, opt_operand_def, traits_def
+from xdsl.irdl import operand_def, opt_operand_def
 
 from ..errors import Error
 from ..numerics.arrays import DType, Shape, compatible, format_shape, matmul_shape
 from ..numerics.quantization import Quantization
 from . import torch
 from .base import Op, define, ops_of
+from .interfaces import Bias, ByElement, Product
 from .properties import array_prop, choice_prop, flag_prop, float_prop, int_prop
 from .shared import check_fits
 from .tensors import CODES, FLOATS, INTEGERS, dtype_of, tensor_type
-from .traits import Product
 
 
 def fixed_point_grid(fraction_bits: int) -> Quantization:
@@ -52,13 +52,11 @@ class LstmStep(torch.Fused):
 
 
 @define("tflite.lstm_product")
-class LstmProductOp(LstmStep):
+class LstmProductOp(LstmStep, Product):
     """`DQ(x) @ DQ(w) + bias + addend`, as int16 codes with 12 fraction bits.
 
     `bias` counts in steps of the accumulator, and `addend` in those of the result.
     """
-
-    traits = traits_def(Product())
 
     x = operand_def(CODES)
     w = operand_def(CODES)
@@ -66,6 +64,11 @@ class LstmProductOp(LstmStep):
     addend = opt_operand_def(CODES)
     x_quant = torch.quant_prop()
     w_quant = torch.quant_prop()
+
+    FACTORS: ClassVar[tuple[str, str]] = ("x", "w")
+
+    def bias_term(self) -> Bias | None:
+        return Bias("bias", self.bias, counts_steps=True) if self.bias else None
 
     def check(self) -> None:
         super().check()
@@ -97,7 +100,7 @@ class LstmMulOp(LstmStep, torch.Binary):
 
 
 @define("tflite.lstm_activation")
-class LstmActivationOp(LstmStep, torch.Unary):
+class LstmActivationOp(LstmStep, torch.Unary, ByElement):
     """`function(DQ(x))`, as int16 codes with 15 fraction bits."""
 
     function = choice_prop(("tanh", "sigmoid"))

@@ -13,12 +13,13 @@ Each `torch.quantized.*` op computes its real value in float64 and clamps it to 
 """
 
 import math
-from typing import Any, cast
+from collections.abc import Mapping
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from xdsl.dialects.builtin import DictionaryAttr
 from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, SSAValue
-from xdsl.irdl import irdl_attr_definition, operand_def, opt_operand_def, traits_def
+from xdsl.irdl import irdl_attr_definition, operand_def, opt_operand_def
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
@@ -26,6 +27,8 @@ from ..errors import Error
 from ..numerics.arrays import DType, Shape, broadcast_shapes, integer_range, matmul_shape
 from ..numerics.quantization import Quantization, check_divisor
 from .base import Op, define, ops_of
+from .grids import Grid
+from .interfaces import Bias, ByElement, Dequantizes, GridMap, HasGrids, Product, Quantizes
 from .properties import (
     INT_LIST,
     REQUIRED,
@@ -39,7 +42,6 @@ from .properties import (
 from .shared import Averaging, Transposable, check_fits
 from .syntax import print_entries
 from .tensors import CODES, FLOATS, INTEGERS, NUMBERS, dtype_of
-from .traits import Dequantizes, Product, Quantizes
 
 
 @irdl_attr_definition
@@ -114,8 +116,12 @@ def _check_float_result(op: Op) -> None:
         raise Error(f"the result must be float, not {op.result.type}")
 
 
-class LinearMap(Op):
+class LinearMap(GridMap):
     quant = quant_prop()
+
+    def grids(self) -> Mapping[str, Grid]:
+        codes = None if isinstance(self, Quantizes) else "x"
+        return {codes or "y": Grid(self, codes, setting="quant")}
 
     def quantization(self, *operands: Any) -> Quantization:
         """As for ONNX's ops, which take their parameters as operands."""
@@ -123,13 +129,11 @@ class LinearMap(Op):
 
 
 @define("torch.quantize")
-class QuantizeOp(LinearMap):
+class QuantizeOp(LinearMap, Quantizes):
     """`saturate(round(x / scale) + zero_point)`, ties to even, divided in the operands' type.
 
     With `reciprocal` it multiplies by `1 / scale` instead, as PyTorch's decomposed ops specify.
     """
-
-    traits = traits_def(Quantizes())
 
     x = operand_def(FLOATS)
     reciprocal = flag_prop()
@@ -143,10 +147,8 @@ class QuantizeOp(LinearMap):
 
 
 @define("torch.dequantize")
-class DequantizeOp(LinearMap):
+class DequantizeOp(LinearMap, Dequantizes):
     """`(x - zero_point) * scale`."""
-
-    traits = traits_def(Dequantizes())
 
     x = operand_def(INTEGERS)
 
@@ -161,7 +163,7 @@ class DequantizeOp(LinearMap):
         return None
 
 
-class Fused(Op):
+class Fused(HasGrids):
     """Dequantize, compute, clamp and perhaps quantize, as one op."""
 
     min = float_prop(-math.inf)
@@ -171,6 +173,9 @@ class Fused(Op):
     @property
     def is_clamped(self) -> bool:
         return (self.min, self.max) != (-math.inf, math.inf)
+
+    def clamp(self) -> tuple[float, float]:
+        return self.min, self.max
 
     def real_shape(self, *shapes: Any) -> Shape:
         """The shape of the real value."""
@@ -192,14 +197,12 @@ class Fused(Op):
         return self.y_quant.dtype if self.y_quant else None
 
 
-class Weighted(Fused):
+class Weighted(Fused, Product):
     """Sums of products, plus a bias that broadcasts against the result.
 
     The bias is float, or integer codes with a `bias_quant` of any scale. `stays_signed` marks an
     op that was written for int8 activations, which onnxruntime then does not turn into uint8.
     """
-
-    traits = traits_def(Product())
 
     x = operand_def(CODES)
     w = operand_def(CODES)
@@ -208,6 +211,11 @@ class Weighted(Fused):
     w_quant = quant_prop()
     bias_quant = opt_quant_prop()
     stays_signed = flag_prop()
+
+    FACTORS: ClassVar[tuple[str, str]] = ("x", "w")
+
+    def bias_term(self) -> Bias | None:
+        return Bias("bias", self.bias, self.grids().get("bias")) if self.bias else None
 
     def check_operands(self, x: Shape, w: Shape, bias: Shape | None, result: Shape) -> Shape:
         _check_input("x", self.x_quant, self.x, x)
@@ -231,6 +239,10 @@ class ConvOp(Weighted, Transposable):
     transposed = flag_prop()
     per_output = flag_prop()
 
+    def grids(self) -> Mapping[str, Grid]:
+        grids = super().grids()
+        return {**grids, "w": self.by_output_channel(grids["w"])} if self.per_output else grids
+
     def real_shape(self, *shapes: Any) -> Shape:
         x, w, bias = shapes
         result = self.conv_shape(x, w)
@@ -244,6 +256,9 @@ class MatMulOp(Weighted):
 
     alpha = float_prop(1.0)
 
+    def gain(self) -> float:
+        return self.alpha
+
     def real_shape(self, *shapes: Any) -> Shape:
         x, w, bias = shapes
         if not np.isfinite(self.alpha):
@@ -251,7 +266,7 @@ class MatMulOp(Weighted):
         return self.check_operands(x, w, bias, matmul_shape(x, w))
 
 
-class Binary(Fused):
+class Binary(Fused, ByElement):
     a = operand_def(CODES)
     b = operand_def(CODES)
     a_quant = quant_prop()
@@ -291,7 +306,7 @@ class Unary(Fused):
 
 
 @define("torch.quantized.requantize")
-class RequantizeOp(Unary):
+class RequantizeOp(Unary, ByElement):
     """`DQ(x)`: a change of parameters, or with `min` and `max` a Relu or Clip."""
 
 

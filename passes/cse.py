@@ -6,9 +6,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
+from ..dialects.interfaces import Borrowed
 from ..dialects.locations import source_name
 from ..dialects.program import bodies, body_ops
-from ..dialects.traits import Borrowed
 from .dce import erase_dead_ops
 
 
@@ -21,7 +21,7 @@ def _computation(op: Operation, numbers: dict[SSAValue, int]) -> object:
         return block.arg_types, tuple(_computation(inner, numbers) for inner in block.ops)
 
     return (
-        op if op.has_trait(Borrowed) else type(op),
+        op if isinstance(op, Borrowed) else type(op),
         tuple(numbers.get(value, value) for value in op.operands),
         frozenset(op.properties.items()),
         frozenset(op.attributes.items()),

@@ -8,10 +8,10 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ..dialects.base import Op
+from ..dialects.interfaces import Dequantizes
 from ..dialects.onnx.constant import ConstantOp
 from ..dialects.onnx.shapes import ShapeOp, SizeOp
 from ..dialects.tensors import shape_of
-from ..dialects.traits import Dequantizes
 from .rewriting import Builder, fold, sweep
 
 
@@ -21,7 +21,7 @@ def _measure(op: ShapeOp | SizeOp, builder: Builder) -> list[SSAValue] | None:
     if len(known) == len(sizes) and None not in shape_of(op.result):
         measured = known if isinstance(op, ShapeOp) else math.prod(known)
         return [builder.constant(np.array(measured, np.int64))]
-    if isinstance(source := op.x.owner, Op) and source.has_trait(Dequantizes):
+    if isinstance(source := op.x.owner, Dequantizes):
         return builder.emit_all(type(op), source.operands[:1], op.result.type, **op.settings())
     return None
 
@@ -29,7 +29,7 @@ def _measure(op: ShapeOp | SizeOp, builder: Builder) -> list[SSAValue] | None:
 def fold_op(op: Op, builder: Builder) -> list[SSAValue] | None:
     if isinstance(op, ShapeOp | SizeOp):
         return _measure(op, builder)
-    if isinstance(op, ConstantOp) or op.has_trait(Dequantizes) or (folded := fold(op)) is None:
+    if isinstance(op, ConstantOp | Dequantizes) or (folded := fold(op)) is None:
         return None
     return [builder.constant(values) for values in folded]
 

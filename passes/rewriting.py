@@ -15,12 +15,12 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects.base import Op
+from ..dialects.interfaces import Borrowed
 from ..dialects.locations import blame
 from ..dialects.onnx.constant import ConstantOp, constant_value
 from ..dialects.onnx.movement import Movement, ReshapeOp
 from ..dialects.program import bodies, body_ops
 from ..dialects.tensors import dtype_of, shape_of, tensor_type
-from ..dialects.traits import Borrowed
 from ..interpreter import evaluate
 from ..numerics.arrays import Array
 
@@ -147,7 +147,7 @@ def fold(op: Op) -> list[Array] | None:
     """The op's results, if its operands are all constants and the results are not much larger."""
     if op.regions or not all(isinstance(operand.owner, ConstantOp) for operand in op.operands):
         return None
-    if op.has_trait(Borrowed):  # It may be random, or be one that nobody can run.
+    if isinstance(op, Borrowed):  # It may be random, or be one that nobody can run.
         return None
     if _elements(op.results) > _elements(op.operands) + _FREE_GROWTH:
         return None

@@ -109,7 +109,7 @@ def _wanted(outcome: Outcome) -> list[tuple[int, int]]:
     """Pairs of a size that the failing op got, and one that it may have wanted in its place."""
     assert outcome.failed
     shapes = [outcome.shapes[value] for value in outcome.failed.operands]
-    for value in outcome.failed.operands[1:]:
+    for value in outcome.failed.parameters:
         array = constant_value(value)
         if array is not None and array.dtype.kind == "i" and array.ndim == 1 and array.size <= 8:
             shapes.append(tuple(max(size, 1) for size in array.tolist()))

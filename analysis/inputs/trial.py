@@ -9,6 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
+from ...dialects.interfaces import Product
 from ...dialects.locations import blame
 from ...dialects.onnx import layers, resize, shapes
 from ...dialects.onnx.borrowed import BorrowedOp
@@ -16,7 +17,6 @@ from ...dialects.onnx.constant import ConstantOp
 from ...dialects.program import body_ops, output_ports
 from ...dialects.shared import Elementwise
 from ...dialects.tensors import INDICES, dtype_of, shape_of
-from ...dialects.traits import Product
 from ...errors import Error
 from ...interpreter import evaluate
 from ...interpreter.control import MOST_ITERATIONS, known_iterations
@@ -67,8 +67,8 @@ class Trial:
         if isinstance(op, _SIZED_BY_VALUES) or not self._deciding.isdisjoint(op.results):
             return list(op.operands)
         if isinstance(op, resize.ResizeOp):
-            return list(op.operands[1:])
-        if isinstance(op, Elementwise) or op.has_trait(Product):
+            return list(filter(None, op.parameters))
+        if isinstance(op, Elementwise | Product):
             return []
         return [x for x in op.operands if INDICES.accepts(dtype_of(x))]
 
@@ -109,7 +109,7 @@ class Trial:
         dynamic = [None in shape_of(x) for x in op.operands]
         if (
             isinstance(op, Elementwise | layers.MatMulOp)
-            or (op.has_trait(Product) and not any(dynamic[1:]))
+            or (isinstance(op, Product) and not any(dynamic[1:]))
             or not any(dynamic)
         ):
             return op.infer_shape(*(None if x is None else x.shape for x in operands))

@@ -61,23 +61,23 @@ def uses_of(value: SSAValue) -> list[Use]:
 def number(value: SSAValue) -> float | None:
     """The one number that a constant holds, perhaps after casts and moves."""
     while isinstance(op := value.owner, elementwise.CastOp | Movement):
-        value = op.operands[0]
+        value = op.source
     array = constant_value(value)
     return float(array.reshape(())) if array is not None and array.size == 1 else None
 
 
 def _through(op: Op, value: SSAValue, path: Path) -> Path | None:
     """The path to the op's result, if that still tells what `value` is for."""
-    is_first = op.operands[0] is value
+    is_first = op.source is value
     if isinstance(op, elementwise.CastOp):
         return replace(path.then(), is_truth=path.is_truth or dtype_of(op.result) == np.bool_)
     if isinstance(op, logic.NotOp):
         return path.then(-1, 1)
     if isinstance(op, _KEEP_RANGE) or (isinstance(op, logic.WhereOp) and not is_first):
         return path.then()
-    if len(op.operands) != 2:
+    if not isinstance(op, elementwise.Arithmetic | logic.EqualOp):
         return None
-    other = number(op.operands[1 if is_first else 0])
+    other = number(op.b if is_first else op.a)
     if isinstance(op, logic.EqualOp) and other == 0:
         return replace(path.then(-1, 1), is_truth=True)
     if isinstance(op, elementwise.AddOp):

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects import qint, torch
 from ...dialects.base import Op
+from ...dialects.interfaces import Dequantizes, Quantizes
 from ...dialects.onnx import elementwise, indexing, logic, resize, shapes
 from ...dialects.onnx.constant import constant_value
-from ...dialects.onnx.quantized import QuantizeLinearOp
+from ...dialects.onnx.microsoft import QLinearWhereOp
+from ...dialects.onnx.weight_only import GatherBlockQuantizedOp
 from ...dialects.program import Port
-from ...dialects.tensors import dtype_of, shape_of
-from ...dialects.traits import Dequantizes
+from ...dialects.tensors import shape_of
 from ...numerics.arrays import Array, broadcasts_to, integer_range, is_float, is_integer
 from ...numerics.quantization import Quantization
 from .uses import Use, number, uses_of
@@ -107,7 +107,7 @@ class Input:
         return (-1000, 1000) if roles & {"bias", "c", "x"} and dtype == np.int32 else (0, 1)
 
     def _is_mask(self) -> bool:
-        if not self.port.shape or any(use.op.has_trait(Dequantizes) for use in self._direct):
+        if not self.port.shape or any(isinstance(use.op, Dequantizes) for use in self._direct):
             return False
         if "mask" in self.port.name.lower() or any(map(_is_penalty, self._uses)):
             return True
@@ -142,12 +142,16 @@ def _last(use: Use, found: Shapes) -> Array:
     op = use.op
     if isinstance(op, shapes.OneHotOp):
         return np.array((number(op.depth) or 1) - 1)
-    table = np.array(found.get(op.operands[0]) or [n or 1 for n in shape_of(op.operands[0])]) - 1
+    table = np.array(found.get(op.source) or [n or 1 for n in shape_of(op.source)]) - 1
     if isinstance(op, indexing.GatherNDOp | indexing.ScatterNDOp):
         depth = (found.get(op.indices) or shape_of(op.indices) or (1,))[-1] or 1
-        table = table[getattr(op, "batch_dims", 0) :][:depth]
+        table = table[op.batch_dims if isinstance(op, indexing.GatherNDOp) else 0 :][:depth]
         return table if table.size else np.array(0)
-    axis = getattr(op, "axis", getattr(op, "gather_axis", 0))
+    axis = 0
+    if isinstance(op, indexing.GatherOp | indexing.GatherElementsOp | indexing.ScatterElementsOp):
+        axis = op.axis
+    elif isinstance(op, GatherBlockQuantizedOp):
+        axis = op.gather_axis
     return table[axis] if -len(table) <= axis < len(table) else np.array(0)
 
 
@@ -174,22 +178,16 @@ def _is_penalty(use: Use) -> bool:
 
 def _hides_ones(use: Use) -> bool:
     """Whether a one marks padding, whose score the op replaces."""
-    if use.role != "condition":
+    if use.role != "condition" or not isinstance(op := use.op, logic.WhereOp | QLinearWhereOp):
         return False
-    chosen = use.op.operands[1 if use.path.factor > 0 else 2]
+    chosen = op.a if use.path.factor > 0 else op.b
     return (number(chosen) or 0) <= -1e3
 
 
 def _quantizer(op: Op) -> Quantization | None:
-    if isinstance(op, torch.QuantizeOp):
-        return op.quant
-    if isinstance(op, qint.QuantizeOp):
-        return Quantization(op.scale, op.zero_point.astype(dtype_of(op.result)))
-    if isinstance(op, QuantizeLinearOp) and (scale := constant_value(op.scale)) is not None:
-        return (
-            None if op.block_size else op.quantization(None, scale, constant_value(op.zero_point))
-        )
-    return None
+    if not isinstance(op, Quantizes) or op.grid.block_sizes:
+        return None
+    return op.grid.quantization(constant_value)
 
 
 def _spread(

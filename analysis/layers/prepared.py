@@ -7,11 +7,11 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
+from ...dialects.interfaces import Dequantizes, GridMap
 from ...dialects.onnx.constant import ConstantOp, constant_value
 from ...dialects.onnx.layers import ConvOp
 from ...dialects.onnx.quantized import ConvIntegerOp, MatMulIntegerOp
 from ...dialects.tensors import dtype_of, rank_of, shape_of
-from ...dialects.traits import Dequantizes, Quantizes
 from ...interpreter import Routine
 from ...interpreter.kernels.layers import ordered_filters
 from ...interpreter.registry import Kernel
@@ -25,16 +25,16 @@ def real_weights(ops: Sequence[Op]) -> dict[SSAValue, Array]:
     """What constants are dequantized to, if there is room to keep it."""
     fixed, found = set[SSAValue](), list[SSAValue]()
     for op in ops:
-        is_map = op.has_trait(Dequantizes) or op.has_trait(Quantizes)
-        if isinstance(op, ConstantOp) or (is_map and fixed.issuperset(op.operands)):
+        if isinstance(op, ConstantOp | GridMap) and fixed.issuperset(op.operands):
             fixed.add(op.result)
-            found += [op.result] * op.has_trait(Dequantizes)
+            if isinstance(op, Dequantizes):
+                found.append(op.result)
     sizes = (math.prod(n or 1 for n in shape_of(x)) * dtype_of(x).itemsize for x in found)
     if not found or not may_keep(sum(sizes)):
         return {}
     weights = dict(zip(found, Routine(ops, found)({}), strict=True))
     for op in ops:
-        if isinstance(op, ConvOp) and (w := op.operands[1]) in weights and w.has_one_use():
+        if isinstance(op, ConvOp) and (w := op.w) in weights and w.has_one_use():
             weights[w] = ordered_filters(weights[w]).astype(dtype_of(w), copy=False)
     return weights
 
@@ -45,9 +45,15 @@ def with_packed_weights(kernels: Callable[[Op], Kernel]) -> Callable[[Op], Kerne
     def prepare(op: Op) -> Kernel:
         if not isinstance(op, ConvIntegerOp | MatMulIntegerOp):
             return kernels(op)
-        x, x_zero = op.operands[0], op.inputs[2]
-        w, w_zero = constant_value(op.inputs[1]), constant_value(op.inputs[3])
-        if w is None or w_zero is None or x_zero is None or set(shape_of(x_zero)) - {1}:
+        x, w, x_zero, w_zero = op.inputs
+        w, w_zero = constant_value(w), constant_value(w_zero)
+        if (
+            x is None
+            or w is None
+            or w_zero is None
+            or x_zero is None
+            or set(shape_of(x_zero)) - {1}
+        ):
             return kernels(op)
         is_conv = isinstance(op, ConvIntegerOp)
         is_plain = rank_of(x) > 1 and w_zero.ndim < 2 and (is_conv or w.ndim == 2)

@@ -16,6 +16,10 @@ from ...numerics.arrays import Array
 from .engines import integer_engine, may_keep
 
 
+class _Kept(threading.local):
+    routine: Routine | None = None
+
+
 class Sums:
     """Only the window of `product` counts, and only the type of `x`. Sums wrap in int32."""
 
@@ -25,10 +29,10 @@ class Sums:
         self._arguments, self._size = Block(arg_types=types).args, w.size
         self._weights, self._result = (w, w_zero_point), tensor_type(unknown, np.dtype(np.int32))
         self._geometry = product.geometry(qint.ConvOp) if isinstance(product, Convolution) else None
-        self._local = threading.local()
+        self._local = _Kept()
 
     def __call__(self, x: Array, x_zero_point: Array) -> Array:
-        routine: Routine | None = getattr(self._local, "routine", None)
+        routine = self._local.routine
         if routine is None:
             # Compiling and packing pay only over a data set.
             is_kept = may_keep(4 * self._size)

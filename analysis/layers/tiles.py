@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects import qint, torch
+from ...dialects import qint
 from ...dialects.base import Op
+from ...dialects.interfaces import ByElement
 from ...dialects.locations import blame
 from ...dialects.mapping import check_unchanged
-from ...dialects.onnx import elementwise, layers, microsoft, quantized
+from ...dialects.onnx import layers, quantized
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.tensors import dtype_of, rank_of, shape_of
-from ...dialects.traits import Clamps
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array
 from ...numerics.quantization import Quantization
@@ -27,22 +27,17 @@ LEAST_TILES = 4
 Axes: TypeAlias = dict[SSAValue, int | None]
 """Along which axis each value is cut, if at all. It counts from the end, as broadcasting does."""
 
-_BY_ELEMENT = (
-    *(elementwise.AddOp, elementwise.SubOp, elementwise.MulOp, elementwise.CastOp),
-    *(microsoft.QLinearBinary, torch.LinearMap, torch.Binary, torch.RequantizeOp),
-    *(qint.QuantizeOp, qint.DequantizeOp, qint.AddOp, qint.MulOp, qint.RescaleOp),
-)
-
 
 def is_by_element(op: Op) -> bool:
     """Whether an element's result depends neither on its place, nor on other elements."""
     if isinstance(op, quantized.LinearMap):
         return not op.block_size
-    is_uniform = all(
+    if not isinstance(op, ByElement) or isinstance(op, qint.AddFloatOp):  # fbgemm's goes by place.
+        return False
+    return all(
         x.is_per_tensor if isinstance(x, Quantization) else np.size(x) == 1
         for x in op.settings().values()
     )
-    return is_uniform and (isinstance(op, _BY_ELEMENT) or op.has_trait(Clamps))
 
 
 def _operand_axes(op: Op, axis: int) -> Sequence[int | None] | None:
@@ -56,8 +51,8 @@ def _operand_axes(op: Op, axis: int) -> Sequence[int | None] | None:
     if isinstance(op, layers.MatMulOp) and min(map(rank_of, op.operands)) > 1:
         return None if axis == -1 else axis, None if axis == -2 else axis
     if isinstance(op, layers.GemmOp):
-        a, b = -1 if op.transA else -2, -2 if op.transB else -1
-        return (None, b, axis) if axis == -1 else (a, None, axis)
+        rows, columns = ((factor.channels or 0) - rank for factor in op.factors())
+        return (None, columns, axis) if axis == -1 else (rows, None, axis)
     if isinstance(op, layers.ConvOp) and op.group == 1 and axis in (-rank, 1 - rank):
         return (axis, None, None) if axis == -rank else (None, -rank, -1)
     return None

@@ -14,9 +14,9 @@ from ...analysis.judging.verdicts import VERDICTS, Judgement
 from ...analysis.layers.lowered import is_lowered
 from ...analysis.layers.split import Layer, Values
 from ...dialects.base import Op
+from ...dialects.interfaces import Product
 from ...dialects.onnx.borrowed import BorrowedOp, borrowed_in
 from ...dialects.shared import Windowed
-from ...dialects.traits import Product
 from ...numerics.arrays import Array
 from ...numerics.distance import Distance, distance
 from .dump_search import DumpSearch

@@ -13,11 +13,11 @@ from xdsl.passes import ModulePass
 from ...analysis.judging.evidence import Evidence
 from ...analysis.judging.layer import judge_module
 from ...dialects import qint
+from ...dialects.interfaces import Product
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.movement import Reshaping, TransposeOp
 from ...dialects.onnx.quantized import LinearMap
 from ...dialects.program import body_ops, entry
-from ...dialects.traits import Product
 from ...errors import Error
 from ...numerics.arrays import Array, is_float
 from ...numerics.distance import differs

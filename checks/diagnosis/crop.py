@@ -16,13 +16,13 @@ from ...analysis.layers.split import foldable_values
 from ...analysis.layers.stages import values_of
 from ...dialects import torch
 from ...dialects.base import Op
+from ...dialects.interfaces import Pools, Product
 from ...dialects.onnx import elementwise, microsoft, quantized, weight_only
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.movement import Reshaping, TransposeOp
 from ...dialects.program import Port, body_ops, build_function, entry, output_ports, verify
 from ...dialects.shared import Convolution, Elementwise, Pooling
 from ...dialects.tensors import tensor_type
-from ...dialects.traits import Pools, Product
 from ...errors import Error
 from ...interpreter import Routine, bind_inputs
 from ...interpreter.registry import prepare

@@ -11,12 +11,12 @@ from xdsl.ir import Attribute, SSAValue
 
 from ...analysis.judging.evidence import Evidence
 from ...dialects.base import Op
+from ...dialects.interfaces import Dequantizes, Product, Quantizes
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp, QuantizeLinearOp
 from ...dialects.onnx.weight_only import MatMulNBitsOp
 from ...dialects.program import body_ops, entry, output_ports
 from ...dialects.tensors import dtype_of
-from ...dialects.traits import Dequantizes, Product, Quantizes
 from ...interpreter import Interpreter, Routine, bind_inputs
 from ...numerics.arrays import Array
 from ...numerics.quantization import Quantization

@@ -11,13 +11,13 @@ from xdsl.ir import SSAValue
 
 from ...dialects import torch
 from ...dialects.base import Op
+from ...dialects.interfaces import Dequantizes, Product
 from ...dialects.onnx import quantized
 from ...dialects.onnx.elementwise import CastOp, ClipOp, MulOp
 from ...dialects.onnx.layers import AveragePoolOp, GlobalAveragePoolOp
 from ...dialects.onnx.weight_only import MatMulNBitsOp
 from ...dialects.shared import Averaging, Convolution
 from ...dialects.tensors import dtype_of, rank_of, retyped, shape_of
-from ...dialects.traits import Dequantizes, Product
 from ...interpreter.sliding import window_counts
 from ...numerics.arrays import (
     Array,

@@ -7,11 +7,11 @@ import numpy as np
 
 from ...dialects import torch
 from ...dialects.base import Op
+from ...dialects.interfaces import Clamps, Dequantizes, Product, Quantizes
 from ...dialects.onnx import activations, microsoft
 from ...dialects.onnx.elementwise import AddOp, ClipOp
 from ...dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp
 from ...dialects.tensors import dtype_of, retyped
-from ...dialects.traits import Clamps, Dequantizes, Product, Quantizes
 from ...numerics.arrays import integer_range, is_integer
 from ...numerics.rounding import round_float
 from ...passes.rewriting import Builder, Decline

@@ -9,11 +9,11 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...analysis.judging.evidence import Evidence
+from ...dialects.interfaces import Product
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.elementwise import AddOp, DivOp, MulOp
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 from ...dialects.tensors import dtype_of
-from ...dialects.traits import Product
 from ...errors import Error
 from ...numerics.arrays import Array, integer_range, is_float, is_integer
 from ...passes.rewriting import Decline

@@ -5,11 +5,11 @@ from itertools import combinations
 
 import numpy as np
 
+from ...dialects.interfaces import Dequantizes
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.indexing import GatherOp
 from ...dialects.shared import Convolution
 from ...dialects.tensors import dtype_of, shape_of
-from ...dialects.traits import Dequantizes
 from ...numerics.arrays import Array
 from .faulty_layer import Candidate, FaultyLayer, edit
 

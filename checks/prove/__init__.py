@@ -16,11 +16,11 @@ from ...analysis.layers.stages import Stage, run_stages, split_layers
 from ...dialects import qint, torch
 from ...dialects.base import Op
 from ...dialects.containers import is_container
+from ...dialects.interfaces import Borrowed
 from ...dialects.locations import label
 from ...dialects.onnx.moves import is_move
 from ...dialects.program import entry, values_of
 from ...dialects.tensors import CODES, dtype_of, shape_of
-from ...dialects.traits import Borrowed
 from ...errors import Error
 from ...interpreter.execution import in_order
 from ...numerics.arrays import check_size, is_float, is_integer

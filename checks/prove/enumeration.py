@@ -11,7 +11,7 @@ from ...analysis.judging.arithmetic import Arithmetic
 from ...analysis.judging.reference import Reference
 from ...analysis.judging.verdicts import judge
 from ...dialects import qint, torch
-from ...dialects.traits import Clamps
+from ...dialects.interfaces import Clamps
 from ...numerics.arrays import Array, all_codes, finite_range, is_float, is_integer
 from ...numerics.distance import differs
 from .formulas import Apply, Case, Free, Node, Unprovable, as_slice, evaluate, own_ties

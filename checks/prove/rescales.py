@@ -13,7 +13,7 @@ import numpy as np
 from ...analysis.inputs.directed.thresholds import thresholds
 from ...analysis.judging.arithmetic import Arithmetic
 from ...dialects import qint
-from ...dialects.traits import Clamps
+from ...dialects.interfaces import Clamps
 from ...numerics.arrays import Array, bit_width
 from .affine import Rounded
 from .formulas import Accumulate, Apply, Constant, Node, Unprovable, evaluate, nodes_of, own_ties

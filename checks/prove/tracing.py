@@ -13,12 +13,12 @@ from ...analysis.judging.rules import arrays_of
 from ...analysis.layers.split import Slice, Values
 from ...dialects import qint, torch
 from ...dialects.base import Op
+from ...dialects.interfaces import Dequantizes
 from ...dialects.onnx import indexing, microsoft, movement, quantized
 from ...dialects.onnx.elementwise import ClipOp
 from ...dialects.onnx.moves import MAX_POOLS, data_of, is_move
 from ...dialects.shared import Elementwise
 from ...dialects.tensors import dtype_of, shape_of
-from ...dialects.traits import Dequantizes
 from ...interpreter import routine
 from ...interpreter.kernels.qint_float import FBGEMM_VECTOR, fbgemm_row
 from ...interpreter.registry import prepare

@@ -16,14 +16,14 @@ from xdsl.dialects.builtin import (
     i64,
 )
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.irdl import traits_def, var_operand_def
+from xdsl.irdl import var_operand_def
 
 from ...errors import Error
 from ...text import printable
-from ..base import Op, define
+from ..base import define
+from ..interfaces import Borrowed
 from ..properties import REQUIRED, Kind, Property, flag_prop, int_prop, ints_prop
 from ..tensors import ANY, dense, to_array
-from ..traits import Borrowed
 from .constant import constant_value
 
 T = TypeVar("T")
@@ -79,7 +79,7 @@ _TEXT = Kind("a string", StringAttr, lambda x: x.data if isinstance(x, StringAtt
 
 
 @define("onnx.Borrowed")
-class BorrowedOp(Op):
+class BorrowedOp(Borrowed):
     """The node `op_type` of `domain` in `opset`, with the attributes `given`. It is never lowered.
 
     The `omitted` lists hold the positions that the node leaves empty. `stream` seeds a random op.
@@ -97,7 +97,6 @@ class BorrowedOp(Op):
     stream = int_prop(0)
     guessed = flag_prop()
 
-    traits = traits_def(Borrowed())
     MOST_RESULTS: ClassVar[int] = sys.maxsize
 
     @classmethod

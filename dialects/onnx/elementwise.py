@@ -1,16 +1,19 @@
 """Ops that work on each element alone, with NumPy's broadcasting."""
 
+import math
 from typing import Any
 
-from xdsl.irdl import operand_def, opt_operand_def, traits_def, var_operand_def
+import numpy as np
+from xdsl.irdl import operand_def, opt_operand_def, var_operand_def
 
 from ...errors import Error
 from ...numerics.arrays import DType, Shape, format_shape
-from ..base import Op, check_same_dtype, define
+from ..base import check_same_dtype, define
+from ..grids import Known
+from ..interfaces import Clamps
 from ..properties import flag_prop
 from ..shared import Elementwise
 from ..tensors import ANY, NUMBERS
-from ..traits import Clamps
 
 
 class Arithmetic(Elementwise):
@@ -105,21 +108,25 @@ class SignOp(Unary):
 
 
 @define("onnx.Relu")
-class ReluOp(Unary):
+class ReluOp(Unary, Clamps):
     """`max(x, 0)`."""
 
-    traits = traits_def(Clamps())
+    def bounds(self, known: Known) -> tuple[float, float] | None:
+        return 0.0, math.inf
 
 
 @define("onnx.Clip")
-class ClipOp(Op):
+class ClipOp(Clamps):
     """`min(max(x, min), max)`. A bound has one element, by default the type's last finite value."""
-
-    traits = traits_def(Clamps())
 
     x = operand_def(NUMBERS)
     min = opt_operand_def(NUMBERS)
     max = opt_operand_def(NUMBERS)
+
+    def bounds(self, known: Known) -> tuple[float, float] | None:
+        low = known(self.min) if self.min else np.array(-math.inf)
+        high = known(self.max) if self.max else np.array(math.inf)
+        return None if low is None or high is None else (float(low.item()), float(high.item()))
 
     def check(self) -> None:
         check_same_dtype(*self.operands)

@@ -2,15 +2,15 @@
 
 from typing import Any, ClassVar
 
-from xdsl.irdl import operand_def, opt_operand_def, traits_def
+from xdsl.irdl import operand_def, opt_operand_def
 
 from ...errors import Error, Unsupported
 from ...numerics.arrays import Shape, matmul_shape
-from ..base import Op, check_same_dtype, define
+from ..base import check_same_dtype, define
+from ..interfaces import Bias, Pools, Product
 from ..properties import flag_prop
 from ..shared import Averaging, Convolution, Pooling, Transposable, check_fits, global_pool_shape
-from ..tensors import FLOATS, NUMBERS
-from ..traits import Pools, Product
+from ..tensors import FLOATS, NUMBERS, rank_of
 from .attributes import float32_prop
 
 
@@ -18,6 +18,9 @@ class FloatConvolution(Convolution):
     x = operand_def(FLOATS)
     w = operand_def(FLOATS)
     bias = opt_operand_def(FLOATS)
+
+    def bias_term(self) -> Bias | None:
+        return Bias("bias", self.bias, trailing_axes=rank_of(self.x) - 2) if self.bias else None
 
     def check(self) -> None:
         check_same_dtype(*self.operands)
@@ -39,10 +42,8 @@ class ConvTransposeOp(FloatConvolution, Transposable):
 
 
 @define("onnx.MatMul")
-class MatMulOp(Op):
+class MatMulOp(Product):
     """`a @ b`, as in NumPy."""
-
-    traits = traits_def(Product())
 
     a = operand_def(NUMBERS)
     b = operand_def(NUMBERS)
@@ -54,12 +55,16 @@ class MatMulOp(Op):
         return matmul_shape(*shapes)
 
 
-class GeneralProduct(Op):
-    traits = traits_def(Product())
-
+class GeneralProduct(Product):
     alpha = float32_prop(1.0)
     transA = flag_prop()
     transB = flag_prop()
+
+    def is_transposed(self, is_first: bool) -> bool:
+        return self.transA if is_first else self.transB
+
+    def gain(self) -> float:
+        return self.alpha
 
     def gemm_shape(self, a: Shape, b: Shape, c: Shape | None) -> Shape:
         if len(a) != 2 or len(b) != 2:
@@ -77,6 +82,9 @@ class GemmOp(GeneralProduct):
     b = operand_def(FLOATS)
     c = opt_operand_def(FLOATS)
     beta = float32_prop(1.0)
+
+    def bias_term(self) -> Bias | None:
+        return Bias("c", self.c, gain=self.beta) if self.c else None
 
     def check(self) -> None:
         check_same_dtype(*self.operands)
@@ -126,9 +134,7 @@ class AveragePoolOp(Averaging):
         return shape
 
 
-class GlobalPool(Op):
-    traits = traits_def(Pools())
-
+class GlobalPool(Pools):
     def infer_shape(self, *shapes: Any) -> Shape | None:
         return global_pool_shape(shapes[0])
 

@@ -1,28 +1,33 @@
 """The quantized ops of onnxruntime's `com.microsoft` domain."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-from xdsl.irdl import operand_def, opt_operand_def, traits_def, var_operand_def
+from xdsl.irdl import operand_def, opt_operand_def, var_operand_def
 
 from ...errors import Error
 from ...numerics.arrays import (
     DType,
     Shape,
+    along,
     broadcast_shapes,
+    broadcasts_to,
     format_shape,
     matmul_shape,
     normalize_axis,
 )
 from ..base import Op, check_same_dtype, define
+from ..grids import Arrangement, Grid, per_tensor
+from ..interfaces import Bias, ByElement, HasGrids, Product
 from ..properties import flag_prop, int_prop
 from ..shared import Averaging, check_channels, check_fits
 from ..tensors import BOOLS, CODES, FLOATS, INDICES, NUMBERS, dtype_of, shape_of
-from ..traits import Product
 from .attributes import float32_prop
 from .layers import GeneralProduct
 from .movement import joined_shape
-from .quantized import check_factor, check_output_scale, check_per_tensor
+from .quantized import CodeMatMul, check_factor, check_output_scale, check_per_tensor
 
 
 class Microsoft(Op):
@@ -43,6 +48,12 @@ class QGemmOp(GeneralProduct, Microsoft):
     y_scale = opt_operand_def(FLOATS)
     y_zero_point = opt_operand_def(CODES)
 
+    def arrangement(self, owner: str) -> Arrangement | None:
+        return partial(along, axis=0 if self.transB else 1, rank=2)
+
+    def bias_term(self) -> Bias | None:
+        return Bias("c", self.c, counts_steps=True, gain=self.alpha) if self.c else None
+
     def check(self) -> None:
         check_same_dtype(self.a, self.a_zero_point)
         check_same_dtype(self.b, self.b_zero_point)
@@ -61,7 +72,7 @@ class QGemmOp(GeneralProduct, Microsoft):
         return dtype_of(self.y_zero_point or self.a_scale)
 
 
-class QLinearBinary(Microsoft):
+class QLinearBinary(Microsoft, HasGrids, ByElement):
     a = operand_def(CODES)
     a_scale = operand_def(FLOATS)
     a_zero_point = opt_operand_def(CODES)
@@ -90,7 +101,7 @@ class QLinearMulOp(QLinearBinary):
     """`Q(DQ(a) * DQ(b))`, per tensor."""
 
 
-class QLinearUnary(Microsoft):
+class QLinearUnary(Microsoft, HasGrids):
     x = operand_def(CODES)
     x_scale = operand_def(FLOATS)
     x_zero_point = opt_operand_def(CODES)
@@ -107,12 +118,12 @@ class QLinearUnary(Microsoft):
 
 
 @define("onnx.QLinearSigmoid")
-class QLinearSigmoidOp(QLinearUnary):
+class QLinearSigmoidOp(QLinearUnary, ByElement):
     """`Q(Sigmoid(DQ(x)))`."""
 
 
 @define("onnx.QLinearLeakyRelu")
-class QLinearLeakyReluOp(QLinearUnary):
+class QLinearLeakyReluOp(QLinearUnary, ByElement):
     """`Q(LeakyRelu(DQ(x)))`."""
 
     alpha = float32_prop(0.01)
@@ -137,6 +148,9 @@ class QLinearSoftmaxOp(QLinearUnary):
 
 class QLinearPool(QLinearUnary, Averaging):
     channels_last = flag_prop()
+
+    def image_axes(self) -> tuple[int, ...]:
+        return tuple(axis - self.channels_last for axis in super().image_axes())
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
         x: Shape = super().infer_shape(*shapes) or ()
@@ -172,13 +186,20 @@ class QLinearGlobalAveragePoolOp(QLinearPool):
 
 
 @define("onnx.QLinearConcat")
-class QLinearConcatOp(Microsoft):
+class QLinearConcatOp(Microsoft, HasGrids):
     """`Q(Concat(DQ(x), ...))`. `parts` holds each `x` with its scale and zero point."""
 
     y_scale = operand_def(FLOATS)
     y_zero_point = operand_def(CODES)
     parts = var_operand_def(NUMBERS)
     axis = int_prop()
+
+    def grids(self) -> Mapping[str, Grid]:
+        names, found = list(self.named_operands())[2:], dict[str, Grid]()
+        for name, start in zip(names[::3], range(2, len(self.operands), 3), strict=True):
+            kept: Any = {"scale": str(start + 1), "zero_point": str(start + 2)}
+            found[name] = Grid(self, name, kept, arrange=per_tensor)
+        return {**found, **super().grids()}
 
     def check(self) -> None:
         check_output_scale(self.y_scale)
@@ -202,7 +223,7 @@ class QLinearConcatOp(Microsoft):
 
 
 @define("onnx.QLinearWhere")
-class QLinearWhereOp(Microsoft):
+class QLinearWhereOp(Microsoft, HasGrids, ByElement):
     """`Q(Where(condition, DQ(a), DQ(b)))`, per tensor."""
 
     condition = operand_def(BOOLS)
@@ -228,10 +249,8 @@ class QLinearWhereOp(Microsoft):
 
 
 @define("onnx.MatMulInteger16")
-class MatMulInteger16Op(Microsoft):
+class MatMulInteger16Op(Microsoft, Product):
     """`a @ b` in int32, for int16 factors."""
-
-    traits = traits_def(Product())
 
     a = operand_def(CODES)
     b = operand_def(CODES)
@@ -265,11 +284,26 @@ def _scaled_product_shape(
     return shape
 
 
-@define("onnx.MatMulIntegerToFloat")
-class MatMulIntegerToFloatOp(Microsoft):
-    """`Cast(MatMulInteger(a, b)) * (a_scale * b_scale) + bias`. Scales broadcast to the result."""
+class ScaledMatMul(Microsoft, CodeMatMul):
+    def arrangement(self, owner: str) -> Arrangement | None:
+        """The scales multiply the sums, so they may vary along axes that their factor lacks."""
+        operands = self.named_operands()
+        scale, codes = operands[f"{owner}_scale"], operands[owner]
+        assert scale and codes
+        if sizes := _unless_single(shape_of(scale)):
+            along_sum = (1, *sizes)[-1 if owner == "a" else -2]
+            if along_sum != 1 or not broadcasts_to(sizes, shape_of(codes)):
+                return None
+        return super().arrangement(owner)
 
-    traits = traits_def(Product())
+    def bias_term(self) -> Bias | None:
+        bias = self.named_operands()["bias"]
+        return Bias("bias", bias) if bias else None
+
+
+@define("onnx.MatMulIntegerToFloat")
+class MatMulIntegerToFloatOp(ScaledMatMul):
+    """`Cast(MatMulInteger(a, b)) * (a_scale * b_scale) + bias`. Scales broadcast to the result."""
 
     a = operand_def(CODES)
     b = operand_def(CODES)
@@ -296,10 +330,8 @@ class MatMulIntegerToFloatOp(Microsoft):
 
 
 @define("onnx.DynamicQuantizeMatMul")
-class DynamicQuantizeMatMulOp(Microsoft):
+class DynamicQuantizeMatMulOp(ScaledMatMul):
     """DynamicQuantizeLinear of `a`, then MatMulIntegerToFloat."""
-
-    traits = traits_def(Product())
 
     a = operand_def(FLOATS)
     b = operand_def(CODES)

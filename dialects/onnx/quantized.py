@@ -4,11 +4,12 @@ Below, `Q` is QuantizeLinear and `DQ` is DequantizeLinear. Where ONNX leaves the
 op computes the real value in float64 and rounds it once, ties to even.
 """
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.irdl import operand_def, opt_operand_def, traits_def
+from xdsl.irdl import operand_def, opt_operand_def
 
 from ...errors import Error
 from ...numerics.arrays import (
@@ -25,10 +26,11 @@ from ...numerics.arrays import (
 )
 from ...numerics.quantization import Quantization, check_divisor
 from ..base import Op, check_same_dtype, define
+from ..grids import PLAIN_NAMES, Arrangement, Grid
+from ..interfaces import Bias, Dequantizes, GridMap, Product, Quantizes
 from ..properties import flag_prop, int_prop
 from ..shared import Convolution, check_channels, check_fits
 from ..tensors import CODES, FLOATS, INDICES, TensorOf, dtype_of, rank_of
-from ..traits import Dequantizes, Product, Quantizes
 from .constant import constant_value
 from .elementwise import CastOp, ClipOp
 
@@ -66,6 +68,12 @@ def per_column(parameter: Array) -> Array:
     return parameter.reshape(()) if parameter.size == 1 else parameter
 
 
+class CodeMatMul(Product):
+    def arrangement(self, owner: str) -> Arrangement | None:
+        arrange = per_row if owner == "a" else per_column
+        return lambda parameter: per_column(arrange(parameter))
+
+
 _STORED = TensorOf(
     "integers of up to 32 bits, or floats of up to 8",
     lambda dtype: dtype.itemsize <= (4 if is_integer(dtype) else int(is_float(dtype))),
@@ -77,11 +85,21 @@ _DEQUANTIZED = TensorOf(
 )
 
 
-class LinearMap(Op):
+class LinearMap(GridMap):
     """Parameters are per tensor, per index of `axis`, or per `block_size` indices of it."""
 
     axis = int_prop(1)
     block_size = int_prop(0)
+
+    def grids(self) -> Mapping[str, Grid]:
+        codes, rank = None if isinstance(self, Quantizes) else "x", rank_of(self.x)
+
+        def arrange(parameter: Array) -> Array:
+            is_blocked = self.block_size and parameter.size > 1
+            return parameter if is_blocked else along(parameter, self.axis, rank)
+
+        blocks = {self.axis % rank: self.block_size} if self.block_size and rank else {}
+        return {codes or "y": Grid(self, codes, PLAIN_NAMES, None, arrange, blocks)}
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
         x: Shape = shapes[0]
@@ -120,14 +138,12 @@ class LinearMap(Op):
 
 
 @define("onnx.QuantizeLinear")
-class QuantizeLinearOp(LinearMap):
+class QuantizeLinearOp(LinearMap, Quantizes):
     """`saturate(round(x / scale) + zero_point)`, ties to even. NaN gives the lowest code.
 
     The scale must be finite and not zero. Parameters are per tensor, per index of `axis`, or per
     `block_size` indices of it. A float8 result overflows unless `saturate` is set.
     """
-
-    traits = traits_def(Quantizes())
 
     x = operand_def(FLOATS)
     scale = operand_def(FLOATS)
@@ -144,10 +160,8 @@ class QuantizeLinearOp(LinearMap):
 
 
 @define("onnx.DequantizeLinear")
-class DequantizeLinearOp(LinearMap):
+class DequantizeLinearOp(LinearMap, Dequantizes):
     """`(x - zero_point) * scale`, with parameters as for QuantizeLinear."""
-
-    traits = traits_def(Dequantizes())
 
     x = operand_def(_DEQUANTIZED)
     scale = operand_def(FLOATS)
@@ -180,6 +194,10 @@ class QLinearConvOp(Convolution):
     y_zero_point = operand_def(CODES)
     bias = opt_operand_def(INDICES)
 
+    def bias_term(self) -> Bias | None:
+        axes = rank_of(self.x) - 2
+        return Bias("bias", self.bias, counts_steps=True, trailing_axes=axes) if self.bias else None
+
     def check(self) -> None:
         check_same_dtype(self.x, self.x_zero_point)
         check_same_dtype(self.w, self.w_zero_point)
@@ -197,10 +215,8 @@ class QLinearConvOp(Convolution):
 
 
 @define("onnx.QLinearMatMul")
-class QLinearMatMulOp(Op):
+class QLinearMatMulOp(CodeMatMul):
     """`Q(DQ(a) @ DQ(b))`. The parameters of `a` may vary by row, and those of `b` by column."""
-
-    traits = traits_def(Product())
 
     a = operand_def(CODES)
     a_scale = operand_def(FLOATS)
@@ -251,10 +267,8 @@ class ConvIntegerOp(Convolution):
 
 
 @define("onnx.MatMulInteger")
-class MatMulIntegerOp(Op):
+class MatMulIntegerOp(CodeMatMul):
     """`(a - a_zero_point) @ (b - b_zero_point)` in int32, with zero points by row and by column."""
-
-    traits = traits_def(Product())
 
     a = operand_def(CODES)
     b = operand_def(CODES)

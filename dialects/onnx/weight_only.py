@@ -1,13 +1,16 @@
 """onnxruntime's ops on weights that are quantized in blocks. They compute in float."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 import numpy as np
-from xdsl.irdl import operand_def, opt_operand_def, traits_def
+from xdsl.ir import SSAValue
+from xdsl.irdl import operand_def, opt_operand_def
 
 from ...errors import Error
 from ...numerics.arrays import (
+    Array,
     DType,
     Shape,
     bit_width,
@@ -15,13 +18,15 @@ from ...numerics.arrays import (
     format_shape,
     is_float,
     matmul_shape,
+    named_dtype,
     normalize_axis,
 )
 from ..base import check_same_dtype, define
+from ..grids import Field, Grid, Known
+from ..interfaces import Bias, Product
 from ..properties import flag_prop, int_prop
 from ..shared import check_channels
-from ..tensors import CODES, FLOATS, INDICES, NUMBERS, TensorOf, dtype_of, rank_of
-from ..traits import Product
+from ..tensors import CODES, FLOATS, INDICES, NUMBERS, TensorOf, dtype_of, rank_of, shape_of
 from .constant import constant_value
 from .microsoft import Microsoft
 
@@ -38,10 +43,52 @@ class WeightOnly(Microsoft):
     pass
 
 
-class PackedProduct(WeightOnly):
+class PackedProduct(WeightOnly, Product):
     """The first operand times a matrix that the next ones hold."""
 
-    traits = traits_def(Product())
+    def matrix_shape(self) -> Shape:
+        """Of the unpacked second factor."""
+        raise NotImplementedError
+
+    def factor_shape(self, name: str, value: SSAValue) -> Shape:
+        return self.matrix_shape() if name == "b" else shape_of(value)
+
+
+class PackedGrid(Grid):
+    """That of MatMulNBits. It describes the `N` by `K` codes that `unpacked` gives."""
+
+    @property
+    def product(self) -> "MatMulNBitsOp":
+        return cast(MatMulNBitsOp, self.op)
+
+    @property
+    def dtype(self) -> DType:
+        return named_dtype(f"uint{self.product.bits}")
+
+    @property
+    def shape(self) -> Shape:
+        return self.product.matrix_shape()
+
+    @property
+    def block_shape(self) -> Shape:
+        return 1, self.product.block_size
+
+    def unpacked(self, packed: Array) -> Array:
+        """Each row's codes, and then its padding."""
+        rows, bits = self.product.N, self.product.bits
+        shifts = np.arange(0, 8, bits, dtype=np.uint8)
+        return ((packed.reshape(rows, -1, 1) >> shifts) & (2**bits - 1)).reshape(rows, -1)
+
+    def stored(self, name: Field, known: Known) -> Array | None:
+        """A row for each column of the result. Zero points are floats, which the op takes too."""
+        op = self.product
+        blocks, dtype = -(-op.K // op.block_size), dtype_of(op.scales)
+        if name == "zero_point" and not op.zero_points:
+            return np.full((op.N, blocks), 2 ** (op.bits - 1), dtype)
+        if (values := super().stored(name, known)) is None:
+            return None
+        values = self.unpacked(values) if values.dtype == np.uint8 else values.reshape(op.N, -1)
+        return values[:, :blocks].astype(dtype, copy=False)
 
 
 def _check_count(name: str, shape: Shape, count: int) -> None:
@@ -69,6 +116,20 @@ class MatMulNBitsOp(PackedProduct):
     bits = int_prop(4)
     block_size = int_prop()
     accuracy_level = int_prop(0)
+
+    def matrix_shape(self) -> Shape:
+        return self.N, self.K
+
+    def is_transposed(self, is_first: bool) -> bool:
+        return not is_first
+
+    def grids(self) -> Mapping[str, Grid]:
+        names: dict[Field, str] = {"scale": "scales", "zero_point": "zero_points"}
+        arrange = None if self.g_idx else np.asarray
+        return {"b": PackedGrid(self, "b", names, None, arrange, {1: self.block_size})}
+
+    def bias_term(self) -> Bias | None:
+        return Bias("bias", self.bias) if self.bias else None
 
     def check(self) -> None:
         check_same_dtype(self.a, self.scales, self.bias)
@@ -115,6 +176,12 @@ class MatMulBnb4Op(PackedProduct):
     transB = flag_prop(True)
     training_mode = flag_prop()
 
+    def matrix_shape(self) -> Shape:
+        return self.N, self.K
+
+    def is_transposed(self, is_first: bool) -> bool:
+        return self.transB and not is_first
+
     def check(self) -> None:
         check_same_dtype(self.a, self.absmax)
         if self.quant_type not in (0, 1):
@@ -140,6 +207,10 @@ class MatMulFpQ4Op(PackedProduct):
     b = operand_def(_BYTES)
     b_shape = operand_def(INDICES)
     blk_quant_type = int_prop(1)
+
+    def matrix_shape(self) -> Shape:
+        sizes = constant_value(self.b_shape)
+        return (None, None) if sizes is None else tuple(sizes.tolist())
 
     @property
     def block_size(self) -> int:

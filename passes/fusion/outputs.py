@@ -11,11 +11,11 @@ from xdsl.ir import Attribute, SSAValue
 
 from ...dialects import torch
 from ...dialects.base import Op, ops_with
+from ...dialects.interfaces import Clamps
 from ...dialects.onnx import activations, elementwise, functions
 from ...dialects.onnx.movement import ConcatOp
 from ...dialects.onnx.moves import data_of, is_move
 from ...dialects.tensors import CODES, FLOATS, dtype_of, retyped
-from ...dialects.traits import Clamps
 from ...numerics.arrays import collapse, integer_range
 from ...numerics.quantization import Quantization
 from ..rewriting import Builder, Decline, Pattern, optional_constant
@@ -101,7 +101,7 @@ def _absorbed(
     with suppress(Decline):
         return tabulate(value, quant, builder)
     if isinstance(op, Op) and hoists and value.has_one_use() and len(op.results) == 1:
-        if op.has_trait(Clamps):
+        if isinstance(op, Clamps):
             low, high = quant.clamp_codes(*clamp_bounds(op))
             narrowed = replace(quant, limits=(int(low), int(high)))
             return _absorbed(op.operands[0], narrowed, builder.like(op), hoists - 1)
@@ -124,7 +124,7 @@ def absorb_quantize(op: torch.QuantizeOp, builder: Builder) -> SSAValue | None:
 def absorb_unless_kernel(op: torch.QuantizeOp, builder: Builder) -> SSAValue | None:
     """Leaves one op on dequantized operands, for which a target may have a kernel."""
     source = op.x.owner
-    if isinstance(source, Op) and source.has_trait(Clamps):
+    if isinstance(source, Clamps):
         source = source.operands[0].owner
     if isinstance(source, _KERNEL_OPS) and all(map(is_dequantized, source.operands)):
         return None

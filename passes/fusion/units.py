@@ -10,11 +10,11 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import torch
 from ...dialects.base import Op
+from ...dialects.interfaces import Clamps, Product
 from ...dialects.onnx import elementwise, layers
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.movement import ReshapeOp
 from ...dialects.program import all_ops
-from ...dialects.traits import Clamps, Product
 from ..rewriting import WRITTEN
 
 APART, OPEN, TWO_PAIRS = "apart", "no quantize", "two pairs"
@@ -55,7 +55,7 @@ def _note(op: Op) -> str | None:
     owners = [_maker(x) for x in op.operands[:2]]
     inputs = [owner for owner in owners if isinstance(owner, torch.DequantizeOp)]
     user = _sole_user(op.result)
-    if user and user.has_trait(Clamps):
+    if isinstance(user, Clamps):
         user = _sole_user(user.results[0])
     quantize = user if isinstance(user, torch.QuantizeOp) else None
     # Only a matrix product has a kernel with a float result, and fusing would add a bias to it.
@@ -65,7 +65,7 @@ def _note(op: Op) -> str | None:
     if len(inputs) < len(owners) or is_scaled or not (quantize or may_be_open):
         return APART
     # On x86 it has QDQ kernels for uint8 alone, and converts the int8 pairs that have one reader.
-    inputs = [x for x in inputs if not op.has_trait(Product) or constant_value(x.x) is None]
+    inputs = [x for x in inputs if not isinstance(op, Product) or constant_value(x.x) is None]
     edges = [(x.quant, x.x.owner) for x in inputs]
     edges += [(quantize.quant, quantize)] if quantize else []
     signed = [maker for quant, maker in edges if quant.dtype == np.int8]

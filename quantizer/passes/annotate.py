@@ -6,6 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects.base import Op, ops_with
+from ...dialects.interfaces import Clamps
 from ...dialects.locations import blame
 from ...dialects.onnx import activations as functions
 from ...dialects.onnx import elementwise, layers, quantized
@@ -13,7 +14,6 @@ from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.functions import TanhOp
 from ...dialects.onnx.moves import data_of, is_move
 from ...dialects.program import body_ops, entry
-from ...dialects.traits import Clamps
 from ...errors import Error
 from ..marks import PRODUCTS, is_real, keep_float, mark
 

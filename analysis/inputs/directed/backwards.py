@@ -4,8 +4,8 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ....dialects.base import Op
+from ....dialects.interfaces import Clamps
 from ....dialects.onnx.moves import data_of, is_move
-from ....dialects.traits import Clamps
 from ....interpreter.registry import prepare
 from ....numerics.arrays import Array
 from ...judging.quantized_rules import Dequantize, Quantize
@@ -18,14 +18,14 @@ _MARK = 0.25
 def source_of(value: SSAValue) -> SSAValue:
     """The furthest value that `pull_back` reaches."""
     while isinstance(op := value.owner, Op) and _can_be_undone(op):
-        value = op.operands[0]
+        value = op.source
     return value
 
 
 def _can_be_undone(op: Op) -> bool:
-    if isinstance(op, Quantize | Dequantize) or op.has_trait(Clamps):
+    if isinstance(op, Quantize | Dequantize | Clamps):
         return True
-    return is_move(op) and len(op.results) == 1 and list(data_of(op)) == [op.operands[0]]
+    return is_move(op) and len(op.results) == 1 and list(data_of(op)) == [op.source]
 
 
 def pull_back(value: SSAValue, wanted: Array, written: Values) -> Array:
@@ -37,10 +37,10 @@ def pull_back(value: SSAValue, wanted: Array, written: Values) -> Array:
             wanted = op.quantization(x, *others).dequantize(wanted, x.dtype)
         elif isinstance(op, Dequantize):
             wanted = op.quantization(x, *others).quantize(wanted)
-        elif not op.has_trait(Clamps):
+        elif not isinstance(op, Clamps):
             places = np.asarray(prepare(op)(np.arange(x.size).reshape(x.shape) + _MARK, *others))
             is_read, moved = places % 1 == _MARK, x.copy()
             moved.flat[places[is_read].astype(np.int64)] = wanted[is_read]
             wanted = moved
-        value = op.operands[0]
+        value = op.source
     return wanted

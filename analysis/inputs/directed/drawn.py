@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ....dialects import torch
+from ....dialects import qint, tflite
 from ....dialects.base import Op
+from ....dialects.interfaces import ByElement, Clamps, Pools
 from ....dialects.onnx import microsoft
 from ....dialects.onnx.moves import data_of, is_move
-from ....dialects.shared import Elementwise
 from ....dialects.tensors import CODES, FLOATS
-from ....dialects.traits import Clamps, Pools
 from ....numerics.arrays import Array, integer_range, is_integer
 from ....numerics.quantization import Quantization
 from ...judging.quantized_rules import Dequantize, Quantize
@@ -22,10 +21,7 @@ from ...judging.reference import real_results
 from ...layers.split import Slice, Values
 from .aims import BANDS, Focus, Results
 
-_POINTWISE = (
-    Elementwise | Quantize | Dequantize | torch.AddOp | torch.MulOp | torch.RequantizeOp
-    | microsoft.QLinearBinary | microsoft.QLinearSigmoidOp | microsoft.QLinearLeakyReluOp
-)  # fmt: skip
+_NOT_DRAWN = (qint.Parametrized, tflite.LstmStep, microsoft.QLinearWhereOp)
 _DRAWN_ELEMENTS, _MOST_DRAWS, _WHOLE_DRAWS = 2**16, 4096, 256
 _ENOUGH_ELEMENTS, _FEWEST_TO_CHOOSE = 30, 16
 _FAR_OUT = 2.0**24
@@ -39,21 +35,19 @@ def drawn_inputs(piece: Slice, written: Values, most: int, focus: Focus | None) 
         return
     if all(map(_is_pointwise, layer.ops)):
         yield from islice(layer.by_element(most), most)
-    elif all(_is_pointwise(op) or is_move(op) or op.has_trait(Pools) for op in layer.ops):
+    elif all(_is_pointwise(op) or is_move(op) or isinstance(op, Pools) for op in layer.ops):
         yield from islice(layer.as_a_whole(), most)
 
 
 def _is_pointwise(op: Op) -> bool:
-    return isinstance(op, _POINTWISE) or op.has_trait(Clamps)
+    return isinstance(op, ByElement) and not isinstance(op, _NOT_DRAWN)
 
 
 def _parameters(op: Op) -> list[SSAValue]:
     if is_move(op):
         return [value for value in op.operands if value not in data_of(op)]
     return (
-        list(op.operands[1:])
-        if isinstance(op, Quantize | Dequantize) or op.has_trait(Clamps)
-        else []
+        list(filter(None, op.parameters)) if isinstance(op, Quantize | Dequantize | Clamps) else []
     )
 
 

@@ -9,8 +9,8 @@ from xdsl.dialects.func import FuncOp
 
 from ....dialects import qint
 from ....dialects.containers import is_container
+from ....dialects.interfaces import Borrowed, Product
 from ....dialects.program import body_ops, entry
-from ....dialects.traits import Borrowed, Product
 from ....errors import Error
 from ....interpreter import Routine, bind_inputs
 from ....numerics.arrays import is_float
@@ -35,12 +35,12 @@ def layer_vectors(
 
     There are none for a layer of a kind that cannot be aimed.
     """
-    is_opaque = any(op.regions or op.has_trait(Borrowed) for op in piece.ops)
+    is_opaque = any(op.regions or isinstance(op, Borrowed) for op in piece.ops)
     if is_opaque or any(
         is_container(x) or not written[x].size for x in (*piece.inputs, piece.output)
     ):
         return []
-    build = _product_inputs if any(op.has_trait(Product) for op in piece.ops) else drawn_inputs
+    build = _product_inputs if any(isinstance(op, Product) for op in piece.ops) else drawn_inputs
     given = {value: written[value] for value in piece.inputs}
     # A layer may not lower alone, and NumPy refuses some draws with a ValueError.
     with suppress(Error, ValueError), np.errstate(all="ignore"):

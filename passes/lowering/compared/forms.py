@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 
 from ....dialects import qint, torch
 from ....dialects.base import Op
+from ....dialects.interfaces import Clamps
 from ....dialects.onnx.constant import constant_value
 from ....dialects.onnx.elementwise import MulOp
 from ....dialects.onnx.microsoft import DynamicQuantizeMatMulOp, MatMulIntegerToFloatOp
@@ -15,7 +16,6 @@ from ....dialects.onnx.normalization import SoftmaxOp
 from ....dialects.onnx.quantized import ConvIntegerOp, MatMulIntegerOp
 from ....dialects.shared import Averaging, Convolution, Pooling, Windowed
 from ....dialects.tensors import CODES, dtype_of, rank_of, shape_of
-from ....dialects.traits import Clamps
 from ....numerics.arrays import Array, collapse, integer_range, is_float
 from ....numerics.quantization import Quantization
 from ...fusion.outputs import clamp_bounds
@@ -130,7 +130,7 @@ def _grids(op: Op) -> tuple[tuple[Quantization, ...], Quantization | None, tuple
     owners = (x.owner for x in _operands(op))
     inputs = tuple(owner.quant for owner in owners if isinstance(owner, torch.DequantizeOp))
     user, bounds = op.result.get_user_of_unique_use(), _UNBOUNDED
-    if isinstance(user, Op) and user.has_trait(Clamps):
+    if isinstance(user, Clamps):
         try:
             user, bounds = user.result.get_user_of_unique_use(), clamp_bounds(user)
         except Decline:

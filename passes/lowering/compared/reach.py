@@ -7,6 +7,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ....dialects import qint, torch
 from ....dialects.base import Op
+from ....dialects.interfaces import Borrowed, Clamps, Dequantizes, Quantizes
 from ....dialects.onnx import quantized
 from ....dialects.onnx.constant import constant_value
 from ....dialects.onnx.control import ControlFlow
@@ -19,7 +20,6 @@ from ....dialects.onnx.shapes import Measure
 from ....dialects.onnx.weight_only import WeightOnly
 from ....dialects.program import all_ops
 from ....dialects.tensors import CODES, dtype_of
-from ....dialects.traits import Borrowed, Clamps, Dequantizes, Quantizes
 from ....numerics.arrays import is_float
 from .forms import is_softmax_beta
 
@@ -30,8 +30,8 @@ _ON_CODES = (torch.Fused, torch.LinearMap, qint.LookupOp, Microsoft, WeightOnly)
 def quantized_ops(module: ModuleOp) -> list[Op]:
     """Ops on codes, and float ops that read a dequantize or lie between one and a quantize."""
     ops = all_ops(module)
-    sources = [op.result for op in ops if op.has_trait(Dequantizes) or isinstance(op, torch.Fused)]
-    sinks = [op.operands[0] for op in ops if op.has_trait(Quantizes)]
+    sources = [op.result for op in ops if isinstance(op, Dequantizes | torch.Fused)]
+    sinks = [op.operands[0] for op in ops if isinstance(op, Quantizes)]
     real, after, before = (
         _floats(sources, _moved),
         _floats(sources, _later),
@@ -39,13 +39,13 @@ def quantized_ops(module: ModuleOp) -> list[Op]:
     )
 
     def is_quantized(op: Op) -> bool:
-        if op.has_trait(Dequantizes) and constant_value(op.operands[0]) is not None:
+        if isinstance(op, Dequantizes) and constant_value(op.operands[0]) is not None:
             return False  # Weights, which count for the op that reads them.
         if isinstance(op, _ON_CODES) or type(op).__module__ == quantized.__name__:
             return True
-        if op.has_trait(Clamps) or is_softmax_beta(op) or op.dialect_name() == "qint":
+        if isinstance(op, Clamps) or is_softmax_beta(op) or op.dialect_name() == "qint":
             return False
-        has_kernel = isinstance(op, (*MAX_POOLS, ResizeOp)) or op.has_trait(Borrowed)
+        has_kernel = isinstance(op, (*MAX_POOLS, ResizeOp, Borrowed))
         if has_kernel and any(CODES.accepts(dtype_of(x)) for x in op.operands[:1]):
             return True
         if isinstance(op, _COMPUTES_NOTHING):
@@ -84,7 +84,7 @@ def _later(value: SSAValue) -> Iterable[SSAValue]:
 
 def _moved(value: SSAValue) -> Iterable[SSAValue]:
     for user in (use.operation for use in value.uses):
-        if isinstance(user, _COMPUTES_NOTHING) or user.has_trait(Clamps) or is_softmax_beta(user):
+        if isinstance(user, (_COMPUTES_NOTHING, Clamps)) or is_softmax_beta(user):
             yield from _given(user)
 
 

@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 
 from ....dialects import qint, torch
 from ....dialects.base import Op
+from ....dialects.interfaces import Clamps
 from ....dialects.onnx import activations as onnx
 from ....dialects.onnx.elementwise import MulOp, SubOp
 from ....dialects.onnx.functions import SqrtOp, TanhOp
@@ -20,7 +21,6 @@ from ....dialects.onnx.movement import ConcatOp
 from ....dialects.onnx.normalization import SoftmaxOp
 from ....dialects.onnx.reductions import ReduceMeanOp, ReduceSumOp
 from ....dialects.onnx.resize import ResizeOp
-from ....dialects.traits import Clamps
 from ....numerics.targets import Target
 from ...fusion.inputs import is_dequantized
 from ...fusion.outputs import absorb_quantize, clamp_bounds
@@ -72,7 +72,7 @@ def _reads_codes(op: Op) -> bool:
 
 def _by_kernel(target: Target, op: torch.QuantizeOp, builder: Builder) -> SSAValue | None:
     source, clamp = op.x.owner, None
-    if isinstance(source, Op) and source.has_trait(Clamps):
+    if isinstance(source, Clamps):
         source, clamp = source.operands[0].owner, source
     if not isinstance(source, Op) or type(source) not in _KERNELS:
         return None

@@ -3,13 +3,13 @@
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from ....dialects.interfaces import Quantizes
 from ....dialects.locations import source_name
 from ....dialects.onnx.constant import ConstantOp
 from ....dialects.onnx.elementwise import ClipOp
 from ....dialects.onnx.movement import Movement
 from ....dialects.program import FLOAT_RANGE, all_ops, file_traits
 from ....dialects.tensors import dtype_of
-from ....dialects.traits import Quantizes
 from ....numerics.targets import Target
 
 
@@ -22,7 +22,8 @@ def clamp_float_layers(module: ModuleOp, target: Target) -> None:
         if FLOAT_RANGE not in traits.get(name, ()) or isinstance(op, ClipOp) or not op.parent:
             continue
         y = op.result
-        if dtype_of(y) == np.float32 and not all(x.operation.has_trait(Quantizes) for x in y.uses):
+        is_quantized = all(isinstance(use.operation, Quantizes) for use in y.uses)
+        if dtype_of(y) == np.float32 and not is_quantized:
             clip = ClipOp.of([y], y.type)  # Its default bounds are those values.
             clip.location = op.location
             y.replace_uses_with_if(clip.result, lambda use, clip=clip: use.operation is not clip)

@@ -7,36 +7,21 @@ from __future__ import annotations
 
 import codecs
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TextIO, TypeAlias, cast
+from typing import TYPE_CHECKING, BinaryIO, TextIO, cast
 
 from ..errors import Error
 from ..text import printable
-from .detect import MLIR_BYTECODE, decode_text, is_tflite, onnx_syntax, refuse_other_files
-from .files import DATA_SUFFIX, Draft, read_bytes, write_bytes
+from .detect import decode_text, is_tflite, onnx_syntax, refuse_other_files
+from .files import DATA_SUFFIX, AtomicFile, read_bytes, write_bytes
+from .mlir import MLIR_BYTECODE
+from .source import Examples, Source
 
 if TYPE_CHECKING:
     from onnx import ModelProto
     from xdsl.dialects.builtin import ModuleOp
-
-Examples: TypeAlias = Callable[[Sequence[str]], dict[str, Any]]
-"""Gives an array for each of the inputs with these names, for a model that has no shapes."""
-
-
-@dataclass
-class Source:
-    data: bytes
-    name: str
-    """For messages."""
-    path: Path | None = None
-    """External data is looked for next to it."""
-    examples: Examples | None = None
-    shapes: Sequence[tuple[int, ...]] = ()
-    """The inputs' shapes, for another compiler's IR with dynamic sizes."""
-    signature: str | None = None
-    """Which of a .tflite file's signatures to read."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +54,7 @@ def _write_onnx(module: ModuleOp, stream: BinaryIO) -> None:
 
     if fits_one_file(module):
         model = export_model(module)
-    elif isinstance(stream, Draft):
+    elif isinstance(stream, AtomicFile):
         data = ExternalData(stream.path.name + DATA_SUFFIX)
         model = export_model(module, data.tensor)
         data.write(stream.companion(DATA_SUFFIX))

@@ -5,8 +5,8 @@ import re
 
 from ..errors import Error
 from ..text import decode, refuse_lfs_pointer
+from .mlir import MLIR_BYTECODE
 
-MLIR_BYTECODE = b"ML\xefR"
 _USE_SOURCE = "use the model that it was converted from"
 _OTHER_FILES = {
     rb"\s*\Z": "the file is empty",

@@ -27,18 +27,18 @@ _FORMAT_SUFFIXES = (
 )
 
 
-class Draft(BufferedWriter):
+class AtomicFile(BufferedWriter):
     """A hidden file that is to take the place of `path`."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._target = path, Path(os.path.realpath(path))
-        self._companion: Draft | None = None
+        self._companion: AtomicFile | None = None
         if self._target.exists() and not os.access(self._target, os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         self._hidden = _hidden_beside(self._target)
         super().__init__(FileIO(self._hidden, "x"))
 
-    def companion(self, suffix: str) -> "Draft":
+    def companion(self, suffix: str) -> "AtomicFile":
         """A second file, with a longer name. Either both take their places, or neither does."""
         path = self.path.with_name(self.path.name + suffix)
         if _is_stream(path):
@@ -47,7 +47,7 @@ class Draft(BufferedWriter):
         if path.exists() and not self.path.exists():  # Its model may have been renamed.
             cause = "it may hold another model's weights; move it, or choose another name"
             raise Error(f"{printable(str(path), 1000)}: cannot write: {cause}")
-        self._companion = Draft(path)
+        self._companion = AtomicFile(path)
         self._companion.copy_mode()
         return self._companion
 
@@ -165,7 +165,7 @@ def _is_stream(path: Path) -> bool:
 
 @contextmanager
 def _replacing(path: Path) -> Generator[BinaryIO]:
-    draft = Draft(path)
+    draft = AtomicFile(path)
     try:
         draft.copy_mode()
         yield draft

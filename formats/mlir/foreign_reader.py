@@ -14,13 +14,16 @@ from ...dialects.tensors import dtype_of
 from ...errors import Error
 from ...numerics.arrays import Shape
 from ...text import printable
-from ..onnx.importer import Problems
-from ..pytorch.text_scalars import Scalar
+from ..building.problems import Problems, Refused
 from .symbols import RETURNS, Symbols, argument_type
+from .torch_mlir import conversions
 from .torch_mlir.reader import TorchReader
-from .upstream.builder import Builder
+from .torch_mlir.text_scalars import Scalar
+from .upstream.builder import MlirBuilder
 from .upstream.foreign import Foreign, Read, declared_shape, held_as, op_name, width_of
 from .upstream.reader import read_op, reader_of
+
+__all__ = ["conversions", "import_module"]  # Importing it registers its readers.
 
 _LOADS = ("util.global.load", "ml_program.global_load", "ml_program.global_load_const")
 _MOST_OPS, _DEEPEST = 10**6, 50
@@ -40,10 +43,6 @@ def import_module(module: ModuleOp, shapes: Sequence[Shape]) -> None:
     module.body.block.add_ops(read)
 
 
-class _Unknown(Exception):
-    """An op reads what a refused one would have given."""
-
-
 class ForeignReader(TorchReader):
     RETURNS = RETURNS
 
@@ -52,7 +51,7 @@ class ForeignReader(TorchReader):
     ) -> None:
         super().__init__(function, problems, shapes)
         self._symbols = symbols
-        self._builder = Builder(self.importer, self.undefined, self._known, self._inline)
+        self._builder = MlirBuilder(self.importer, self.undefined, self._known, self._inline)
         self._globals: dict[str, Any] = {}
         self._signless = list[SSAValue]()
         self._depth = self._count = 0
@@ -68,7 +67,7 @@ class ForeignReader(TorchReader):
 
     def _known(self, old: SSAValue) -> Any:
         if (value := self._value(old)) is self.importer.unknown:
-            raise _Unknown
+            raise Refused
         return value
 
     def _read_argument(self, argument: SSAValue) -> None:
@@ -95,7 +94,7 @@ class ForeignReader(TorchReader):
                 results = read_op(
                     self._builder, read, Foreign(op, [*map(self._known, op.operands)])
                 )
-            except _Unknown:
+            except Refused:
                 return
             self.values.update(zip(op.results, results, strict=True))
         new = self.importer.body.last_op
@@ -113,7 +112,7 @@ class ForeignReader(TorchReader):
         finally:
             self._depth -= 1
         if any(result is self.importer.unknown for result in results):
-            raise _Unknown
+            raise Refused
         return results
 
     def _symbol(self, name: str) -> Operation:
@@ -121,10 +120,10 @@ class ForeignReader(TorchReader):
             raise Error(f"@{printable(name)} is not defined in this text")
         return self._symbols.named[name]
 
-    def _call(self, b: Builder, op: Foreign) -> list[Any]:
+    def _call(self, b: MlirBuilder, op: Foreign) -> list[Any]:
         return self._inline(self._symbol(op.get("callee")).regions[0].block, op.operands)
 
-    def _load(self, b: Builder, op: Foreign) -> list[Any]:
+    def _load(self, b: MlirBuilder, op: Foreign) -> list[Any]:
         if (name := op.get("global")) in self._symbols.changed and not self._is_initialized:
             self._initialize()
         if name not in self._globals:
@@ -146,22 +145,22 @@ class ForeignReader(TorchReader):
         finally:
             self._is_initializing = False
 
-    def _store(self, b: Builder, op: Foreign) -> list[Any]:
+    def _store(self, b: MlirBuilder, op: Foreign) -> list[Any]:
         if not self._is_initializing:
             raise Error("a function that keeps state between runs is not supported")
         self._globals[op.get("global")] = op.operands[0]
         return []
 
-    def _calculate(self, b: Builder, op: Foreign) -> list[Any]:
+    def _calculate(self, b: MlirBuilder, op: Foreign) -> list[Any]:
         """The second region works out only the results' types."""
         return self._inline(op.op.regions[0].block, [])
 
-    def _branch(self, b: Builder, op: Foreign) -> list[Any]:
+    def _branch(self, b: MlirBuilder, op: Foreign) -> list[Any]:
         if not isinstance(condition := op.operands[0], bool):
             raise Error("its condition depends on the inputs' values")
         return self._inline(op.op.regions[0 if condition else 1].block, [])
 
-    def _assert(self, b: Builder, op: Foreign) -> list[Any]:
+    def _assert(self, b: MlirBuilder, op: Foreign) -> list[Any]:
         (holds,) = op.operands
         b.require(
             holds.value if isinstance(holds, Scalar) else b.constant(holds), op.get("message")

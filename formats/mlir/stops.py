@@ -4,12 +4,11 @@ import numpy as np
 from xdsl.dialects.builtin import LocationAttr, NameLoc, StringAttr
 from xdsl.ir import SSAValue
 
-from ..onnx.emit import Emitter, Operand
-from ..onnx.importer import Importer
-from ..onnx.node import Node
+from ..building.builder import GraphBuilder, Operand
+from ..building.graph import Graph
 
 
-def true_unless(importer: Importer, fails: Operand, why: str, where: LocationAttr) -> SSAValue:
+def true_unless(graph: Graph, fails: Operand, why: str, where: LocationAttr) -> SSAValue:
     """If the index `fails` is 1, a Gather that is named after the reason leaves its tensor."""
-    emit = Emitter(importer, Node("Gather", [], {}, NameLoc(StringAttr(why), where)))
-    return emit("Gather", np.array([True]), fails)
+    b = GraphBuilder(graph, NameLoc(StringAttr(why), where))
+    return b.emit("Gather", np.array([True]), fails)

@@ -8,7 +8,7 @@ import sysconfig
 
 from ...errors import Error
 from ...text import decode, printable
-from ..detect import MLIR_BYTECODE
+from . import MLIR_BYTECODE
 
 STDIN = "<stdin>"
 """What the tools call their input in locations."""

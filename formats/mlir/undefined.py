@@ -10,7 +10,6 @@ from xdsl.ir import Block, SSAValue
 
 from ...dialects.base import Op
 from ...dialects.locations import source_name
-from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.indexing import ScatterElementsOp
 from ...dialects.onnx.logic import WhereOp
 from ...dialects.onnx.movement import Movement, PadOp
@@ -19,8 +18,8 @@ from ...dialects.shared import Elementwise
 from ...dialects.tensors import dtype_of, shape_of, tensor_type
 from ...interpreter import evaluate
 from ...numerics.arrays import Array, DType
-from ..onnx.importer import Importer
-from ..onnx.node import ELEMENT_NAMES, Node
+from ..building.builder import GraphBuilder
+from ..building.importer import Importer
 from .stops import true_unless
 
 _ALL = np.array(True)
@@ -61,8 +60,7 @@ class Undefined:
                 if value in reaching:
                     why = f"a result reads {name}, {_UNDEFINED}"
                     stop = true_unless(importer, np.array(1), why, where)
-                    to = ELEMENT_NAMES.index(dtype_of(value).name)
-                    (new,) = importer.read(Node("Cast", [stop], {"to": to}, where))
+                    new = GraphBuilder(importer, where).cast(stop, dtype_of(value))
                 else:
                     new = importer.add_constant(np.zeros((), dtype_of(value)), where)
             value.replace_all_uses_with(new)
@@ -109,12 +107,8 @@ class Undefined:
                 operands.append(None)
             elif x in moved and None not in shape:
                 operands.append(np.broadcast_to(masks.get(x, ~_ALL).astype(dtype_of(x)), shape))
-            elif (found := self._known(x)) is not None:
+            elif (found := self._importer.elements(x)) is not None:
                 operands.append(found)
             else:
                 return None
         return [mask.astype(np.bool_) for mask in evaluate(op, operands)]
-
-    def _known(self, value: SSAValue) -> Array | None:
-        found = constant_value(value)
-        return self._importer.known.get(value) if found is None else found

@@ -14,12 +14,12 @@ from ...dialects.tensors import ANY, dtype_of, shape_of, tensor_type
 from ...errors import Error
 from ...interpreter.fallback_runtimes import Loan, model_of, runtime, schema_of, session, summary
 from ...numerics.arrays import Array
+from ..building.importer import Known
+from ..building.node import NEWEST_OPSET, Node, Result, onnx_dtype
 from .functions import outer_names
 from .inference import result_of
-from .node import NEWEST_OPSET, Node, Result, onnx_dtype
 from .tensors import external_tensors
 
-Known = Callable[[SSAValue], Array | None]
 _TRIAL_SIZES = (1, 8)
 _MOST_TRIAL_ELEMENTS = 2**24
 # What onnxruntime says of an op that it lacks, as opposed to a node that is wrong.

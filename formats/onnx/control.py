@@ -14,9 +14,9 @@ from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.sequences import ContainerOp
 from ...dialects.tensors import ELEMENT_TYPES, rank_of, tensor_type
 from ...errors import Error
-from .bodies import add_if, add_loop, add_scan
-from .importer import Importer
-from .node import Node, onnx_dtype
+from ..building.bodies import add_if, add_loop, add_scan
+from ..building.importer import Importer
+from ..building.node import Node, onnx_dtype
 from .tensors import declared_shape
 
 ReadGraph: TypeAlias = Callable[[GraphProto, Sequence[SSAValue]], Sequence[SSAValue]]

@@ -11,8 +11,8 @@ from ...dialects.tensors import dtype_of
 from ...errors import Error
 from ...interpreter.fallback_runtimes import model_of, schema_of
 from ...numerics.arrays import is_float
+from ..building.node import Node, Result
 from .functions import Inliner, domain_of
-from .node import Node, Result
 from .tensors import read_tensor, text
 
 

@@ -11,7 +11,7 @@ from ...dialects.onnx.constant import constant_value
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...numerics.arrays import Array
-from .node import ELEMENT_NAMES, Node, Result, onnx_dtype
+from ..building.node import Node, Result, element_code, onnx_dtype
 from .tensors import declared_shape
 
 
@@ -30,7 +30,7 @@ def infer_results(
     data: dict[str, onnx.TensorProto] = {}
     for name, value in zip(inputs, node.operands, strict=True):
         if isinstance(value, SSAValue):
-            code = ELEMENT_NAMES.index(dtype_of(value).name)
+            code = element_code(dtype_of(value))
             types[name] = helper.make_tensor_type_proto(code, shape_of(value))
             if (array := known(value)) is not None:
                 data[name] = numpy_helper.from_array(array, name)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
@@ -18,6 +18,8 @@ from ...dialects.onnx.borrowed import BorrowedOp, with_gaps
 from ...dialects.onnx.constant import ConstantOp, constant_value
 from ...dialects.onnx.control import ControlFlow
 from ...dialects.onnx.functions import Expm1Op, Log1pOp
+from ...dialects.onnx.logic import BitShiftOp
+from ...dialects.onnx.microsoft import QLinearSoftmaxOp
 from ...dialects.onnx.quantized import DequantizeLinearOp
 from ...dialects.onnx.sequences import element_of
 from ...dialects.tensors import dtype_of, rank_of, shape_of, tensor_type
@@ -27,7 +29,7 @@ from ...interpreter.fallback_runtimes import attribute_protos
 from ...numerics.arrays import Array, integer_range
 from ...numerics.quantization import division_dtype
 from ...text import printable
-from .node import ELEMENT_NAMES
+from ..building.node import ELEMENT_NAMES
 
 _MOST_LISTED = 12
 
@@ -97,10 +99,11 @@ def nodes_of(ops: Sequence[Op]) -> list[OnnxNode]:
 def refusal(cause: str, ops: Sequence[Op]) -> Error:
     counts, listed = Counter(op.name for op in ops), dict[str, str]()
     for op in ops:
-        name = f" '{printable(source_name(op))}'" * bool(source_name(op))
-        more = f" (and {counts[op.name] - 1} more)" * (counts[op.name] > 1)
+        name = f" '{printable(source_name(op))}'" if source_name(op) else ""
+        more = f" (and {counts[op.name] - 1} more)" if counts[op.name] > 1 else ""
         listed.setdefault(op.name, op.name + name + more)
-    kinds = ", ".join(list(listed.values())[:_MOST_LISTED]) + ", ..." * (len(listed) > _MOST_LISTED)
+    kinds = ", ".join(list(listed.values())[:_MOST_LISTED])
+    kinds += ", ..." if len(listed) > _MOST_LISTED else ""
     return Error(": ".join(filter(None, (printable(position(ops[0]), 1000), f"{cause} {kinds}"))))
 
 
@@ -125,14 +128,13 @@ def _node(op: Op) -> OnnxNode:
         attributes["type"] = type_proto(op.result).optional_type.elem_type
     if op_type in ("Cast", "BitCast"):
         attributes["to"] = element_code(op.result)
-    if op_type == "BitShift":  # ONNX has no default for it.
-        attributes["direction"] = getattr(op, "direction")  # noqa: B009
-    if op_type == "QLinearSoftmax":  # onnxruntime has no default for it.
-        attributes["opset"] = getattr(op, "opset")  # noqa: B009
+    if isinstance(op, BitShiftOp):  # ONNX has no default for it.
+        attributes["direction"] = op.direction
+    if isinstance(op, QLinearSoftmaxOp):  # onnxruntime has no default for it.
+        attributes["opset"] = op.opset
     if set(attributes.get("dilations", ())) == {1}:
         del attributes["dilations"]
-    node = OnnxNode(op_type, inputs, op.results, attributes, op, getattr(op, "DOMAIN", ""))
-    return _with_dtypes(node)
+    return _with_dtypes(OnnxNode(op_type, inputs, op.results, attributes, op, op.DOMAIN))
 
 
 def _wide_dequantize(op: DequantizeLinearOp) -> list[OnnxNode]:
@@ -140,7 +142,7 @@ def _wide_dequantize(op: DequantizeLinearOp) -> list[OnnxNode]:
     node = _node(op)
     inputs, casts = [*node.inputs], list[OnnxNode]()
     for index, value in enumerate(node.inputs):
-        if value is None or index == 1:
+        if value is None or value is op.scale:
             continue
         if (codes := constant_value(value)) is None or (codes != codes.astype(np.int32)).any():
             raise refusal("ONNX has no codes beyond 32 bits, for", [op])
@@ -150,16 +152,16 @@ def _wide_dequantize(op: DequantizeLinearOp) -> list[OnnxNode]:
 
 
 def _with_dtypes(node: OnnxNode) -> OnnxNode:
+    if node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
+        return node
+    x, scale, zero_point = node.inputs
+    assert x and scale
+    implied = element_code(scale)
     if node.op_type == "QuantizeLinear":
-        implied = element_code(node.inputs[2]) if node.inputs[2] else TensorProto.UINT8
-        x, scale = (dtype_of(cast(SSAValue, value)) for value in node.inputs[:2])
-        if (precision := division_dtype(x, scale)) != scale:
+        implied = element_code(zero_point) if zero_point else TensorProto.UINT8
+        if (precision := division_dtype(dtype_of(x), dtype_of(scale))) != dtype_of(scale):
             code = ELEMENT_NAMES.index(precision.name)
             node = replace(node, attributes=node.attributes | {"precision": code})
-    elif node.op_type == "DequantizeLinear" and node.inputs[1]:
-        implied = element_code(node.inputs[1])
-    else:
-        return node
     if (code := element_code(node.outputs[0])) == implied:
         return node
     return replace(node, attributes=node.attributes | {"output_dtype": code})
@@ -196,7 +198,7 @@ def _near_zero_function(op: Log1pOp | Expm1Op) -> list[OnnxNode]:
 
 def _linear_map(op: LinearMap) -> list[OnnxNode]:
     """QuantizeLinear or DequantizeLinear, or nothing if they would give other values."""
-    x, quant, is_quantize = op.operands[0], op.quant, isinstance(op, QuantizeOp)
+    x, quant, is_quantize = op.x, op.quant, isinstance(op, QuantizeOp)
     scale, zero_point = np.broadcast_arrays(quant.scale, quant.zero_point)
     axes = [rank_of(x) - scale.ndim + axis for axis, size in enumerate(scale.shape) if size != 1]
     if len(axes) > 1 or (quant.dtype.itemsize > 2 and zero_point.any()):

@@ -21,14 +21,16 @@ from ...dialects.tensors import dtype_of, shape_of, tensor_type
 from ...errors import Error
 from ...numerics.arrays import check_size
 from ...text import printable
+from ..building.graph import suggest_name
+from ..building.importer import Importer
+from ..building.node import NEWEST_OPSET, Node, Result, onnx_dtype
+from ..building.problems import Problems, Refused
 from ..detect import decode_text, onnx_syntax
-from .bodies import Unreadable
 from .control import read_special
 from .functions import FlatNode, Inliner, domain_of, node_name, read_names
-from .importer import Importer, Problems, suggest_name
 from .metadata import read_metadata
-from .node import NEWEST_OPSET, Node, Result, onnx_dtype
 from .origin import remember
+from .rules import ONNX_RULES
 from .schemas import Form, check_in_opset
 from .tensors import declared_shape, note_data_files, read_sparse, read_tensor, text
 from .text import parse_text_model
@@ -63,7 +65,7 @@ def import_model(model: object, name: str, path: Path | None = None) -> ModuleOp
         if not model.graph.output or not model.opset_import:
             missing = "opset" if model.graph.output else "graph with outputs"
             raise Error(f"this is not an ONNX model, or it is truncated: it has no {missing}")
-        source = _Source(name, path, Inliner(model), Importer(Problems()))
+        source = _Source(name, path, Inliner(model), Importer(Problems(), ONNX_RULES))
     except Error as error:
         raise Error(f"{name}: {printable(str(error), 400)}") from None
     if path:
@@ -218,7 +220,7 @@ class _Reader:
         where = location(node_name(proto), self.file)
         operands: list[Any] = [self._value(name) if name else None for name in proto.input]
         results = [self.importer.unknown] * len(proto.output)
-        with self.problems.collect(f"onnx.{op_type}", where), suppress(Unreadable):
+        with self.problems.collect(f"onnx.{op_type}", where), suppress(Refused):
             attributes = {text(a.name): self._attribute(a) for a in proto.attribute}
             if len(attributes) != len(proto.attribute):
                 raise Error("an attribute is given twice")

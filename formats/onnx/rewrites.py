@@ -4,8 +4,6 @@ A rewrite gives the node's results, or `None` to keep the node. It hands on ever
 has not accounted for, so that the importer refuses it.
 """
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
 from xdsl.ir import SSAValue
 
@@ -15,10 +13,9 @@ from ...dialects.onnx.elementwise import CastOp
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...numerics.arrays import is_float, normalize_axis
-from .emit import Emitter, Operand
-from .node import ELEMENT_NAMES, Node
-
-Rewrite = Callable[[Node, Emitter], Sequence[SSAValue] | None]
+from ..building.builder import GraphBuilder, Operand
+from ..building.importer import Rewrite
+from ..building.node import Node, element_code
 
 
 def _operands(node: Node, count: int) -> list[SSAValue]:
@@ -28,44 +25,44 @@ def _operands(node: Node, count: int) -> list[SSAValue]:
     return values
 
 
-def _batch_normalization(node: Node, emit: Emitter) -> list[SSAValue] | None:
+def _batch_normalization(node: Node, b: GraphBuilder) -> list[SSAValue] | None:
     """A vector is a batch with one channel."""
     x, *others = node.operands or [None]
     if not isinstance(x, SSAValue) or len(shape_of(x)) != 1:
         return None
     axis = np.array([1], np.int64)
-    y = emit("BatchNormalization", emit("Unsqueeze", x, axis), *others, **node.attributes)
-    return [emit("Squeeze", y, axis)]
+    y = b.emit("BatchNormalization", b.emit("Unsqueeze", x, axis), *others, **node.attributes)
+    return [b.emit("Squeeze", y, axis)]
 
 
-def _cast_like(node: Node, emit: Emitter) -> list[SSAValue]:
+def _cast_like(node: Node, b: GraphBuilder) -> list[SSAValue]:
     """A Cast to the second operand's element type."""
     x, like = _operands(node, 2)
-    return [emit("Cast", x, **node.attributes | {"to": ELEMENT_NAMES.index(dtype_of(like).name)})]
+    return [b.emit("Cast", x, **node.attributes | {"to": element_code(dtype_of(like))})]
 
 
-def _channels_first(node: Node, emit: Emitter, op_type: str) -> list[SSAValue]:
+def _channels_first(node: Node, b: GraphBuilder, op_type: str) -> list[SSAValue]:
     """The op, for a node whose image has its channels last."""
     x, *others = node.operands or [None]
     if not isinstance(x, SSAValue) or (rank := len(shape_of(x))) < 3:
         raise Error("its first operand must be an image")
-    image = emit("Transpose", x, perm=[0, rank - 1, *range(1, rank - 1)])
-    y = emit(op_type, image, *others, **node.attributes)
-    return [emit("Transpose", y, perm=[0, *range(2, rank), 1])]
+    image = b.emit("Transpose", x, perm=[0, rank - 1, *range(1, rank - 1)])
+    y = b.emit(op_type, image, *others, **node.attributes)
+    return [b.emit("Transpose", y, perm=[0, *range(2, rank), 1])]
 
 
-def _microsoft_conv(node: Node, emit: Emitter) -> list[SSAValue]:
+def _microsoft_conv(node: Node, b: GraphBuilder) -> list[SSAValue]:
     """ONNX's QLinearConv, between two Transposes if it has `channels_last`."""
     if (channels_last := node.attributes.pop("channels_last", 0)) not in (0, 1):
         raise Error("'channels_last' must be 0 or 1")
     if channels_last:
-        return _channels_first(node, emit, "QLinearConv")
-    return [emit("QLinearConv", *node.operands, **node.attributes)]
+        return _channels_first(node, b, "QLinearConv")
+    return [b.emit("QLinearConv", *node.operands, **node.attributes)]
 
 
-def _nhwc_max_pool(node: Node, emit: Emitter) -> list[SSAValue]:
+def _nhwc_max_pool(node: Node, b: GraphBuilder) -> list[SSAValue]:
     """A MaxPool between two Transposes."""
-    return _channels_first(node, emit, "MaxPool")
+    return _channels_first(node, b, "MaxPool")
 
 
 def _before_narrowing(value: Operand) -> SSAValue | None:
@@ -78,31 +75,31 @@ def _before_narrowing(value: Operand) -> SSAValue | None:
     return cast.x if (codes == codes.astype(np.int32)).all() else None
 
 
-def _wide_bias(node: Node, emit: Emitter) -> list[SSAValue] | None:
+def _wide_bias(node: Node, b: GraphBuilder) -> list[SSAValue] | None:
     """ONNX dequantizes no int64, so such a bias is saved behind a Cast. Its type picks a kernel."""
     x, scale, zero_point, *others = [*node.operands, *[None] * (3 - len(node.operands))]
     codes, zero = _before_narrowing(x), _before_narrowing(zero_point)
     if codes is None or node.dtype is not None or (zero_point is not None and zero is None):
         return None
-    return [emit("DequantizeLinear", codes, scale, zero, *others, **node.attributes)]
+    return [b.emit("DequantizeLinear", codes, scale, zero, *others, **node.attributes)]
 
 
-def _dropout(node: Node, emit: Emitter) -> list[SSAValue]:
+def _dropout(node: Node, b: GraphBuilder) -> list[SSAValue]:
     """An Identity: outside training it drops nothing, whatever the ratio and the seed."""
     x, _, mode, *others = [*node.operands, *[None] * (3 - len(node.operands))]
     training = constant_value(mode) if isinstance(mode, SSAValue) else np.False_
     if training is None or training.any():
         raise Error("training mode is not supported, so training_mode must be a constant false")
     attributes = {k: v for k, v in node.attributes.items() if k not in ("ratio", "seed")}
-    y = emit("Identity", x, *others, **attributes)
+    y = b.emit("Identity", x, *others, **attributes)
     if not any(result.used for result in node.declared[1:]):
         return [y]
     if node.opset < 12:
         raise Error("before opset 12, the mask is not defined outside training")
-    return [y, emit("Expand", np.array(True), emit("Shape", x))]
+    return [y, b.emit("Expand", np.array(True), b.emit("Shape", x))]
 
 
-def _flattened(node: Node, emit: Emitter) -> list[SSAValue] | None:
+def _flattened(node: Node, b: GraphBuilder) -> list[SSAValue] | None:
     """Before opset 13, Softmax and its kin take all the axes from `axis` on as one."""
     if node.opset >= 13:
         return None
@@ -111,23 +108,23 @@ def _flattened(node: Node, emit: Emitter) -> list[SSAValue] | None:
         raise Error("'axis' must be an integer")
     shape = shape_of(x)
     if all(size == 1 for size in shape[normalize_axis(axis, len(shape)) + 1 :]):
-        return [emit(node.op_type, x, **attributes)]
-    rows = emit(node.op_type, emit("Flatten", x, axis=axis), **attributes | {"axis": 1})
-    sizes = emit("Shape", x) if None in shape else np.array(shape, np.int64)
-    return [emit("Reshape", rows, sizes, allowzero=1)]
+        return [b.emit(node.op_type, x, **attributes)]
+    rows = b.emit(node.op_type, b.emit("Flatten", x, axis=axis), **attributes | {"axis": 1})
+    sizes = b.emit("Shape", x) if None in shape else np.array(shape, np.int64)
+    return [b.emit("Reshape", rows, sizes, allowzero=1)]
 
 
-def _gemm(node: Node, emit: Emitter) -> list[SSAValue] | None:
+def _gemm(node: Node, b: GraphBuilder) -> list[SSAValue] | None:
     """A MatMul and an Add, for integers or a first factor that is no matrix, as opset 29 allows."""
-    a, b, c = [*node.operands, None, None, None][:3]
+    a, w, c = [*node.operands, None, None, None][:3]
     if not isinstance(a, SSAValue) or not (rank := len(shape_of(a))):
         return None
     dtype = dtype_of(a)
     if is_float(dtype) if rank == 2 else node.opset < 29:
         return None
-    if not isinstance(b, SSAValue) or len(shape_of(b)) != 2 or len(node.operands) > 3:
+    if not isinstance(w, SSAValue) or len(shape_of(w)) != 2 or len(node.operands) > 3:
         raise Error("it takes a tensor, a matrix and an optional addend")
-    check_same_dtype(a, b, c if isinstance(c, SSAValue) else None)
+    check_same_dtype(a, w, c if isinstance(c, SSAValue) else None)
     rest = dict(node.attributes)
     alpha, beta = (rest.pop(name, 1.0) for name in ("alpha", "beta"))
     if not isinstance(alpha, float) or not isinstance(beta, float):
@@ -135,21 +132,21 @@ def _gemm(node: Node, emit: Emitter) -> list[SSAValue] | None:
     if not is_float(dtype) and not {alpha, beta} <= {0, 1}:
         raise Error("with integers, alpha and beta must be 0 or 1")
     if rest.pop("transA", 0) and rank > 1:
-        a = emit("Transpose", a, perm=[*range(rank - 2), rank - 1, rank - 2])
-    b = emit("Transpose", b, perm=[1, 0]) if rest.pop("transB", 0) else b
+        a = b.emit("Transpose", a, perm=[*range(rank - 2), rank - 1, rank - 2])
+    w = b.emit("Transpose", w, perm=[1, 0]) if rest.pop("transB", 0) else w
     c = c if isinstance(c, SSAValue) and beta else None
     # In half precision the product alone may overflow, or be cancelled once it has been rounded.
     is_half = is_float(dtype) and dtype.itemsize < 4
     inner = np.dtype(np.float32) if is_half and (c or alpha != 1.0) else dtype
-    y = emit("MatMul", emit.cast(a, inner), emit.cast(b, inner), **rest)
-    y = y if alpha == 1.0 else emit("Mul", y, np.array(alpha, inner))
+    y = b.emit("MatMul", b.cast(a, inner), b.cast(w, inner), **rest)
+    y = y if alpha == 1.0 else b.emit("Mul", y, np.array(alpha, inner))
     if c is not None:
-        c = emit.cast(c, inner)
-        y = emit("Add", y, c if beta == 1.0 else emit("Mul", c, np.array(beta, inner)))
-    return [emit.cast(y, dtype)]
+        c = b.cast(c, inner)
+        y = b.emit("Add", y, c if beta == 1.0 else b.emit("Mul", c, np.array(beta, inner)))
+    return [b.cast(y, dtype)]
 
 
-def _group_normalization(node: Node, emit: Emitter) -> list[SSAValue] | None:
+def _group_normalization(node: Node, b: GraphBuilder) -> list[SSAValue] | None:
     """Before opset 21, the scale and the bias have one element for each group."""
     if node.opset >= 21:
         return None
@@ -160,11 +157,11 @@ def _group_normalization(node: Node, emit: Emitter) -> list[SSAValue] | None:
     if any(shape_of(parameter) != (groups,) for parameter in parameters):
         return None  # Some exporters wrote today's form.
     group_of = np.arange(channels, dtype=np.int64) // (channels // groups)
-    by_channel = [emit("Gather", parameter, group_of) for parameter in parameters]
-    return [emit("GroupNormalization", x, *by_channel, **node.attributes)]
+    by_channel = [b.emit("Gather", parameter, group_of) for parameter in parameters]
+    return [b.emit("GroupNormalization", x, *by_channel, **node.attributes)]
 
 
-def _in_type_of_scale(node: Node, emit: Emitter) -> list[SSAValue] | None:
+def _in_type_of_scale(node: Node, b: GraphBuilder) -> list[SSAValue] | None:
     """Where a normalization's input and scale may differ in type, its result has the scale's."""
     x, scale = [*node.operands, None, None][:2]
     if not isinstance(x, SSAValue) or not isinstance(scale, SSAValue):
@@ -172,22 +169,22 @@ def _in_type_of_scale(node: Node, emit: Emitter) -> list[SSAValue] | None:
     if dtype_of(x) == dtype_of(scale) or not is_float(dtype_of(x)):
         return None
     wide = np.float64 if np.float64 in (dtype_of(x), dtype_of(scale)) else np.float32
-    operands = [emit.cast(v, wide) if isinstance(v, SSAValue) else v for v in node.operands]
-    y, *others = emit.all(node.op_type, len(node.declared), *operands, **node.attributes)
-    return [emit.cast(y, dtype_of(scale)), *others]
+    operands = [b.cast(v, wide) if isinstance(v, SSAValue) else v for v in node.operands]
+    y, *others = b.emit_all(node.op_type, len(node.declared), *operands, **node.attributes)
+    return [b.cast(y, dtype_of(scale)), *others]
 
 
-def _one_hot(node: Node, emit: Emitter) -> list[SSAValue] | None:
+def _one_hot(node: Node, b: GraphBuilder) -> list[SSAValue] | None:
     """Before opset 11, a negative index is out of range, and does not count from the end."""
     if node.opset >= 11:
         return None
     indices, depth, values = _operands(node, 3)
-    indices, beyond = (emit.cast(x, np.int64) for x in (indices, depth))
-    indices = emit("Where", emit("Less", indices, np.array(0, np.int64)), beyond, indices)
-    return [emit("OneHot", indices, depth, values, **node.attributes)]
+    indices, beyond = (b.cast(x, np.int64) for x in (indices, depth))
+    indices = b.emit("Where", b.emit("Less", indices, np.array(0, np.int64)), beyond, indices)
+    return [b.emit("OneHot", indices, depth, values, **node.attributes)]
 
 
-def _old_resize(node: Node, emit: Emitter) -> list[SSAValue] | None:
+def _old_resize(node: Node, b: GraphBuilder) -> list[SSAValue] | None:
     """Upsample and Resize 10 count from the corner. Nearest rounds down to grow, up to shrink."""
     if node.op_type == "Resize" and node.opset >= 11:
         return None
@@ -198,19 +195,19 @@ def _old_resize(node: Node, emit: Emitter) -> list[SSAValue] | None:
     known, one = constant_value(scales), np.ones((), dtype_of(scales))
     may_shrink = node.op_type == "Resize" and (known is None or (known < 1).any())
     if may_shrink and attributes.get("mode", "nearest") == "nearest":
-        x = emit("Resize", x, None, emit("Min", scales, one), nearest_mode="ceil", **attributes)
-        scales = emit("Max", scales, one)
-    return [emit("Resize", x, None, scales, nearest_mode="floor", **attributes)]
+        x = b.emit("Resize", x, None, b.emit("Min", scales, one), nearest_mode="ceil", **attributes)
+        scales = b.emit("Max", scales, one)
+    return [b.emit("Resize", x, None, scales, nearest_mode="floor", **attributes)]
 
 
-def _scatter(node: Node, emit: Emitter) -> list[SSAValue]:
+def _scatter(node: Node, b: GraphBuilder) -> list[SSAValue]:
     """ScatterElements, under its old name."""
-    return [emit("ScatterElements", *node.operands, **node.attributes)]
+    return [b.emit("ScatterElements", *node.operands, **node.attributes)]
 
 
-def _sum(node: Node, emit: Emitter) -> list[SSAValue] | None:
+def _sum(node: Node, b: GraphBuilder) -> list[SSAValue] | None:
     """With two operands, an Add."""
-    return [emit("Add", *node.operands, **node.attributes)] if len(node.operands) == 2 else None
+    return [b.emit("Add", *node.operands, **node.attributes)] if len(node.operands) == 2 else None
 
 
 REWRITES: dict[str, Rewrite] = {

@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, SSAValue
 from ...dialects.containers import Container, SequenceType
 from ...dialects.onnx.sequences import element_of
 from ...errors import Error
-from .node import ELEMENT_NAMES
+from ..building.node import element_code
 
 # onnxruntime has had these in ONNX's domain from opset 1, and its optimizer writes them there.
 _EARLY = ("LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu")
@@ -40,7 +40,7 @@ def _type_name(type: Attribute) -> str:
     if isinstance(type, Container):
         kind = "seq" if isinstance(type, SequenceType) else "optional"
         return f"{kind}({_type_name(type.element)})"
-    code = ELEMENT_NAMES.index(element_of(type).name)
+    code = element_code(element_of(type))
     return f"tensor({TensorProto.DataType.Name(code).lower()})"
 
 

@@ -21,9 +21,9 @@ from ...numerics.arrays import (
     is_integer,
 )
 from ...text import printable
+from ..building.node import onnx_dtype
 from ..detect import refuse_lfs_pointer
 from ..literals import element_bits, from_bytes
-from .node import onnx_dtype
 
 _LEAST_MAPPED_BYTES = 2**16
 

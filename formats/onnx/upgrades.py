@@ -16,7 +16,7 @@ from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
 from ...numerics.arrays import Array, DType, Shape, is_float
 from ...numerics.quantization import division_dtype
-from .node import Node, onnx_dtype
+from ..building.node import Node, onnx_dtype
 
 Upgrade = Callable[[Node], None]
 

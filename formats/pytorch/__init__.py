@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.metadata import Metadata, set_metadata
 from ...errors import Error
-from .. import Examples
+from ..source import Examples
 from .failures import pytorch_errors, quietly
 
 _SAVERS = "torch.jit.save or torch.export.save"

@@ -4,13 +4,15 @@ The table is filled by the `aten_*` modules. None of them imports torch.
 """
 
 import inspect
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ...errors import Error
+from ..building.problems import Refused
 from . import aten_layers, aten_math, aten_quantized, aten_shapes
-from .aten_builder import TRANSLATIONS, AtenBuilder, Refused, Translation, torch_dtype
+from .aten_builder import TRANSLATIONS, AtenBuilder, Translation, torch_dtype
 
 __all__ = ["Translator", "aten_layers", "aten_math", "aten_quantized", "aten_shapes", "torch_dtype"]
 
@@ -39,20 +41,16 @@ class Translator(AtenBuilder):
         form gives a new value: what else sees the change is the caller's business. After a
         problem, the result is the importer's `unknown`.
         """
-        importer = self.importer
         if (translate := translation(name)) is None:
-            importer.problems.add(name, self.location)
+            self.graph.problems.add(name, self.location)
         elif not self.holds_unknown([*args, *kwargs.values()]):
-            with importer.problems.collect(name, self.location):
-                try:
-                    return self._apply(translate, args, kwargs)
-                except Refused:
-                    pass
-        return importer.unknown
+            with self.graph.problems.collect(name, self.location), suppress(Refused):
+                return self._apply(translate, args, kwargs)
+        return self.graph.unknown
 
     def holds_unknown(self, value: Any) -> bool:
         nested = _is_sequence(value)
-        return any(map(self.holds_unknown, value)) if nested else value is self.importer.unknown
+        return any(map(self.holds_unknown, value)) if nested else value is self.graph.unknown
 
     def _imported(self, value: Any) -> Any:
         if _is_sequence(value):

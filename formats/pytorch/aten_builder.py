@@ -1,21 +1,21 @@
-"""What translations of PyTorch's ops are written with: emitting ops, and type promotion."""
+"""What translations of PyTorch's ops are written with: their table, and type promotion."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce, wraps
 from typing import Any, TypeGuard, TypeVar, cast
 
 import numpy as np
-from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Attribute, SSAValue
+from numpy.typing import DTypeLike
+from xdsl.ir import SSAValue
 
-from ...dialects.base import Op
-from ...dialects.locations import location
 from ...dialects.onnx.constant import constant_value
 from ...dialects.tensors import ELEMENT_TYPES, dtype_of, rank_of
 from ...errors import Error
 from ...numerics.arrays import Array, DType, is_float, named_dtype
-from ..onnx.importer import Importer
-from ..onnx.node import ELEMENT_NAMES, Node
+from ..building.builder import GraphBuilder
+from ..building.node import Node
+from ..building.problems import Refused
 
 Value = SSAValue
 Number = bool | int | float
@@ -109,45 +109,21 @@ def require(condition: object, what: str) -> None:
         raise Error(f"{what} is not supported")
 
 
-class Refused(Exception):
-    """The importer has noted a problem, so the translation cannot go on."""
-
-
-class AtenBuilder:
-    def __init__(self, importer: Importer, where: LocationAttr | None = None) -> None:
-        self.importer = importer
-        self.location = where or location()
-
-    def emit(self, op_type: str, *operands: Value | Array | None, **attributes: Any) -> Value:
-        """Append an `onnx` op in its newest form."""
-        values = [self.constant(v) if isinstance(v, np.ndarray) else v for v in operands]
-        (result,) = self.importer.add(Node(op_type, [*values], attributes, self.location))
-        if result is self.importer.unknown:
+class AtenBuilder(GraphBuilder):
+    def _read(self, node: Node) -> Sequence[SSAValue]:
+        """An op that the dialect lacks is borrowed."""
+        operands = [self.constant(x) if isinstance(x, np.ndarray) else x for x in node.operands]
+        results = self.graph.add(replace(node, operands=[*operands], domain=""))
+        if self.graph.unknown in results:
             raise Refused
-        return result
+        return results
 
-    def insert(
-        self, kind: type[Op], operands: Sequence[Value | None], *types: Attribute, **properties: Any
-    ) -> Value:
-        """Append an op of any dialect. Without `types`, it infers its result's."""
-        op = kind.of(operands, *types, **properties)
-        op.location = self.location
-        op.verify_operands()
-        op.verify_()
-        self.importer.body.add_op(op)
-        return op.result
-
-    def constant(self, values: Array) -> Value:
-        return self.emit("Constant", value=values)
-
-    def cast(self, value: Operand, dtype: DType) -> Value:
-        """A tensor or a number as a tensor of `dtype`."""
-        if not isinstance(value, SSAValue):
-            with np.errstate(over="ignore", invalid="ignore"):
-                return self.constant(known(value, "a number").astype(dtype))
-        if dtype_of(value) == dtype:
-            return value
-        return self.emit("Cast", value, to=ELEMENT_NAMES.index(dtype.name))
+    def cast(self, x: Operand, dtype: DTypeLike, **attributes: Any) -> Value:
+        """It takes a number too."""
+        if isinstance(x, SSAValue):
+            return super().cast(x, dtype, **attributes)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.constant(known(x, "a number").astype(dtype))
 
     def widened(self, x: Any) -> Any:
         """A tensor of 16-bit floats as float32. Anything else stays."""

@@ -28,12 +28,12 @@ def _narrowed(scale: Any) -> Array:
 
 
 def _quantize(b: AtenBuilder, x: Value, quant: Quantization) -> Value:
-    return b.insert(torch.QuantizeOp, [b.widened(x)], quant=quant, reciprocal=True)
+    return b.insert(torch.QuantizeOp, [b.widened(x)], quant=quant, reciprocal=True).result
 
 
 def _dequantize(b: AtenBuilder, x: Value, quant: Quantization, dtype: object) -> Value:
     result = retyped(x, FLOAT if dtype is None else torch_dtype(dtype))
-    return b.insert(torch.DequantizeOp, [x], result, quant=quant)
+    return b.insert(torch.DequantizeOp, [x], result, quant=quant).result
 
 
 @translates("quantize_per_tensor", _DECOMPOSED)

@@ -107,7 +107,7 @@ def reshape(b: AtenBuilder, x: Value, sizes: Sequence[Size]) -> Value:
         wanted = b.vector([-1 if length is None else length for length in fixed])
         return b.emit("Reshape", x, wanted, allowzero=int(0 in fixed))
     result = tensor_type([None if length == -1 else length for length in fixed], dtype_of(x))
-    return b.insert(ReshapeOp, [x, b.vector(sizes)], result, allowzero=True)
+    return b.insert(ReshapeOp, [x, b.vector(sizes)], result, allowzero=True).result
 
 
 @translates("flatten")

@@ -19,9 +19,12 @@ from ...dialects.program import Port, verify
 from ...dialects.tensors import dtype_of, shape_of, tensor_type
 from ...errors import Error
 from ...numerics.arrays import Array, Shape, compatible
-from ..onnx.importer import Importer, Problems, suggest_name
+from ..building.graph import suggest_name
+from ..building.importer import Importer
+from ..building.problems import Problems, Refused
+from ..onnx.rules import ONNX_RULES
 from .aten import Translator, torch_dtype
-from .aten_builder import Refused, is_value
+from .aten_builder import is_value
 from .aten_shapes import retype
 from .failures import pytorch_errors, quietly
 
@@ -114,7 +117,7 @@ class _Reader:
     def __init__(self, program: ExportedProgram, file: str) -> None:
         self.program, self.file = program, file
         self.problems = Problems()
-        self.importer = Importer(self.problems)
+        self.importer = Importer(self.problems, ONNX_RULES)
         self.translator = Translator(self.importer)
         self.values: dict[Node, Any] = {}
         self.constants: dict[Node, SSAValue] = {}

@@ -17,8 +17,9 @@ from ...dialects.tensors import dtype_of, rank_of, retyped, tensor_type
 from ...errors import Error
 from ...numerics.arrays import Array, DType, along, integer_range, normalize_axis
 from ...numerics.quantization import Quantization
+from ..building.problems import Refused
 from .aten import Translator, translation
-from .aten_builder import Refused, known
+from .aten_builder import known
 
 # By the numbers of PyTorch's `ScalarType`. The last is torch-mlir's addition.
 CODE_TYPES = {12: np.int8, 13: np.uint8, 14: np.int32, 27: np.int16}
@@ -137,17 +138,17 @@ class QuantizedTranslator(Translator):
         if not (translate or first):
             return super().call(name, *args, **kwargs)
         if not self.holds_unknown(args):
-            with self.importer.problems.collect(name, self.location), suppress(Refused):
+            with self.graph.problems.collect(name, self.location), suppress(Refused):
                 if translate:
                     return self._apply(translate, args, kwargs)
                 if isinstance(first, Quantized) and packet.removeprefix("aten.") in _ON_REAL_VALUES:
                     return self.on_real_values(name, first, *args, **kwargs)
                 raise Error("it is not supported on quantized tensors")
-        return self.importer.unknown
+        return self.graph.unknown
 
     def float_op(self, name: str, *args: Any, **kwargs: Any) -> Any:
         result = super().call(name, *_map_tensors(self.dequantize, args), **kwargs)
-        if result is self.importer.unknown:
+        if result is self.graph.unknown:
             raise Refused
         return result
 
@@ -156,16 +157,16 @@ class QuantizedTranslator(Translator):
     ) -> Quantized:
         narrow = _narrow_if_exact if issubclass(kind, torch.Weighted) else _narrow
         quants = {k: narrow(v) for k, v in given.items() if isinstance(v, Quantization)}
-        return Quantized(self.insert(kind, operands, **given | quants, y_quant=narrow(y)), y)
+        return Quantized(self.insert(kind, operands, **given | quants, y_quant=narrow(y)).result, y)
 
     def quantize(self, x: SSAValue, quant: Quantization) -> Quantized:
-        return Quantized(self.insert(torch.QuantizeOp, [x], quant=_narrow(quant)), quant)
+        return Quantized(self.insert(torch.QuantizeOp, [x], quant=_narrow(quant)).result, quant)
 
     def dequantize(self, x: Any) -> Any:
         if not isinstance(x, Quantized):
             return x
         real = retyped(x.codes, np.float32)
-        return self.insert(torch.DequantizeOp, [x.codes], real, quant=_narrow(x.quant))
+        return self.insert(torch.DequantizeOp, [x.codes], real, quant=_narrow(x.quant)).result
 
     def on_real_values(self, name: str, like: Quantized, *args: Any, **kwargs: Any) -> Any:
         """Fusion turns these three steps back into an op on codes."""
@@ -253,7 +254,7 @@ def _binary(
 
 def _average(name: str, t: QuantizedTranslator, x: Quantized, *args: Any) -> Quantized:
     """The float op is built only to learn its window."""
-    body, last = t.importer.body, t.importer.body.last_op
+    body, last = t.graph.body, t.graph.body.last_op
     pool = t.float_op(name, x, *args).owner
     is_pool = isinstance(pool, Averaging | GlobalAveragePoolOp)
     if not is_pool or not isinstance(pool.operands[0].owner, torch.DequantizeOp):

@@ -18,8 +18,9 @@ from ...dialects.tensors import dtype_of, shape_of, tensor_type
 from ...errors import Error
 from ...numerics.arrays import along, format_shape
 from ...numerics.quantization import Quantization
-from ..onnx.importer import Importer, Problems
-from .aten_builder import Refused
+from ..building.importer import Importer
+from ..building.problems import Problems, Refused
+from ..onnx.rules import ONNX_RULES
 from .containers import on_containers
 from .failures import Stop, pytorch_errors
 from .memory import Memory, State, array_of, check_write, storage_id, tensors_in
@@ -149,7 +150,7 @@ def _shares(tensor: Any, others: Sequence[Any]) -> bool:
 class _Reader:
     def __init__(self, model: Any, file: str) -> None:
         self.model, self.file, self.problems = model, file, Problems()
-        self.importer = Importer(self.problems)
+        self.importer = Importer(self.problems, ONNX_RULES)
         self.translator = QuantizedTranslator(self.importer)
         self.actual: dict[int, Any] = {}
         """What PyTorch computes for each value of the graph."""

@@ -50,7 +50,7 @@ def _detection(layer: Layer) -> None:
     most, each = count("max_detections"), count("max_classes_per_detection")
     with np.errstate(over="ignore"):
         scales = np.array([number(f"{side}_scale") for side in "yxhw"], np.float32)
-    results = layer.add(
+    results = layer.insert(
         DetectionPostProcessOp,
         [layer.real(index) for index in range(3)],
         *DetectionPostProcessOp.types_for(most * each),

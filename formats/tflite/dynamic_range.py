@@ -10,8 +10,9 @@ from xdsl.ir import SSAValue
 from ...dialects.tensors import shape_of
 from ...errors import Error
 from ...numerics.arrays import Array, along
+from ..building.builder import int64s
 from .file import Grid
-from .layer import NCHW, Layer, Order, int64s
+from .layer import NCHW, Layer, Order
 
 _LANES = 8
 _BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))

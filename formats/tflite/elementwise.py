@@ -6,7 +6,8 @@ from xdsl.ir import SSAValue
 from ...dialects.tensors import dtype_of
 from ...errors import Error
 from ...numerics.arrays import DType, integer_range
-from .layer import Layer, Order, activation_grid, int64s, reads
+from ..building.builder import int64s
+from .layer import Layer, Order, activation_grid, reads
 
 _UNARY = {
     "ABS": "Abs", "CEIL": "Ceil", "COS": "Cos", "ELU": "Elu", "EXP": "Exp", "FLOOR": "Floor",
@@ -266,7 +267,7 @@ def _arg_extreme(layer: Layer) -> None:
 
 @reads("TOPK_V2")
 def _top_k(layer: Layer) -> None:
-    values, indices = layer.emit.all("TopK", 2, layer.codes(0), int64s(layer.integers(1, 1)))
+    values, indices = layer.emit_all("TopK", 2, layer.codes(0), int64s(layer.integers(1, 1)))
     layer.give(values)
     layer.give(layer.cast(indices, layer.op.outputs[-1].dtype), output=1)
 

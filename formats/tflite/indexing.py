@@ -8,8 +8,9 @@ from xdsl.ir import SSAValue
 from ...dialects.tensors import rank_of, shape_of
 from ...errors import Error
 from ...numerics.arrays import check_size, normalize_axis
+from ..building.builder import int64s
 from .dynamic_range import real_weights
-from .layer import NCHW, Layer, Order, activation_grid, arranged, int64s, reads
+from .layer import NCHW, Layer, Order, activation_grid, arranged, reads
 
 _END = 2**63 - 1
 

@@ -11,14 +11,12 @@ import numpy as np
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import SSAValue
 
-from ...dialects.base import Op
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
-from ...numerics.arrays import Array, DType, Shape, compatible, format_shape, normalize_axis
+from ...numerics.arrays import Array, Shape, compatible, format_shape, normalize_axis
 from ...text import printable
-from ..onnx.emit import Emitter
-from ..onnx.importer import Importer, suggest_name
-from ..onnx.node import ELEMENT_NAMES, Node
+from ..building.builder import GraphBuilder, int64s
+from ..building.graph import Graph, suggest_name
 from .file import Grid, Operator, Tensor, name_of, schema
 from .options import Options
 
@@ -42,10 +40,6 @@ def reads(*kinds: str) -> Callable[[Reader], Reader]:
     return register
 
 
-def int64s(values: Any) -> Array:
-    return np.array(values, np.int64)
-
-
 def arranged(items: Sequence[Any], order: Order) -> list[Any]:
     """Something that the file gives for each axis, for a value in `order`."""
     return [items[axis] for axis in order] if order else [*items]
@@ -55,16 +49,10 @@ def inverse(order: Order) -> Order:
     return tuple(map(order.index, range(len(order))))
 
 
-class Layer:
-    def __init__(self, op: Operator, importer: Importer, held: Held, where: LocationAttr) -> None:
-        self.op, self.kind, self.importer, self.held, self.where = (
-            op,
-            op.kind,
-            importer,
-            held,
-            where,
-        )
-        self.emit = Emitter(importer, Node("", [], {}, where))
+class Layer(GraphBuilder):
+    def __init__(self, op: Operator, graph: Graph, held: Held, where: LocationAttr) -> None:
+        super().__init__(graph, where)
+        self.op, self.kind, self.held = op, op.kind, held
         is_builtin = op.options is not None and not isinstance(op.options, bytes)
         self._options = Options(op.options) if is_builtin else None
         self._unread = {index for index, tensor in enumerate(op.inputs) if tensor}
@@ -126,7 +114,7 @@ class Layer:
         """An operand's elements, if they are constant or follow from fixed shapes."""
         if (tensor := self.input(index)).data is not None:
             return tensor.data
-        return self.importer.known.get(self.codes(index))
+        return self.graph.known.get(self.codes(index))
 
     def integers(self, index: int, count: int | None = None) -> list[int]:
         if (values := self.known(index)) is None or values.dtype.kind != "i":
@@ -145,21 +133,6 @@ class Layer:
         tensor = self.input(index)
         if tensor.dtype.kind in "iu" and tensor.dtype.itemsize <= 2 and not tensor.grid:
             raise Error(f"operand {index} has no scale")
-
-    def constant(self, values: Array) -> SSAValue:
-        return self.importer.add_constant(values, self.where)
-
-    def add(
-        self, kind: type[Op], operands: Sequence[SSAValue | None], *types: Any, **properties: Any
-    ) -> Op:
-        """Append an op that ONNX does not have."""
-        self.importer.append(op := kind.of(operands, *types, **properties), self.where)
-        return op
-
-    def cast(self, value: SSAValue, dtype: DType | type[np.generic]) -> SSAValue:
-        if dtype_of(value) == dtype:
-            return value
-        return self.emit("Cast", value, to=ELEMENT_NAMES.index(np.dtype(dtype).name))
 
     def codes(self, index: int, order: Order = ()) -> SSAValue:
         """An operand as it is stored. One of lower rank than `order` is ready to broadcast."""

@@ -14,8 +14,9 @@ from ...errors import Error
 from ...numerics.arrays import Array, format_shape
 from ...numerics.quantization import Quantization
 from ...text import printable
+from ..building.builder import int64s
 from .file import Tensor, name_of
-from .layer import Layer, int64s, reads
+from .layer import Layer, reads
 
 _WEIGHTS, _RECURRENT_WEIGHTS, _BIASES = 1, 5, 12
 """The first of four operands: for the input gate, the forget gate, the candidate and the output."""
@@ -69,7 +70,7 @@ class _FloatCell:
         return self.layer.emit("Add", row, self.layer.emit("MatMul", h, weights))
 
     def split(self, gates: SSAValue) -> Sequence[SSAValue]:
-        return self.layer.emit.all("Split", 4, gates, int64s([self.units] * 4), axis=1)
+        return self.layer.emit_all("Split", 4, gates, int64s([self.units] * 4), axis=1)
 
     def step(self, state: Sequence[SSAValue]) -> list[SSAValue]:
         (h, c, row), emit = state, self.layer.emit
@@ -105,7 +106,7 @@ class _IntegerCell(_FloatCell):
         return np.dtype(np.int16 if index == _CELL_STATE else np.int8)
 
     def _add(self, kind: type[Op], *operands: SSAValue | None, **properties: Any) -> SSAValue:
-        return self.layer.add(kind, operands, **properties).result
+        return self.layer.insert(kind, operands, **properties).result
 
     def _product(
         self, x: SSAValue, quant: Quantization, first: int, depth: int, *added: SSAValue | None
@@ -144,7 +145,7 @@ class _IntegerCell(_FloatCell):
         steps = self.options.cellClip / float(self.c.scale)
         clip = np.array(int(min(steps, 2**15 - 1)) if steps > 0 else 0, np.int16)
         bounds = {"min": np.asarray(-clip), "max": clip} if clip else {}
-        c = self.layer.add(qint.AddOp, terms, c.type, **bounds).result
+        c = self.layer.insert(qint.AddOp, terms, c.type, **bounds).result
         h = self._gated(o, self._gate("tanh", c, self.c), GATE, self.h)
         return [h, c, h]
 
@@ -176,7 +177,7 @@ def _lstm(layer: Layer) -> None:
         if (tensor := layer.input(index)) in layer.held:
             raise Error(f"it shares its state '{printable(tensor.name)}' with another op")
     axes = {"scan_input_axes": [time], "scan_output_axes": [time]}
-    *last, y = layer.emit.scan(states, [rows], cell.step, **axes)
+    *last, y = layer.scan(states, [rows], cell.step, **axes)
     for index, value in zip((_OUTPUT_STATE, _CELL_STATE), last, strict=True):
         layer.held[layer.input(index)] = {(): value}
     assert isinstance(y.owner, Op)

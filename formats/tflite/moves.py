@@ -10,8 +10,9 @@ from ...dialects.onnx.movement import ReshapeOp
 from ...dialects.tensors import dtype_of, shape_of, tensor_type
 from ...errors import Error
 from ...numerics.arrays import normalize_axis
+from ..building.builder import int64s
 from .file import name_of
-from .layer import NCHW, Layer, Order, activation_grid, arranged, int64s, inverse, reads
+from .layer import NCHW, Layer, Order, activation_grid, arranged, inverse, reads
 
 
 def reshaped(layer: Layer, index: int, sizes: Sequence[int]) -> SSAValue:
@@ -34,7 +35,7 @@ def give_shaped(layer: Layer, value: SSAValue, shape: SSAValue, order: Order = (
         "Reshape", value, int64s([-1])
     )  # A reshape to the same type would be dropped.
     op = ReshapeOp.of([value, shape], tensor_type(arranged(declared, order), dtype_of(value)))
-    layer.give(layer.importer.append(op, layer.where)[0], order)
+    layer.give(layer.graph.append(op, layer.location)[0], order)
 
 
 @reads("RESHAPE")
@@ -150,7 +151,7 @@ def _parts(layer: Layer, x: SSAValue, axis: int, sizes: list[int] | None) -> Seq
         raise Error(f"the axis cannot be cut into {count} parts")
     sizes = [length // count] * count if sizes is None else sizes
     rest = length - sum(sizes) - 1
-    return layer.emit.all(
+    return layer.emit_all(
         "Split", count, x, int64s([rest if n == -1 else n for n in sizes]), axis=axis
     )
 

@@ -10,7 +10,10 @@ from ...dialects.program import FILE_FLAWS, Port, verify
 from ...dialects.tensors import tensor_type
 from ...errors import Error
 from ...text import printable
-from ..onnx.importer import Importer, Problems, suggest_name
+from ..building.graph import suggest_name
+from ..building.importer import Importer
+from ..building.problems import Problems
+from ..onnx.rules import ONNX_RULES
 from . import detection, elementwise, indexing, lstm, moves, weighted, windows
 from .file import Operator, Subgraph, Tensor, read_subgraph
 from .layer import READERS, Held, Layer, activation_grid
@@ -56,7 +59,7 @@ class _Reader:
     def __init__(self, graph: Subgraph, file: str, is_dynamic: bool) -> None:
         self.graph, self.file, self.is_dynamic = graph, file, is_dynamic
         self.problems = Problems()
-        self.importer = Importer(self.problems)
+        self.importer = Importer(self.problems, ONNX_RULES)
         self.held: Held = {}
         self.lost = set[Tensor]()
         """The results of the ops that could not be read."""

@@ -5,10 +5,11 @@ from xdsl.ir import SSAValue
 
 from ...errors import Error
 from ...numerics.arrays import Array
+from ..building.builder import int64s
 from . import dynamic_range
 from .dynamic_range import is_dynamic_range
 from .file import Grid, name_of
-from .layer import NCHW, Layer, Order, int64s, reads
+from .layer import NCHW, Layer, Order, reads
 from .moves import give_shaped, reshaped
 from .windows import geometry, is_same
 

@@ -10,8 +10,9 @@ from ...dialects.tensors import shape_of
 from ...errors import Error
 from ...numerics.arrays import Array, check_size
 from ...numerics.nearest import is_exact, kernel_rows, places
+from ..building.builder import int64s
 from .file import Grid, name_of
-from .layer import NCHW, Layer, int64s, reads
+from .layer import NCHW, Layer, reads
 from .moves import give_shaped
 
 

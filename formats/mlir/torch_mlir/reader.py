@@ -21,14 +21,15 @@ from ....dialects.program import Port, functions
 from ....dialects.tensors import dtype_of, shape_of, tensor_type, to_array
 from ....errors import Error
 from ....numerics.arrays import DType, Shape, check_size, compatible
-from ...onnx.emit import Emitter
-from ...onnx.importer import Importer, Problems
-from ...onnx.node import NEWEST_OPSET, Node, Result
-from ...pytorch import text_ops
+from ...building.builder import GraphBuilder
+from ...building.importer import Importer
+from ...building.node import NEWEST_OPSET, Node, Result
+from ...building.problems import Problems
+from ...onnx.rules import ONNX_RULES
 from ...pytorch.quantized import QuantizedTranslator, codes_of
-from ...pytorch.text_scalars import SCALAR_TYPES, Scalar, tensor_of
 from ..undefined import Undefined
 from ..upstream.foreign import Foreign, op_name
+from . import text_ops
 from .syntax import (
     CODE_TYPES,
     OPS,
@@ -41,6 +42,7 @@ from .syntax import (
     ValueTensorType,
     declared_type,
 )
+from .text_scalars import SCALAR_TYPES, Scalar, tensor_of
 
 _ATTRIBUTE_PREFIX = "torch.onnx."
 _EMPTY = ("aten.empty", "aten.new_empty")
@@ -84,7 +86,11 @@ class TorchReader:
     RETURNS: tuple[str, ...] = ("func.return",)
 
     def __init__(self, function: Operation, problems: Problems, shapes: Sequence[Shape]) -> None:
-        self.function, self.problems, self.importer = function, problems, Importer(problems)
+        self.function, self.problems, self.importer = (
+            function,
+            problems,
+            Importer(problems, ONNX_RULES),
+        )
         self.values: dict[SSAValue, Any] = {}
         """Tensors are SSA values or `Quantized`, and the rest are Python values."""
         self.translator = QuantizedTranslator(self.importer)
@@ -191,9 +197,9 @@ class TorchReader:
         if found is self.importer.unknown:
             return
         if name.startswith(_EMPTY):
-            emit = Emitter(self.importer, Node(name, [], {}, op.location))
+            b = GraphBuilder(self.importer, op.location)
             element = self.undefined.element(dtype_of(found), f"torch.{name}", op.location)
-            found = emit("Expand", element, emit("Shape", found))
+            found = b.emit("Expand", element, b.emit("Shape", found))
         results = [found] if len(op.results) == 1 and name != "prim.ListUnpack" else found
         if not isinstance(results, list | tuple) or len(cast(Any, results)) != len(op.results):
             raise Error(f"{len(op.results)} results are not supported")

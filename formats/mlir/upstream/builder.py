@@ -6,17 +6,14 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, SSAValue
 
-from ....dialects.locations import location
-from ....dialects.onnx.constant import constant_value
 from ....dialects.tensors import dtype_of, shape_of
 from ....errors import Error
 from ....numerics.arrays import Array, bit_width, check_size, is_float
-from ...onnx.bodies import Fill, add_scan
-from ...onnx.importer import Importer
-from ...onnx.node import ELEMENT_NAMES, Node
+from ...building.builder import GraphBuilder, int64s
+from ...building.graph import Graph
+from ...building.node import element_code
 from ..stops import true_unless
 from ..undefined import Undefined
 
@@ -34,29 +31,27 @@ def sizes_of(value: Value) -> Sizes:
     return cast(Sizes, shape)
 
 
-def indices(values: ArrayLike | Iterable[int]) -> Array:
-    return np.array(values, np.int64)
-
-
 def _is_float8(x: Operand) -> bool:
     """Or narrower still."""
     return isinstance(x, SSAValue) and dtype_of(x).itemsize == 1 and is_float(dtype_of(x))
 
 
-class Builder:
+class MlirBuilder(GraphBuilder):
+    """Adds what signless integers need. A call is `emit` that also takes numbers and float8."""
+
     def __init__(
         self,
-        importer: Importer,
+        graph: Graph,
         undefined: Undefined,
         lookup: Callable[[SSAValue], Any],
         inline: Callable[[Block, Sequence[Any]], list[Any]],
     ) -> None:
-        self.importer, self.undefined = importer, undefined
+        super().__init__(graph)
+        self.undefined = undefined
         self.lookup = lookup
         """What has been made of a value of the file."""
         self.inline = inline
         """Reads a block with these arguments, and gives what it yields."""
-        self.location: LocationAttr = location()
         self.assertions: list[Value] = []
         """Each is true, or stops the run that computes it."""
         self._constants: dict[object, Value] = {}
@@ -71,7 +66,7 @@ class Builder:
             else self.constant(x, *(() if isinstance(x, np.ndarray) else like))
             for x in operands
         ]
-        return self.importer.read(Node(op_type, [*values], attributes, self.location))[0]
+        return self.emit(op_type, *values, **attributes)
 
     def _through_float32(self, op_type: str, operands: Sequence[Any], attributes: Any) -> Value:
         """Few of ONNX's ops take float8. float32 is so much wider that it rounds alike."""
@@ -81,7 +76,7 @@ class Builder:
         return self.cast(result, dtype) if is_float(dtype_of(result)) else result
 
     def require(self, condition: Value, message: str) -> None:
-        if (holds := self.known(condition)) is not None:
+        if (holds := self.graph.elements(condition)) is not None:
             if not holds.all():
                 raise Error(f"it fails: {message}")
             return
@@ -89,25 +84,21 @@ class Builder:
             "ReduceMax", self.cast(self.flat(self("Not", condition)), np.int32), [0]
         )
         why = f"failed assertion: {message}"
-        self.assertions.append(true_unless(self.importer, fails, why, self.location))
+        self.assertions.append(true_unless(self.graph, fails, why, self.location))
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         array = np.asarray(values)
         with np.errstate(all="ignore"):
             array = array.astype(array.dtype if dtype is None else dtype, copy=False)
         if array.size > _MOST_SHARED:
-            return self("Constant", value=array)
-        key = (self.importer.body, array.dtype, array.shape, array.tobytes())
+            return super().constant(array)
+        key = (self.graph.body, array.dtype, array.shape, array.tobytes())
         if key not in self._constants:
-            self._constants[key] = self("Constant", value=array)
+            self._constants[key] = super().constant(array)
         return self._constants[key]
 
-    def known(self, value: Value) -> Array | None:
-        found = constant_value(value)
-        return self.importer.known.get(value) if found is None else found
-
     def numbers(self, value: Value) -> list[Any]:
-        if (found := self.known(value)) is None:
+        if (found := self.graph.elements(value)) is None:
             raise Error("a size, an offset or a condition depends on the inputs' values")
         return found.ravel().tolist()
 
@@ -118,16 +109,14 @@ class Builder:
     def size(self, x: Value, axis: Value) -> Value:
         return self.constant(sizes_of(x)[int(self.number(axis))], np.int64)
 
-    def cast(self, x: Value, dtype: DTypeLike) -> Value:
-        """Integers wrap."""
-        if dtype_of(x) == dtype:
-            return x
-        return self("Cast", x, to=ELEMENT_NAMES.index(np.dtype(dtype).name), saturate=0)
+    def cast(self, x: Value, dtype: DTypeLike, **attributes: Any) -> Value:
+        """Integers wrap, and floats overflow."""
+        return super().cast(x, dtype, saturate=0, **attributes)
 
     def bitcast(self, x: Value, dtype: DTypeLike) -> Value:
         if dtype_of(x) == dtype:
             return x
-        return self("BitCast", x, to=ELEMENT_NAMES.index(np.dtype(dtype).name))
+        return self("BitCast", x, to=element_code(dtype))
 
     def signed(self, x: Value) -> Value:
         """As a signed number, a true `i1` is -1."""
@@ -161,12 +150,12 @@ class Builder:
         """ONNX has no reductions of some narrow integers."""
         dtype = dtype_of(x)
         x = self.cast(x, np.int32) if dtype.kind in "biu" and dtype.itemsize < 4 else x
-        return self.cast(self(op_type, x, indices(axes), keepdims=keepdims), dtype)
+        return self.cast(self(op_type, x, int64s(axes), keepdims=keepdims), dtype)
 
     def reshape(self, x: Value, sizes: Iterable[int]) -> Value:
         if (sizes := tuple(sizes)) == sizes_of(x):
             return x
-        return self("Reshape", x, indices(sizes), allowzero=int(-1 not in sizes))
+        return self("Reshape", x, int64s(sizes), allowzero=int(-1 not in sizes))
 
     def flat(self, x: Value) -> Value:
         return self.reshape(x, [math.prod(sizes_of(x))])
@@ -176,20 +165,15 @@ class Builder:
 
     def expand(self, x: Value, sizes: Iterable[int]) -> Value:
         check_size(sizes := tuple(sizes), dtype_of(x))
-        return x if sizes == sizes_of(x) else self("Expand", x, indices(sizes))
+        return x if sizes == sizes_of(x) else self("Expand", x, int64s(sizes))
 
     def pad(self, x: Value, low: Sequence[int], high: Sequence[int], fill: Operand = 0) -> Value:
         if not any((*low, *high)):
             return x
         fill = self.reshape(fill, ()) if isinstance(fill, SSAValue) else fill
-        return self("Pad", x, indices([*low, *high]), fill)
+        return self("Pad", x, int64s([*low, *high]), fill)
 
     def scatter(self, x: Value, places: Array, updates: Value, reduction: str = "none") -> Value:
         """`places` count `x`'s elements in order."""
         operands = self.flat(x), places.ravel(), self.flat(updates)
         return self.reshape(self("ScatterElements", *operands, reduction=reduction), sizes_of(x))
-
-    def scan(
-        self, carried: Sequence[Value], rows: Sequence[Value], step: Fill, **axes: Any
-    ) -> Sequence[Value]:
-        return add_scan(self.importer, carried, rows, step, self.location, **axes)

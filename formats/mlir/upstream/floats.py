@@ -4,10 +4,10 @@ import numpy as np
 
 from ....dialects.tensors import dtype_of
 from ....numerics.arrays import DType, bit_width, is_float
-from .builder import Builder, Value
+from .builder import MlirBuilder, Value
 
 
-def to_odd(b: Builder, rounded: Value, error: Value) -> Value:
+def to_odd(b: MlirBuilder, rounded: Value, error: Value) -> Value:
     """Of the two floats around `rounded + error`, the odd one, which can be rounded again."""
     integers = f"int{bit_width(dtype := dtype_of(rounded))}"
     outward = b("Mul", b("Sign", error), b.cast(b("Sign", rounded), dtype_of(error)))
@@ -16,7 +16,7 @@ def to_odd(b: Builder, rounded: Value, error: Value) -> Value:
     return b.bitcast(b("Add", bits, b("Mul", step, b("Sub", 1, b("BitwiseAnd", bits, 1)))), dtype)
 
 
-def _to_odd_double(b: Builder, x: Value) -> Value:
+def _to_odd_double(b: MlirBuilder, x: Value) -> Value:
     """An integer. Beyond 2**53, its bit 11 also stands for the lower ones."""
     near = b.cast(x, np.float64)
     if bit_width(dtype_of(x)) < 64:
@@ -26,7 +26,7 @@ def _to_odd_double(b: Builder, x: Value) -> Value:
     return b("Where", b("Less", b("Abs", near), 2.0**53), near, b.cast(sticky, np.float64))
 
 
-def to_float(b: Builder, x: Value, dtype: DType) -> Value:
+def to_float(b: MlirBuilder, x: Value, dtype: DType) -> Value:
     source = dtype_of(x)
     fits_float32 = source.itemsize <= (4 if is_float(source) else 2)
     if not fits_float32 and dtype.itemsize < 4:
@@ -41,14 +41,14 @@ def is_narrow(dtype: DType) -> bool:
     return is_float(dtype) and dtype.itemsize < 4
 
 
-def widened(b: Builder, x: Value) -> Value:
+def widened(b: MlirBuilder, x: Value) -> Value:
     return b.cast(x, np.float32) if is_narrow(dtype_of(x)) else x
 
 
-def bits_of(b: Builder, x: Value) -> Value:
+def bits_of(b: MlirBuilder, x: Value) -> Value:
     """A signed integer with the float's sign."""
     return b.bitcast(x, f"int{8 * dtype_of(x).itemsize}")
 
 
-def with_sign(b: Builder, x: Value, bits: Value) -> Value:
+def with_sign(b: MlirBuilder, x: Value, bits: Value) -> Value:
     return b("Where", b("Less", bits, 0), b("Neg", size := b("Abs", x)), size)

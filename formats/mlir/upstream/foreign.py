@@ -16,7 +16,7 @@ from ....numerics.arrays import DType, Shape
 from ....text import printable
 
 if TYPE_CHECKING:
-    from .builder import Builder
+    from .builder import MlirBuilder
 
 REQUIRED: Any = object()
 _WITHOUT_MEANING = {
@@ -142,7 +142,7 @@ class Foreign:
         return [self.operands[start:end] for start, end in pairwise(ends)]
 
 
-Read: TypeAlias = Callable[["Builder", Foreign], Any]
+Read: TypeAlias = Callable[["MlirBuilder", Foreign], Any]
 """Gives the op's result, or a list of them."""
 READERS: dict[str, Read] = {}
 F = TypeVar("F", bound=Read)

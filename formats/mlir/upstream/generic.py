@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ....dialects.tensors import dtype_of
 from ....errors import Error
-from .builder import Builder, Value, sizes_of
+from .builder import MlirBuilder, Value, sizes_of
 from .floats import bits_of, is_narrow, widened, with_sign
 from .foreign import READERS, Foreign, held_as, op_name, width_of
 from .loops import Access, Field, Loops, loop_of, loop_sizes, loops_in
@@ -33,7 +33,7 @@ _IN_BODIES = {"linalg.index", "tensor.dim", "tensor.extract", "affine.apply"} | 
 }
 
 
-def element_at(b: Builder, x: Value, position: Sequence[Value]) -> Value:
+def element_at(b: MlirBuilder, x: Value, position: Sequence[Value]) -> Value:
     """An index that leaves its axis is an error when the op runs."""
     place = b.constant(0, np.int64)
     is_inside = b.constant(True)
@@ -114,14 +114,14 @@ class Body:
         return Field(read_scalar(self.b, Foreign(op, values)), access)
 
     def _affine(self, affine: Any, operands: Sequence[Field]) -> Field:
-        numbers = [self.b.known(self.loops.spread(x)) for x in operands]
+        numbers = [self.b.graph.elements(self.loops.spread(x)) for x in operands]
         if any(x is None for x in numbers):
             raise Error("affine.apply is supported only on the loops' counters and constants")
         found: Any = affine.eval(numbers[: affine.num_dims], numbers[affine.num_dims :])
         return Field(self.b.constant(found[0], np.int64))
 
 
-def read_loops(b: Builder, op: Foreign, count: int, accesses: Sequence[Access]) -> list[Any]:
+def read_loops(b: MlirBuilder, op: Foreign, count: int, accesses: Sequence[Access]) -> list[Any]:
     """A structured op of `count` loops. The last operands are what its results start from."""
     fields = [Field(*pair) for pair in zip(op.operands, accesses, strict=True)]
     inputs, outputs = fields[: -len(op.op.results)], fields[-len(op.op.results) :]

@@ -1,32 +1,26 @@
-"""IREE's ops above its dispatches, and those that join torch-mlir's dialect with MLIR's."""
+"""IREE's ops above its dispatches."""
 
 from collections.abc import Sequence
-from typing import Any, cast
 
 import numpy as np
-from xdsl.ir import SSAValue
 
 from ....dialects.tensors import dtype_of
 from ....errors import Error
-from ....numerics.arrays import DType, is_float
-from ...pytorch.quantized import codes_of
-from ...pytorch.text_scalars import Scalar
-from ..torch_mlir.syntax import declared_type
-from .builder import Builder, Value, sizes_of
+from .builder import MlirBuilder, Value, sizes_of
 from .floats import is_narrow
-from .foreign import Foreign, held_as, op_name, reads, width_of
+from .foreign import Foreign, op_name, reads, width_of
 from .loops import Field, Loops, loop_sizes, loops_in
 from .tensors import result_sizes
 
 
 @reads("hal", "tensor.import tensor.export")
-def _at_edge(b: Builder, op: Foreign) -> Value:
+def _at_edge(b: MlirBuilder, op: Foreign) -> Value:
     op.understood.update(("name", "source_encoding", "target_encoding"))  # They label the buffer.
     return op.operands[0]
 
 
 @reads("hal", "tensor.alias")
-def _alias(b: Builder, op: Foreign) -> Value:
+def _alias(b: MlirBuilder, op: Foreign) -> Value:
     x, *others = zip(op.operands, op.op.operand_types, strict=True)
     if any(value is not None and str(type).startswith("!hal.") for value, type in others):
         raise Error("a function that writes into its input is not supported")
@@ -35,35 +29,35 @@ def _alias(b: Builder, op: Foreign) -> Value:
 
 @reads("iree_tensor_ext", "compute_barrier.start compute_barrier.end")
 @reads("flow", "tensor.clone tensor.barrier tensor.transfer tensor.tie_shape")
-def _first(b: Builder, op: Foreign) -> Value:
+def _first(b: MlirBuilder, op: Foreign) -> Value:
     return op.operands[0]
 
 
 @reads("hal", "tensor.barrier")
 @reads("util", "optimization_barrier assume.int")
-def _unchanged(b: Builder, op: Foreign) -> list[Value]:
+def _unchanged(b: MlirBuilder, op: Foreign) -> list[Value]:
     return op.operands[: len(op.op.results)]
 
 
 @reads("hal", "buffer_view.dim")
-def _dim(b: Builder, op: Foreign) -> Value:
+def _dim(b: MlirBuilder, op: Foreign) -> Value:
     return b("Gather", b("Shape", op.operands[0]), np.array(op.get("index"), np.int64))
 
 
 @reads("util", "unfoldable_constant")
 @reads("flow", "tensor.constant")
-def _constant(b: Builder, op: Foreign) -> Value:
+def _constant(b: MlirBuilder, op: Foreign) -> Value:
     return b.constant(op.get("value"), op.dtype)
 
 
 @reads("flow", "tensor.reshape")
-def _reshape(b: Builder, op: Foreign) -> Value:
+def _reshape(b: MlirBuilder, op: Foreign) -> Value:
     (x,), _, sizes = op.segments()
     return b.reshape(x, result_sizes(b, op, sizes))
 
 
 @reads("iree_linalg_ext", "quantize_affine dequantize_affine")
-def _affine_map(b: Builder, op: Foreign) -> Value:
+def _affine_map(b: MlirBuilder, op: Foreign) -> Value:
     """The operands are the input, the scale, perhaps a zero point, and the result's place."""
     maps = op.get("indexing_maps")
     op.understood.update(("quant_min", "quant_max", "storage_unsigned"))  # The limits say it all.
@@ -89,7 +83,7 @@ def _affine_map(b: Builder, op: Foreign) -> Value:
 
 @reads("tm_tensor", "scan")
 @reads("iree_linalg_ext", "scan")
-def _scan(b: Builder, op: Foreign) -> list[Value]:
+def _scan(b: MlirBuilder, op: Foreign) -> list[Value]:
     block, axis = op.op.regions[0].block, op.get("dimension")
     add, end, *_ = block.ops
     is_sum = op_name(add) in ("arith.addf", "arith.addi") and {*add.operands} == {*block.args}
@@ -110,48 +104,7 @@ def _scan(b: Builder, op: Foreign) -> list[Value]:
     return [sums, b("Gather", sums, np.array(-1), axis=axis)]
 
 
-@reads("torch_c", "to_builtin_tensor to_i1 to_i64 to_f64")
-def _from_torch(b: Builder, op: Foreign) -> Value:
-    x = codes_of(op.operands[0])
-    if isinstance(x, Scalar):
-        return b.cast(x.value, op.dtype)
-    if not isinstance(x, SSAValue):
-        return b.constant(x, op.dtype)
-    x, width = _retyped(b, cast(Value, x), op.dtype), width_of(op.type)
-    return b.wrap(x, width, op.dtype) if width > 1 else x
-
-
-def _retyped(b: Builder, x: Value, dtype: DType) -> Value:
-    """These ops compute nothing, so only an integer's sign can change."""
-    own = dtype_of(x)
-    if own != dtype and (is_float(own) or is_float(dtype) or own.itemsize != dtype.itemsize):
-        raise Error(f"it cannot make {dtype} of {own}")
-    return b.cast(x, dtype)
-
-
-@reads("torch_c", "from_i1 from_i64 from_f64")
-def _to_torch_scalar(b: Builder, op: Foreign) -> Any:
-    known = b.known(op.operands[0])
-    return Scalar(op.operands[0]) if known is None else known.item()
-
-
-@reads("torch_c", "from_builtin_tensor")
-def _to_torch_tensor(b: Builder, op: Foreign) -> Value:
-    dtype = declared_type(op.type)[1]
-    return _retyped(b, op.operands[0], held_as(op.op.operands[0].type) if dtype is None else dtype)
-
-
-@reads("builtin", "unrealized_conversion_cast")
-def _conversion(b: Builder, op: Foreign) -> Any:
-    (x,) = op.operands
-    if op.type.name == "torch.vtensor":
-        return _to_torch_tensor(b, op)
-    if op.type.name.startswith("torch."):
-        return _to_torch_scalar(b, op) if isinstance(x, SSAValue) else x
-    return _from_torch(b, op)
-
-
 @reads("util", "null")
 @reads("hal", "devices.get fence.create fence.await fence.join fence.signal")
-def _scheduling(b: Builder, op: Foreign) -> list[None]:
+def _scheduling(b: MlirBuilder, op: Foreign) -> list[None]:
     return [None] * len(op.op.results)

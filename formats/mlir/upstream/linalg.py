@@ -9,7 +9,7 @@ from xdsl.ir.affine import AffineDimExpr, AffineExpr
 
 from ....dialects.tensors import dtype_of
 from ....errors import Error
-from .builder import Builder, Value, sizes_of
+from .builder import MlirBuilder, Value, sizes_of
 from .floats import is_narrow
 from .foreign import Foreign, reads
 from .generic import read_loops
@@ -52,7 +52,7 @@ def is_structured(name: str) -> bool:
     )
 
 
-def read_structured(b: Builder, op: Foreign) -> list[Any]:
+def read_structured(b: MlirBuilder, op: Foreign) -> list[Any]:
     if not op.op.results:
         raise Error("only the form on tensors is supported")
     # The body says what these do, and the maps say which loops reduce.
@@ -117,7 +117,7 @@ def window_accesses(
 
 
 @reads("linalg", "softmax")
-def _softmax(b: Builder, op: Foreign) -> Value:
+def _softmax(b: MlirBuilder, op: Foreign) -> Value:
     x, axis = op.operands[0], op.get("dimension")
     if not is_narrow(dtype_of(x)):
         return b("Softmax", x, axis=axis)

@@ -10,8 +10,8 @@ from xdsl.ir.affine import AffineDimExpr, AffineExpr
 from ....dialects.tensors import dtype_of
 from ....errors import Error
 from ....numerics.arrays import Array, check_size
-from ...onnx.bodies import Fill
-from .builder import Builder, Sizes, Value, sizes_of
+from ...building.bodies import Fill
+from .builder import MlirBuilder, Sizes, Value, sizes_of
 from .floats import is_narrow
 
 Access: TypeAlias = tuple[AffineExpr, ...]
@@ -40,7 +40,7 @@ def loops_in(access: Iterable[AffineExpr]) -> list[int]:
 
 
 class Loops:
-    def __init__(self, b: Builder, sizes: Sequence[int], first: Sequence[int] = ()) -> None:
+    def __init__(self, b: MlirBuilder, sizes: Sequence[int], first: Sequence[int] = ()) -> None:
         """The `first` loops are the leading axes, so that values are laid out as the result is."""
         self.b, self.sizes = b, sizes
         self.order = list(dict.fromkeys([*first, *range(len(sizes))]))
@@ -166,7 +166,7 @@ class Loops:
         return Field(sums, counters(*loops))
 
 
-def reduced(b: Builder, op_type: str, x: Value, axis: int) -> Value:
+def reduced(b: MlirBuilder, op_type: str, x: Value, axis: int) -> Value:
     """Along one axis, which stays with size 1."""
     if op_type not in _STEPS or not is_narrow(dtype_of(x)):
         return b.reduce(op_type, x, [axis], keepdims=1)

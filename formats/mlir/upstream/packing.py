@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .builder import Builder, Value, sizes_of
+from .builder import MlirBuilder, Value, sizes_of
 from .foreign import Foreign, reads
 from .tensors import sliced
 
@@ -24,7 +24,7 @@ def _layout(op: Foreign, packed: Value) -> tuple[list[int], list[int]]:
 
 
 @reads("linalg", "pack")
-def _pack(b: Builder, op: Foreign) -> Value:
+def _pack(b: MlirBuilder, op: Foreign) -> Value:
     (x,), (packed,), fill, _ = op.segments()
     order, sizes = _layout(op, packed)
     fill = fill or [b.undefined.element(op.dtype, f"{op.name}'s padding", b.location)]
@@ -34,7 +34,7 @@ def _pack(b: Builder, op: Foreign) -> Value:
 
 
 @reads("linalg", "unpack")
-def _unpack(b: Builder, op: Foreign) -> Value:
+def _unpack(b: MlirBuilder, op: Foreign) -> Value:
     packed, result = op.operands[:2]
     order, sizes = _layout(op, packed)
     x = b.reshape(b.transpose(packed, order), sizes)

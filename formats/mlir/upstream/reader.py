@@ -9,7 +9,7 @@ from ....dialects.tensors import dtype_of, shape_of
 from ....errors import Error
 from ....numerics.arrays import compatible
 from . import iree, packing, scalars, tensors, tosa, tosa_windows
-from .builder import Builder
+from .builder import MlirBuilder
 from .foreign import READERS, Foreign, Read, declared_shape, held_as
 from .linalg import is_structured, read_structured
 
@@ -25,7 +25,7 @@ def reader_of(name: str) -> Read | None:
     return READERS.get(name)
 
 
-def read_op(b: Builder, read: Read, op: Foreign) -> list[Any]:
+def read_op(b: MlirBuilder, read: Read, op: Foreign) -> list[Any]:
     b.location = op.op.location
     try:
         found = read(b, op)

@@ -10,7 +10,7 @@ from ....dialects.tensors import dtype_of
 from ....errors import Error
 from ....numerics.arrays import float_info, is_float
 from . import wide
-from .builder import Builder, Value
+from .builder import MlirBuilder, Value
 from .floats import bits_of, to_float, to_odd, widened, with_sign
 from .foreign import READERS, Foreign, reads, width_of
 
@@ -26,7 +26,7 @@ _SAME = {
 def register_same(dialect: str, pairs: str) -> None:
     """Ops that mean what an `onnx` op does, as pairs of names."""
 
-    def read(op_type: str, b: Builder, op: Foreign) -> Value:
+    def read(op_type: str, b: MlirBuilder, op: Foreign) -> Value:
         return b(op_type, *op.operands)
 
     for name, op_type in map(str.split, pairs.split("  ")):
@@ -41,7 +41,7 @@ def is_scalar_op(name: str) -> bool:
     return name.startswith(("arith.", "math.", "tosa.apply_scale")) and name in READERS
 
 
-def read_scalar(b: Builder, op: Foreign) -> Any:
+def read_scalar(b: MlirBuilder, op: Foreign) -> Any:
     if not is_scalar_op(op.name):
         raise Error(f"{op.name} is not supported in its body")
     is_wide = any(width_of(type) > 64 for type in (*op.op.operand_types, *op.op.result_types))
@@ -51,33 +51,33 @@ def read_scalar(b: Builder, op: Foreign) -> Any:
 
 
 @reads("arith", "constant")
-def _constant(b: Builder, op: Foreign) -> Value:
+def _constant(b: MlirBuilder, op: Foreign) -> Value:
     return b.constant(op.get("value"), op.dtype)
 
 
 @reads("arith", "select")
-def _select(b: Builder, op: Foreign) -> Value:
+def _select(b: MlirBuilder, op: Foreign) -> Value:
     return b("Where", *op.operands)
 
 
 # Floats
 
 
-def ignoring_nan(b: Builder, op_type: str, x: Value, y: Value) -> Value:
+def ignoring_nan(b: MlirBuilder, op_type: str, x: Value, y: Value) -> Value:
     return b("Where", b("IsNaN", x), y, b("Where", b("IsNaN", y), x, b(op_type, x, y)))
 
 
-def _truncate(b: Builder, x: Value) -> Value:
+def _truncate(b: MlirBuilder, x: Value) -> Value:
     return b("Where", b("Less", x, 0), b("Ceil", x), b("Floor", x))
 
 
-def _round_away(b: Builder, x: Value) -> Value:
+def _round_away(b: MlirBuilder, x: Value) -> Value:
     whole = _truncate(b, x)
     is_far = b("GreaterOrEqual", b("Abs", b("Sub", x, whole)), 0.5)
     return b("Where", is_far, b("Add", whole, b("Sign", x)), whole)
 
 
-def _extreme(op_type: str, b: Builder, x: Value, y: Value) -> Value:
+def _extreme(op_type: str, b: MlirBuilder, x: Value, y: Value) -> Value:
     """-0 is less than 0. The extreme of the bits has the sign of the extreme."""
     found = b(op_type, x, y)
     if any(known is not None and known.all() for known in map(b.known, (x, y))):
@@ -85,11 +85,11 @@ def _extreme(op_type: str, b: Builder, x: Value, y: Value) -> Value:
     return with_sign(b, found, b(op_type, *(bits_of(b, widened(b, v)) for v in (x, y))))
 
 
-def _clamp(b: Builder, x: Value, low: Value, high: Value) -> Value:
+def _clamp(b: MlirBuilder, x: Value, low: Value, high: Value) -> Value:
     return _extreme("Max", b, _extreme("Min", b, x, high), low)
 
 
-def _logarithm(base: int, b: Builder, x: Value) -> Value:
+def _logarithm(base: int, b: MlirBuilder, x: Value) -> Value:
     """It is exact at the powers of the base."""
     found = b("Div", b("Log", double := b.cast(x, np.float64)), float(np.log(base)))
     whole = b("Round", found)
@@ -97,13 +97,13 @@ def _logarithm(base: int, b: Builder, x: Value) -> Value:
     return to_float(b, found, dtype_of(x))
 
 
-def reciprocal_root(b: Builder, x: Value) -> Value:
+def reciprocal_root(b: MlirBuilder, x: Value) -> Value:
     return b.cast(b("Reciprocal", b("Sqrt", widened(b, x))), dtype_of(x))
 
 
-def _fma(b: Builder, x: Value, y: Value, z: Value) -> Value:
+def _fma(b: MlirBuilder, x: Value, y: Value, z: Value) -> Value:
     """The product is exact in float64, and a sum that is rounded to odd rounds only once."""
-    if (addend := b.known(z)) is not None and not addend.any():
+    if (addend := b.graph.elements(z)) is not None and not addend.any():
         return b("Add", b("Mul", x, y), z)
     if (dtype := dtype_of(x)).itemsize > 4:
         raise Error("it is not supported on f64")
@@ -114,11 +114,11 @@ def _fma(b: Builder, x: Value, y: Value, z: Value) -> Value:
     return to_float(b, to_odd(b, total, error), dtype)
 
 
-def _remainder(b: Builder, x: Value, y: Value) -> Value:
+def _remainder(b: MlirBuilder, x: Value, y: Value) -> Value:
     return b("Mod", x, y, fmod=1)
 
 
-_UNARY: dict[str, Callable[[Builder, Value], Value]] = {
+_UNARY: dict[str, Callable[[MlirBuilder, Value], Value]] = {
     "math.rsqrt": reciprocal_root,
     "math.exp2": lambda b, x: b("Pow", 2, x),
     "math.log2": partial(_logarithm, 2),
@@ -127,7 +127,7 @@ _UNARY: dict[str, Callable[[Builder, Value], Value]] = {
     "math.trunc": _truncate,
     "math.round": _round_away,
 }
-_BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
+_BINARY: dict[str, Callable[[MlirBuilder, Value, Value], Value]] = {
     "arith.maximumf": partial(_extreme, "Max"),
     "arith.minimumf": partial(_extreme, "Min"),
     "arith.maxnumf": lambda b, x, y: ignoring_nan(b, "Max", x, y),
@@ -151,7 +151,7 @@ _UNORDERED = {8: 6, 9: 5, 10: 4, 11: 3, 12: 2, 13: 1, 15: 0}
 """Each is the negation of an ordered one."""
 
 
-def _compare_floats(b: Builder, predicate: int, x: Value, y: Value) -> Value:
+def _compare_floats(b: MlirBuilder, predicate: int, x: Value, y: Value) -> Value:
     if predicate in _UNORDERED:
         return b("Not", _compare_floats(b, _UNORDERED[predicate], x, y))
     if 1 <= predicate <= 5:
@@ -169,30 +169,30 @@ def _predicate(op: Foreign, count: int) -> int:
 
 
 @reads("arith", "cmpf")
-def _cmpf(b: Builder, op: Foreign) -> Value:
+def _cmpf(b: MlirBuilder, op: Foreign) -> Value:
     return _compare_floats(b, _predicate(op, 16), *op.operands)
 
 
 # Integers
 
 
-def _numbers(b: Builder, op: Foreign, is_unsigned: bool) -> list[Value]:
+def _numbers(b: MlirBuilder, op: Foreign, is_unsigned: bool) -> list[Value]:
     width = width_of(op.op.operands[0].type)
     return [b.unsigned(x, width) if is_unsigned else b.signed(x) for x in op.operands]
 
 
-def _floor_divide(b: Builder, x: Value, y: Value) -> Value:
+def _floor_divide(b: MlirBuilder, x: Value, y: Value) -> Value:
     """Div truncates, which is one too high where the two kinds of remainder differ."""
     is_high = b("Not", b("Equal", b("Mod", x, y), b("Mod", x, y, fmod=1)))
     return b("Sub", b("Div", x, y), b.cast(is_high, dtype_of(x)))
 
 
-def _ceil_divide(b: Builder, x: Value, y: Value) -> Value:
+def _ceil_divide(b: MlirBuilder, x: Value, y: Value) -> Value:
     is_inexact = b.cast(b("Mod", x, y), np.bool_)
     return b("Add", _floor_divide(b, x, y), b.cast(is_inexact, dtype_of(x)))
 
 
-def leading_zeros(b: Builder, x: Value, width: int) -> Value:
+def leading_zeros(b: MlirBuilder, x: Value, width: int) -> Value:
     rest = b.unsigned(x, width)
     count = b.constant(width, dtype_of(rest))
     for step in (32, 16, 8, 4, 2, 1):
@@ -221,15 +221,15 @@ _INTEGER_OPS: dict[str, str | Callable[..., Value]] = {
     "floordivsi": _floor_divide,
     **dict.fromkeys(("ceildivsi", "ceildivui"), _ceil_divide),
     **dict.fromkeys(("remsi", "remui"), _remainder),
-    "shli": Builder.shift_left,
-    "shrsi": Builder.shift_right,
-    "shrui": Builder.shift_right,
+    "shli": MlirBuilder.shift_left,
+    "shrsi": MlirBuilder.shift_right,
+    "shrui": MlirBuilder.shift_right,
 }
 
 
 @reads("math", "absi ipowi")
 @reads("arith", " ".join(_INTEGER_OPS.keys() - {"absi", "ipowi"}))
-def _integer_op(b: Builder, op: Foreign) -> Value:
+def _integer_op(b: MlirBuilder, op: Foreign) -> Value:
     name = op.name.partition(".")[2]
     how = _INTEGER_OPS[name]
     if op.dtype == np.bool_ and isinstance(how, str) and how.startswith("Bitwise"):
@@ -241,12 +241,12 @@ def _integer_op(b: Builder, op: Foreign) -> Value:
 
 @reads("math", "ctlz")
 @reads("tosa", "clz")
-def _ctlz(b: Builder, op: Foreign) -> Value:
+def _ctlz(b: MlirBuilder, op: Foreign) -> Value:
     return leading_zeros(b, op.operands[0], width_of(op.type))
 
 
 @reads("arith", "cmpi")
-def _cmpi(b: Builder, op: Foreign) -> Value:
+def _cmpi(b: MlirBuilder, op: Foreign) -> Value:
     predicate = _predicate(op, 10)
     x, y = _numbers(b, op, predicate >= 6)
     if predicate < 2:
@@ -258,31 +258,31 @@ def _cmpi(b: Builder, op: Foreign) -> Value:
 
 
 @reads("arith", "extsi extui trunci index_cast index_castui")
-def _resize_integer(b: Builder, op: Foreign) -> Value:
+def _resize_integer(b: MlirBuilder, op: Foreign) -> Value:
     (x,) = _numbers(b, op, op.name.endswith("ui"))
     return b.wrap(x, width_of(op.type), op.dtype)
 
 
 @reads("arith", "sitofp uitofp")
-def _to_float(b: Builder, op: Foreign) -> Value:
+def _to_float(b: MlirBuilder, op: Foreign) -> Value:
     (x,) = _numbers(b, op, op.name == "arith.uitofp")
     return to_float(b, x, op.dtype)
 
 
 @reads("arith", "fptosi fptoui")
-def _to_integer(b: Builder, op: Foreign) -> Value:
+def _to_integer(b: MlirBuilder, op: Foreign) -> Value:
     whole = f"{'u' * (op.name == 'arith.fptoui')}int{8 * op.dtype.itemsize}"
     return b.wrap(b.cast(op.operands[0], whole), width_of(op.type), op.dtype)
 
 
 @reads("arith", "extf truncf convertf")
-def _resize_float(b: Builder, op: Foreign) -> Value:
+def _resize_float(b: MlirBuilder, op: Foreign) -> Value:
     return to_float(b, op.operands[0], op.dtype)
 
 
 @reads("tensor", "bitcast")
 @reads("arith", "bitcast")
-def _bitcast(b: Builder, op: Foreign) -> Value:
+def _bitcast(b: MlirBuilder, op: Foreign) -> Value:
     (x,), width = op.operands, width_of(op.type)
     if is_float(op.dtype) and (bits := float_info(op.dtype).bits) < 8:
         x = b.unsigned(x, bits)

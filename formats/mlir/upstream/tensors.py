@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ....errors import Error
-from .builder import Builder, Sizes, Value, indices, sizes_of
+from ...building.builder import int64s
+from .builder import MlirBuilder, Sizes, Value, sizes_of
 from .foreign import Foreign, declared_shape, reads
 from .generic import Body, element_at
 from .loops import Loops, counters
@@ -15,76 +16,76 @@ from .loops import Loops, counters
 _DYNAMIC = -(2**63)
 
 
-def merged(b: Builder, static: Sequence[int | None], dynamic: Sequence[Value]) -> Sizes:
+def merged(b: MlirBuilder, static: Sequence[int | None], dynamic: Sequence[Value]) -> Sizes:
     """A list with gaps, filled from the operands."""
     given = map(b.number, dynamic)
     return tuple(next(given) if size in (None, _DYNAMIC) else size for size in static)
 
 
-def result_sizes(b: Builder, op: Foreign, dynamic: Sequence[Value]) -> Sizes:
+def result_sizes(b: MlirBuilder, op: Foreign, dynamic: Sequence[Value]) -> Sizes:
     return merged(b, declared_shape(op.type) or (), dynamic)
 
 
 @reads("tensor", "empty")
-def _empty(b: Builder, op: Foreign) -> Value:
+def _empty(b: MlirBuilder, op: Foreign) -> Value:
     element = b.undefined.element(op.dtype, op.name, b.location)
     return b.expand(element, result_sizes(b, op, op.operands))
 
 
 @reads("tensor", "splat")
-def _splat(b: Builder, op: Foreign) -> Value:
+def _splat(b: MlirBuilder, op: Foreign) -> Value:
     return b.expand(op.operands[0], result_sizes(b, op, op.operands[1:]))
 
 
 @reads("tensor", "cast")
-def _cast(b: Builder, op: Foreign) -> Value:
+def _cast(b: MlirBuilder, op: Foreign) -> Value:
     return op.operands[0]
 
 
 @reads("tensor", "dim")
-def _dim(b: Builder, op: Foreign) -> Value:
+def _dim(b: MlirBuilder, op: Foreign) -> Value:
     return b.size(*op.operands)
 
 
 @reads("tensor", "rank")
-def _rank(b: Builder, op: Foreign) -> Value:
+def _rank(b: MlirBuilder, op: Foreign) -> Value:
     return b.constant(len(sizes_of(op.operands[0])), np.int64)
 
 
 @reads("tensor", "collapse_shape")
-def _collapse(b: Builder, op: Foreign) -> Value:
+def _collapse(b: MlirBuilder, op: Foreign) -> Value:
     sizes, groups = sizes_of(op.operands[0]), op.get("reassociation")
     return b.reshape(op.operands[0], (math.prod(sizes[int(axis)] for axis in g) for g in groups))
 
 
 @reads("tensor", "expand_shape")
-def _expand(b: Builder, op: Foreign) -> Value:
+def _expand(b: MlirBuilder, op: Foreign) -> Value:
     op.understood.add("reassociation")  # The elements keep their order in any grouping.
     return b.reshape(op.operands[0], merged(b, op.get("static_output_shape"), op.operands[1:]))
 
 
 @reads("tensor", "reshape")
-def _reshape(b: Builder, op: Foreign) -> Value:
+def _reshape(b: MlirBuilder, op: Foreign) -> Value:
     return b.reshape(op.operands[0], b.numbers(op.operands[1]))
 
 
 @reads("tensor", "from_elements")
-def _from_elements(b: Builder, op: Foreign) -> Value:
+def _from_elements(b: MlirBuilder, op: Foreign) -> Value:
     return b.reshape(b("Concat", *map(b.flat, op.operands), axis=0), result_sizes(b, op, []))
 
 
 @reads("tensor", "concat")
-def _concat(b: Builder, op: Foreign) -> Value:
+def _concat(b: MlirBuilder, op: Foreign) -> Value:
     return b("Concat", *op.operands, axis=op.get("dim"))
 
 
 @reads("tensor", "extract")
-def _extract(b: Builder, op: Foreign) -> Value:
+def _extract(b: MlirBuilder, op: Foreign) -> Value:
     x, *position = op.operands
     return element_at(b, x, position) if position else x
 
 
-def _generated(b: Builder, op: Foreign, sizes: Sizes) -> tuple[Loops, Any]:
+def _generated(b: MlirBuilder, op: Foreign, sizes: Sizes) -> tuple[Loops, Any]:
     """The op's body, whose arguments are an element's indices."""
     loops = Loops(b, sizes)
     body = Body(loops, op.op.regions[0].block, map(loops.counter, loops.order))
@@ -92,19 +93,19 @@ def _generated(b: Builder, op: Foreign, sizes: Sizes) -> tuple[Loops, Any]:
 
 
 @reads("tensor", "generate")
-def _generate(b: Builder, op: Foreign) -> Value:
+def _generate(b: MlirBuilder, op: Foreign) -> Value:
     loops, field = _generated(b, op, result_sizes(b, op, op.operands))
     return loops.full(field, loops.order)
 
 
-def _places(b: Builder, whole: Value, offsets: Sizes, sizes: Sizes, strides: Sizes) -> Any:
+def _places(b: MlirBuilder, whole: Value, offsets: Sizes, sizes: Sizes, strides: Sizes) -> Any:
     loops = Loops(b, sizes)
     access = (i * s + o for i, s, o in zip(counters(*loops.order), strides, offsets, strict=True))
     return loops.places(tuple(access), sizes_of(whole), loops.order)
 
 
 @reads("tensor", "pad")
-def _pad(b: Builder, op: Foreign) -> Value:
+def _pad(b: MlirBuilder, op: Foreign) -> Value:
     (x,), *dynamic = op.segments()
     low, high = map(merged, [b, b], map(op.get, ("static_low", "static_high")), dynamic)
     loops, fill = _generated(b, op, tuple(map(sum, zip(low, sizes_of(x), high, strict=True))))
@@ -114,12 +115,12 @@ def _pad(b: Builder, op: Foreign) -> Value:
     return b.scatter(padded, _places(b, padded, low, sizes_of(x), (1,) * len(low)), x)
 
 
-def _slice_of(b: Builder, op: Foreign) -> list[Sizes]:
+def _slice_of(b: MlirBuilder, op: Foreign) -> list[Sizes]:
     static = (op.get(f"static_{name}") for name in ("offsets", "sizes", "strides"))
     return [merged(b, *pair) for pair in zip(static, op.segments()[-3:], strict=True)]
 
 
-def sliced(b: Builder, x: Value, offsets: Sizes, sizes: Sizes, strides: Sizes) -> Value:
+def sliced(b: MlirBuilder, x: Value, offsets: Sizes, sizes: Sizes, strides: Sizes) -> Value:
     ends = [
         o + (n - 1) * s + 1 if n else o for o, n, s in zip(offsets, sizes, strides, strict=True)
     ]
@@ -131,11 +132,11 @@ def sliced(b: Builder, x: Value, offsets: Sizes, sizes: Sizes, strides: Sizes) -
         raise Error(f"the slice leaves a tensor of shape {list(sizes_of(x))}")
     if sizes == sizes_of(x):
         return x
-    return b("Slice", x, *map(indices, (offsets, ends, range(len(sizes)), strides)))
+    return b("Slice", x, *map(int64s, (offsets, ends, range(len(sizes)), strides)))
 
 
 @reads("tensor", "extract_slice")
-def _extract_slice(b: Builder, op: Foreign) -> Value:
+def _extract_slice(b: MlirBuilder, op: Foreign) -> Value:
     """The result may lack axes of size 1."""
     offsets, sizes, strides = _slice_of(b, op)
     known = zip(sizes, op.get("static_sizes"), strict=True)
@@ -145,32 +146,32 @@ def _extract_slice(b: Builder, op: Foreign) -> Value:
 
 
 @reads("tensor", "insert_slice")
-def _insert_slice(b: Builder, op: Foreign) -> Value:
+def _insert_slice(b: MlirBuilder, op: Foreign) -> Value:
     part, whole = op.operands[:2]
     return b.scatter(whole, _places(b, whole, *_slice_of(b, op)), part)
 
 
 @reads("tensor", "insert")
-def _insert(b: Builder, op: Foreign) -> Value:
+def _insert(b: MlirBuilder, op: Foreign) -> Value:
     element, whole, *position = op.operands
     ones = (1,) * len(position)
     return b.scatter(whole, _places(b, whole, tuple(map(b.number, position)), ones, ones), element)
 
 
 @reads("affine", "apply min max")
-def _affine(b: Builder, op: Foreign) -> Value:
+def _affine(b: MlirBuilder, op: Foreign) -> Value:
     affine, numbers = op.get("map"), list(map(b.number, op.operands))
     results = affine.eval(numbers[: affine.num_dims], numbers[affine.num_dims :])
     return b.constant((min if op.name == "affine.min" else max)(results), np.int64)
 
 
 @reads("cf", "assert")
-def _assert(b: Builder, op: Foreign) -> list[Value]:
+def _assert(b: MlirBuilder, op: Foreign) -> list[Value]:
     b.require(op.operands[0], op.get("msg", ""))
     return []
 
 
 @reads("scf", "if")
-def _if(b: Builder, op: Foreign) -> list[Value]:
+def _if(b: MlirBuilder, op: Foreign) -> list[Value]:
     region = op.op.regions[0 if b.number(op.operands[0]) else 1]
     return b.inline(region.block, []) if region.blocks else []

@@ -9,7 +9,8 @@ import numpy as np
 from ....dialects.tensors import dtype_of
 from ....errors import Error
 from ....numerics.arrays import DType, bit_width, integer_range, is_float
-from .builder import Builder, Operand, Value, indices, sizes_of
+from ...building.builder import int64s
+from .builder import MlirBuilder, Operand, Value, sizes_of
 from .floats import to_float, widened
 from .foreign import Foreign, reads, width_of
 from .loops import reduced
@@ -31,21 +32,21 @@ def ignores_nan(op: Foreign) -> bool:
     return mode == "IGNORE" and is_float(dtype_of(op.operands[0]))
 
 
-def centred(b: Builder, x: Value, zero_point: Value, dtype: DType) -> Value:
-    x, known = b.cast(x, dtype), b.known(zero_point)
+def centred(b: MlirBuilder, x: Value, zero_point: Value, dtype: DType) -> Value:
+    x, known = b.cast(x, dtype), b.graph.elements(zero_point)
     if known is not None and not known.any():
         return x
     return b("Sub", x, b.cast(b.reshape(zero_point, ()), dtype))
 
 
-def saturated(b: Builder, x: Value, zero_point: Value, dtype: DType) -> Value:
+def saturated(b: MlirBuilder, x: Value, zero_point: Value, dtype: DType) -> Value:
     """`x` is int64."""
     shifted = b("Add", x, b.cast(b.reshape(zero_point, ()), np.int64))
     return b.cast(b.clamp(shifted, *integer_range(dtype)), dtype)
 
 
 def apply_scale(
-    b: Builder, x: Value, multiplier: Value, shift: Value, rounds_twice: bool = False
+    b: MlirBuilder, x: Value, multiplier: Value, shift: Value, rounds_twice: bool = False
 ) -> Value:
     x, multiplier, shift = (b.cast(value, np.int64) for value in (x, multiplier, shift))
     half: Operand = b.shift_right(b("BitShift", 1, shift, direction="LEFT"), 1)
@@ -60,27 +61,29 @@ def _rounds_twice(op: Foreign) -> bool:
 
 
 @reads("tosa", "const")
-def _const(b: Builder, op: Foreign) -> Value:
+def _const(b: MlirBuilder, op: Foreign) -> Value:
     return b.constant(op.get("values"), op.dtype)
 
 
 @reads("tosa", "const_shape")
-def _const_shape(b: Builder, op: Foreign) -> list[tuple[int, ...]]:
+def _const_shape(b: MlirBuilder, op: Foreign) -> list[tuple[int, ...]]:
     return [tuple(op.get("values").ravel().tolist())]
 
 
 @reads("tosa", "apply_scale")
-def _apply_scale(b: Builder, op: Foreign) -> Value:
+def _apply_scale(b: MlirBuilder, op: Foreign) -> Value:
     return b.cast(apply_scale(b, *op.operands, rounds_twice=_rounds_twice(op)), op.dtype)
 
 
 @reads("tosa", "rescale")
-def _rescale(b: Builder, op: Foreign) -> Value:
+def _rescale(b: MlirBuilder, op: Foreign) -> Value:
     x, multiplier, shift, x_zero, y_zero = op.operands
     dtype, bits = op.dtype, 32 if op.get("scale32") else 16
     if bit_width(dtype_of(multiplier)) != bits or (bits == 16 and _rounds_twice(op)):
         raise Error("scale32 contradicts the multiplier's type or the rounding mode")
-    if (shifts := b.known(shift)) is not None and not np.all((shifts >= 2) & (shifts <= 62)):
+    if (shifts := b.graph.elements(shift)) is not None and not np.all(
+        (shifts >= 2) & (shifts <= 62)
+    ):
         raise Error("TOSA gives no result for a shift below 2 or above 62")
     if op.get("input_unsigned"):
         x, x_zero = b.unsigned(x), b.unsigned(x_zero)
@@ -96,7 +99,7 @@ def _rescale(b: Builder, op: Foreign) -> Value:
 
 
 @reads("tosa", "cast")
-def _cast(b: Builder, op: Foreign) -> Value:
+def _cast(b: MlirBuilder, op: Foreign) -> Value:
     (x,), width = op.operands, width_of(op.type)
     if op.get("input_unsigned", False):
         x = b.unsigned(x, width_of(op.op.operands[0].type))
@@ -110,9 +113,9 @@ def _cast(b: Builder, op: Foreign) -> Value:
 
 
 @reads("tosa", "mul")
-def _mul(b: Builder, op: Foreign) -> Value:
+def _mul(b: MlirBuilder, op: Foreign) -> Value:
     x, y, shift = op.operands
-    known = b.known(shift)
+    known = b.graph.elements(shift)
     if is_float(op.dtype) and known is not None and known.any():
         raise Error("floats cannot be shifted")
     if is_float(op.dtype) or (known is not None and not known.any()):
@@ -121,7 +124,7 @@ def _mul(b: Builder, op: Foreign) -> Value:
 
 
 @reads("tosa", "negate")
-def _negate(b: Builder, op: Foreign) -> Value:
+def _negate(b: MlirBuilder, op: Foreign) -> Value:
     x, x_zero, y_zero = op.operands
     if is_float(op.dtype):
         return b("Neg", x)
@@ -129,22 +132,22 @@ def _negate(b: Builder, op: Foreign) -> Value:
 
 
 @reads("tosa", "rsqrt")
-def _rsqrt(b: Builder, op: Foreign) -> Value:
+def _rsqrt(b: MlirBuilder, op: Foreign) -> Value:
     return reciprocal_root(b, *op.operands)
 
 
 @reads("tosa", "logical_left_shift")
-def _shift_left(b: Builder, op: Foreign) -> Value:
+def _shift_left(b: MlirBuilder, op: Foreign) -> Value:
     return b.shift_left(*op.operands)
 
 
 @reads("tosa", "logical_right_shift")
-def _shift_right(b: Builder, op: Foreign) -> Value:
+def _shift_right(b: MlirBuilder, op: Foreign) -> Value:
     return b.cast(b.shift_right(*map(b.unsigned, op.operands)), op.dtype)
 
 
 @reads("tosa", "arithmetic_right_shift")
-def _shift_signed(b: Builder, op: Foreign) -> Value:
+def _shift_signed(b: MlirBuilder, op: Foreign) -> Value:
     x, amount = op.operands
     if not op.get("round"):
         return b.shift_right(x, amount)
@@ -152,20 +155,20 @@ def _shift_signed(b: Builder, op: Foreign) -> Value:
 
 
 @reads("tosa", "maximum minimum")
-def _extreme(b: Builder, op: Foreign) -> Value:
+def _extreme(b: MlirBuilder, op: Foreign) -> Value:
     op_type = "Max" if op.name == "tosa.maximum" else "Min"
     return ignoring_nan(b, op_type, *op.operands) if ignores_nan(op) else b(op_type, *op.operands)
 
 
 @reads("tosa", "clamp")
-def _clamp(b: Builder, op: Foreign) -> Value:
+def _clamp(b: MlirBuilder, op: Foreign) -> Value:
     (x,), low = op.operands, op.get("min_val")
     x = b("Where", b("IsNaN", x), low, x) if ignores_nan(op) else x
     return b.clamp(x, low, op.get("max_val"))
 
 
 @reads("tosa", "table")
-def _table(b: Builder, op: Foreign) -> Value:
+def _table(b: MlirBuilder, op: Foreign) -> Value:
     x, table = op.operands
     place = b("Sub", b.cast(x, np.int32), integer_range(dtype_of(x))[0])
     if dtype_of(x).itemsize == 1:
@@ -180,13 +183,13 @@ def lowest(dtype: DType) -> float:
     return -np.inf if is_float(dtype) else integer_range(dtype)[0]
 
 
-def without_nan(b: Builder, op: Foreign, sign: int = 1) -> Value:
+def without_nan(b: MlirBuilder, op: Foreign, sign: int = 1) -> Value:
     """The operand of a maximum, or with -1 of a minimum, that may ignore NaN."""
     x = widened(b, op.operands[0])  # Not every float8 has an infinity.
     return b("Where", b("IsNaN", x), -sign * np.inf, x) if ignores_nan(op) else x
 
 
-def extreme(b: Builder, op: Foreign, reduce: Callable[[Value], Value], sign: int = 1) -> Value:
+def extreme(b: MlirBuilder, op: Foreign, reduce: Callable[[Value], Value], sign: int = 1) -> Value:
     """`reduce` takes maxima, or with -1 minima. Even where NaN is ignored, NaNs alone give NaN."""
     result = reduce(without_nan(b, op, sign))
     if ignores_nan(op):
@@ -199,7 +202,7 @@ _REDUCTIONS = {"product": "Prod", "all": "Min", "any": "Max"}
 
 
 @reads("tosa", "reduce_sum reduce_product reduce_max reduce_min reduce_all reduce_any")
-def _reduce(b: Builder, op: Foreign) -> Value:
+def _reduce(b: MlirBuilder, op: Foreign) -> Value:
     kind = op.name.rpartition("_")[2]
     op_type = f"Reduce{_REDUCTIONS.get(kind, kind.title())}"
     x, reduce = op.operands[0], partial(reduced, b, op_type, axis=op.get("axis"))
@@ -210,7 +213,7 @@ def _reduce(b: Builder, op: Foreign) -> Value:
 
 
 @reads("tosa", "argmax")
-def _argmax(b: Builder, op: Foreign) -> Value:
+def _argmax(b: MlirBuilder, op: Foreign) -> Value:
     x, axis = without_nan(b, op), op.get("axis")
     if ignores_nan(op):  # A NaN must lose even to -inf.
         x = b.cast(
@@ -220,22 +223,22 @@ def _argmax(b: Builder, op: Foreign) -> Value:
 
 
 @reads("tosa", "reshape")
-def _reshape(b: Builder, op: Foreign) -> Value:
+def _reshape(b: MlirBuilder, op: Foreign) -> Value:
     return b.reshape(*op.operands)
 
 
 @reads("tosa", "transpose")
-def _transpose(b: Builder, op: Foreign) -> Value:
+def _transpose(b: MlirBuilder, op: Foreign) -> Value:
     return b.transpose(op.operands[0], op.get("perms"))
 
 
 @reads("tosa", "concat")
-def _concat(b: Builder, op: Foreign) -> Value:
+def _concat(b: MlirBuilder, op: Foreign) -> Value:
     return b("Concat", *op.operands, axis=op.get("axis"))
 
 
 @reads("tosa", "slice")
-def _slice(b: Builder, op: Foreign) -> Value:
+def _slice(b: MlirBuilder, op: Foreign) -> Value:
     x, starts, sizes = op.operands
     rest: Any = zip(sizes_of(x), starts, sizes, strict=True)
     sizes = tuple(whole - start if size == -1 else size for whole, start, size in rest)
@@ -243,27 +246,27 @@ def _slice(b: Builder, op: Foreign) -> Value:
 
 
 @reads("tosa", "pad")
-def _pad(b: Builder, op: Foreign) -> Value:
+def _pad(b: MlirBuilder, op: Foreign) -> Value:
     x, padding, fill = op.operands
     return b.pad(x, padding[::2], padding[1::2], fill)
 
 
 @reads("tosa", "tile")
-def _tile(b: Builder, op: Foreign) -> Value:
-    return b("Tile", op.operands[0], indices(op.operands[1]))
+def _tile(b: MlirBuilder, op: Foreign) -> Value:
+    return b("Tile", op.operands[0], int64s(op.operands[1]))
 
 
-def reversed_along(b: Builder, x: Value, axis: int) -> Value:
-    return b("Gather", x, indices(range(sizes_of(x)[axis]))[::-1], axis=axis)
+def reversed_along(b: MlirBuilder, x: Value, axis: int) -> Value:
+    return b("Gather", x, int64s(range(sizes_of(x)[axis]))[::-1], axis=axis)
 
 
 @reads("tosa", "reverse")
-def _reverse(b: Builder, op: Foreign) -> Value:
+def _reverse(b: MlirBuilder, op: Foreign) -> Value:
     return reversed_along(b, op.operands[0], op.get("axis"))
 
 
 @reads("tosa", "gather scatter")
-def _gather(b: Builder, op: Foreign) -> Value:
+def _gather(b: MlirBuilder, op: Foreign) -> Value:
     x, rows, *updates = op.operands
     shape = sizes_of(rows)
     rows = b("Where", b("Less", rows, 0), sizes_of(x)[1], rows)  # None counts from the end.

@@ -8,7 +8,7 @@ from xdsl.ir import Attribute
 from ....dialects.tensors import dtype_of
 from ....errors import Error
 from ....numerics.arrays import is_float
-from .builder import Builder, Value, sizes_of
+from .builder import MlirBuilder, Value, sizes_of
 from .floats import is_narrow, widened
 from .foreign import Foreign, held_as, reads, width_of
 from .linalg import window_accesses
@@ -16,17 +16,17 @@ from .loops import Field, Loops, counters
 from .tosa import apply_scale, centred, extreme, lowest, reversed_along, saturated
 
 
-def _as_type(b: Builder, sums: Value, type: Attribute) -> Value:
+def _as_type(b: MlirBuilder, sums: Value, type: Attribute) -> Value:
     width = width_of(type)
     return b.wrap(sums, width, held_as(type)) if width else b.cast(sums, held_as(type))
 
 
-def _padded(b: Builder, x: Value, pads: Sequence[int], fill: float = 0) -> Value:
+def _padded(b: MlirBuilder, x: Value, pads: Sequence[int], fill: float = 0) -> Value:
     return b.pad(x, [0, *pads[::2], 0], [0, *pads[1::2], 0], fill)
 
 
 def _windows(
-    b: Builder,
+    b: MlirBuilder,
     x: Value,
     kernel: Sequence[int],
     layouts: tuple[str, str, str],
@@ -48,7 +48,7 @@ def _windows(
     return loops, Field(x, accesses[0]), list(range(len(result))), Field(x, accesses[1])
 
 
-def _spread_out(b: Builder, x: Value, strides: Sequence[int]) -> Value:
+def _spread_out(b: MlirBuilder, x: Value, strides: Sequence[int]) -> Value:
     """With zeros between its pixels."""
     n, h, w, c = sizes_of(x)
     gaps = [0, 0, strides[0] - 1, 0, strides[1] - 1, 0]
@@ -66,7 +66,7 @@ _LAYOUTS = {
 
 
 @reads("tosa", "conv2d conv3d depthwise_conv2d transpose_conv2d")
-def _convolution(b: Builder, op: Foreign) -> Value:
+def _convolution(b: MlirBuilder, op: Foreign) -> Value:
     (x, w, bias, x_zero, w_zero), accumulator = op.operands, op.get("acc_type")
     x, w = (centred(b, *pair, held_as(accumulator)) for pair in ((x, x_zero), (w, w_zero)))
     if op.name == "tosa.transpose_conv2d":
@@ -83,7 +83,7 @@ def _convolution(b: Builder, op: Foreign) -> Value:
 
 
 @reads("tosa", "matmul")
-def _matmul(b: Builder, op: Foreign) -> Value:
+def _matmul(b: MlirBuilder, op: Foreign) -> Value:
     x, y, x_zero, y_zero = op.operands
     x, y = centred(b, x, x_zero, op.dtype), centred(b, y, y_zero, op.dtype)
     if not is_narrow(op.dtype):
@@ -93,14 +93,14 @@ def _matmul(b: Builder, op: Foreign) -> Value:
     return loops.contract(*factors, [0, 1, 3]).value
 
 
-def _pool(b: Builder, op: Foreign, op_type: str, x: Value, fill: float = 0) -> Value:
+def _pool(b: MlirBuilder, op: Foreign, op_type: str, x: Value, fill: float = 0) -> Value:
     x, layouts = _padded(b, x, op.get("pad"), fill), ("nhwc", "hw", "nhwc")
     loops, image, kept, _ = _windows(b, x, op.get("kernel"), layouts, op.get("stride"), [1, 1])
     return loops.reduce(op_type, image, kept).value
 
 
 @reads("tosa", "max_pool2d")
-def _max_pool(b: Builder, op: Foreign) -> Value:
+def _max_pool(b: MlirBuilder, op: Foreign) -> Value:
     return extreme(b, op, lambda x: _pool(b, op, "ReduceMax", x, lowest(op.dtype)))
 
 
@@ -112,7 +112,7 @@ def _counts(op: Foreign, axis: int, outputs: int) -> np.ndarray:
 
 
 @reads("tosa", "avg_pool2d")
-def _average_pool(b: Builder, op: Foreign) -> Value:
+def _average_pool(b: MlirBuilder, op: Foreign) -> Value:
     x, x_zero, y_zero = op.operands
     dtype = held_as(accumulator := op.get("acc_type"))
     sums = _as_type(b, _pool(b, op, "ReduceSum", centred(b, x, x_zero, dtype)), accumulator)
@@ -128,7 +128,7 @@ def _average_pool(b: Builder, op: Foreign) -> Value:
 
 
 @reads("tosa", "resize")
-def _resize(b: Builder, op: Foreign) -> Value:
+def _resize(b: MlirBuilder, op: Foreign) -> Value:
     """One axis after the other. An integer result is scaled by both numerators."""
     x, scale, offset, border = op.operands
     x = widened(b, b.cast(x, op.dtype))

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ....errors import Error
-from .builder import Builder, Value
+from .builder import MlirBuilder, Value
 from .foreign import Foreign, width_of
 
 Limbs: TypeAlias = tuple[Value, ...]
@@ -15,7 +15,7 @@ Limbs: TypeAlias = tuple[Value, ...]
 _BITS, _MASK = 32, 2**32 - 1
 
 
-def read(b: Builder, op: Foreign) -> Any:
+def read(b: MlirBuilder, op: Foreign) -> Any:
     name, width = op.name.removeprefix("arith."), width_of(op.type)
     if any(w > 64 and w % _BITS for w in map(width_of, (*op.op.operand_types, op.type))):
         raise Error("an integer beyond 64 bits must have a multiple of 32")
@@ -50,12 +50,12 @@ def read(b: Builder, op: Foreign) -> Any:
             raise Error(f"{op.name} is not supported beyond 64 bits")
 
 
-def _sign(b: Builder, x: Limbs) -> Value:
+def _sign(b: MlirBuilder, x: Limbs) -> Value:
     """A limb of ones if it is negative."""
     return b("Mul", b.shift_right(x[-1], _BITS - 1), _MASK)
 
 
-def _extend(b: Builder, x: Value | Limbs, width: int, to: int, is_signed: bool) -> Limbs:
+def _extend(b: MlirBuilder, x: Value | Limbs, width: int, to: int, is_signed: bool) -> Limbs:
     if not isinstance(x, tuple):
         bits = b.cast(
             b.cast(b.signed(x), np.int64) if is_signed else b.unsigned(x, width), np.uint64
@@ -65,11 +65,11 @@ def _extend(b: Builder, x: Value | Limbs, width: int, to: int, is_signed: bool) 
     return (*x, *[fill] * (to // _BITS - len(x)))
 
 
-def _choose(b: Builder, condition: Value, x: Limbs, y: Limbs) -> Limbs:
+def _choose(b: MlirBuilder, condition: Value, x: Limbs, y: Limbs) -> Limbs:
     return tuple(b("Where", condition, *pair) for pair in zip(x, y, strict=True))
 
 
-def _carry(b: Builder, sums: Sequence[Value], carry: Value | int = 0) -> Limbs:
+def _carry(b: MlirBuilder, sums: Sequence[Value], carry: Value | int = 0) -> Limbs:
     limbs: list[Value] = []
     for part in sums:
         limbs.append(b("BitwiseAnd", total := b("Add", part, carry), _MASK))
@@ -77,16 +77,16 @@ def _carry(b: Builder, sums: Sequence[Value], carry: Value | int = 0) -> Limbs:
     return tuple(limbs)
 
 
-def _subtract(b: Builder, x: Limbs, y: Limbs) -> Limbs:
+def _subtract(b: MlirBuilder, x: Limbs, y: Limbs) -> Limbs:
     return _carry(b, [b("Add", p, b("Sub", _MASK, q)) for p, q in zip(x, y, strict=True)], 1)
 
 
-def _is_less(b: Builder, x: Limbs, y: Limbs) -> Value:
+def _is_less(b: MlirBuilder, x: Limbs, y: Limbs) -> Value:
     difference = _subtract(b, (*x, _sign(b, x)), (*y, _sign(b, y)))
     return b.cast(_sign(b, difference), np.bool_)
 
 
-def _multiply(b: Builder, x: Limbs, y: Limbs) -> Limbs:
+def _multiply(b: MlirBuilder, x: Limbs, y: Limbs) -> Limbs:
     columns: list[list[Value]] = [[] for _ in range(len(x) + 1)]
     for i, first in enumerate(x):
         for j, second in enumerate(y[: len(x) - i]):
@@ -95,7 +95,7 @@ def _multiply(b: Builder, x: Limbs, y: Limbs) -> Limbs:
     return _carry(b, [reduce(lambda p, q: b("Add", p, q), column) for column in columns[:-1]])
 
 
-def _shift(b: Builder, name: str, x: Limbs, amount: Value) -> Limbs:
+def _shift(b: MlirBuilder, name: str, x: Limbs, amount: Value) -> Limbs:
     """By whole limbs, and then by the rest."""
     is_left = name == "shli"
     fill = _sign(b, x) if name == "shrsi" else b.constant(0, np.uint64)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 
 from ....errors import Error
-from .builder import Builder, Results, check_rank, expansion, in_float32
-from .value import Value
+from ...building.value import Value
+from .builder import Expander, Results, check_rank, expansion, in_float32
 
 # The attributes of each function, in the order in which a fused op lists them.
 _PARAMETERS = {
@@ -35,7 +35,7 @@ def named_activation(name: str, **sources: Iterator[float]) -> Activation:
 
 @expansion
 @in_float32
-def bias_gelu(b: Builder) -> Results:
+def bias_gelu(b: Expander) -> Results:
     """`Gelu(x + bias)`."""
     x, bias = b.operands(2)
     check_rank(1, bias=bias)
@@ -44,7 +44,7 @@ def bias_gelu(b: Builder) -> Results:
 
 @expansion
 @in_float32
-def fast_gelu(b: Builder) -> Results:
+def fast_gelu(b: Expander) -> Results:
     """`Gelu(x + bias)`, approximated with tanh."""
     x, bias = b.operands(1, 1)
     check_rank(1, bias=bias)
@@ -52,21 +52,21 @@ def fast_gelu(b: Builder) -> Results:
 
 
 @expansion
-def gelu(b: Builder) -> Results:
+def gelu(b: Expander) -> Results:
     """ONNX's Gelu."""
     return [b.op("Gelu", *b.operands(1))]
 
 
 @expansion
 @in_float32
-def quick_gelu(b: Builder) -> Results:
+def quick_gelu(b: Expander) -> Results:
     """`x * Sigmoid(alpha * x)`."""
     (x,) = b.operands(1)
     return [x * b.op("Sigmoid", x * b.attribute("alpha", 1.702))]
 
 
 @expansion
-def fused_matmul(b: Builder) -> Results:
+def fused_matmul(b: Expander) -> Results:
     """A MatMul of transposed operands, times `alpha`."""
     left, right = b.operands(2)
     left, right = _transposed(b, left, "A"), _transposed(b, right, "B")
@@ -75,7 +75,7 @@ def fused_matmul(b: Builder) -> Results:
     return [(left.widened() @ right.widened() * alpha).cast(left.dtype)]
 
 
-def _transposed(b: Builder, x: Value, side: str) -> Value:
+def _transposed(b: Expander, x: Value, side: str) -> Value:
     order = list(range(x.rank))
     if b.attribute(f"transBatch{side}", 0):
         if x.rank < 3:
@@ -88,7 +88,7 @@ def _transposed(b: Builder, x: Value, side: str) -> Value:
 
 @expansion
 @in_float32
-def fused_gemm(b: Builder) -> Results:
+def fused_gemm(b: Expander) -> Results:
     """A Gemm and its activation."""
     name = b.attribute("activation", "")
     sources = {
@@ -102,7 +102,7 @@ def fused_gemm(b: Builder) -> Results:
 
 @expansion
 @in_float32
-def fused_conv(b: Builder) -> Results:
+def fused_conv(b: Expander) -> Results:
     """A Conv, plus `Z`, and its activation."""
     x, w, bias, z = b.operands(2, 2)
     name, parameters = b.attribute("activation", ""), b.items("activation_params", float)

@@ -3,8 +3,9 @@
 import math
 
 from ....errors import Error
-from ..node import onnx_dtype
-from .builder import Builder, Results, check_rank, expansion
+from ...building.node import onnx_dtype
+from ...building.value import Value
+from .builder import Expander, Results, check_rank, expansion
 from .heads import (
     by_batch,
     merge_heads,
@@ -14,11 +15,10 @@ from .heads import (
     soft_capped,
     split_heads,
 )
-from .value import Value
 
 
 @expansion
-def attention(b: Builder) -> Results:
+def attention(b: Expander) -> Results:
     """`Softmax(Q @ K.T * scale + mask) @ V` for each head. A query that sees no key gives 0."""
     x, key, value, mask, past_key, past_value, lengths = b.operands(3, 4)
     if (past_key is None) != (past_value is None) or (past_key and lengths):
@@ -57,7 +57,7 @@ def attention(b: Builder) -> Results:
     return [merge_heads(y) if x.rank == 3 else y, key, value, stages[mode]]
 
 
-def _softmax(b: Builder, x: Value) -> Value:
+def _softmax(b: Expander, x: Value) -> Value:
     """In half precision ONNX's reference rounds each step, where qopt's Softmax rounds once."""
     if x.dtype.itemsize > 2:
         return b.op("Softmax", x)
@@ -68,7 +68,7 @@ def _softmax(b: Builder, x: Value) -> Value:
 
 
 def _bias(
-    b: Builder,
+    b: Expander,
     query: Value,
     key: Value,
     mask: Value | None,

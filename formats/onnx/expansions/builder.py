@@ -3,25 +3,28 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ....errors import Error
-from ....numerics.arrays import Array, DType, compatible, format_shape
-from ..emit import Emitter
-from ..node import Node
-from .value import Value
+from ....numerics.arrays import DType, compatible, format_shape
+from ...building.builder import GraphBuilder
+from ...building.graph import Graph
+from ...building.importer import Rewrite
+from ...building.node import Node
+from ...building.value import Value, ValueBuilder, data_of
 
 T = TypeVar("T")
 
 
-class Builder:
+class Expander(ValueBuilder):
     """Hands out a node's operands and attributes, and appends the ops that replace it."""
 
-    def __init__(self, node: Node, emit: Emitter) -> None:
-        self.node, self._emit = node, emit
+    def __init__(self, node: Node, graph: Graph) -> None:
+        super().__init__(graph, node.location)
+        self.node = node
         self.unread = dict(node.attributes)
         self.half: DType | None = None
         """What the operands were, if `in_float32` has widened them."""
@@ -77,54 +80,6 @@ class Builder:
     def wants(self, result: int) -> bool:
         return any(declared.used for declared in self.node.declared[result : result + 1])
 
-    def op(self, op_type: str, /, *operands: Value | Array | None, **attributes: Any) -> Value:
-        return Value(self, self._emit(op_type, *map(_data, operands), **attributes))
-
-    def ops(
-        self, op_type: str, count: int, /, *operands: Value | None, **attributes: Any
-    ) -> list[Value]:
-        """The first `count` results of an op."""
-        results = self._emit.all(op_type, count, *map(_data, operands), **attributes)
-        return [Value(self, result) for result in results]
-
-    def concat(self, axis: int, *parts: Value | None) -> Value:
-        given = [part for part in parts if part is not None]
-        return given[0] if len(given) == 1 else self.op("Concat", *given, axis=axis)
-
-    def vector(self, *elements: Value | int) -> Value:
-        """Scalars as one int64 vector."""
-        known = [e.constant if isinstance(e, Value) else e for e in elements]
-        if all(element is not None for element in known):
-            return Value(self, np.array(known, np.int64))
-        parts = [
-            self.vector(element) if constant is not None else cast(Value, element).unsqueeze(0)
-            for element, constant in zip(elements, known, strict=True)
-        ]
-        return self.concat(0, *parts)
-
-    def scan(
-        self,
-        step: Callable[[list[Value]], list[Value]],
-        states: Sequence[Value],
-        sequences: Sequence[Value],
-    ) -> list[Value]:
-        """`step` takes the states and a row of each sequence, and gives states and rows."""
-
-        def body(arguments: Sequence[SSAValue]) -> list[SSAValue]:
-            return list(map(self.emitted, step([Value(self, value) for value in arguments])))
-
-        carried, scanned = (list(map(self.emitted, values)) for values in (states, sequences))
-        return [Value(self, result) for result in self._emit.scan(carried, scanned, body)]
-
-    def emitted(self, value: Value | None) -> SSAValue:
-        """A result that nothing reads is `None`, and an empty constant stands in for it."""
-        data = np.zeros(0, np.float32) if value is None else value.data
-        return data if isinstance(data, SSAValue) else self._emit("Constant", value=data)
-
-
-def _data(operand: Value | Array | None) -> SSAValue | Array | None:
-    return operand.data if isinstance(operand, Value) else operand
-
 
 def check_rank(rank: int, **operands: Value | None) -> None:
     for name, operand in operands.items():
@@ -141,12 +96,12 @@ def check_shape(name: str, operand: Value | None, *shape: int | None) -> None:
 Results = Sequence[Value | None]
 
 
-def expansion(expand: Callable[[Builder], Results]) -> Callable[[Node, Emitter], list[SSAValue]]:
+def expansion(expand: Callable[[Expander], Results]) -> Rewrite:
     """Makes a rewrite, which refuses any attribute that `expand` has not read."""
 
     @wraps(expand)
-    def rewrite(node: Node, emit: Emitter) -> list[SSAValue]:
-        builder = Builder(node, emit)
+    def rewrite(node: Node, b: GraphBuilder) -> list[SSAValue]:
+        builder = Expander(node, b.graph)
         results = expand(builder)[: len(node.declared)]
         if builder.unread:
             raise Error(f"unknown attribute '{min(builder.unread)}'")
@@ -158,15 +113,15 @@ def expansion(expand: Callable[[Builder], Results]) -> Callable[[Node, Emitter],
     return rewrite
 
 
-def in_float32(expand: Callable[[Builder], Results]) -> Callable[[Builder], Results]:
+def in_float32(expand: Callable[[Expander], Results]) -> Callable[[Expander], Results]:
     """Half precision is widened first and rounded last, so no step between overflows or rounds."""
 
     @wraps(expand)
-    def widened(b: Builder) -> Results:
+    def widened(b: Expander) -> Results:
         operands = b.operands(0, len(b.node.operands))
         wide = [operand and operand.widened() for operand in operands]
         b.half = next((x.dtype for x, y in zip(operands, wide, strict=True) if x is not y), None)
-        b.node = replace(b.node, operands=list(map(_data, wide)))
+        b.node = replace(b.node, operands=list(map(data_of, wide)))
         results = expand(b)[: len(b.node.declared)]
         if b.half is None:
             return results

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ....errors import Error
-from .builder import Builder, Results, check_rank, check_shape, expansion
-from .value import Value
+from ...building.value import Value
+from .builder import Expander, Results, check_rank, check_shape, expansion
 
 _ROW_BLOCK = 16
 """A scale for a whole row is repeated for blocks of this many codes."""
 
 
-def _gates(b: Builder, logits: Value, weights: Value | None, experts: int) -> Value:
+def _gates(b: Expander, logits: Value, weights: Value | None, experts: int) -> Value:
     """For each token, every expert's share. It is 0 for all but the `k` best."""
     k, normalizes = b.attribute("k", 1), b.flag("normalize_routing_weights")
     if not 1 <= k <= experts:
@@ -33,7 +33,7 @@ def _gates(b: Builder, logits: Value, weights: Value | None, experts: int) -> Va
     return b.op("ScatterElements", logits.like(0).expand_as(logits), chosen, shares, axis=1)
 
 
-def _layer(b: Builder, settings: dict[str, int], *operands: Any) -> Callable[[int, Value], Value]:
+def _layer(b: Expander, settings: dict[str, int], *operands: Any) -> Callable[[int, Value], Value]:
     """Applies one expert's matrix and bias."""
     codes, scales, bias, zero_points = operands
     if scales is None or any(x is not None and x.constant is None for x in operands):
@@ -69,7 +69,7 @@ def _layer(b: Builder, settings: dict[str, int], *operands: Any) -> Callable[[in
     return apply
 
 
-def _swiglu(b: Builder, width: int) -> Callable[[Value], Value]:
+def _swiglu(b: Expander, width: int) -> Callable[[Value], Value]:
     """The gate's and the linear part's `width` elements alternate."""
     if (b.attribute("activation_type", "relu"), b.attribute("swiglu_fusion", 0)) != ("swiglu", 1):
         raise Error("only the activation 'swiglu' with a swiglu_fusion of 1 is supported")
@@ -89,7 +89,7 @@ def _swiglu(b: Builder, width: int) -> Callable[[Value], Value]:
     return apply
 
 
-def _product_settings(b: Builder) -> dict[str, int]:
+def _product_settings(b: Expander) -> dict[str, int]:
     bits, block_size = b.attribute("expert_weight_bits", 4), b.attribute("block_size", 0)
     if bits not in (2, 4, 8):
         raise Error(f"'expert_weight_bits' = {bits} is not supported")
@@ -104,7 +104,7 @@ def _product_settings(b: Builder) -> dict[str, int]:
 
 
 @expansion
-def quantized_experts(b: Builder) -> Results:
+def quantized_experts(b: Expander) -> Results:
     """For each expert, two MatMulNBits around a SwiGLU. The `k` best results are mixed."""
     b.require(5)
     given = b.operands(3, 12)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ....errors import Error
-from .builder import Builder, Results, check_rank, expansion, in_float32
+from ...building.value import Value
+from .builder import Expander, Results, check_rank, expansion, in_float32
 from .heads import (
     by_batch,
     merge_heads,
@@ -14,12 +15,11 @@ from .heads import (
     split_heads,
 )
 from .rotary import angles_at, rotate
-from .value import Value
 
 
 @expansion
 @in_float32
-def group_query_attention(b: Builder) -> Results:
+def group_query_attention(b: Expander) -> Results:
     """Causal attention in which heads share keys and values.
 
     They join a cache that each sample fills to its own length. A quantized or a sliding cache is
@@ -71,7 +71,7 @@ def group_query_attention(b: Builder) -> Results:
     return results
 
 
-def _heads(b: Builder, query: Value, key: Value | None, value: Value | None) -> list[Value]:
+def _heads(b: Expander, query: Value, key: Value | None, value: Value | None) -> list[Value]:
     count, shared = b.count("num_heads"), b.count("kv_num_heads")
     if count % shared:
         raise Error(f"{count} heads cannot share {shared} heads of keys")
@@ -82,7 +82,7 @@ def _heads(b: Builder, query: Value, key: Value | None, value: Value | None) -> 
 
 
 def _updated(
-    b: Builder, past: Value | None, new: Value, first: Value, places: Value, total: Value
+    b: Expander, past: Value | None, new: Value, first: Value, places: Value, total: Value
 ) -> Value:
     """The rows of `past` before `first`, then `new`, then zeros. The cache never shrinks."""
     past = past or new.cut(2, 0, 0)
@@ -93,14 +93,14 @@ def _updated(
     return b.op("ScatterElements", kept, places.expand_as(new), new, axis=2)
 
 
-def _is_plain(b: Builder, sink: Value | None) -> bool:
+def _is_plain(b: Expander, sink: Value | None) -> bool:
     """Whether onnxruntime takes its fast kernel, which differs only in a prompt's padding."""
     given = b.node.attributes
     extras = given.get("softcap"), given.get("qk_output"), given.get("smooth_softmax") == 1
     return b.half is None and sink is None and not any(extras)
 
 
-def _visible(b: Builder, keys: Value, places: Value, lengths: Value, slides_on: bool) -> Value:
+def _visible(b: Expander, keys: Value, places: Value, lengths: Value, slides_on: bool) -> Value:
     """A window stops at a sample's last token, unless it `slides_on` until it holds none."""
     window = b.attribute("local_window_size", -1)
     if not b.flag("causal", True):
@@ -115,7 +115,7 @@ def _visible(b: Builder, keys: Value, places: Value, lengths: Value, slides_on: 
     return (keys < end) & (keys >= (places + 1 if slides_on else end) - window)
 
 
-def _softmax(b: Builder, scores: Value, sink: Value | None) -> Value:
+def _softmax(b: Expander, scores: Value, sink: Value | None) -> Value:
     """A sink is one more score for each head, whose weight is dropped."""
     if b.attribute("smooth_softmax", 0) != 1 and sink is None:
         return b.op("Softmax", scores)

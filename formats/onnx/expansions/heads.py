@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ....errors import Error
-from .builder import Builder, check_rank
-from .value import Value
+from ...building.value import Value
+from .builder import Expander, check_rank
 
 
 def split_heads(x: Value, heads: Value | int) -> Value:
@@ -20,7 +20,7 @@ def merge_heads(x: Value) -> Value:
     return x.transpose(0, 2, 1, 3).reshape(0, 0, x.size(1) * x.size(3))
 
 
-def share_heads(b: Builder, x: Value, query: Value) -> Value:
+def share_heads(b: Expander, x: Value, query: Value) -> Value:
     """Each head of keys or values, repeated for its group of the query's heads."""
     if x.shape[1] is not None and x.shape[1] == query.shape[1]:
         return x
@@ -28,7 +28,7 @@ def share_heads(b: Builder, x: Value, query: Value) -> Value:
     return b.op("Expand", x.unsqueeze(2), repeats).reshape(0, query.size(1), x.size(2), x.size(3))
 
 
-def scale_of(b: Builder, query: Value, scale: float | None) -> Value:
+def scale_of(b: Expander, query: Value, scale: float | None) -> Value:
     """By default one over the root of the heads' size, as float32."""
     if scale is not None:
         return Value(b, np.array(scale, np.float32))
@@ -37,13 +37,13 @@ def scale_of(b: Builder, query: Value, scale: float | None) -> Value:
     return b.op("Reciprocal", b.op("Sqrt", query.size(3).cast(np.float32)))
 
 
-def scaled_scores(b: Builder, query: Value, key: Value) -> Value:
+def scaled_scores(b: Expander, query: Value, key: Value) -> Value:
     """To onnxruntime's own ops, a `scale` of 0 is the default."""
     scale = scale_of(b, query, b.attribute("scale", 0.0) or None)
     return (query @ key.transpose(0, 1, 3, 2)) * scale.cast(query.dtype)
 
 
-def soft_capped(b: Builder, scores: Value) -> Value:
+def soft_capped(b: Expander, scores: Value) -> Value:
     if not (cap := b.attribute("softcap", 0.0)) >= 0:
         raise Error(f"'softcap' must not be {cap:g}")
     return b.op("Tanh", scores / cap) * cap if cap > 0 else scores

@@ -5,12 +5,12 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from ....errors import Error
-from .builder import Builder, Results, check_rank, check_shape, expansion, in_float32
+from ...building.value import Value
+from .builder import Expander, Results, check_rank, check_shape, expansion, in_float32
 from .heads import by_batch, merge_heads, positions, scaled_scores, split_heads
-from .value import Value
 
 
-def _visible(b: Builder, mask: Value, query: Value, keys: Value) -> Value:
+def _visible(b: Expander, mask: Value, query: Value, keys: Value) -> Value:
     """A mask marks keys for each sample or each query, or lists the samples' ends and starts."""
     if mask.rank in (2, 3):
         return (mask > 0).unsqueeze(*range(1, 5 - mask.rank))
@@ -26,7 +26,7 @@ def _visible(b: Builder, mask: Value, query: Value, keys: Value) -> Value:
 
 
 def _attend(
-    b: Builder,
+    b: Expander,
     heads: list[Value],
     past: list[Value | None],
     mask: Value | None,
@@ -49,7 +49,7 @@ def _attend(
 
 
 def _self_attention(
-    b: Builder,
+    b: Expander,
     projected: Value,
     sizes: list[int],
     past: Value | None,
@@ -75,7 +75,7 @@ def _self_attention(
 
 @expansion
 @in_float32
-def attention(b: Builder) -> Results:
+def attention(b: Expander) -> Results:
     """One product that gives queries, keys and values, then attention for each head."""
     x, weights, bias, mask, past, score_bias = b.operands(2, 4)
     b.only_default(rotary_embedding_dim=0)
@@ -85,7 +85,7 @@ def attention(b: Builder) -> Results:
 
 @expansion
 @in_float32
-def quantized_attention(b: Builder) -> Results:
+def quantized_attention(b: Expander) -> Results:
     """The same, where that product is a MatMulIntegerToFloat."""
     x, weights, bias, x_scale, scale, mask, x_zero_point, zero_point, past = b.operands(5, 4)
     operands = x, weights, x_scale, scale, x_zero_point, zero_point, bias
@@ -94,7 +94,7 @@ def quantized_attention(b: Builder) -> Results:
 
 @expansion
 @in_float32
-def multi_head_attention(b: Builder) -> Results:
+def multi_head_attention(b: Expander) -> Results:
     """Attention for each head of given queries, keys and values, each plus its part of a bias."""
     query, key, value, bias, mask, score_bias, *past = b.operands(3, 5)
     check_rank(3, query=query)

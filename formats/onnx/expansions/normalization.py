@@ -4,21 +4,21 @@ import numpy as np
 
 from ....errors import Error
 from ....numerics.arrays import normalize_axis
-from .builder import Builder, Results, check_rank, expansion, in_float32
-from .value import Value
+from ...building.value import Value
+from .builder import Expander, Results, check_rank, expansion, in_float32
 
 _EPSILON = 1e-12
 """The default of the `com.microsoft` ops."""
 
 
-def _inverse_rms(b: Builder, x: Value, axis: int, epsilon: float) -> Value:
+def _inverse_rms(b: Expander, x: Value, axis: int, epsilon: float) -> Value:
     x = x.cast(np.float32)
     axes = b.vector(*range(normalize_axis(axis, x.rank), x.rank))
     return b.op("Reciprocal", b.op("Sqrt", b.op("ReduceMean", x * x, axes) + epsilon))
 
 
 @expansion
-def simplified(b: Builder) -> Results:
+def simplified(b: Expander) -> Results:
     """RMSNormalization, under onnxruntime's older name."""
     x, scale = b.operands(2)
     axis, epsilon = b.attribute("axis", -1), b.attribute("epsilon", 1e-5)
@@ -30,7 +30,7 @@ def simplified(b: Builder) -> Results:
 
 @expansion
 @in_float32
-def mean_variance(b: Builder) -> Results:
+def mean_variance(b: Expander) -> Results:
     """`(x - mean) / (deviation + 1e-9)` over `axes`."""
     if b.node.opset < 9:
         raise Error("before opset 9 it is onnxruntime's own op")
@@ -48,7 +48,7 @@ def _skip_sum(x: Value, skip: Value, bias: Value | None) -> Value:
 
 
 @expansion
-def skip(b: Builder) -> Results:
+def skip(b: Expander) -> Results:
     """LayerNormalization of `x + skip + bias`."""
     x, skip, gamma, beta, bias = b.operands(3, 2)
     check_rank(1, gamma=gamma, beta=beta)
@@ -59,7 +59,7 @@ def skip(b: Builder) -> Results:
 
 
 @expansion
-def skip_simplified(b: Builder) -> Results:
+def skip_simplified(b: Expander) -> Results:
     """RMSNormalization of `x + skip + bias`."""
     x, skip, gamma, bias = b.operands(3, 1)
     check_rank(1, gamma=gamma)
@@ -73,7 +73,7 @@ def skip_simplified(b: Builder) -> Results:
 
 
 def _rows(
-    b: Builder, tables: list[Value | None], ids: Value, segments: Value | None, at: Value | None
+    b: Expander, tables: list[Value | None], ids: Value, segments: Value | None, at: Value | None
 ) -> list[Value]:
     """What the tokens read from the tables of words, positions and, if any, segments."""
     check_rank(2, input_ids=ids, segment_ids=segments, position_ids=at)
@@ -86,7 +86,7 @@ def _rows(
 
 
 def _normalized(
-    b: Builder, rows: list[Value], gamma: Value, beta: Value, mask: Value | None
+    b: Expander, rows: list[Value], gamma: Value, beta: Value, mask: Value | None
 ) -> list[Value]:
     """The result, the number of ones in each row of the mask, and the sum of the embeddings."""
     check_rank(1, gamma=gamma, beta=beta)
@@ -104,7 +104,7 @@ def _normalized(
 
 @expansion
 @in_float32
-def embed(b: Builder) -> Results:
+def embed(b: Expander) -> Results:
     """LayerNormalization of the sum of each token's word, position and segment embeddings."""
     ids, segments, *tables, gamma, beta, mask, positions = b.operands(1, 8)
     b.require(2, 3, 5, 6)
@@ -113,7 +113,7 @@ def embed(b: Builder) -> Results:
 
 
 @expansion
-def quantized_embed(b: Builder) -> Results:
+def quantized_embed(b: Expander) -> Results:
     """The same, with the rows that are read, `gamma` and `beta` dequantized."""
     ids, segments, *others = b.operands(1, 17)
     b.require(2, 3, 5, 6, 8, 9, 11, 12, 13, 14, 16, 17)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....errors import Error
+from ...building.value import Value
 from .activations import Activation, named_activation
-from .builder import Builder, Results, check_rank, check_shape, expansion
-from .value import Value
+from .builder import Expander, Results, check_rank, check_shape, expansion
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
@@ -25,7 +25,7 @@ class _Direction:
 class _Layer:
     """What the kinds share: they differ in their gates, and in their states beside the output."""
 
-    def __init__(self, b: Builder, gates: int, activations: list[str], quantized: bool = False):
+    def __init__(self, b: Expander, gates: int, activations: list[str], quantized: bool = False):
         self.b, self.quantized = b, quantized
         direction = b.attribute("direction", "forward")
         if direction not in _BACKWARDS:
@@ -129,7 +129,7 @@ class _Layer:
             return [*after, after[0]]
 
         if self.lengths is None:
-            return self.b.scan(whole, states, [rows])
+            return self.b.scan_values(whole, states, [rows])
 
         def padded(values: list[Value]) -> list[Value]:
             *before, row, left = values
@@ -144,12 +144,12 @@ class _Layer:
 
         lengths = self.lengths.cast(np.int64).unsqueeze(1)
         steps_left = lengths - rows.size(0).indices().unsqueeze(1, 2)
-        *last, y = self.b.scan(padded, states, [rows, steps_left])
+        *last, y = self.b.scan_values(padded, states, [rows, steps_left])
         return [*(state.where(lengths > 0, 0) for state in last), y]
 
 
 @expansion
-def rnn(b: Builder) -> Results:
+def rnn(b: Expander) -> Results:
     """A Scan of `h = f(x @ W.T + h @ R.T + bias)`, with the input's product before the loop."""
     layer = _Layer(b, 1, ["Tanh"])
 
@@ -164,7 +164,7 @@ def rnn(b: Builder) -> Results:
 
 
 @expansion
-def gru(b: Builder) -> Results:
+def gru(b: Expander) -> Results:
     """The same, with an update gate and a reset gate."""
     layer = _Layer(b, 3, ["Sigmoid", "Tanh"])
     resets_last = b.attribute("linear_before_reset", 0)
@@ -189,7 +189,7 @@ def gru(b: Builder) -> Results:
     return layer.run(direction, b.operands(3, 3)[5:])
 
 
-def _lstm(b: Builder, quantized: bool) -> Results:
+def _lstm(b: Expander, quantized: bool) -> Results:
     layer = _Layer(b, 4, ["Sigmoid", "Tanh", "Tanh"], quantized)
     first_h, first_c, peepholes, *parameters = b.operands(3, 9 if quantized else 5)[5:]
     check_shape("P", peepholes, len(layer.directions), 3 * layer.size)
@@ -224,13 +224,13 @@ def _lstm(b: Builder, quantized: bool) -> Results:
 
 
 @expansion
-def lstm(b: Builder) -> Results:
+def lstm(b: Expander) -> Results:
     """The same, with a cell and its input, output and forget gates. `clip` spares the cell."""
     return _lstm(b, quantized=False)
 
 
 @expansion
-def dynamic_quantize_lstm(b: Builder) -> Results:
+def dynamic_quantize_lstm(b: Expander) -> Results:
     """An LSTM whose products are DynamicQuantizeMatMul.
 
     The input is quantized once, and the state at each step, over the whole batch: as onnxruntime

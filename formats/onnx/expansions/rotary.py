@@ -1,12 +1,12 @@
 """Rotary position embeddings."""
 
 from ....errors import Error
-from .builder import Builder, Results, check_rank, expansion
+from ...building.value import Value
+from .builder import Expander, Results, check_rank, expansion
 from .heads import merge_heads, split_heads
-from .value import Value
 
 
-def rotate(b: Builder, x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
+def rotate(b: Expander, x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
     """Turns pairs of the leading elements of `[batch, head, token, size]`.
 
     `cos` and `sin` are `[batch, token, pair]`.
@@ -27,12 +27,12 @@ def rotate(b: Builder, x: Value, cos: Value, sin: Value, interleaved: bool) -> V
     return b.concat(3, turned, x.cut(3, pairs * 2))
 
 
-def angles_at(b: Builder, positions: Value, cos: Value, sin: Value) -> tuple[Value, Value]:
+def angles_at(b: Expander, positions: Value, cos: Value, sin: Value) -> tuple[Value, Value]:
     check_rank(2, position_ids=positions, cos_cache=cos, sin_cache=sin)
     return b.op("Gather", cos, positions), b.op("Gather", sin, positions)
 
 
-def _embedded(b: Builder, x: Value, heads: Value | int, cos: Value, sin: Value) -> Value:
+def _embedded(b: Expander, x: Value, heads: Value | int, cos: Value, sin: Value) -> Value:
     check_rank(3, cos_cache=cos, sin_cache=sin)
     if x.rank not in (3, 4):
         raise Error(f"the input must have rank 3 or 4, not {x.rank}")
@@ -45,7 +45,7 @@ def _embedded(b: Builder, x: Value, heads: Value | int, cos: Value, sin: Value) 
 
 
 @expansion
-def rotary_embedding(b: Builder) -> Results:
+def rotary_embedding(b: Expander) -> Results:
     """Pairs of each head's elements, turned by the angles of their token's position."""
     x, cos, sin, positions = b.operands(3, 1)
     heads = b.count("num_heads") if x.rank == 3 else b.attribute("num_heads", 0)
@@ -55,7 +55,7 @@ def rotary_embedding(b: Builder) -> Results:
 
 
 @expansion
-def microsoft_rotary_embedding(b: Builder) -> Results:
+def microsoft_rotary_embedding(b: Expander) -> Results:
     """The same. A single position is that of the first token."""
     x, positions, cos, sin = b.operands(4)
     b.only_default(scale=1.0, is_packed_batching=0)

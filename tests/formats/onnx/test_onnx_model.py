@@ -12,9 +12,11 @@ from qopt.dialects.locations import location, source_name
 from qopt.dialects.program import body_ops, entry, input_ports, output_ports
 from qopt.dialects.tensors import tensor_type
 from qopt.formats import load, read
-from qopt.formats.onnx.importer import Importer, Problems
+from qopt.formats.building.importer import Importer
+from qopt.formats.building.node import ELEMENT_NAMES, Node, Result
+from qopt.formats.building.problems import Problems
 from qopt.formats.onnx.inference import infer_results
-from qopt.formats.onnx.node import ELEMENT_NAMES, Node, Result
+from qopt.formats.onnx.rules import ONNX_RULES
 
 X = np.float32([[-3, 0.5, 2], [7, -1, 300]])
 
@@ -104,7 +106,7 @@ def test_a_shape_given_at_run_time():
 
 
 def test_the_onnx_library_infers_for_ops_without_a_rule():
-    importer = Importer(Problems())
+    importer = Importer(Problems(), ONNX_RULES)
     x = importer.add_argument(tensor_type((None, 1, 5), np.float16))
     axes = importer.add_constant(np.int64([1]), location())
     assert infer_results(Node("Squeeze", [x, axes], {}, location())) == [

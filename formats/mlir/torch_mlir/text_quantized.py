@@ -4,12 +4,12 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ...dialects.onnx.constant import constant_value
-from ...dialects.tensors import dtype_of, rank_of
-from ...errors import Error
-from ...numerics.arrays import DType
-from .aten_builder import FLOAT, is_value
-from .quantized import QuantizedTranslator, Varying, code_type, codes_of
+from ....dialects.onnx.constant import constant_value
+from ....dialects.tensors import dtype_of, rank_of
+from ....errors import Error
+from ....numerics.arrays import DType
+from ...pytorch.aten_builder import FLOAT, is_value
+from ...pytorch.quantized import QuantizedTranslator, Varying, code_type, codes_of
 from .text_scalars import Scalar, tensor_of
 
 _MAKING = ("aten._make_per_tensor_quantized_tensor", "aten._make_per_channel_quantized_tensor")

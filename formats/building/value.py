@@ -2,20 +2,18 @@
 
 import math
 import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ....dialects.onnx.constant import constant_value
-from ....dialects.tensors import dtype_of, shape_of
-from ....errors import Error
-from ....numerics.arrays import Array, DType, Shape, finite_range, is_float, normalize_axis
-from ..node import ELEMENT_NAMES
-
-if TYPE_CHECKING:
-    from .builder import Builder
+from ...dialects.onnx.constant import constant_value
+from ...dialects.tensors import dtype_of, shape_of
+from ...errors import Error
+from ...numerics.arrays import Array, DType, Shape, finite_range, is_float, normalize_axis
+from .builder import GraphBuilder
 
 _FOLDS = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
 _END = 2**63 - 1
@@ -25,7 +23,7 @@ _END = 2**63 - 1
 class Value:
     """A tensor. An array becomes a constant where an op reads it, which may be in a loop's body."""
 
-    builder: "Builder"
+    builder: "ValueBuilder"
     data: SSAValue | Array
 
     @property
@@ -114,7 +112,7 @@ class Value:
     def cast(self, dtype: Any) -> "Value":
         if self.dtype == dtype:
             return self
-        return self.builder.op("Cast", self, to=ELEMENT_NAMES.index(np.dtype(dtype).name))
+        return Value(self.builder, self.builder.cast(self.builder.emitted(self), dtype))
 
     def widened(self) -> "Value":
         """Half precision as float32, in which onnxruntime computes with it."""
@@ -165,3 +163,55 @@ class Value:
         """Filled up to `size` at the end of an axis."""
         pads = self.builder.vector(0, size - self.size(axis))
         return self.builder.op("Pad", self, pads, self.like(fill), self.builder.vector(axis))
+
+
+class ValueBuilder(GraphBuilder):
+    """Takes and gives `Value`s."""
+
+    def op(self, op_type: str, /, *operands: Value | Array | None, **attributes: Any) -> Value:
+        return Value(self, self.emit(op_type, *map(data_of, operands), **attributes))
+
+    def ops(
+        self, op_type: str, count: int, /, *operands: Value | None, **attributes: Any
+    ) -> list[Value]:
+        """The first `count` results of an op."""
+        results = self.emit_all(op_type, count, *map(data_of, operands), **attributes)
+        return [Value(self, result) for result in results]
+
+    def concat(self, axis: int, *parts: Value | None) -> Value:
+        given = [part for part in parts if part is not None]
+        return given[0] if len(given) == 1 else self.op("Concat", *given, axis=axis)
+
+    def vector(self, *elements: Value | int) -> Value:
+        """Scalars as one int64 vector."""
+        known = [e.constant if isinstance(e, Value) else e for e in elements]
+        if all(element is not None for element in known):
+            return Value(self, np.array(known, np.int64))
+        parts = [
+            self.vector(element) if constant is not None else cast(Value, element).unsqueeze(0)
+            for element, constant in zip(elements, known, strict=True)
+        ]
+        return self.concat(0, *parts)
+
+    def scan_values(
+        self,
+        step: Callable[[list[Value]], list[Value]],
+        states: Sequence[Value],
+        sequences: Sequence[Value],
+    ) -> list[Value]:
+        """`step` takes the states and a row of each sequence, and gives states and rows."""
+
+        def body(arguments: Sequence[SSAValue]) -> list[SSAValue]:
+            return list(map(self.emitted, step([Value(self, value) for value in arguments])))
+
+        carried, scanned = (list(map(self.emitted, values)) for values in (states, sequences))
+        return [Value(self, result) for result in self.scan(carried, scanned, body)]
+
+    def emitted(self, value: Value | None) -> SSAValue:
+        """A result that nothing reads is `None`, and an empty constant stands in for it."""
+        data = np.zeros(0, np.float32) if value is None else value.data
+        return data if isinstance(data, SSAValue) else self.constant(data)
+
+
+def data_of(operand: Value | Array | None) -> SSAValue | Array | None:
+    return operand.data if isinstance(operand, Value) else operand

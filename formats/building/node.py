@@ -4,6 +4,8 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from numpy.typing import DTypeLike
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import SSAValue
 
@@ -20,6 +22,10 @@ ELEMENT_NAMES = (
     *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "uint4", "int4"),
     *("float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2"),
 )
+
+
+def element_code(dtype: DTypeLike) -> int:
+    return ELEMENT_NAMES.index(np.dtype(dtype).name)
 
 
 def onnx_dtype(code: object) -> DType:

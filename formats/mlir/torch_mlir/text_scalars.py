@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.base import Op
-from ...dialects.onnx.constant import constant_value
-from ...dialects.tensors import dtype_of, rank_of, shape_of
-from ...errors import Error
-from ...interpreter import evaluate
-from ...numerics.arrays import is_float
-from .aten_builder import BOOL, INT, Number, known, promoted_dtype
-from .quantized import QuantizedTranslator, codes_of
+from ....dialects.base import Op
+from ....dialects.onnx.constant import constant_value
+from ....dialects.tensors import dtype_of, rank_of, shape_of
+from ....errors import Error
+from ....interpreter import evaluate
+from ....numerics.arrays import is_float
+from ...pytorch.aten_builder import BOOL, INT, Number, known, promoted_dtype
+from ...pytorch.quantized import QuantizedTranslator, codes_of
 
 DOUBLE = np.dtype(np.float64)
 SCALAR_TYPES = {"torch.int": INT, "torch.float": DOUBLE, "torch.bool": BOOL}
@@ -42,7 +42,7 @@ def tensor_of(t: QuantizedTranslator, number: Scalar | Number) -> SSAValue:
 
 
 def item(t: QuantizedTranslator, x: SSAValue) -> Scalar | Number:
-    if (found := t.importer.known.get(x)) is not None:
+    if (found := t.graph.known.get(x)) is not None:
         return found.item()
     # One op on constants, such as the quantized fill of a pad.
     if isinstance(op := x.owner, Op) and all(constant_value(v) is not None for v in op.operands):

@@ -9,13 +9,14 @@ from typing import Any, cast
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.tensors import dtype_of, rank_of
-from ...errors import Error
-from ...numerics.arrays import is_float
-from ..onnx.node import Result
+from ....dialects.tensors import dtype_of, rank_of
+from ....errors import Error
+from ....numerics.arrays import is_float
+from ...building.node import Result
+from ...building.problems import Refused
+from ...pytorch.aten_builder import FLOAT, INT, is_value, promoted_dtype, require
+from ...pytorch.quantized import CODE_TYPES, QuantizedTranslator, codes_of, supports
 from . import text_quantized, text_scalars
-from .aten_builder import FLOAT, INT, Refused, is_value, promoted_dtype, require
-from .quantized import CODE_TYPES, QuantizedTranslator, codes_of, supports
 from .text_scalars import Scalar, sizes, tensor_of
 
 _MODE = re.compile(r"(nearest)(?:_(\w+))?(?:,(\w+))?|(?:bi|tri)?(linear|cubic)(?:_(\w+))?")
@@ -93,7 +94,7 @@ def _prelu(t: QuantizedTranslator, _: Result, x: SSAValue, slope: SSAValue) -> S
 
 
 def _to_list(t: QuantizedTranslator, _: Result, x: SSAValue) -> Any:
-    if (values := t.importer.known.get(x)) is None:
+    if (values := t.graph.known.get(x)) is None:
         raise Error("a list that depends on the inputs' values is not supported")
     return values.tolist()
 
@@ -173,7 +174,7 @@ def call(t: QuantizedTranslator, name: str, operands: list[Any], declared: Resul
     try:
         return _call(t, _ALIASES.get(name, name), operands, declared)
     except Refused:
-        return t.importer.unknown
+        return t.graph.unknown
     except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError):
         raise Error("these arguments are not supported") from None
 
@@ -183,7 +184,7 @@ def _call(t: QuantizedTranslator, name: str, operands: list[Any], declared: Resu
     if name in text_scalars.NAMES and not (is_bare and isinstance(operands[0], SSAValue)):
         return text_scalars.call(t, name, operands)
     if t.holds_unknown(operands):
-        return t.importer.unknown
+        return t.graph.unknown
     if (found := text_quantized.call(t, name, operands)) is not None:
         return found
     if name in _DEPARTURES:

@@ -1,13 +1,14 @@
 """Building control-flow ops from bodies that may read any value from outside."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from ...dialects.base import Op
+from ...dialects.interfaces import Borrowed, Dequantizes
 from ...dialects.onnx.control import (
     ControlFlow,
     IfOp,
@@ -20,33 +21,27 @@ from ...dialects.onnx.control import (
 from ...dialects.onnx.sequences import joined
 from ...dialects.tensors import dtype_of, rank_of, shape_of, tensor_type
 from ...dialects.terminator import YieldOp, yielded
-from ...dialects.traits import Borrowed, Dequantizes
 from ...errors import Error
-
-if TYPE_CHECKING:
-    from .importer import Importer
+from .graph import Graph
+from .problems import Refused
 
 Fill: TypeAlias = Callable[[Sequence[SSAValue]], Sequence[SSAValue]]
-"""Adds a body's ops to the importer, given its arguments, and gives its results.
+"""Adds a body's ops to the graph, given its arguments, and gives its results.
 
 It is called again if a carried value turns out to change its shape.
 """
 _DEEPEST_COPY = 8
 
 
-class Unreadable(Exception):
-    """A node inside a body was refused, and that has been noted."""
-
-
 def add_if(
-    importer: "Importer",
+    graph: Graph,
     condition: SSAValue,
     branches: Sequence[Fill],
     ranks: Sequence[int | None],
     where: LocationAttr,
 ) -> Sequence[SSAValue]:
     """Where the branches' results differ in rank, the declared one of `ranks` counts."""
-    bodies = [_body(importer, [], fill) for fill in branches]
+    bodies = [_body(graph, [], fill) for fill in branches]
     first, second = map(yielded, bodies)
     if not len(first) == len(second) == len(ranks):
         raise Error(f"each branch must give {len(ranks)} results")
@@ -56,11 +51,11 @@ def add_if(
             types.append(b.type if rank_of(b) == rank else a.type)
         else:
             types.append(joined(a.type, b.type))
-    return _add(importer, IfOp, [condition], bodies, types, where)
+    return _add(graph, IfOp, [condition], bodies, types, where)
 
 
 def add_loop(
-    importer: "Importer",
+    graph: Graph,
     operands: Sequence[SSAValue],
     counter_ranks: Sequence[int],
     fill: Fill,
@@ -70,14 +65,14 @@ def add_loop(
     first = map(tensor_type, ([1] * rank for rank in counter_ranks), (np.int64, np.bool_))
     count = len(operands) - 2
     types = [*first, *(value.type for value in operands[2:])]
-    body = _settled(importer, types, fill, [(2 + i, 1 + i) for i in range(count)])
+    body = _settled(graph, types, fill, [(2 + i, 1 + i) for i in range(count)])
     stacks = [stacked_type(value.type) for value in yielded(body)[1 + count :]]
     results = [*body.arg_types[2:], *stacks]
-    return _add(importer, LoopOp, operands, [body], results, where, carried=count)
+    return _add(graph, LoopOp, operands, [body], results, where, carried=count)
 
 
 def add_scan(
-    importer: "Importer",
+    graph: Graph,
     carried: Sequence[SSAValue],
     scanned: Sequence[SSAValue],
     fill: Fill,
@@ -88,31 +83,31 @@ def add_scan(
     input_ways = ways(attributes.get("scan_input_axes", ()), (), len(scanned))
     inputs = list(zip(scanned, input_ways, strict=True))
     types = [x.type for x in carried] + [slice_type(x.type, axis) for x, (axis, _) in inputs]
-    body = _settled(importer, types, fill, [(i, i) for i in range(count)])
+    body = _settled(graph, types, fill, [(i, i) for i in range(count)])
     length = next((size for x, (axis, _) in inputs if (size := shape_of(x)[axis])), None)
     rows = yielded(body)[count:]
     outputs = zip(rows, ways(attributes.get("scan_output_axes", ()), (), len(rows)), strict=True)
     stacks = [stacked_type(value.type, axis, length) for value, (axis, _) in outputs]
     results = [*body.arg_types[:count], *stacks]
     attributes |= {"carried": count, "num_scan_inputs": len(scanned)}
-    return _add(importer, ScanOp, [*carried, *scanned], [body], results, where, **attributes)
+    return _add(graph, ScanOp, [*carried, *scanned], [body], results, where, **attributes)
 
 
-def _body(importer: "Importer", types: Sequence[Attribute], fill: Fill) -> Block:
-    with importer.inside(body := Block(arg_types=types)):
+def _body(graph: Graph, types: Sequence[Attribute], fill: Fill) -> Block:
+    with graph.inside(body := Block(arg_types=types)):
         results = fill(body.args)
-    if importer.unknown in results:
-        raise Unreadable
+    if graph.unknown in results:
+        raise Refused
     body.add_op(YieldOp(*results))
     return body
 
 
 def _settled(
-    importer: "Importer", types: list[Attribute], fill: Fill, links: Sequence[tuple[int, int]]
+    graph: Graph, types: list[Attribute], fill: Fill, links: Sequence[tuple[int, int]]
 ) -> Block:
     """Widen each argument's type until it holds the result that is linked back to it."""
     while True:
-        body, before = _body(importer, types, fill), list(types)
+        body, before = _body(graph, types, fill), list(types)
         for argument, result in links:
             if result >= len(yielded(body)):
                 raise Error("the body does not give back all the carried values")
@@ -123,7 +118,7 @@ def _settled(
 
 
 def _add(
-    importer: "Importer",
+    graph: Graph,
     kind: type[ControlFlow],
     operands: Sequence[SSAValue],
     bodies: Sequence[Block],
@@ -144,7 +139,7 @@ def _add(
     op = kind.of([*operands, *captured], *types, **attributes)
     for body in bodies:
         op.add_region(Region(body))
-    return importer.append(op, where)
+    return graph.append(op, where)
 
 
 def _outside_values(body: Block) -> list[SSAValue]:
@@ -160,7 +155,7 @@ def _outside_values(body: Block) -> list[SSAValue]:
         op = value.owner
         if value in copies or op is body or (isinstance(op, Op) and op.parent is body):
             return copies.get(value, value)
-        if isinstance(op, Op) and (op.has_trait(Dequantizes) or _is_constant(op)):
+        if isinstance(op, Op) and (isinstance(op, Dequantizes) or _is_constant(op)):
             operands = {operand: inside(operand) for operand in op.operands}
             body.insert_op_before(copy := op.clone(operands), first)
             copies.update(zip(op.results, copy.results, strict=True))
@@ -174,6 +169,6 @@ def _outside_values(body: Block) -> list[SSAValue]:
 
 
 def _is_constant(op: object, depth: int = _DEEPEST_COPY) -> bool:
-    if not depth or not isinstance(op, Op) or op.regions or op.has_trait(Borrowed):
+    if not depth or not isinstance(op, Op) or op.regions or isinstance(op, Borrowed):
         return False
     return all(_is_constant(value.owner, depth - 1) for value in set(op.operands))

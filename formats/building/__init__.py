@@ -1,0 +1,1 @@
+"""What every reader builds its function with. It imports no reader."""

@@ -217,7 +217,7 @@ def conform(
     """
     from .checks.conform import run
     from .checks.conform.batches import Peers
-    from .peers.process import find_peer
+    from .peers.registry import find_peer
 
     if (against is None) == (against_command is None):
         raise Error("give either a peer or a command, as in 'qopt conform --against onnxruntime'")

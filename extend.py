@@ -21,7 +21,8 @@ from .dialects.tensors import dtype_of, shape_of
 from .errors import Error
 from .interpreter import registry
 from .numerics.arrays import Array
-from .peers.process import BUILT_IN, PEER_NAME
+from .peers import BUILT_IN
+from .peers.registry import PEER_NAME
 from .text import printable
 
 __all__ = [
@@ -98,8 +99,8 @@ def error_rule(kind: type[Op]) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         def bound(op: Op, at: rules.Evaluation) -> Array:
             with blame_plugin(file_of(function), f"the error rule of {op.name} failed"):
-                operands = [_read_only(operand) for operand in at.operands]
-                errors = [_read_only(at.error(index)) for index in range(len(operands))]
+                operands = [_read_only(operand) for operand in at.values]
+                errors = [_read_only(operand.error) for operand in at.operands.values()]
                 found = _numbers(function(op, operands, errors, at.arithmetic.rounding_error))
                 if (found < 0).any():
                     raise Error("a bound cannot be negative")

@@ -18,7 +18,8 @@ import qopt
 from qopt.checks.conform.identify import identify
 from qopt.checks.conform.identify.result import Identification, spelled
 from qopt.numerics.targets import TARGETS, Target, find_target
-from qopt.peers.process import Peer, find_peer
+from qopt.peers.peer import Peer
+from qopt.peers.registry import find_peer
 from support.backends import BACK_ENDS
 from support.backends.cases import Case, run_lowered
 from support.backends.layers import LAYERS, cases_of

@@ -17,6 +17,7 @@ from ..errors import Error
 from ..formats import SUFFIXES
 from ..formats.files import write_bytes, write_text
 from ..guard import guarded
+from ..peers import BUILT_IN
 from ..stopping import stoppable
 
 FINE, WRONG, UNUSABLE = 0, 1, 2
@@ -86,7 +87,7 @@ def add_data(parser: argparse.ArgumentParser, purpose: str, *flags: str, **optio
 
 def add_peers(parser: argparse.ArgumentParser, others: str = "") -> None:
     add = parser.add_argument_group("another stack").add_argument
-    names = "onnxruntime, iree, openvino, litert, litert-reference, tflite-micro"
+    names = ", ".join(BUILT_IN)
     add("--against", metavar="PEER", help=f"judge {names} or a plugin's peer{others}")
     add("--against-command", metavar="CMD", help="judge `CMD MODEL.onnx INPUTS.npz OUTPUTS.npz`")
     add("--time-limit", metavar="SECONDS", type=float, help="for each run of a peer (default: 300)")

@@ -11,9 +11,8 @@ from weakref import finalize
 
 from ..dialects.mapping import file_version
 from ..formats.files import DATA_SUFFIX, temporary_errors
-from .worker import FILES
 
-DATA_NAME = FILES[0] + DATA_SUFFIX
+DATA_NAME = f"model.onnx{DATA_SUFFIX}"
 
 
 class DataFile:

@@ -1,27 +1,34 @@
-"""A module as a peer gets it: the user's own ONNX model if there is one, and else qopt's export."""
+"""A module as a peer gets it: the user's own file if there is one, and else qopt's export."""
 
-from collections.abc import Generator, Mapping, Sequence
+import base64
+import textwrap
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import ClassVar
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from ..dialects.onnx.control import IfOp
 from ..dialects.program import entry, input_ports, output_ports
-from ..formats.files import temporary_folder
+from ..errors import Error
 from ..formats.tflite.places import Place
 from ..numerics.arrays import Array
-from ..text import printable
-from .data_file import DATA_NAME, DataFile
-from .worker import FILES
+from .data_file import DataFile
+
+
+class CannotAsk(Error):
+    """qopt cannot put this model to the peer, which is no fault of the peer's."""
 
 
 @dataclass(frozen=True)
 class PeerModel:
+    file: str
     data: bytes
     inputs: dict[str, SSAValue]
     outputs: dict[str, SSAValue]
@@ -31,11 +38,7 @@ class PeerModel:
     external: DataFile | None = None
     """The weights, if `data` cannot hold them."""
     places: Mapping[SSAValue, Place] | None = None
-    """Where the inputs and outputs are, if it is a .tflite file."""
-
-    @property
-    def file(self) -> str:
-        return FILES[0] if self.places is None else "model.tflite"
+    """Where the inputs and outputs are, if the file knows its tensors by index."""
 
     def key(self, name: str, value: SSAValue) -> str:
         """What the peer calls an input or output. Names in a .tflite file may repeat or lack."""
@@ -72,22 +75,33 @@ class PeerModel:
             yield path
 
 
-class Handover:
-    """Raises `Error` for a module that ONNX cannot express."""
+class Handover(ABC):
+    """A module in one format. Each format that a peer may take is a subclass."""
 
-    def __init__(self, module: ModuleOp, is_cut_out: bool = False) -> None:
-        from ..formats.onnx.external import ExternalData, fits_one_file, inline_tensor
-        from ..formats.onnx.origin import original
-        from ..formats.onnx.writer import export_with_names
+    NAME: ClassVar[str]
+    KEEPS_TO_INT8: ClassVar[bool] = False
+    """Whether most of its layers have no form for other codes."""
 
-        data = ExternalData(DATA_NAME)
-        store = inline_tensor if fits_one_file(module) else data.tensor
-        found, function = original(module, store), entry(module)
-        self.model, self.names = found or export_with_names(module, store)
-        self._external = DataFile(data.write, data.size) if data.size else None
-        self.is_export, self._is_cut_out = found is None, is_cut_out
-        self._inputs = {port.name: port.value for port in input_ports(function)}
-        self._outputs = {port.name: port.value for port in output_ports(function)}
+    def __init__(
+        self, module: ModuleOp, is_cut_out: bool = False, keeps_tensors: bool = False
+    ) -> None:
+        """If the peer `keeps_tensors`, it is watched with the file unchanged."""
+        self.module, self.function = module, entry(module)
+        self._is_cut_out, self._keeps_tensors = is_cut_out, keeps_tensors
+        self._inputs = {port.name: port.value for port in input_ports(self.function)}
+        self._outputs = {port.name: port.value for port in output_ports(self.function)}
+
+    @cached_property
+    @abstractmethod
+    def names(self) -> Mapping[SSAValue, str]:
+        """Of the values that the file holds, and that can therefore be outputs."""
+
+    @abstractmethod
+    def layer_ends(self) -> list[SSAValue]: ...
+
+    @abstractmethod
+    def _with_outputs(self, outputs: dict[str, SSAValue], watched: tuple[str, ...]) -> PeerModel:
+        """`outputs` are the module's own, and then those that are `watched`."""
 
     @cached_property
     def plain(self) -> PeerModel:
@@ -95,41 +109,37 @@ class Handover:
 
     def watching(self, values: Sequence[SSAValue]) -> PeerModel:
         """The model with these values, which must be among `names`, as further outputs."""
-        from onnx import helper
+        added = {self.names[value]: value for value in values}
+        return self._with_outputs(self._outputs | added, tuple(added))
 
-        from ..formats.onnx.node_export import type_proto
-
-        added, outputs = {self.names[value]: value for value in values}, self.model.graph.output
-        count = len(outputs)
-        outputs.extend(helper.make_value_info(name, type_proto(v)) for name, v in added.items())
-        data = self.model.SerializeToString()
-        del outputs[count:]
-        ports = self._inputs, self._outputs | added
-        return PeerModel(data, *ports, tuple(added), self._is_cut_out, self._external)
-
-    @property
-    def opset(self) -> int:
-        standard = (entry for entry in self.model.opset_import if entry.domain in ("", "ai.onnx"))
-        return max((entry.version for entry in standard), default=0)
-
-    def flaw(self) -> str | None:
-        """What ONNX's own checker has against the model."""
-        import onnx
-
-        try:
-            with temporary_folder() as folder, self.plain.placed_in(folder) as path:
-                cast(Any, onnx.checker).check_model(path, full_check=True)
-        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-            return printable(" ".join(str(error).split()))
+    def excuse(self, run: Callable[[PeerModel, dict[str, Array]], object]) -> str | None:
+        """Why a peer that fails on the model is not at fault. `run` puts others to it."""
         return None
 
+    def removable_ifs(self) -> list[IfOp]:
+        return []
 
-def trivial_model(opset: int) -> ModuleOp:
-    """What any peer runs, unless it does not know this opset."""
-    from onnx import helper, parser
+    def with_branches(self, branches: Mapping[IfOp, str]) -> ModuleOp:
+        """The module with each of these `removable_ifs` replaced by the body of that name."""
+        raise NotImplementedError
 
-    from ..formats import load
+    @classmethod
+    def as_read(cls, module: ModuleOp) -> ModuleOp:
+        """A peer answers for the file that it gets, which may have layers of its own."""
+        return module
 
-    version = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
-    header = f'<ir_version: {version}, opset_import: ["": {opset}]>'
-    return load(parser.parse_model(header + "main (float[1] x0) => (float[1] y) {y = Add(x0, x0)}"))
+    @staticmethod
+    def made_up_inputs(module: ModuleOp) -> dict[str, Array] | None:
+        """If the usual ones would not suit."""
+        return None
+
+    @staticmethod
+    def check_sizes(model: PeerModel, feeds: Mapping[str, Array]) -> None:
+        """Raises `CannotAsk` for inputs that a peer would have to resize the file for."""
+        return None
+
+    @staticmethod
+    def as_python(data: bytes) -> str:
+        """An expression that gives a file's bytes. It starts with the one module that it needs."""
+        lines = textwrap.wrap(base64.b64encode(data).decode(), 96)
+        return "base64.b64decode('''\n{}\n''')".format("\n".join(lines))

@@ -1,24 +1,24 @@
-"""The process that runs a peer. It is a script, and imports nothing of qopt's.
+"""The process that runs a peer. It is a script, and imports none of the compiler.
 
-Each line on stdin is a request in JSON, which names a folder with the `FILES`. Each answer is a
+Each line on stdin is a request in JSON, which names a folder with its files. Each answer is a
 message, empty on success, and a result: after a failure, whether a tool of the peer crashed.
-`run_NAME.py` holds what is particular to the peer.
+The first request says which peer to load.
 """
 
 import json
 import os
-import runpy
 import sys
 import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import chdir
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-FILES = ("model.onnx", "inputs.npz", "outputs.npz")
-PLAIN_FILE = "outputs.bin"
+INPUTS, OUTPUTS, PLAIN_FILE = "inputs.npz", "outputs.npz", "outputs.bin"
 Arrays = Mapping[str, Any]
 Layout = list[tuple[str, str, tuple[int, ...]]]
 """The name, type and shape of each array in the `PLAIN_FILE`, which answers a run that wrote it."""
@@ -53,28 +53,47 @@ def _is_plain(array: Any) -> bool:
     return type(array) is np.ndarray and array.dtype.kind in "biuf"
 
 
-def _serve(name: str) -> None:
+def _load(request: dict[str, Any]) -> Any:
+    if "file" not in request:
+        return import_module("qopt.peers.backend").built_in(request["name"])
+    sys.path[:] = request["path"]
+    load_peer = import_module("qopt.peers.outside").load_peer
+    return load_peer(request["name"], request["file"], request["module"])
+
+
+def _serve() -> None:
     # Whatever the peer prints must not pass for an answer.
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    peer = runpy.run_path(str(Path(__file__).with_name(f"run_{name}.py")))
+    # The caller's own qopt, which need not be on this process's path.
+    spec: Any = spec_from_file_location("qopt", Path(__file__).parent.with_name("__init__.py"))
+    sys.modules["qopt"] = module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["qopt"])
+    backend: Any = None
     prepared: dict[int, Callable[[Arrays], Arrays]] = {}
 
     def answer(request: dict[str, Any]) -> object:
-        model, inputs, outputs = (Path(request["folder"], file) for file in FILES)
-        model = model.with_name(request.get("model", model.name))
-        if request["action"] != "run":
-            return peer[request["action"]](model, request)
+        nonlocal backend
+        if request["action"] == "load":
+            backend = _load(request)
+            return None
+        folder = Path(request["folder"])
+        model = folder / request["model"]
+        asked = import_module("qopt.peers.backend").Request(*request["asked"])
+        if request["action"] == "optimizers":
+            return backend.optimizers(model, asked)
         number = request["number"]
         for old in prepared.keys() - {number, *request["kept"]}:
             del prepared[old]
         if number not in prepared:
-            prepared[number] = peer["prepare"](model, request)
-        with np.load(inputs) as arrays:
+            prepared[number] = (
+                backend.prepare_for(model, asked) if backend.prepare_for else backend.prepare(model)
+            )
+        with np.load(folder / INPUTS) as arrays:
             results = prepared[number](dict(arrays))
-        if name != "outside" and results and all(map(_is_plain, results.values())):
-            return _save_plain(outputs.with_name(PLAIN_FILE), results)
-        return save_arrays(outputs, results)
+        if request["is_trusted"] and results and all(map(_is_plain, results.values())):
+            return _save_plain(folder / PLAIN_FILE, results)
+        return save_arrays(folder / OUTPUTS, results)
 
     for line in sys.stdin.buffer:
         try:
@@ -91,4 +110,4 @@ def _serve(name: str) -> None:
 
 
 if __name__ == "__main__":
-    _serve(sys.argv[1])
+    _serve()

@@ -22,6 +22,7 @@ ORDERS = {
     "qopt.checks": "golden prove lint conform compare check diagnosis",
     "qopt.checks.conform": "identify cases",
     "qopt.quantizer": "passes tuning weights ranges",
+    "qopt.peers": "backends",
     "qopt.analysis": "inputs judging layers",
     "qopt.analysis.inputs": "directed",
     "qopt.formats": "data mlir pytorch tflite onnx building",

@@ -5,12 +5,10 @@ from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...analysis.inputs import sample_inputs
 from ...errors import Error
 from ...formats import open_file, read_source
 from ...formats.mlir.pass_logs import find_dumps
-from ...peers.process import find_peer, is_peer, peer_names
-from ...peers.tflite_models import in_stored_sizes
+from ...peers.registry import find_peer, is_peer, peer_names
 from ...text import printable
 from .bisect import check_dumps
 from .other_model import check_file
@@ -30,8 +28,8 @@ def check_against(
     if command is not None or is_peer(against):
         peer = find_peer(str(against), command, time_limit)
         peer.expect(module)
-        if peer.litert and samples.inputs is None and samples.data is None:
-            samples = replace(samples, inputs=in_stored_sizes(module, sample_inputs(module)))
+        if samples.inputs is None and samples.data is None:
+            samples = replace(samples, inputs=peer.format.made_up_inputs(module))
         return check_peer(module, peer, samples, isolate)
     if isolate or against is None:
         raise Error("only the layers of a peer or a command can be isolated")

@@ -23,7 +23,7 @@ from ...interpreter import Routine
 from ...interpreter.execution import current_threads, serial_blas
 from ...numerics.arrays import Array, compatible
 from ...numerics.distance import distance, is_same
-from ...peers.process import CannotAsk
+from ...peers.models import CannotAsk
 from .tally import Outcome, Tally
 from .whole_model import WholeModel
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from ...analysis.judging.verdicts import Failed
 from ...errors import Error
 from ...peers.models import PeerModel
-from ...peers.process import Peer
+from ...peers.peer import Peer
 from .tally import Culprit
 
 
@@ -20,7 +20,7 @@ def find_culprit(
         except (Failed, Error):
             return False
 
-    if peer.switch is None:
+    if (switch := peer.backend.switch) is None:
         return None
     try:
         candidates = peer.optimizers(model)
@@ -32,11 +32,11 @@ def find_culprit(
         if cures([name]):
             alone += [*(rule for rule in rules if cures([rule])), name]
     if alone:
-        return Culprit(alone[0], peer.switch.format(alone[:1]), alone[1:])
+        return Culprit(alone[0], switch.format(alone[:1]), alone[1:])
     needed = list(candidates)
     if not needed or not cures(needed):
         return Culprit(None, "", [])
     for name in candidates:
         if cures(rest := [other for other in needed if other != name]):
             needed = rest
-    return Culprit(needed[-1], peer.switch.format(needed), []) if needed else None
+    return Culprit(needed[-1], switch.format(needed), []) if needed else None

@@ -21,9 +21,8 @@ from ...dialects.base import Op
 from ...dialects.program import entry, input_ports, output_ports
 from ...errors import Error
 from ...numerics.arrays import Array
-from ...peers.models import Handover, PeerModel, trivial_model
-from ...peers.process import CannotAsk, Peer
-from ...peers.tflite_models import TfliteHandover, hand_over
+from ...peers.models import CannotAsk, Handover, PeerModel
+from ...peers.peer import Peer
 from ...reports.borrowed import borrowed_ops
 from ..diagnosis.reproduction import Way
 from .directed import direct_layers, direct_model
@@ -36,8 +35,6 @@ from .tally import Culprit, Tally
 from .watching import CannotWatch
 from .whole_model import WholeModel
 
-_OLD_OPSET = 13
-
 
 def check_peer(
     module: ModuleOp,
@@ -47,11 +44,11 @@ def check_peer(
 ) -> Report:
     def rerun(module: ModuleOp, inputs: Mapping[str, Array], is_cut_out: bool = False) -> Array:
         with peer:
-            return next(iter(_run(peer, hand_over(module, peer, is_cut_out), inputs).values()))
+            return _result(peer, peer.hand_over(module, is_cut_out), inputs)
 
     def whole_model() -> tuple[PeerModel, dict[str, Array]]:
         values = tally.witness[1] if tally.witness else whole.wrong_on or {}
-        return hand_over(module, peer).plain, _named(entry(module), values)
+        return peer.hand_over(module).plain, _named(entry(module), values)
 
     whole = WholeModel(is_judged=not isolate)
     tally = Tally(whole, lowered_ops(module))
@@ -61,9 +58,9 @@ def check_peer(
         with np.errstate(all="ignore"):
             subject.direct(tally)
             tally.culprit = subject.culprit(tally)
-    ways = [] if isolate else [Way(rerun, peer.flags)]
+    ways = [] if isolate else [Way(rerun, peer.flags, peer.format)]
     if tally.first_wrong is None or tally.first_wrong.merged <= 1:  # A window would be cut again.
-        ways.append(Way(partial(rerun, is_cut_out=True), [*peer.flags, "--isolate"]))
+        ways.append(Way(partial(rerun, is_cut_out=True), [*peer.flags, "--isolate"], peer.format))
     is_wrong = tally.witness or (whole.is_judged and whole.wrong_on is not None)
     return Report.of(
         [peer.name],
@@ -79,40 +76,21 @@ def _named(function: FuncOp, values: Values) -> dict[str, Array]:
 
 
 def _run(
-    peer: Peer,
-    handover: Handover | TfliteHandover,
-    inputs: Mapping[str, Array],
-    disabled: Sequence[str] = (),
+    peer: Peer, handover: Handover, inputs: Mapping[str, Array], disabled: Sequence[str] = ()
 ) -> dict[str, Array]:
     """A failure is the peer's fault only on the user's own model, or on a sound export."""
     try:
         return peer.run(handover.plain, inputs, disabled)
     except Failed:
-        if isinstance(handover, TfliteHandover):
-            raise
-        if handover.is_export and (flaw := handover.flaw()):
-            raise CannotAsk(f"qopt's export of it is not valid ONNX: {flaw}") from None
-        opset = handover.opset
-        if handover.is_export and opset > _OLD_OPSET and _lacks_opset(peer, opset):
-            raise CannotAsk(f"qopt exports it in opset {opset}, which the peer lacks") from None
+        if excuse := handover.excuse(peer.run):
+            raise CannotAsk(excuse) from None
         raise
 
 
-def _lacks_opset(peer: Peer, opset: int) -> bool:
-    known: list[int] = []
-    with suppress(Failed):
-        for tried in (_OLD_OPSET, opset):
-            peer.run(Handover(trivial_model(tried)).plain, {"x0": np.ones(1, np.float32)})
-            known.append(tried)
-    return known == [_OLD_OPSET]
-
-
-def _run_cut_out(
-    peer: Peer, module: ModuleOp, inputs: Mapping[str, Array], disabled: Sequence[str] = ()
+def _result(
+    peer: Peer, handover: Handover, inputs: Mapping[str, Array], disabled: Sequence[str] = ()
 ) -> Array:
-    return next(
-        iter(_run(peer, hand_over(module, peer, is_cut_out=True), inputs, disabled).values())
-    )
+    return next(iter(_run(peer, handover, inputs, disabled).values()))
 
 
 def _is_right(judgement: Judgement) -> bool:
@@ -134,7 +112,7 @@ class Isolated(Subject):
         super().__init__(entry(module), peer.allowances)
         layers = layers_between(self.function, layer_ends(self.function))
         self._peer, self._layers = peer, [layer for layer in layers if layer.source.ops]
-        self.handover = hand_over(module, peer)
+        self.handover = peer.hand_over(module)
 
     def run_whole(self, values: Values) -> list[Array]:
         outputs = _run(self._peer, self.handover, _named(self.function, values))
@@ -145,7 +123,8 @@ class Isolated(Subject):
 
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
         def run(values: Values) -> Array:
-            return _run_cut_out(self._peer, *cut_out(layer.source, values))
+            module, inputs = cut_out(layer.source, values)
+            return _result(self._peer, self._peer.hand_over(module, is_cut_out=True), inputs)
 
         attempt = Attempt(0, run, partial(judge_layer, layer, written, allowances=self.allowances))
         yield _impartial(attempt, self._peer, layer, written)
@@ -154,16 +133,17 @@ class Isolated(Subject):
         direct_layers(self, tally)
 
     def culprit(self, tally: Tally) -> Culprit | None:
-        if (evidence := tally.evidence) is None or self._peer.switch is None:
+        if (evidence := tally.evidence) is None or self._peer.backend.switch is None:
             return None
+        handover = self._peer.hand_over(evidence.module, is_cut_out=True)
 
         def is_right(disabled: Sequence[str]) -> bool:
-            got = _run_cut_out(self._peer, evidence.module, evidence.inputs, disabled)
+            got = _result(self._peer, handover, evidence.inputs, disabled)
             return _is_right(
                 judge_module(evidence.module, evidence.inputs, got, evidence.allowances)[0]
             )
 
-        return find_culprit(self._peer, Handover(evidence.module, is_cut_out=True).plain, is_right)
+        return find_culprit(self._peer, handover.plain, is_right)
 
 
 class _Watched(InPlace):
@@ -189,7 +169,7 @@ class Runtime(Subject):
         """The ops that qopt lowers on each path are added to `lowered`."""
         super().__init__(entry(module), peer.allowances)
         self._peer, self._whole, self._isolated = peer, whole, Isolated(module, peer)
-        self._root = self._path = Path(module, self._isolated.handover, peer)
+        self._root = self._path = Path(self._isolated.handover, peer)
         self._paths, self._lowered = set[Path](), lowered
         self._outputs: dict[str, Array] | None = None
         self._is_watched, self._unwatched = False, ""
@@ -209,7 +189,7 @@ class Runtime(Subject):
         if self._outputs is not None:
             self._path = self._root.taken_by(values)
             try:
-                seen = self._path.watcher.watch(_named(self.function, values), self._outputs)
+                seen = self._path.exposer.watch(_named(self.function, values), self._outputs)
             except CannotWatch as reason:
                 self._unwatched = str(reason)
         self._is_watched = seen is not None
@@ -221,7 +201,7 @@ class Runtime(Subject):
             self._paths.add(path)
             self._lowered |= lowered_ops(path.module) if path is not self._root else set()
             seen = self._look_into_windows(values, seen)
-        self._models.append((path, path.watcher.model))
+        self._models.append((path, path.exposer.model))
         return _Watched(path.function, self._with_results(seen), self._peer), values
 
     def layers(self, values: Values, own_results: Values) -> Iterator[tuple[Layer, Values]]:
@@ -255,8 +235,8 @@ class Runtime(Subject):
                     inside.update(result for op in layer.source.ops for result in op.results)
                     if judgement.verdict == "wrong":
                         break
-        unseen = [x for x in self._path.watcher.candidates if x in inside and x not in seen]
-        return self._path.watcher.add(unseen)
+        unseen = [x for x in self._path.exposer.candidates if x in inside and x not in seen]
+        return self._path.exposer.add(unseen)
 
     def _judge_as_one_window(self, values: Values, outputs: dict[str, Array], why: str) -> None:
         seen = {port.value: outputs[port.name] for port in output_ports(self.function)} | values
@@ -280,7 +260,7 @@ class Runtime(Subject):
 
     def _watch_again(self, values: Values) -> list[tuple[Layer, Array]]:
         """One run, of the model that the samples have shown to be watchable."""
-        model = self._root.watcher.model
+        model = self._root.exposer.model
         got = self._peer.run(model, _named(self.function, values))
         return self._with_results({value: got[name] for name, value in model.outputs.items()})
 

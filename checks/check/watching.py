@@ -6,7 +6,6 @@ A further output can stop a fusion, and the fused kernel may be the very thing t
 from collections import deque
 from collections.abc import Mapping, Sequence
 
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ...analysis.judging.verdicts import Failed
@@ -16,9 +15,8 @@ from ...dialects.program import output_ports
 from ...dialects.tensors import dtype_of
 from ...numerics.arrays import Array
 from ...numerics.distance import is_same
-from ...peers.models import Handover, PeerModel
-from ...peers.process import CannotAsk, Peer
-from ...peers.tflite_models import TfliteHandover
+from ...peers.models import CannotAsk, Handover, PeerModel
+from ...peers.peer import Peer
 
 _MOST_RUNS = 48
 """For each search. What it has not tried by then stays unwatched."""
@@ -28,24 +26,18 @@ class CannotWatch(Exception):
     """The peer gives no further outputs, or no two runs of it agree."""
 
 
-class Watcher:
+class ValueExposer:
     """Keeps what it has learnt from one sample for the next."""
 
-    def __init__(
-        self,
-        function: FuncOp,
-        ends: Sequence[SSAValue],
-        handover: Handover | TfliteHandover,
-        peer: Peer,
-    ) -> None:
+    def __init__(self, ends: Sequence[SSAValue], handover: Handover, peer: Peer) -> None:
         self._handover, self._peer = handover, peer
-        returned = {port.value for port in output_ports(function)}
+        returned = {port.value for port in output_ports(handover.function)}
         self.candidates = [
             value
             for value in ends
             if value in handover.names and value not in returned and peer.carries(dtype_of(value))
         ]
-        self._joints = joints(function)
+        self._joints = joints(handover.function)
         self.model: PeerModel = handover.watching(self.candidates)
         """The model with the watched values as outputs."""
         self._watched = self.candidates

@@ -9,10 +9,10 @@ from onnx import ModelProto, compose
 
 from ...formats import load
 from ...interpreter.execution import in_order
-from ...peers.process import Peer
+from ...peers.peer import Peer
 from ..check.report import worst
 from .cases.suite import Case, Graph
-from .trial import RIGHT, Result, Trial, as_handed_over
+from .trial import RIGHT, Result, Trial
 
 _BATCH = 16
 _MOST_VAIN_BATCHES = 4
@@ -49,7 +49,7 @@ def try_cases(peers: Peers, cases: Iterable[Case]) -> Iterator[tuple[Case, Resul
             return _try_batch(peer, batch)
 
     remaining, has_helped = iter(cases), False
-    for _ in range(_MOST_VAIN_BATCHES if peers.first.starts_slowly else 0):
+    for _ in range(_MOST_VAIN_BATCHES if peers.first.backend.starts_slowly else 0):
         results, has_helped = attempt(list(islice(remaining, _BATCH)))
         yield from results
         if has_helped:
@@ -66,7 +66,7 @@ def _try_batch(peer: Peer, batch: list[Case]) -> tuple[list[tuple[Case, Result]]
     doubted = [case for case in batch if case not in results]
     for case in doubted:
         model, inputs = graphs[case]
-        results[case] = Trial(peer, as_handed_over(peer, load(model)), inputs).result
+        results[case] = Trial(peer, peer.format.as_read(load(model)), inputs).result
     found = [(case, results[case]) for case in batch]
     if mixed and all(results[case].outcome != "wrong" for case in doubted):
         # The fault needs several cases in one model.

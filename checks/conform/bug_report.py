@@ -16,12 +16,12 @@ from ...dialects.onnx.quantized import LinearMap
 from ...dialects.program import body_ops, entry
 from ...formats.files import temporary_folder
 from ...peers.child import Child, Crashed
-from ...peers.process import Peer
+from ...peers.peer import Peer
 from ...text import first_few
 from ..diagnosis.reproducer import model_files, text_file, write_files
 from .findings import Finding
+from .minimal_cases import MinimalCase, minimal_cases
 from .scripts import STILL_THERE, script
-from .specimens import Specimen, specimens
 
 _TITLES = {
     "wrong": "wrong result",
@@ -32,27 +32,28 @@ _TITLES = {
 
 
 def versions(peer: Peer) -> dict[str, str]:
-    packages = {name: version(name) for name in (*peer.packages, "onnx", "numpy", "qopt-compiler")}
+    own = peer.backend.packages.values()
+    packages = {name: version(name) for name in (*own, "onnx", "numpy", "qopt-compiler")}
     return packages | {"python": platform.python_version(), "platform": platform.platform()}
 
 
 def write_finding(peer: Peer, finding: Finding, folder: Path) -> bool:
     """Writes nothing unless the script, in a process of its own, is seen to show the fault."""
-    for specimen in specimens(peer, finding):
-        if _shows_fault(text := script(peer, specimen), specimen, peer.time_limit):
-            files = model_files(specimen.model) | {
+    for minimal in minimal_cases(peer, finding):
+        if _shows_fault(text := script(peer, minimal), minimal, peer.time_limit):
+            files = model_files(minimal.model) | {
                 "reproduce.py": text_file(text),
-                "report.md": text_file(_markdown(peer, finding, specimen, text)),
+                "report.md": text_file(_markdown(peer, finding, minimal, text)),
             }
-            tensors = {"inputs.npz": specimen.inputs, "expected.npz": specimen.expected}
-            tensors |= {"got.npz": specimen.got} if specimen.got else {}
-            arguments = [Path(specimen.model.file), "--input", Path("inputs.npz"), *peer.flags]
-            write_files(folder, files, tensors, arguments, specimen.result.cause)
+            tensors = {"inputs.npz": minimal.inputs, "expected.npz": minimal.expected}
+            tensors |= {"got.npz": minimal.got} if minimal.got else {}
+            arguments = [Path(minimal.model.file), "--input", Path("inputs.npz"), *peer.flags]
+            write_files(folder, files, tensors, arguments, minimal.result.cause)
             return True
     return False
 
 
-def _shows_fault(text: str, specimen: Specimen, time_limit: float) -> bool:
+def _shows_fault(text: str, minimal: MinimalCase, time_limit: float) -> bool:
     with temporary_folder() as folder:
         (path := folder / "reproduce.py").write_text(text, "utf-8")
         child = Child([sys.executable, str(path)])
@@ -60,10 +61,10 @@ def _shows_fault(text: str, specimen: Specimen, time_limit: float) -> bool:
             with suppress(subprocess.TimeoutExpired):
                 child.process.wait(time_limit + 10)
                 failure: Failed = child.failure()
-                is_crash = isinstance(failure, Crashed) and specimen.result.outcome == "crashed"
-                said = f"{STILL_THERE}: element" if specimen.worst else STILL_THERE
+                is_crash = isinstance(failure, Crashed) and minimal.result.outcome == "crashed"
+                said = f"{STILL_THERE}: element" if minimal.worst else STILL_THERE
                 return is_crash or said in str(failure)
-            return specimen.result.outcome == "crashed"
+            return minimal.result.outcome == "crashed"
         finally:
             child.end()
 
@@ -74,21 +75,21 @@ def _block(text: str, language: str = "text") -> str:
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
-def _ops(specimen: Specimen) -> list[str]:
+def _ops(minimal: MinimalCase) -> list[str]:
     """Those that compute, or else the conversions."""
-    ops = [op for op in body_ops(entry(specimen.module)) if not isinstance(op, ConstantOp)]
+    ops = [op for op in body_ops(entry(minimal.module)) if not isinstance(op, ConstantOp)]
     ops = [op for op in ops if not isinstance(op, LinearMap)] or ops
     return list(dict.fromkeys(op.name.rpartition(".")[2] for op in ops))
 
 
-def _markdown(peer: Peer, finding: Finding, specimen: Specimen, text: str) -> str:
-    result = specimen.result
-    title = f"{first_few(_ops(specimen), 4)}: {_TITLES[result.outcome]}"
+def _markdown(peer: Peer, finding: Finding, minimal: MinimalCase, text: str) -> str:
+    result = minimal.result
+    title = f"{first_few(_ops(minimal), 4)}: {_TITLES[result.outcome]}"
     notes = [f"`{note}`" for note in (finding.result.cause_id, result.peer_pass) if note]
     parts = [f"# {title}" + (f" ({', '.join(notes)})" if notes else ""), "## What happens"]
-    if specimen.worst:
-        name, index = specimen.worst
-        got, expected = specimen.got[name], specimen.expected[name]
+    if minimal.worst:
+        name, index = minimal.worst
+        got, expected = minimal.got[name], minimal.expected[name]
         place = [int(i) for i in np.unravel_index(index, got.shape)]
         parts += [
             "The result differs from what the model defines, by more than rounding explains.",

@@ -68,7 +68,7 @@ def conform(
 
 
 def _random_until(deadline: float, peers: Peers) -> Iterator[Case]:
-    for case in random_cases(bool(peers.first.litert)):
+    for case in random_cases(peers.first.format.KEEPS_TO_INT8):
         yield case
         if time.monotonic() >= deadline or peers.is_given_up:
             return

@@ -1,92 +1,17 @@
-"""A Python script that holds a specimen and runs it on the peer, without qopt."""
+"""A Python script that holds a minimal case and runs it on the peer, without qopt."""
 
-import base64
-import shlex
-import textwrap
-from contextlib import suppress
+import re
 from pprint import pformat
-from typing import Any, cast
 
 import numpy as np
-import onnx
 
-from ...dialects.outside import OUTSIDE_PEERS, PLUGIN_PREFIX, file_of
 from ...numerics.arrays import Array
-from ...peers.process import Peer
-from .specimens import Specimen
+from ...peers.peer import Peer
+from .minimal_cases import MinimalCase
 
 STILL_THERE = "the fault is there"
 
-_LITERT = """\
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-interpreter = Interpreter(path, num_threads=1, experimental_op_resolver_type=OpResolverType.{})
-interpreter.allocate_tensors()
-for index, array in inputs.items():
-    interpreter.set_tensor(int(index), array)
-interpreter.invoke()
-return [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
-"""
-_RUNS = {
-    "onnxruntime": """\
-import onnxruntime
-
-return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, inputs)
-""",
-    "iree": """\
-import iree.compiler
-import iree.runtime
-
-importer = [sys.executable, "-m", "iree.compiler.tools.import_onnx"]
-subprocess.run([*importer, path, "-o", f"{path}.mlir"], check=True)
-flags = [
-    "--iree-hal-target-device=local",
-    "--iree-hal-local-target-device-backends=llvm-cpu",
-    "--iree-llvmcpu-target-cpu=host",
-    "--iree-input-demote-f64-to-f32=false",
-]
-binary = iree.compiler.compile_file(f"{path}.mlir", extra_args=flags)
-results = iree.runtime.load_vm_flatbuffer(binary, driver="local-sync").main(*inputs.values())
-arrays = [np.array(x.to_host()) for x in (results if len(expected) > 1 else [results])]
-# IREE's integers have no sign.
-return [
-    x.view(y.dtype) if x.dtype.kind == "i" and x.itemsize == y.itemsize else x
-    for x, y in zip(arrays, expected.values())
-]
-""",
-    "openvino": """\
-sys.modules.update({"openvino.tools.ovc": None, "openvino_telemetry": None})  # No telemetry.
-import openvino
-
-settings = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
-compiled = openvino.Core().compile_model(path, "CPU", settings | {"INFERENCE_NUM_THREADS": "1"})
-feeds = [inputs[min(port.get_names() & inputs.keys())] for port in compiled.inputs]
-return compiled(feeds).to_tuple()
-""",
-    "litert": _LITERT.format("AUTO"),
-    "litert-reference": _LITERT.format("BUILTIN_REF"),
-    "tflite-micro": """\
-from tflite_micro.python.tflite_micro.runtime import Interpreter
-
-interpreter = Interpreter.from_file(path, arena_size=2**24)
-for position, array in enumerate(inputs.values()):
-    interpreter.set_input(array, position)
-interpreter.invoke()
-return [interpreter.get_output(position) for position in range(len(expected))]
-""",
-}
-_COMMAND = """\
-np.savez(f"{{path}}.in.npz", **inputs)
-subprocess.run([*{words!r}, path, f"{{path}}.in.npz", f"{{path}}.out.npz"], check=True)
-with np.load(f"{{path}}.out.npz") as outputs:
-    return [outputs[name] for name in expected]
-"""
-_PLUGIN = """\
-import importlib, pathlib, runpy
-
-outputs = {namespace}[{function!r}](pathlib.Path(path))(inputs)
-return [np.asarray(outputs[name]) for name in expected]
-"""
+_IMPORT = re.compile(r"^(?:import|from) .*\n+", re.MULTILINE)
 _SCRIPT = """\
 # Exits with 1 while the fault is there.
 {imports}
@@ -95,15 +20,14 @@ model = {model}
 inputs = {inputs}
 expected = {expected}
 
+{code}
 
-def run(path):
-{run}
 
 with tempfile.TemporaryDirectory() as folder:
-    with open(f"{{folder}}/{file}", "wb") as file:
-        file.write(model)
+    (path := Path(folder, "{file}")).write_bytes(model)
     try:
-        actual = dict(zip(expected, run(file.name)))
+        outputs = prepare(path)(inputs)
+        actual = {{name: np.asarray(outputs[name]) for name in expected}}
     except ImportError:
         raise
     except Exception as error:
@@ -120,29 +44,26 @@ if not abs(got - wanted) <= {tolerance:.3g}:  # Half of the error that was seen,
 """
 
 
-def script(peer: Peer, specimen: Specimen) -> str:
-    model = specimen.model
-    expected = model.as_given(model.outputs, specimen.expected)
-    run, source = _run(peer), _model_source(specimen)
-    if peer.name == "onnxruntime" or peer.name not in _RUNS:  # A user's peer may load it too.
-        run = f'os.environ["ORT_DISABLE_TELEMETRY"] = "1"\n{run}'
-    libraries = [name for name in ("base64", "os", "subprocess") if f"{name}." in run + source]
-    imports = [f"import {name}" for name in (*libraries, "sys", "tempfile")]
-    imports += ["", "import numpy as np", *["import onnx"] * source.startswith("onnx")]
+def script(peer: Peer, minimal: MinimalCase) -> str:
+    model = minimal.model
+    expected = model.as_given(model.outputs, minimal.expected)
+    code, source = peer.script(), peer.format.as_python(model.data)
+    modules = ("sys", "tempfile", "numpy as np", source.partition(".")[0])
+    imports = {line.strip() for line in _IMPORT.findall(code)} | {"from pathlib import Path"}
     text = _SCRIPT.format(
-        imports="\n".join(imports),
+        imports="\n".join(sorted(imports | {f"import {module}" for module in modules})),
         model=source,
-        inputs=_arrays(model.feeds(specimen.inputs)),
+        inputs=_arrays(model.feeds(minimal.inputs)),
         expected=_arrays(expected),
-        run=textwrap.indent(run, "    "),
+        code=_IMPORT.sub("", code).strip(),
         file=model.file,
         still_there=STILL_THERE,
     )
-    if specimen.worst is None:
+    if minimal.worst is None:
         return text
-    name, index = specimen.worst
-    got, wanted = (float(x[name].flat[index]) for x in (specimen.got, specimen.expected))
-    marks = {key: np.zeros(array.shape) for key, array in specimen.expected.items()}
+    name, index = minimal.worst
+    got, wanted = (float(x[name].flat[index]) for x in (minimal.got, minimal.expected))
+    marks = {key: np.zeros(array.shape) for key, array in minimal.expected.items()}
     marks[name].flat[index] = 1
     key = model.key(name, model.outputs[name])
     return text + _COMPARISON.format(
@@ -151,18 +72,6 @@ def script(peer: Peer, specimen: Specimen) -> str:
         tolerance=abs(got - wanted) / 2 if np.isfinite(got) else abs(wanted) / 2,
         still_there=STILL_THERE,
     )
-
-
-def _run(peer: Peer) -> str:
-    if peer.flags[0] == "--against-command":
-        return _COMMAND.format(words=shlex.split(peer.name))
-    if peer.name in _RUNS:
-        return _RUNS[peer.name]
-    prepare = OUTSIDE_PEERS[peer.name]
-    namespace = f"vars(importlib.import_module({prepare.__module__!r}))"
-    if prepare.__module__ == "__main__" or prepare.__module__.startswith(PLUGIN_PREFIX):
-        namespace = f"runpy.run_path({file_of(prepare)!r})"
-    return _PLUGIN.format(namespace=namespace, function=prepare.__name__)
 
 
 def _arrays(arrays: dict[str, Array]) -> str:
@@ -176,22 +85,3 @@ def _arrays(arrays: dict[str, Array]) -> str:
             f"    {name!r}: np.array({text}, {array.dtype.name!r}).reshape({array.shape}),"
         )
     return "\n".join([*lines, "}"])
-
-
-def _model_source(specimen: Specimen) -> str:
-    """ONNX's text syntax, where it keeps every bit."""
-    data = specimen.model.data
-    if specimen.model.places is None:
-        model = onnx.load_from_string(data)
-        text = cast(Any, onnx).printer.to_text(model)
-        with suppress(onnx.parser.ParseError):
-            if _content(onnx.parser.parse_model(text)) == _content(model):
-                return f"onnx.parser.parse_model(r'''\n{text}\n''').SerializeToString()"
-    lines = textwrap.wrap(base64.b64encode(data).decode(), 96)
-    return "base64.b64decode('''\n{}\n''')".format("\n".join(lines))
-
-
-def _content(model: onnx.ModelProto) -> object:
-    tensors = [onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer]
-    attributes = [(a.f, *a.floats) for node in model.graph.node for a in node.attribute]
-    return [(x.dtype, x.shape, x.tobytes()) for x in tensors], attributes

@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -14,12 +13,11 @@ from xdsl.dialects.func import FuncOp
 from ...analysis.judging.verdicts import Failed, Verdict
 from ...analysis.layers.split import Layer, Values
 from ...dialects.program import entry
-from ...formats import read
 from ...interpreter import bind_inputs
 from ...numerics.arrays import Array
 from ...peers.child import Crashed
-from ...peers.process import CannotAsk, Malformed, Peer
-from ...peers.tflite_models import hand_over
+from ...peers.models import CannotAsk
+from ...peers.peer import Malformed, Peer
 from ..check.loop import check
 from ..check.runtime import Runtime
 from ..check.tally import Culprit, Tally
@@ -60,14 +58,6 @@ class Result:
             wording = re.sub(r"(\W*[\w/.-]*\d[\w/.-]*\W*)+", "#", self.detail[:1000])
             parts = [self.outcome, hashlib.sha256(wording[:160].encode()).hexdigest()[:6]]
         return re.sub(r"[^\w-]", "_", "-".join(filter(None, [*parts, self.peer_pass])))
-
-
-def as_handed_over(peer: Peer, module: ModuleOp) -> ModuleOp:
-    """A peer answers for the file that it gets. A .tflite file has its own layers and biases."""
-    if peer.litert:
-        with suppress(CannotAsk):  # A trial will say so.
-            return read(hand_over(module, peer).plain.data, "model.tflite")
-    return module
 
 
 class _Subject(Runtime):

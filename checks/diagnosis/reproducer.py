@@ -11,7 +11,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from ... import formats
-from ...analysis.judging.allowances import USUAL
 from ...analysis.judging.evidence import Evidence
 from ...analysis.judging.layer import judge_module
 from ...analysis.judging.verdicts import Failed
@@ -25,13 +24,12 @@ from ...formats.folders import ResultsFolder
 from ...numerics.arrays import Array
 from ...numerics.distance import differs
 from ...peers.data_file import DATA_NAME
-from ...peers.models import Handover, PeerModel
-from ...peers.process import CannotAsk
-from ...peers.tflite_models import TfliteHandover
+from ...peers.models import CannotAsk, PeerModel
+from ...peers.onnx_models import OnnxHandover
 from ...text import printable
 from .causes import Cause, find_cause, with_cause
 from .reduce import shrink
-from .reproduction import Reproduction, Rerun
+from .reproduction import Reproduction, Rerun, Way
 
 _SCRIPT = "reproduce.sh"
 _HEADER = "#!/bin/sh\n# Written by qopt check --reduce. Exits with 1 while the fault is there.\n"
@@ -63,7 +61,7 @@ def write_reproduction(found: Reproduction, folder: str | os.PathLike[str]) -> s
     for way in found.ways if found.evidence else ():
         try:
             assert found.evidence
-            command = write_reproducer(found.evidence, way.rerun, way.flags, folder)
+            command = write_reproducer(found.evidence, way, folder)
             return f"reproduce it with: {command}"
         except DoesNotReproduce as error:
             reason = str(error)
@@ -85,26 +83,24 @@ def _write_nothing(folder: str | os.PathLike[str], reason: str) -> str:
         return f"nothing to reduce: {reason}"
 
 
-def write_reproducer(
-    evidence: Evidence, rerun: Rerun | None, flags: Sequence[str], folder: str | os.PathLike[str]
-) -> str:
+def write_reproducer(evidence: Evidence, way: Way, folder: str | os.PathLike[str]) -> str:
     """Shrink the layer and write it to `folder`. Gives the command that shows the fault.
 
-    `flags` select the side that `rerun` runs. Without `rerun`, a module stands in for that side:
+    If the `way` has no `rerun`, a module stands in for the judged side:
     the layer with its cause put in, or else the recorded output. Raises `DoesNotReproduce`,
     and writes nothing, if `rerun` gets the layer right once it is cut out.
     """
+    rerun = way.rerun
     small = shrink(_seen_again(evidence, rerun) if rerun else evidence, rerun)
     cause = find_cause(small)
     try:
-        is_tflite = rerun and evidence.allowances is not USUAL
-        plain = (TfliteHandover(small.module, False) if is_tflite else Handover(small.module)).plain
+        plain = (way.format or OnnxHandover)(small.module).plain
         model, modules = plain.file, model_files(plain)
     except Error:  # PyTorch's fused ops have no spelling in ONNX.
         model, modules = "model.mlir", {"model.mlir": _mlir_file(small.module)}
     arguments: list[str | Path] = [Path(model), "--input", Path("inputs.npz")]
     if rerun:
-        arguments += flags
+        arguments += way.flags
     else:
         faulty = cause and with_cause(cause, small.module, small.inputs)
         name = "faulty.mlir" if faulty else "recorded.mlir"

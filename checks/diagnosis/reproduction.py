@@ -10,7 +10,7 @@ from ...analysis.judging.evidence import Evidence
 from ...numerics.arrays import Array
 
 if TYPE_CHECKING:
-    from ...peers.models import PeerModel
+    from ...peers.models import Handover, PeerModel
 
 Rerun: TypeAlias = Callable[[ModuleOp, dict[str, Array]], Array]
 """Runs the judged side on a layer."""
@@ -22,6 +22,8 @@ class Way:
 
     rerun: Rerun | None
     flags: Sequence[str]
+    format: "type[Handover] | None" = None
+    """That of the model's file, if it need not be ONNX."""
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import qopt
+from qopt.analysis.judging.verdicts import Failed
 from qopt.checks.conform import bug_report
 from qopt.checks.conform.cases import suite
 from qopt.checks.conform.cases.suite import FEATURES, fixed_cases
-from qopt.peers import process
 from qopt.peers.child import Crashed
+from qopt.peers.command import Command
 from qopt.peers.worker import save_arrays
 from support.browser import in_browser
 
@@ -42,7 +43,7 @@ def command(monkeypatch):
             lowered = qopt.Interpreter(qopt.lower(qopt.load(paths[0])), "numpy")
             save_arrays(paths[2], fault(ops, lowered.run(dict(np.load(paths[1])))))
 
-        monkeypatch.setattr(process._Command, "_call", call)
+        monkeypatch.setattr(Command, "_call", call)
         return "--against-command", f"{sys.executable} '{HOSTILE}'"
 
     return define
@@ -50,7 +51,7 @@ def command(monkeypatch):
 
 def by_op(ops, outputs):
     if "Tanh" in ops:
-        raise process.Failed(HOSTILE)
+        raise Failed(HOSTILE)
     if "Sigmoid" in ops:
         raise Crashed("it crashed")
     if "Sub" in ops:
@@ -107,13 +108,10 @@ def test_a_bug_report_stands_without_qopt(conform, peer_package, monkeypatch):
     text, script = ((folder / name).read_text() for name in ("report.md", "reproduce.py"))
     assert script in text and "qopt" not in script.replace('"qopt"', "")
     assert f"expected: {right.item()}" in text and "onnxruntime: 1." in text
-    assert script.index('["ORT_DISABLE_TELEMETRY"] = "1"') < script.index("import onnxruntime")
+    assert script.index('["ORT_DISABLE_TELEMETRY"] = "1"') < script.index('("onnxruntime")')
     with pytest.raises(SystemExit, match="the fault is there: element"):
         runpy.run_path(str(folder / "reproduce.py"))
-    exec(
-        script.replace("providers=", f"disabled_optimizers=[{finding['peer_pass']!r}], providers="),
-        {},
-    )
+    exec(script.replace("prepare(path)", f"prepare(path, [{finding['peer_pass']!r}])"), {})
 
 
 def test_a_tflite_peer_is_asked_only_what_its_format_holds(conform, peer_package):
@@ -165,7 +163,7 @@ def test_a_baseline_hides_only_what_it_has(conform, command):
     def refusing(*refused):
         def fault(ops, outputs):
             if set(refused) & set(ops):
-                raise process.Failed("no kernel")
+                raise Failed("no kernel")
             return outputs
 
         return *command(fault), *EACH_KIND

@@ -13,7 +13,7 @@ import pytest
 
 import qopt
 from qopt.analysis.inputs import sample_inputs
-from qopt.peers import process
+from qopt.peers import peer
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_a_full_temporary_folder_is_named(examples, scratch, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(process, "save_arrays", fail)
+    monkeypatch.setattr(peer, "save_arrays", fail)
     with pytest.raises(qopt.Error, match=r"scratch: cannot write.*No space"):
         qopt.check(qopt.load(examples / "qdq-conv.mlir"), against_command="true")
 

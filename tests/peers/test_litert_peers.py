@@ -13,7 +13,8 @@ from qopt.analysis.judging.layer import judge_module
 from qopt.analysis.litert_allowances import FIXED_POINT
 from qopt.checks.conform.cases.suite import fixed_cases
 from qopt.cli.main import main
-from qopt.peers import process
+from qopt.peers import registry
+from qopt.peers.peer import Peer
 from qopt.peers.tflite_models import TfliteHandover
 from support.models import model_of
 
@@ -88,16 +89,16 @@ def network():
         "v = DequantizeLinear<axis=0>(dk, ws) d = Conv<group=4>(e, v, b) "
         "dq = QuantizeLinear(d, s, z) g = DequantizeLinear(dq, s, z) r = Softmax<axis=1>(g)"
     )
-    Path("net.tflite").write_bytes(TfliteHandover(layer(nodes, "unit, least"), False).plain.data)
+    Path("net.tflite").write_bytes(TfliteHandover(layer(nodes, "unit, least")).plain.data)
     return qopt.load("net.tflite")
 
 
 @pytest.mark.parametrize("name", PEERS)
 def test_each_written_layer_is_right_in_each_peer_and_two_steps_off_is_not(name):
-    with process.find_peer(name) as peer:
+    with registry.find_peer(name) as peer:
         for kind, nodes in LAYERS.items():
             module = layer(nodes, GRIDS.get(kind, "t, z"))
-            (got,) = peer.run(TfliteHandover(module, False).plain, X).values()
+            (got,) = peer.run(TfliteHandover(module).plain, X).values()
             assert judge_module(module, X, got, peer.allowances)[0].verdict in GREEN, kind
             moved = np.where(got > 0, got - 2, got + 2)
             assert judge_module(module, X, moved, peer.allowances)[0].verdict == "wrong", kind
@@ -116,8 +117,8 @@ def test_a_second_rounding_is_allowed_only_in_a_tflite_file():
 
 @pytest.mark.parametrize("name", PEERS)
 def test_a_peer_gets_the_users_own_bytes_and_is_judged_in_place(network, name, monkeypatch):
-    files, run = [], process.Peer.run
-    monkeypatch.setattr(process.Peer, "run", lambda p, m, *a: files.append(m.data) or run(p, m, *a))
+    files, run = [], Peer.run
+    monkeypatch.setattr(Peer, "run", lambda p, m, *a: files.append(m.data) or run(p, m, *a))
     report = qopt.check(network, X, against=name).to_json()
     assert files == [Path("net.tflite").read_bytes()] * 2
     assert report["whole_model"]["verdict"] in GREEN
@@ -126,7 +127,7 @@ def test_a_peer_gets_the_users_own_bytes_and_is_judged_in_place(network, name, m
 
 def plant(schema, monkeypatch, fault):
     """The peer gets each file with a fault in its depthwise convolution. Gives that's name."""
-    from qopt.formats.tflite.draft import pack
+    from qopt.formats.tflite.graph import pack
 
     def changed(data):
         model = schema.ModelT.InitFromPackedBuf(bytearray(data), 0)
@@ -148,9 +149,9 @@ def plant(schema, monkeypatch, fault):
                 name = y.name.decode()
         return pack(model), name
 
-    run = process.Peer.run
+    run = Peer.run
     monkeypatch.setattr(
-        process.Peer, "run", lambda p, m, *a: run(p, replace(m, data=changed(m.data)[0]), *a)
+        Peer, "run", lambda p, m, *a: run(p, replace(m, data=changed(m.data)[0]), *a)
     )
     return changed(Path("net.tflite").read_bytes())
 
@@ -207,9 +208,9 @@ def test_a_layer_that_cannot_be_written_is_unjudged_by_name():
     [("litert", "ai-edge-litert"), ("tflite-micro", "tflite-micro"), ("openvino", "openvino")],
 )
 def test_a_missing_peer_names_its_package(monkeypatch, name, package):
-    monkeypatch.setattr(process, "find_spec", lambda _: None)
+    monkeypatch.setattr(registry, "find_spec", lambda _: None)
     with pytest.raises(qopt.Error, match=f"pip install {package}"):
-        process.find_peer(name)
+        registry.find_peer(name)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import pytest
 
 import qopt
 from qopt.analysis.judging.verdicts import Failed
-from qopt.peers.models import Handover
-from qopt.peers.process import find_peer
-from qopt.peers.run_onnxruntime import frame_int8
+from qopt.peers.backends.onnxruntime import frame_int8
+from qopt.peers.onnx_models import OnnxHandover
+from qopt.peers.registry import find_peer
 from support.models import model_of
 
 RANDOM = np.random.default_rng(0)
@@ -23,7 +23,7 @@ def onnxruntime(peer_module):
 
 
 def test_the_worker_outlives_a_refusal_and_restarts_after_a_crash(onnxruntime):
-    relu = Handover(qopt.load(model_of("y = Relu(x)", {"x": X}))).plain
+    relu = OnnxHandover(qopt.load(model_of("y = Relu(x)", {"x": X}))).plain
     with pytest.raises(Failed, match="other"):
         onnxruntime.run(relu, {"other": X})
     onnxruntime._child.process.kill()
@@ -39,7 +39,7 @@ def test_onnxruntime_fuses_a_framed_int8_layer(onnxruntime, peer_module, tmp_pat
     model = model_of(
         f"{nodes} y = QuantizeLinear(c, t, z)", inputs, w=np.eye(3, dtype=np.int8), **grids
     )
-    layer = Handover(qopt.load(model), is_cut_out=True).plain
+    layer = OnnxHandover(qopt.load(model), is_cut_out=True).plain
     assert np.array_equal(onnxruntime.run(layer, inputs)["y"], inputs["x"])
     model = onnx.shape_inference.infer_shapes(model)
     assert frame_int8(model).keys() == {"x", "y"}

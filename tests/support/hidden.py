@@ -6,7 +6,7 @@ import onnx
 import qopt
 from qopt.analysis.judging.verdicts import Failed
 from qopt.peers import TIME_LIMIT
-from qopt.peers.process import Peer
+from qopt.peers.peer import Peer
 
 
 class Hidden(Peer):

@@ -10,7 +10,8 @@ import numpy as np
 from ....errors import Error
 from ....numerics.arrays import DType
 from ....numerics.targets import TARGETS, Target
-from ....peers.process import CannotAsk, Peer
+from ....peers.models import CannotAsk
+from ....peers.peer import Peer
 from .asking import Asker, OutOfTime, limit_probes
 from .drawing import Draw, Limits
 from .families import FAMILIES, OTHERS, RESCALING, Family
@@ -28,12 +29,12 @@ def identify(
 ) -> Identification:
     """`deadline` is on the clock of `time.monotonic`. A peer's failures raise nothing."""
     rng, asker = np.random.default_rng(seed), Asker(peer, deadline)
-    dtypes = [np.dtype(np.uint8), np.dtype(np.int8)][:: -1 if peer.litert else 1]
+    dtypes = [np.dtype(np.uint8), np.dtype(np.int8)][:: -1 if peer.format.KEEPS_TO_INT8 else 1]
     found: list[Identification] = []
     try:
         # A back end may have integer kernels for only one of the types.
         for dtype, other in (dtypes, dtypes[::-1]):
-            draw = Draw(rng, dtype, bool(peer.litert), Limits())
+            draw = Draw(rng, dtype, peer.format.NAME == "tflite", Limits())
             found.append(_Inquiry(asker, draw, deadline).run(families, other))
             if found[-1].target:
                 return found[-1]

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ....analysis.judging.verdicts import Failed
-from ....peers.process import CannotAsk, Peer
-from ....peers.tflite_models import hand_over
+from ....peers.models import CannotAsk
+from ....peers.peer import Peer
 from .drawing import Draw, Limits
 from .probe import Probe, joined
 from .weighted import dyadic
@@ -32,7 +32,7 @@ class Asker:
         check_time(self._deadline)
         module, inputs = joined(probes)
         try:
-            results = self._peer.run(hand_over(module, self._peer, is_cut_out=True).plain, inputs)
+            results = self._peer.run(self._peer.hand_over(module, is_cut_out=True).plain, inputs)
         except (Failed, CannotAsk) as failure:
             return failure
         for probe, result in zip(probes, results.values(), strict=True):

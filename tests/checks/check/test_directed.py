@@ -22,7 +22,7 @@ from qopt.cli.main import main
 from qopt.dialects.onnx.quantized import QuantizeLinearOp
 from qopt.dialects.program import entry, input_ports
 from qopt.passes.rewriting import sweep
-from qopt.peers.process import Peer
+from qopt.peers.peer import Peer
 from support.models import model_of, run_onnxruntime
 
 RANDOM = np.random.default_rng(0)

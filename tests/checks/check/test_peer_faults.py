@@ -12,6 +12,7 @@ from qopt.analysis.judging.evidence import Evidence
 from qopt.analysis.judging.layer import judge_module
 from qopt.checks.diagnosis.causes import find_cause
 from qopt.checks.diagnosis.reproducer import write_reproducer
+from qopt.checks.diagnosis.reproduction import Way
 from qopt.cli.main import main
 from support.paths import EXAMPLES
 
@@ -58,7 +59,7 @@ def test_a_recorded_output_is_named_and_reduced(model, recording, id, inputs):
     judgement, expected = judge_module(module, given, got)
     evidence = Evidence(module, given, got, expected)
     assert (judgement.verdict, find_cause(evidence).id) == ("wrong", id)
-    command = write_reproducer(evidence, None, [], "small")
+    command = write_reproducer(evidence, Way(None, []), "small")
     assert reduced_sizes() == (inputs, 1)
     assert cause_of(*shlex.split(command)[2:]) == id
 

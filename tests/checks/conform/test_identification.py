@@ -11,7 +11,7 @@ from qopt import Target
 from qopt.checks.conform.identify import identify
 from qopt.checks.conform.identify.families import FAMILIES
 from qopt.numerics.targets import find_target
-from qopt.peers.process import find_peer
+from qopt.peers.registry import find_peer
 from support.hidden import Hidden, in_float
 from support.paths import EXAMPLES
 

@@ -14,6 +14,7 @@ from qopt.analysis.judging.verdicts import Failed
 from qopt.checks.diagnosis.causes import find_cause
 from qopt.checks.diagnosis.reduce import shrink
 from qopt.checks.diagnosis.reproducer import DoesNotReproduce, write_reproducer
+from qopt.checks.diagnosis.reproduction import Way
 from qopt.cli.main import main
 from qopt.formats.onnx.writer import export_model
 from support.faulty import conv_layer, run_faulty
@@ -76,7 +77,7 @@ def test_a_layer_that_the_peer_refuses_is_not_taken():
 )
 def test_a_module_stands_in_for_a_side_that_cannot_run_again(fault, counterpart, shape, tmp_path):
     folder = tmp_path / "it's a $folder"
-    command = shlex.split(write_reproducer(failing(fault)[0], None, [], folder))
+    command = shlex.split(write_reproducer(failing(fault)[0], Way(None, []), folder))
     assert Path(command[-1]) == folder / counterpart
     assert main(command[1:]) == 1
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
@@ -91,7 +92,7 @@ def test_the_script_runs_wherever_its_folder_is(tmp_path):
     def rerun(module, inputs):
         return qopt.run(qopt.lower(module, flags[1]), inputs)["y"]
 
-    write_reproducer(evidence, rerun, flags, tmp_path / "a")
+    write_reproducer(evidence, Way(rerun, flags), tmp_path / "a")
     moved = (tmp_path / "a").rename(tmp_path / "b c")
     done = subprocess.run(["sh", moved / "reproduce.sh"], capture_output=True, text=True)
     assert (done.returncode, "pair-saturation" in done.stdout) == (1, True)
@@ -103,18 +104,18 @@ def test_only_an_earlier_reproducer_is_replaced(tmp_path, skip_causes):
     for name in ("notes.txt", "model.onnx"):
         (tmp_path / name).write_text("mine")
     with pytest.raises(qopt.Error, match=r"model\.onnx: qopt did not write it"):
-        write_reproducer(evidence, None, [], tmp_path)
+        write_reproducer(evidence, Way(None, []), tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine", "mine"]
     (tmp_path / "model.onnx").unlink()
-    write_reproducer(evidence, None, [], tmp_path)
-    write_reproducer(evidence, None, [], tmp_path)
+    write_reproducer(evidence, Way(None, []), tmp_path)
+    write_reproducer(evidence, Way(None, []), tmp_path)
     assert (tmp_path / "notes.txt").read_text() == "mine"
     with pytest.raises(qopt.Error, match="cannot write"):
-        write_reproducer(evidence, None, [], tmp_path / "notes.txt")
+        write_reproducer(evidence, Way(None, []), tmp_path / "notes.txt")
 
 
 def test_no_reproducer_is_written_that_would_pass(tmp_path):
     evidence, right = failing("saturate pairs")[0], failing("none")[1]
     with pytest.raises(DoesNotReproduce, match="only inside its model"):
-        write_reproducer(evidence, right, [], tmp_path / "small")
+        write_reproducer(evidence, Way(right, []), tmp_path / "small")
     assert not (tmp_path / "small").exists()

@@ -273,10 +273,10 @@ def test_a_peer_that_spoils_the_data_file_gets_a_new_one(writes):
 
 
 def test_layers_that_differ_only_in_their_data_file_are_told_apart(writes):
-    from qopt.peers.models import Handover
-    from qopt.peers.process import find_peer
+    from qopt.peers.onnx_models import OnnxHandover
+    from qopt.peers.registry import find_peer
 
-    first, second = (Handover(qopt.load(products(*pair))).plain for pair in ((A, B), (B, A)))
+    first, second = (OnnxHandover(qopt.load(products(*pair))).plain for pair in ((A, B), (B, A)))
     assert first.data == second.data
     with find_peer("onnxruntime") as peer:
         np.testing.assert_array_equal(peer.run(first, X)["y"], EXPECTED)

@@ -26,12 +26,12 @@ def torch_mlir():
 
 
 def iree():
-    from qopt.peers.models import Handover
-    from qopt.peers.process import find_peer
+    from qopt.peers.onnx_models import OnnxHandover
+    from qopt.peers.registry import find_peer
 
     x = np.random.default_rng(0).integers(0, 256, (1, 2, 7, 7), np.uint8)
     with find_peer("iree") as peer:
-        model = Handover(qopt.load(ROOT / "examples/per-channel.mlir")).plain
+        model = OnnxHandover(qopt.load(ROOT / "examples/per-channel.mlir")).plain
         y = peer.run(model, {"x": x})["y"]
     np.savez_compressed(HERE / "per-channel-iree.npz", x=x, y=y)
 

@@ -1,7 +1,6 @@
-"""OpenVINO, as worker.py runs it. Like that script, it imports nothing of qopt's."""
+"""OpenVINO, on the CPU."""
 
 import sys
-from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 import onnx
 
-Arrays = dict[str, Any]
+from ..backend import Arrays, Backend, Run
 
 _SETTINGS = {
     # By default it computes in 16-bit floats where the CPU has them, and quantizes activations.
@@ -27,7 +26,7 @@ def _core() -> Any:
     return import_module("openvino").Core()
 
 
-def prepare(path: Path, request: dict[str, Any]) -> Callable[[Arrays], Arrays]:
+def prepare(path: Path) -> Run:
     ports = onnx.load_from_string(path.read_bytes()).graph.output
     names = [port.name for port in ports]
     compiled = _core().compile_model(str(path), "CPU", _SETTINGS)
@@ -42,3 +41,6 @@ def prepare(path: Path, request: dict[str, Any]) -> Callable[[Arrays], Arrays]:
         return dict(zip(names, map(np.array, results), strict=True))
 
     return run
+
+
+BACKEND = Backend(prepare, {"openvino": "openvino"}, takes_external_data=True)

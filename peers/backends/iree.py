@@ -1,6 +1,5 @@
-"""IREE, as worker.py runs it. Like that script, it imports nothing of qopt's."""
+"""IREE, with `llvm-cpu` for the host."""
 
-from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -8,10 +7,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-Arrays = dict[str, Any]
+from ..backend import Arrays, Backend, Run
 
 
-def prepare(path: Path, request: dict[str, Any]) -> Callable[[Arrays], Arrays]:
+def prepare(path: Path) -> Run:
     compiler, runtime = import_module("iree.compiler"), import_module("iree.runtime")
     importer = import_module("iree.compiler.extras.onnx_importer")
     model = onnx.load_from_string(path.read_bytes())
@@ -55,3 +54,7 @@ def prepare(path: Path, request: dict[str, Any]) -> Callable[[Arrays], Arrays]:
         return outputs
 
     return run
+
+
+_PACKAGES = {"iree.compiler": "iree-base-compiler", "iree.runtime": "iree-base-runtime"}
+BACKEND = Backend(prepare, _PACKAGES, starts_slowly=True)

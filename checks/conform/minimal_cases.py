@@ -18,21 +18,20 @@ from ...errors import Error
 from ...formats import load
 from ...interpreter import Interpreter, bind_inputs
 from ...numerics.arrays import Array
-from ...peers.models import Handover, PeerModel
-from ...peers.process import Peer
-from ...peers.run_onnxruntime import frame_int8
-from ...peers.tflite_models import hand_over
+from ...peers.models import PeerModel
+from ...peers.onnx_models import OnnxHandover
+from ...peers.peer import Peer
 from ..diagnosis.causes import gaps
 from ..diagnosis.reduce import shrink
 from .findings import Finding
-from .trial import Result, Trial, as_handed_over
+from .trial import Result, Trial
 
 _MOST_CASES = 3
 _Small = tuple[ModuleOp, dict[str, Array]]
 
 
 @dataclass(frozen=True)
-class Specimen:
+class MinimalCase:
     module: ModuleOp
     model: PeerModel
     inputs: dict[str, Array]
@@ -44,13 +43,13 @@ class Specimen:
     """The output, and the flat index in it, of the element that is furthest off."""
 
 
-def specimens(peer: Peer, finding: Finding) -> Iterator[Specimen]:
+def minimal_cases(peer: Peer, finding: Finding) -> Iterator[MinimalCase]:
     """Each was seen to fail in the finding's way. The smallest of a case come first."""
     for case, result in finding.cases[:_MOST_CASES]:
         model, inputs = case.build()
-        for small in _smaller(peer, as_handed_over(peer, load(model)), inputs, result):
+        for small in _smaller(peer, peer.format.as_read(load(model)), inputs, result):
             with suppress(Error, Failed), np.errstate(all="ignore"):
-                if found := _specimen(peer, *small, result):
+                if found := _minimal_case(peer, *small, result):
                     yield found
 
 
@@ -74,13 +73,13 @@ def _of_wrong(peer: Peer, module: ModuleOp, inputs: dict[str, Array]) -> Iterato
     """The wrong layer alone, then between a quantize and a dequantize, then with all before it."""
 
     def rerun(module: ModuleOp, inputs: dict[str, Array], is_framed: bool) -> Array:
-        model = hand_over(module, peer, is_cut_out=is_framed).plain
+        model = peer.hand_over(module, is_cut_out=is_framed).plain
         return next(iter(peer.run(model, inputs).values()))
 
     trial = Trial(peer, module, inputs, explains=False)
     if not (evidence := trial.tally.evidence) or not trial.tally.witness:
         return
-    for is_framed in (False, True) if peer.switch else (False,):
+    for is_framed in (False, True) if peer.backend.frame else (False,):
         with suppress(Failed):
             got = rerun(evidence.module, evidence.inputs, is_framed)
             if (
@@ -89,37 +88,32 @@ def _of_wrong(peer: Peer, module: ModuleOp, inputs: dict[str, Array]) -> Iterato
             ):
                 for small in (shrink(evidence, partial(rerun, is_framed=is_framed)), evidence):
                     found = small.module, small.inputs
-                    yield _framed(*found) if is_framed else found
+                    yield _framed(peer, *found) if is_framed else found
     layer, sample = trial.tally.witness
     arguments = {value: value for value in sample}
     yield cut_out(Slicer(trial.function, arguments).slice(layer.source.output, arguments), sample)
 
 
-def _framed(module: ModuleOp, inputs: dict[str, Array]) -> _Small:
-    """What onnxruntime's worker makes of a cut-out layer, as a model of its own."""
-    model = Handover(module).model
-    grids = frame_int8(model)
-    reals = {
-        name: np.asarray((inputs[name].astype(np.float32) - zero_point) * scale)
-        for name, (scale, zero_point) in grids.items()
-        if name in inputs
-    }
-    return load(model), inputs | reals
+def _framed(peer: Peer, module: ModuleOp, inputs: dict[str, Array]) -> _Small:
+    """What the peer's worker makes of a cut-out layer, as a model of its own."""
+    assert peer.backend.frame
+    inputs = peer.backend.frame(model := OnnxHandover(module).model, inputs)
+    return load(model), inputs
 
 
-def _specimen(
+def _minimal_case(
     peer: Peer, module: ModuleOp, inputs: dict[str, Array], wanted: Result
-) -> Specimen | None:
-    module = as_handed_over(peer, module)
+) -> MinimalCase | None:
+    module = peer.format.as_read(module)
     result = Trial(peer, module, inputs).result
     is_unexplained = wanted.outcome == result.outcome == "wrong" and not wanted.cause
     if result.peer_pass != wanted.peer_pass or not (
         is_unexplained or result.finding == wanted.finding
     ):
         return None
-    model, expected = hand_over(module, peer).plain, Interpreter(module, "numpy").run(inputs)
+    model, expected = peer.hand_over(module).plain, Interpreter(module, "numpy").run(inputs)
     if result.outcome != "wrong":
-        return Specimen(module, model, inputs, result, expected, {}, None)
+        return MinimalCase(module, model, inputs, result, expected, {}, None)
     got = peer.run(model, inputs)
     errors = {name: gaps(got[name], array) for name, array in expected.items()}
     if len(got) == 1:  # An element that is off by rounding shows no fault.
@@ -129,7 +123,7 @@ def _specimen(
     name = max(errors, key=lambda name: errors[name].max())
     worst = name, int(errors[name].argmax())
     return (
-        Specimen(module, model, inputs, result, expected, got, worst)
+        MinimalCase(module, model, inputs, result, expected, got, worst)
         if errors[name].any()
         else None
     )

@@ -1,22 +1,22 @@
-"""onnxruntime, as worker.py runs it. Like that script, it imports nothing of qopt's."""
+"""onnxruntime, on the CPU."""
 
 import ctypes
 import os
 import platform
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-Arrays = dict[str, Any]
+from ..backend import Arrays, Backend, Request, Run, captured_stderr
 
 # Bytes of a file that may draw random numbers. A false match only costs time.
 _RANDOM = (b"RandomNormal", b"RandomUniform", b"Bernoulli", b"Multinomial", b"\x22\x07Dropout")
@@ -31,6 +31,61 @@ _RULES = {
     ),
     "Level2_RuleBasedTransformer": "ClipQuantRewrite ReluQuantRewrite",
 }
+
+
+def _session(model: Path | bytes, disabled: Sequence[str], log_level: int = 3) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    runtime = import_module("onnxruntime")
+    options = runtime.SessionOptions()
+    # Sessions are kept for the next sample, and each would keep its threads and buffers.
+    options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
+    options.log_severity_level = log_level
+    runtime.set_seed(0)
+    return runtime.InferenceSession(
+        os.fspath(model),
+        options,
+        ["CPUExecutionProvider"],
+        disabled_optimizers=disabled,
+        enable_fallback=False,
+    )
+
+
+def prepare(model: Path | bytes, disabled: Sequence[str] = ()) -> Run:
+    session = _session(model, disabled)
+    types = {port.name: _element_code(port.type) for port in session.get_inputs()}
+    names = list(dict.fromkeys(port.name for port in session.get_outputs()))
+
+    def run(inputs: Arrays) -> Arrays:
+        feeds = {name: _to_runtime(array, types[name]) for name, array in inputs.items()}
+        results = map(_from_runtime, session.run_with_ort_values(names, feeds))
+        return dict(zip(names, results, strict=True))
+
+    return run
+
+
+def _element_code(type: str) -> int:
+    """Of a type such as `tensor(float)`."""
+    return TensorProto.DataType.Value(type.removeprefix("tensor(").removesuffix(")").upper())
+
+
+def _to_runtime(array: Any, code: int) -> Any:
+    """Through ONNX's packed bytes, since onnxruntime takes no bfloat16 or int4 from NumPy."""
+    data = numpy_helper.from_array(array.astype(helper.tensor_dtype_to_np_dtype(code))).raw_data
+    value = import_module("onnxruntime").OrtValue.ortvalue_from_shape_and_type(array.shape, code)
+    if data:
+        ctypes.memmove(value.data_ptr(), data, len(data))
+    return value
+
+
+def _from_runtime(value: Any) -> Any:
+    """A type that .npz files lack is widened."""
+    code, size = value.element_type(), value.tensor_size_in_bytes()
+    dtype = helper.tensor_dtype_to_np_dtype(code)
+    if dtype.type.__module__ == "numpy":
+        return np.array(value.numpy())
+    data = ctypes.string_at(value.data_ptr(), size) if size else b""
+    array = numpy_helper.to_array(TensorProto(dims=value.shape(), data_type=code, raw_data=data))
+    return array.astype({"ui": np.uint8, "in": np.int8}.get(dtype.name[:2], np.float32))
 
 
 def frame_int8(model: Any) -> dict[str, tuple[Any, Any]]:
@@ -64,7 +119,15 @@ def frame_int8(model: Any) -> dict[str, tuple[Any, Any]]:
     return grids
 
 
-def _unsign(model: Any, watched: list[str]) -> set[str]:
+def _as_reals(inputs: Arrays, grids: Arrays) -> Arrays:
+    return inputs | {
+        name: np.asarray((inputs[name].astype(np.float32) - zero_point) * scale)
+        for name, (scale, zero_point) in grids.items()
+        if name in inputs
+    }
+
+
+def _unsign(model: Any, watched: Sequence[str]) -> set[str]:
     """Hold watched int8 codes as uint8, 128 higher, where onnxruntime would if unwatched.
 
     On x86 it does so for a quantize with one reader, and fuses the layers around it only then.
@@ -98,56 +161,21 @@ def _unsign(model: Any, watched: list[str]) -> set[str]:
     return changed
 
 
-def _session(
-    path: Path, request: dict[str, Any], log_level: int = 3
-) -> tuple[Any, Arrays, set[str]]:
-    """Also gives what `frame_int8` and `_unsign` have changed."""
-    runtime, model = import_module("onnxruntime"), onnx.load_from_string(path.read_bytes())
-    grids = frame_int8(model) if request["is_cut_out"] else {}
+def _fusable(path: Path, request: Request) -> tuple[Path | bytes, Arrays, set[str]]:
+    """The model to run, and what `frame_int8` and `_unsign` have changed in it."""
+    model = onnx.load_from_string(path.read_bytes())
+    grids = frame_int8(model) if request.is_cut_out else {}
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    unsigned = _unsign(model, request["watched"] if is_x86 else [])
-    options = runtime.SessionOptions()
-    # Sessions are kept for the next sample, and each would keep its threads and buffers.
-    options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
-    options.log_severity_level = log_level
-    runtime.set_seed(0)
-    session = runtime.InferenceSession(
-        model.SerializeToString() if grids or unsigned else str(path),
-        options,
-        ["CPUExecutionProvider"],
-        disabled_optimizers=request.get("disabled"),
-        enable_fallback=False,
-    )
-    return session, grids, unsigned
+    unsigned = _unsign(model, request.watched if is_x86 else [])
+    return model.SerializeToString() if grids or unsigned else path, grids, unsigned
 
 
-def prepare(path: Path, request: dict[str, Any]) -> Callable[[Arrays], Arrays]:
-    data = path.read_bytes()
-    if not any(name in data for name in _RANDOM):
-        return _prepare(path, request)
-
-    def run_afresh(inputs: Arrays) -> Arrays:
-        """A session draws other numbers each time, but a new one starts from the seed."""
-        with TemporaryDirectory() as folder:
-            copy = Path(folder, path.name)
-            copy.write_bytes(data)
-            return _prepare(copy, request)(inputs)
-
-    return run_afresh
-
-
-def _prepare(path: Path, request: dict[str, Any]) -> Callable[[Arrays], Arrays]:
-    session, grids, unsigned = _session(path, request)
-    types = {port.name: _element_code(port.type) for port in session.get_inputs()}
-    names = list(dict.fromkeys(port.name for port in session.get_outputs()))
+def _prepare_fused(path: Path, request: Request) -> Run:
+    model, grids, unsigned = _fusable(path, request)
+    prepared = prepare(model, request.disabled)
 
     def run(inputs: Arrays) -> Arrays:
-        for name in grids.keys() & inputs.keys():
-            scale, zero_point = grids[name]
-            inputs[name] = np.asarray((inputs[name].astype(np.float32) - zero_point) * scale)
-        feeds = {name: _to_runtime(array, types[name]) for name, array in inputs.items()}
-        results = map(_from_runtime, session.run_with_ort_values(names, feeds))
-        outputs = dict(zip(names, results, strict=True))
+        outputs = prepared(_as_reals(inputs, grids))
         for name in grids.keys() & outputs.keys():
             scale, zero_point = grids[name]
             outputs[name] = (np.rint(outputs[name] / scale) + zero_point).astype(np.int8)
@@ -158,42 +186,37 @@ def _prepare(path: Path, request: dict[str, Any]) -> Callable[[Arrays], Arrays]:
     return run
 
 
-def _element_code(type: str) -> int:
-    """Of a type such as `tensor(float)`."""
-    return TensorProto.DataType.Value(type.removeprefix("tensor(").removesuffix(")").upper())
+def _prepare_for(path: Path, request: Request) -> Run:
+    data = path.read_bytes()
+    if not any(name in data for name in _RANDOM):
+        return _prepare_fused(path, request)
+
+    def run_afresh(inputs: Arrays) -> Arrays:
+        """A session draws other numbers each time, but a new one starts from the seed."""
+        with TemporaryDirectory() as folder:
+            copy = Path(folder, path.name)
+            copy.write_bytes(data)
+            return _prepare_fused(copy, request)(inputs)
+
+    return run_afresh
 
 
-def _to_runtime(array: Any, code: int) -> Any:
-    """Through ONNX's packed bytes, since onnxruntime takes no bfloat16 or int4 from NumPy."""
-    data = numpy_helper.from_array(array.astype(helper.tensor_dtype_to_np_dtype(code))).raw_data
-    value = import_module("onnxruntime").OrtValue.ortvalue_from_shape_and_type(array.shape, code)
-    if data:
-        ctypes.memmove(value.data_ptr(), data, len(data))
-    return value
-
-
-def _from_runtime(value: Any) -> Any:
-    """A type that .npz files lack is widened."""
-    code, size = value.element_type(), value.tensor_size_in_bytes()
-    dtype = helper.tensor_dtype_to_np_dtype(code)
-    if dtype.type.__module__ == "numpy":
-        return np.array(value.numpy())
-    data = ctypes.string_at(value.data_ptr(), size) if size else b""
-    array = numpy_helper.to_array(TensorProto(dims=value.shape(), data_type=code, raw_data=data))
-    return array.astype({"ui": np.uint8, "in": np.int8}.get(dtype.name[:2], np.float32))
-
-
-def optimizers(path: Path, request: dict[str, Any]) -> dict[str, list[str]]:
-    """Those that say in the log that they changed the model, each with its rules."""
-    stderr = os.dup(2)
-    with TemporaryFile() as log:
-        os.dup2(log.fileno(), 2)
+def _optimizers(path: Path, request: Request) -> dict[str, list[str]]:
+    """Those that say in the log that they changed the model."""
+    with captured_stderr() as log:
         with suppress(Exception):  # An optimizer may be why the model is refused.
-            _session(path, request, log_level=1)
-        os.dup2(stderr, 2)
-        os.close(stderr)
-        log.seek(0)
-        names = re.findall(
-            r"GraphTransformer (\S+) modified: 1", log.read().decode(errors="replace")
-        )
+            _session(_fusable(path, request)[0], (), log_level=1)
+        names = re.findall(r"GraphTransformer (\S+) modified: 1", log())
     return {name: _RULES.get(name, "").split() for name in names}
+
+
+BACKEND = Backend(
+    prepare,
+    {"onnxruntime": "onnxruntime"},
+    prepare_for=_prepare_for,
+    optimizers=_optimizers,
+    switch="onnxruntime.InferenceSession(model, disabled_optimizers={})",
+    frame=lambda model, inputs: _as_reals(inputs, frame_int8(model)),
+    takes_narrow_types=True,
+    takes_external_data=True,
+)

@@ -1,0 +1,1 @@
+"""One file for each built-in peer. The worker runs these, so they import none of the compiler."""

@@ -1,0 +1,125 @@
+"""A module as an ONNX model."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ..analysis.judging.verdicts import Failed
+from ..analysis.layers.cuts import layer_ends
+from ..dialects.onnx.control import IfOp
+from ..dialects.program import body_ops
+from ..formats import load
+from ..formats.files import temporary_folder
+from ..numerics.arrays import Array
+from ..text import printable
+from .data_file import DATA_NAME, DataFile
+from .models import Handover, PeerModel
+
+_OLD_OPSET = 13
+
+
+class OnnxHandover(Handover):
+    """Raises `Error` for a module that ONNX cannot express."""
+
+    NAME = "onnx"
+
+    def __init__(
+        self, module: ModuleOp, is_cut_out: bool = False, keeps_tensors: bool = False
+    ) -> None:
+        from ..formats.onnx.external import ExternalData, fits_one_file, inline_tensor
+        from ..formats.onnx.origin import original
+        from ..formats.onnx.writer import export_with_names
+
+        super().__init__(module, is_cut_out, keeps_tensors)
+        data = ExternalData(DATA_NAME)
+        store = inline_tensor if fits_one_file(module) else data.tensor
+        found = original(module, store)
+        self.model, self._names = found or export_with_names(module, store)
+        self._external = DataFile(data.write, data.size) if data.size else None
+        self._is_export = found is None
+
+    @cached_property
+    def names(self) -> Mapping[SSAValue, str]:
+        return self._names
+
+    def layer_ends(self) -> list[SSAValue]:
+        return layer_ends(self.function)
+
+    def _with_outputs(self, outputs: dict[str, SSAValue], watched: tuple[str, ...]) -> PeerModel:
+        from onnx import helper
+
+        from ..formats.onnx.node_export import type_proto
+
+        listed = self.model.graph.output
+        count = len(listed)
+        listed.extend(helper.make_value_info(name, type_proto(outputs[name])) for name in watched)
+        data = self.model.SerializeToString()
+        del listed[count:]
+        ports = self._inputs, outputs
+        return PeerModel("model.onnx", data, *ports, watched, self._is_cut_out, self._external)
+
+    def excuse(self, run: Callable[[PeerModel, dict[str, Array]], object]) -> str | None:
+        if not self._is_export:
+            return None
+        if flaw := self._flaw():
+            return f"qopt's export of it is not valid ONNX: {flaw}"
+        standard = (entry for entry in self.model.opset_import if entry.domain in ("", "ai.onnx"))
+        opset, known = max((entry.version for entry in standard), default=0), list[int]()
+        with suppress(Failed):
+            for tried in (_OLD_OPSET, opset) if opset > _OLD_OPSET else ():
+                run(OnnxHandover(_trivial_model(tried)).plain, {"x0": np.ones(1, np.float32)})
+                known.append(tried)
+        lacks_it = known == [_OLD_OPSET]
+        return f"qopt exports it in opset {opset}, which the peer lacks" if lacks_it else None
+
+    def _flaw(self) -> str | None:
+        """What ONNX's own checker has against the model."""
+        import onnx
+
+        try:
+            with temporary_folder() as folder, self.plain.placed_in(folder) as path:
+                cast(Any, onnx.checker).check_model(path, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            return printable(" ".join(str(error).split()))
+        return None
+
+    def removable_ifs(self) -> list[IfOp]:
+        ifs = (op for op in body_ops(self.function) if isinstance(op, IfOp))
+        return [op for op in ifs if op.result in self.names]
+
+    def with_branches(self, branches: Mapping[IfOp, str]) -> ModuleOp:
+        from ..formats.onnx.branches import with_branches
+
+        named = {self.names[op.result]: branch for op, branch in branches.items()}
+        return load(with_branches(self.model, named))
+
+    @staticmethod
+    def as_python(data: bytes) -> str:
+        """ONNX's text syntax, where it keeps every bit."""
+        import onnx
+
+        def content(model: onnx.ModelProto) -> object:
+            tensors = [onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer]
+            attributes = [(a.f, *a.floats) for node in model.graph.node for a in node.attribute]
+            return [(x.dtype, x.shape, x.tobytes()) for x in tensors], attributes
+
+        model = onnx.load_from_string(data)
+        text = cast(Any, onnx).printer.to_text(model)
+        with suppress(onnx.parser.ParseError):
+            if content(onnx.parser.parse_model(text)) == content(model):
+                return f"onnx.parser.parse_model(r'''\n{text}\n''').SerializeToString()"
+        return Handover.as_python(data)
+
+
+def _trivial_model(opset: int) -> ModuleOp:
+    """What any peer runs, unless it does not know this opset."""
+    from onnx import helper, parser
+
+    version = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
+    header = f'<ir_version: {version}, opset_import: ["": {opset}]>'
+    return load(parser.parse_model(header + "main (float[1] x0) => (float[1] y) {y = Add(x0, x0)}"))

@@ -8,16 +8,15 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ..dialects.base import Op
+from ..dialects.interfaces import Product
 from ..dialects.onnx.elementwise import AddOp, CastOp, MulOp
 from ..dialects.onnx.layers import GlobalAveragePoolOp
 from ..dialects.onnx.moves import is_move
 from ..dialects.onnx.normalization import LogSoftmaxOp, SoftmaxOp
-from ..dialects.program import Port, output_ports
+from ..dialects.program import Port, output_ports, varying_values
 from ..dialects.shared import Convolution
 from ..dialects.tensors import shape_of
-from ..dialects.traits import Product
 from ..numerics.arrays import Array, compatible, is_float
-from .layers.cuts import varying_values
 
 ScoreKind: TypeAlias = Literal["logits", "probabilities"]
 _VOCABULARY = 1000
@@ -38,7 +37,7 @@ def _kind(port: Port, varying: Container[SSAValue]) -> ScoreKind | None:
     if isinstance(op, Convolution):  # Its last axis is time, until a pool or a move.
         is_head = compatible(shape_of(op.result)[1:2], port.shape[-1:])
     else:
-        is_head = isinstance(op, LogSoftmaxOp) or bool(op and op.has_trait(Product))
+        is_head = isinstance(op, LogSoftmaxOp | Product)
     return "logits" if is_head or "logit" in port.name.lower() else None
 
 

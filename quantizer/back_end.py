@@ -101,6 +101,7 @@ def _unsuited(op: Op, target: Target) -> str | None:
         return reason
     if not (name := _FORM_NAMES.get(type(op))):
         return None
-    codes, weights = frozenset([activation_type(target).name]), "int8" * isinstance(op, PRODUCTS)
-    reason = missing_kernel(target, Form(name, codes, weights or None, frozenset(), op, (), None))
+    codes = frozenset([activation_type(target).name])
+    weights = "int8" if isinstance(op, PRODUCTS) else None
+    reason = missing_kernel(target, Form(name, codes, weights, frozenset(), op, (), None))
     return reason and f"{target.name}: {reason}"

@@ -33,7 +33,7 @@ def kept_names(function: FuncOp, patterns: str | Iterable[str]) -> set[str]:
     for op in ops:
         # A batch norm is about to become a part of the layer before it.
         if isinstance(op, BatchNormalizationOp) and label(op) in kept:
-            layer = op.operands[0].owner
+            layer = op.x.owner
             kept.update([label(layer)] if isinstance(layer, Operation) else [])
     return kept
 

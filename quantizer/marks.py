@@ -7,13 +7,14 @@ from xdsl.dialects.builtin import BoolAttr, StringAttr
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects.base import Op
+from ..dialects.interfaces import Clamps
+from ..dialects.layer import added_bias
 from ..dialects.onnx import elementwise, layers
 from ..dialects.onnx.constant import constant_value
 from ..dialects.onnx.moves import data_of, is_move
 from ..dialects.onnx.shapes import Measure
 from ..dialects.properties import FLOAT_LIST
 from ..dialects.tensors import dtype_of, rank_of
-from ..dialects.traits import Clamps
 from ..errors import Error
 from ..numerics.arrays import Array
 from ..passes.rewriting import DECLINED
@@ -112,40 +113,40 @@ def readers(value: SSAValue) -> Iterator[Operation]:
             pending += op.results if isinstance(op, Op) and is_move(op) else ()
 
 
-def weight_of(op: object) -> SSAValue | None:
+def weight_of(op: object) -> Array | None:
     """The constant second factor of a convolution or matrix product."""
-    if isinstance(op, PRODUCTS) and constant_value(op.operands[1]) is not None:
-        return op.operands[1]
-    return None
+    return constant_value(op.factors()[1].value) if isinstance(op, PRODUCTS) else None
 
 
 def matrix_of(op: Op) -> Array | None:
     """A linear layer's weight as `[inputs, outputs]`, if it sums over its input's last axis."""
-    if isinstance(op, layers.FloatConvolution) or getattr(op, "transA", False):
+    if not isinstance(op, layers.MatMulOp | layers.GemmOp):
         return None
-    if (weight := constant_value(weight_of(op))) is None or weight.ndim != 2:
+    x, w = op.factors()
+    if x.is_transposed or (weight := constant_value(w.value)) is None or weight.ndim != 2:
         return None
-    return weight.T if getattr(op, "transB", False) else weight
+    return weight.T if w.is_transposed else weight
 
 
 def activations(op: Op) -> list[SSAValue]:
     """The operands that get one scale and zero point each if the op is quantized."""
     if isinstance(op, PRODUCTS):
-        return list(op.operands[: 1 if weight_of(op) else 2])
+        x, w = (factor.value for factor in op.factors())
+        return [x, w] if constant_value(w) is None else [x]
     return list(op.operands) if isinstance(op, elementwise.Arithmetic) else data_of(op)
 
 
 def continued(op: Op) -> Op | None:
     """The layer that `op` is the bias or the clamp of. No quantize comes between the two."""
-    for index, value in enumerate(op.operands):
+    for value in op.operands:
         layer = value.owner
         if not (isinstance(layer, Op) and is_marked(layer) and value.has_one_use()):
             continue
-        if op.has_trait(Clamps) and not is_move(layer):
+        if isinstance(op, Clamps) and not is_move(layer):
             return layer
-        if isinstance(op, elementwise.AddOp) and isinstance(layer, layers.MatMulOp):
-            bias = op.operands[1 - index]
+        if isinstance(layer, layers.MatMulOp) and (added := added_bias(op)):
+            bias = added[1].value
             is_vector = rank_of(bias) == 1 and rank_of(value) > 1 and value.type == op.result.type
-            if weight_of(layer) and is_vector and constant_value(bias) is not None:
+            if weight_of(layer) is not None and is_vector and constant_value(bias) is not None:
                 return layer
     return None

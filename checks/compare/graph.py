@@ -5,20 +5,19 @@ from collections.abc import Container, Iterable
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from ...analysis.layers.cuts import varying_values
 from ...analysis.layers.split import Slice, Slicer, Values
 from ...dialects.base import Op
 from ...dialects.containers import is_container
+from ...dialects.grids import Grid
+from ...dialects.interfaces import Clamps, Dequantizes, GridMap, HasGrids, Product, Quantizes
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.moves import is_move
-from ...dialects.onnx.quantized import LinearMap
-from ...dialects.program import body_ops, returned_values
+from ...dialects.program import body_ops, returned_values, varying_values
 from ...dialects.tensors import CODES, dtype_of
-from ...dialects.traits import Clamps, Dequantizes, Product, Quantizes
 from ...interpreter import Routine
 from ...interpreter.runner import native_engine
 from ...numerics.arrays import is_float
-from ...numerics.quantization import Quantization, grid
+from ...numerics.quantization import Quantization
 
 
 class Graph:
@@ -26,8 +25,8 @@ class Graph:
         self.function, self.ops = function, body_ops(function)
         self.values = [value for value in varying_values(function) if not is_container(value)]
         self.varying, self.returned = set(self.values), set(returned_values(function))
-        self.products = [
-            op for op in self.ops if op.has_trait(Product) and op.result in self.varying
+        self.products: list[Op] = [
+            op for op in self.ops if isinstance(op, Product) and op.result in self.varying
         ]
         self._slicer = Slicer(function, {value: value for value in self.values})
         self.origins: dict[SSAValue, int] = {x: 1 << x.index for x in function.args}
@@ -68,15 +67,15 @@ class Graph:
         for op in self.ops:
             if op.result not in self.varying:
                 continue
-            if op.has_trait(Quantizes):
-                if grid_of(op.result) and (tail := self._quantized_tail(op.operands[0])):
+            if isinstance(op, Quantizes):
+                if grid_of(op.result) and (tail := self._quantized_tail(op.x)):
                     inside.update(tail)
                     found.add(op.result)
-            elif _operator_grid(op, "y"):
+            elif isinstance(op, HasGrids) and _constant(op.result_grid()):
                 found.add(op.result)
-            elif op.has_trait(Dequantizes) and _unmoved(op.operands[0]) in self.varying:
+            elif isinstance(op, Dequantizes) and _unmoved(op.x) in self.varying:
                 inside.add(op.result)
-            elif (is_move(op) or op.has_trait(Clamps)) and op.operands[0] in inside:
+            elif _passes_on(op) and op.source in inside:
                 inside.update(op.results)
             elif op.name != "onnx.Cast":
                 found.update(x for x in op.results if x in self.varying and is_float(dtype_of(x)))
@@ -92,68 +91,58 @@ class Graph:
         """The floats between a quantized op and the quantize of `value`, if there is such an op."""
         tail: list[SSAValue] = []
         while isinstance(op := value.owner, Op):
-            if op.has_trait(Dequantizes):
+            if isinstance(op, Dequantizes):
                 return [*tail, value]
             if not value.has_one_use():
                 break
             tail.append(value)
             if any(_is_dequantized(operand) for operand in op.operands if operand in self.varying):
                 return tail
-            if not (self._is_epilogue(op) or op.has_trait(Clamps) or is_move(op)):
+            if not (self._is_epilogue(op) or _passes_on(op)):
                 break
             value = next(x for x in op.operands if x in self.varying)
         return []
 
 
+def _passes_on(op: Op) -> bool:
+    return is_move(op) or isinstance(op, Clamps)
+
+
 def _unmoved(value: SSAValue) -> SSAValue:
-    while isinstance(op := value.owner, Op) and (is_move(op) or op.has_trait(Clamps)):
-        value = op.operands[0]
+    while isinstance(op := value.owner, Op) and _passes_on(op):
+        value = op.source
     return value
 
 
 def _is_looked_up(value: SSAValue) -> bool:
     """Rows of a table are a layer of their own."""
     op = value.owner
-    return isinstance(op, Op) and (op.has_trait(Dequantizes) or op.name.startswith("onnx.Gather"))
+    return isinstance(op, Op) and (isinstance(op, Dequantizes) or op.name.startswith("onnx.Gather"))
 
 
 def _is_dequantized(value: SSAValue) -> bool:
-    return isinstance(op := _unmoved(value).owner, Op) and op.has_trait(Dequantizes)
+    return isinstance(_unmoved(value).owner, Dequantizes)
 
 
 def is_clamped(value: SSAValue) -> bool:
     """Whether a clamp reads it, as it is or dequantized."""
     readers = [use.operation for use in value.uses]
     return any(
-        op.has_trait(Clamps)
-        or ((op.has_trait(Dequantizes) or op.has_trait(Quantizes)) and is_clamped(op.results[0]))
+        isinstance(op, Clamps) or (isinstance(op, GridMap) and is_clamped(op.result))
         for op in readers
     )
 
 
-def _operator_grid(op: Op, operand: str) -> Quantization | None:
-    """Of an op such as QLinearConv, which holds its operands' parameters."""
-    scale, zero_point = (getattr(op, f"{operand}_{x}", None) for x in ("scale", "zero_point"))
-    codes = op.result if operand == "y" else op.operands[0]
-    if (scales := constant_value(scale)) is None or scales.size != 1:
+def _constant(grid: Grid | None) -> Quantization | None:
+    """Only ONNX's ops count, since only their quantizes are measured. Blocks do not."""
+    if not grid or grid.op.dialect_name() != "onnx" or grid.block_sizes:
         return None
-    return grid(scales, constant_value(zero_point), dtype_of(codes))
-
-
-def _linear_grid(op: object) -> Quantization | None:
-    if not isinstance(op, LinearMap) or op.block_size:
-        return None
-    _, scale, zero_point = op.inputs
-    scales, zero_points = constant_value(scale), constant_value(zero_point)
-    if scales is None or (zero_point and zero_points is None):
-        return None
-    return op.quantization(None, scales, zero_points)
+    return grid.quantization(constant_value)
 
 
 def written_grid(codes: SSAValue) -> Quantization | None:
-    if not isinstance(op := _unmoved(codes).owner, Op):
-        return None
-    return _linear_grid(op) if op.has_trait(Quantizes) else _operator_grid(op, "y")
+    op = _unmoved(codes).owner
+    return _constant(op.result_grid()) if isinstance(op, HasGrids) else None
 
 
 def _read_grids(codes: SSAValue) -> list[Quantization]:
@@ -163,7 +152,7 @@ def _read_grids(codes: SSAValue) -> list[Quantization]:
             continue
         if is_move(op):
             found += _read_grids(op.result)
-        elif op.has_trait(Dequantizes) and (read := _linear_grid(op)):
+        elif isinstance(op, Dequantizes) and (read := _constant(op.grid)):
             found.append(read)
     return found
 

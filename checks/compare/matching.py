@@ -16,9 +16,9 @@ from xdsl.ir import SSAValue
 from ...analysis.alignment import layouts
 from ...analysis.layers.split import Values
 from ...dialects.base import Op
+from ...dialects.interfaces import Clamps
 from ...dialects.locations import source_name
 from ...dialects.tensors import dtype_of
-from ...dialects.traits import Clamps
 from ...errors import Error
 from ...interpreter import Routine
 from ...numerics.arrays import Array, is_float
@@ -159,8 +159,8 @@ class Matcher:
     def _past_clamps(self, link: Link) -> Link:
         """A Relu that was left to a quantize is the layer's, even if the range fails to clamp."""
         reader = link.ours.get_user_of_unique_use()
-        if link.grid and reader and reader.has_trait(Clamps) and not is_clamped(link.theirs):
-            return replace(link, ours=reader.results[0])
+        if link.grid and isinstance(reader, Clamps) and not is_clamped(link.theirs):
+            return replace(link, ours=reader.result)
         return link
 
     def _excerpts(self, link: Link, axis: int) -> tuple[Array, Array, Array]:

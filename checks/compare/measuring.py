@@ -7,13 +7,12 @@ from xdsl.ir import SSAValue
 
 from ...analysis.alignment import Channels, arrange, restore
 from ...analysis.layers.split import Layer, Slice, Values
-from ...dialects.base import Op
+from ...dialects.interfaces import Clamps, Product
 from ...dialects.locations import label
 from ...dialects.onnx.microsoft import DynamicQuantizeMatMulOp
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp, QuantizeLinearOp
 from ...dialects.shared import Convolution
 from ...dialects.tensors import dtype_of
-from ...dialects.traits import Clamps
 from ...interpreter import Routine
 from ...numerics.arrays import Array, is_float, is_integer
 from ...numerics.distance import Powers, powers
@@ -58,14 +57,20 @@ def _on_grid(real: Array, grid: Quantization, spread: Spread) -> tuple[Array, Ar
 class _Inner:
     """A quantize inside the layer, and the float model's value that it rounds."""
 
-    op: Op
+    op: QuantizeLinearOp | DynamicQuantizeLinearOp | DynamicQuantizeMatMulOp
     spread: Spread
     target: tuple[SSAValue, Channels] | None = None
 
+    @property
+    def reads(self) -> list[SSAValue]:
+        return [*self.op.operands] if isinstance(self.op, QuantizeLinearOp) else [self.op.source]
+
     def grid(self, values: Values) -> Quantization:
-        if isinstance(self.op, QuantizeLinearOp):
-            return self.op.quantization(*(x and values[x] for x in self.op.inputs))
-        return dynamic_grid(values[self.op.operands[0]])
+        if not isinstance(self.op, QuantizeLinearOp):
+            return dynamic_grid(values[self.op.source])
+        quant = self.op.grid.quantization(values.get, values[self.op.source].shape)
+        assert quant
+        return quant
 
 
 class LayerError:
@@ -81,7 +86,7 @@ class LayerError:
         self.ops = [op for op in self._ours.ops if op.result in ours.varying]
         # Sizes and masks may be computed anew for each layer.
         floats = [op for op in self.ops if is_float(dtype_of(op.result))]
-        products = [op for op in self.ops if op in ours.bit]
+        products = [op for op in self.ops if isinstance(op, Product)]
         main = products[-1] if products else Layer(Slice(floats, {}, link.ours), []).main_op
         main = main or next((op for op in ours.ops if link.ours in op.results), None)
         main = main or next(op for op in ours.ops if link.ours in op.operands)
@@ -94,7 +99,7 @@ class LayerError:
             nodes=list(dict.fromkeys(map(label, floats))),
             merged=[label(op) for op in products[:-1]],
             readers=[label(op) for op in readers if link.ours in op.operands] if link.grid else [],
-            has_weights=any(not ours.varying.issuperset(op.operands[:2]) for op in products)
+            has_weights=any(x.value not in ours.varying for op in products for x in op.factors())
             or main.name == "onnx.Gather",
             is_misread=bool(written and link.grid and not written.same_grid(link.grid)),
         )
@@ -120,13 +125,7 @@ class LayerError:
             }
         is_true = all(array is real[value] for value, array in inputs.items())
         expected = true if is_true else self._ours.result(inputs)
-        wanted = [link.theirs]
-        for inner in self._inner:
-            wanted += (
-                inner.op.operands
-                if isinstance(inner.op, QuantizeLinearOp)
-                else inner.op.operands[:1]
-            )
+        wanted = [link.theirs, *(value for inner in self._inner for value in inner.reads)]
         seen = dict(zip(wanted, self._theirs.run(given, wanted), strict=True))
         got = link.decode(seen[link.theirs], true)
         own = signal_and_noise(expected, got)
@@ -150,7 +149,7 @@ class LayerError:
         """Applies each quantize to the float layer. What that leaves is the constants' doing."""
         clips, roundings = Values(), Values()
         for inner in self._inner:
-            x = seen[inner.op.operands[0]]
+            x = seen[inner.op.source]
             clipped, rounded = _on_grid(x, inner.grid(seen), inner.spread)
             inner.target = inner.target or self._target(x, real)
             if inner.target:
@@ -170,7 +169,7 @@ class LayerError:
             clipping += noise_between(result, clipped)
             rounding += noise_between(clipped, rounded)
             rest = max(rest - noise_between(result, rounded), 0)
-            if self._ours.ops and self._ours.ops[-1].has_trait(Clamps):
+            if self._ours.ops and isinstance(self._ours.ops[-1], Clamps):
                 leaked = noise_between(got, np.maximum(got, expected.min()))
                 self.loss.leaked += leaked
                 clipping, rest = clipping + leaked, max(rest - leaked, 0)

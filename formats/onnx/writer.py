@@ -181,7 +181,9 @@ def _node_names(nodes: Sequence[OnnxNode]) -> list[str]:
             owners[name] = node
     others = _Names(owners)
     return [
-        name if owners.get(name) is node else others.fresh(f"{name}_" * bool(name) + node.op_type)
+        name
+        if owners.get(name) is node
+        else others.fresh(f"{name}_{node.op_type}" if name else node.op_type)
         for name, node in zip(sources, nodes, strict=True)
     ]
 

@@ -15,7 +15,7 @@ from ...dialects.onnx import activations, elementwise, functions, indexing, laye
 from ...dialects.onnx.normalization import SoftmaxOp
 from ...dialects.onnx.quantized import DequantizeLinearOp, LinearMap
 from ...dialects.onnx.reductions import ReduceMeanOp
-from ...dialects.program import body_ops
+from ...dialects.program import body_ops, varying_values
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Unsupported
 from ...interpreter import Routine
@@ -51,10 +51,7 @@ class Writing(TfliteGraph):
         super().__init__()
         self._ops = body_ops(function)
         self.tensors: dict[SSAValue, Tensor] = {}
-        self.varying = set[SSAValue](function.args)
-        for op in self._ops:
-            if not self.varying.isdisjoint(op.operands):
-                self.varying.update(op.results)
+        self.varying = set(varying_values(function, with_borrowed=False))
 
     def known(self, value: SSAValue) -> Array:
         if value in self.varying:
@@ -64,12 +61,14 @@ class Writing(TfliteGraph):
     def grid(self, op: LinearMap) -> Quantization:
         if op.block_size:
             raise Unsupported("it is quantized in blocks")
-        return op.quantization(None, *(value and self.known(value) for value in op.inputs[1:]))
+        quant = op.grid.quantization(self.known)
+        assert quant
+        return quant
 
     def weight(self, value: SSAValue) -> tuple[Array, Quantization]:
         if not isinstance(op := value.owner, DequantizeLinearOp):
             raise Unsupported("a constant operand is not quantized")
-        return self.known(op.operands[0]), self.grid(op)
+        return self.known(op.x), self.grid(op)
 
     def read(self, value: SSAValue) -> Tensor:
         if value in self.tensors:
@@ -115,7 +114,7 @@ def _parameters(
     if bias:
         real, op = out.known(bias).astype(np.float64), bias.owner
         if isinstance(op, DequantizeLinearOp):
-            real = out.grid(op).dequantize(out.known(op.operands[0]), np.float64)
+            real = out.grid(op).dequantize(out.known(op.x), np.float64)
         if real.size not in (1, count) or real.shape[-1:] not in ((), (real.size,)):
             raise Unsupported("its bias does not run along its outputs")
         steps += real.ravel() / unit
@@ -208,18 +207,21 @@ def _conv_transpose(out: Writing, op: layers.ConvTransposeOp, fused: Fused) -> T
 
 
 def _fully_connected(out: Writing, op: layers.MatMulOp | layers.GemmOp, fused: Fused) -> Tensor:
-    bias, axes = fused.bias, (1, 0)
+    (a, b), bias = op.factors(), fused.bias
     if isinstance(op, layers.GemmOp):
-        if op.alpha != 1 or op.beta != 1 or op.transA:
+        if op.alpha != 1 or op.beta != 1 or a.is_transposed:
             raise Unsupported("it has alpha, beta or transA")
-        bias, axes = op.c, (0, 1) if op.transB else axes
-    if len(shape_of(op.b)) != 2:
+        bias = op.c
+    if len(b.shape) != 2:
         raise Unsupported("its weight is not a matrix")
     x, shape = out.codes(op.a, fused.quant), static_shape(op.result)
     rows = math.prod(shape[:-1])
     x = out.reshaped(x, (rows, static_shape(op.a)[-1]))
     y = out.tensor((rows, shape[-1]), x.dtype, fused.quant)
-    inputs = [x, *_parameters(out, x, fused.quant, op.b, bias, axes)]
+    inputs = [
+        x,
+        *_parameters(out, x, fused.quant, op.b, bias, (0, 1) if b.is_transposed else (1, 0)),
+    ]
     out.operator("FULLY_CONNECTED", inputs, y, "FullyConnected", **fused.options)
     return out.reshaped(y, shape)
 
@@ -272,7 +274,7 @@ def _unfused(out: Writing, op: Op, fused: Fused) -> Tensor:
     """The operand of an op that takes no activation."""
     if fused.activation != "NONE":
         raise Unsupported("it takes no activation")
-    return out.codes(op.operands[0], fused.quant)
+    return out.codes(op.source, fused.quant)
 
 
 def _mean(out: Writing, op: layers.GlobalAveragePoolOp | ReduceMeanOp, fused: Fused) -> Tensor:
@@ -319,7 +321,7 @@ def _softmax(out: Writing, op: SoftmaxOp, fused: Fused) -> Tensor:
 
 
 def _reshape(out: Writing, op: Op) -> Tensor:
-    return out.reshaped(out.read(op.operands[0]), static_shape(op.result))
+    return out.reshaped(out.read(op.source), static_shape(op.result))
 
 
 def _transpose(out: Writing, op: movement.TransposeOp) -> Tensor:

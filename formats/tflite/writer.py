@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
+from ...dialects.interfaces import Clamps
 from ...dialects.locations import label
 from ...dialects.onnx import elementwise, layers
 from ...dialects.onnx.moves import data_of, is_move
@@ -14,7 +15,6 @@ from ...dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp
 from ...dialects.program import body_ops, entry, input_ports, output_ports
 from ...dialects.shared import Windowed
 from ...dialects.tensors import dtype_of
-from ...dialects.traits import Clamps
 from ...errors import Unsupported
 from ...numerics.arrays import is_float
 from ...numerics.quantization import Quantization
@@ -75,7 +75,7 @@ def _grid_of_codes(out: Writing, value: SSAValue) -> Quantization | None:
     if is_float(dtype_of(value)):
         return None
     for user in (use.operation for use in value.uses):
-        if isinstance(user, DequantizeLinearOp) and user.operands[0] is value:
+        if isinstance(user, DequantizeLinearOp) and user.x is value:
             return out.grid(user)
         moves_it = isinstance(user, Op) and is_move(user) and value in data_of(user)
         if moves_it and (found := _grid_of_codes(out, user.results[0])):
@@ -86,15 +86,15 @@ def _grid_of_codes(out: Writing, value: SSAValue) -> Quantization | None:
 def _write(out: Writing, op: Op) -> None:
     """Float arithmetic waits for the quantize that ends its layer."""
     if isinstance(op, QuantizeLinearOp):
-        out.tensors[op.result] = _layer(out, op.operands[0], out.grid(op))
+        out.tensors[op.result] = _layer(out, op.x, out.grid(op))
     elif isinstance(op, DequantizeLinearOp):
-        codes, quant = out.read(op.operands[0]), out.grid(op)
+        codes, quant = out.read(op.x), out.grid(op)
         if not (codes.quant and quant.is_per_tensor and quant.same_grid(codes.quant)):
             raise Unsupported("its codes do not have one scale and zero point throughout")
         out.tensors[op.result] = codes
-    elif type(op) in MOVES and op.operands[0] in out.tensors and len(op.results) == 1:
+    elif type(op) in MOVES and op.source in out.tensors and len(op.results) == 1:
         out.tensors[op.result] = MOVES[type(op)](out, op)
-    elif not is_float(dtype_of(op.result)) or not (type(op) in LAYERS or op.has_trait(Clamps)):
+    elif not is_float(dtype_of(op.result)) or not (type(op) in LAYERS or isinstance(op, Clamps)):
         raise Unsupported("it is not written to .tflite files here")
 
 
@@ -102,8 +102,8 @@ def _layer(out: Writing, value: SSAValue, quant: Quantization) -> Tensor:
     if not quant.is_per_tensor or quant.dtype.name not in ("int8", "uint8", "int16"):
         raise Unsupported("its codes do not have 8 or 16 bits, and one scale")
     fused = Fused(quant)
-    if isinstance(op := value.owner, Op) and op.has_trait(Clamps):
-        fused, value = replace(fused, activation=_activation(out, op)), op.operands[0]
+    if isinstance(op := value.owner, Clamps):
+        fused, value = replace(fused, activation=_activation(out, op)), op.x
     if value in out.tensors:
         x = out.tensors[value]
         if fused.activation == "NONE" and x.quant and x.quant.same_grid(quant):
@@ -127,11 +127,8 @@ def _layer(out: Writing, value: SSAValue, quant: Quantization) -> Tensor:
         raise Unsupported(f"it ends {op.name}, and {error}") from None
 
 
-def _activation(out: Writing, op: Op) -> str:
-    limits: tuple[float, ...] = (0, np.inf)
-    if isinstance(op, elementwise.ClipOp):
-        ends = zip((op.min, op.max), (-np.inf, np.inf), strict=True)
-        limits = tuple(out.known(limit).item() if limit else end for limit, end in ends)
+def _activation(out: Writing, op: Clamps) -> str:
+    limits = op.bounds(out.known) or ()
     if limits not in _ACTIVATIONS:
         raise Unsupported(f"no activation clamps to {list(limits)}")
     return _ACTIVATIONS[limits]

@@ -6,12 +6,12 @@ from xdsl.ir import Attribute, SSAValue
 
 from ...dialects.base import Op
 from ...dialects.containers import Container
+from ...dialects.interfaces import Borrowed
 from ...dialects.onnx.constant import ConstantOp, constant_value
 from ...dialects.onnx.elementwise import CastOp
 from ...dialects.onnx.logic import BitCastOp
 from ...dialects.program import body_ops
 from ...dialects.tensors import dtype_of, shape_of, tensor_type
-from ...dialects.traits import Borrowed
 from ...passes.rewriting import Builder, erase_unused
 from ..naming import step
 
@@ -29,7 +29,7 @@ def _wide_type(value: SSAValue) -> Attribute:
 def _can_widen(op: Op) -> bool:
     has_container = any(isinstance(x.type, Container) for x in (*op.operands, *op.results))
     is_bound_to_type = isinstance(op, BitCastOp) or op.regions
-    return not (is_bound_to_type or op.has_trait(Borrowed) or has_container)
+    return not (is_bound_to_type or isinstance(op, Borrowed) or has_container)
 
 
 def widen_float16(function: FuncOp) -> bool:
@@ -51,8 +51,8 @@ def widen_float16(function: FuncOp) -> bool:
         if not (any(map(_is_half, op.operands)) and _can_widen(op)):
             continue
         operands, types = [widened(op, x) for x in op.inputs], [*map(_wide_type, op.results)]
-        if isinstance(op, CastOp) and operands[0] and operands[0].type == types[0]:
-            results = [operands[0]]
+        if isinstance(op, CastOp) and (x := widened(op, op.x)) and [x.type] == types:
+            results = [x]
         else:
             results = Builder(op).insert(type(op).of(operands, *types, **op.settings())).results
         for old, new in zip(op.results, results, strict=True):

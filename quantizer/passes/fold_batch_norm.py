@@ -15,21 +15,23 @@ from ...passes.rewriting import Builder, Decline, optional_constant, required_co
 
 
 def _fold(op: BatchNormalizationOp, builder: Builder) -> SSAValue:
-    layer = op.operands[0].owner
+    layer = op.x.owner
     if (
         not isinstance(layer, layers.FloatConvolution | layers.GemmOp)
         or not layer.result.has_one_use()
     ):
         raise Decline("it does not follow a convolution or Gemm of its own")
     scale, shift, mean, variance = (
-        required_constant(value, "a parameter").astype(np.float64) for value in op.operands[1:]
+        required_constant(value, "a parameter").astype(np.float64)
+        for value in (op.scale, op.bias, op.mean, op.variance)
     )
     factor = scale / np.sqrt(variance + op.epsilon)
-    x, w, b = layer.inputs
-    weight, bias = required_constant(w, "the weight"), optional_constant(b, "the bias")
+    (x, w), term = layer.factors(), layer.bias_term()
+    weight = required_constant(w.value, "the weight")
+    bias = optional_constant(term.value if term else None, "the bias")
     bias, settings = np.zeros(()) if bias is None else bias.astype(np.float64), layer.settings()
     if isinstance(layer, layers.GemmOp):
-        weight = weight * along(factor, 0 if layer.transB else 1, 2)
+        weight = weight * along(factor, 0 if w.is_transposed else 1, 2)
         bias = bias * settings.pop("beta", 1)
     else:
         layout = layer.group, layer.window.transposed
@@ -39,7 +41,7 @@ def _fold(op: BatchNormalizationOp, builder: Builder) -> SSAValue:
     folded = [a.astype(dtype_of(op.result)) for a in (weight, (bias - mean) * factor + shift)]
     if not all(np.isfinite(values).all() for values in folded):
         raise Decline("folding it gives weights that are not finite")
-    operands = [x, *map(builder.like(layer).constant, folded)]
+    operands = [x.value, *map(builder.like(layer).constant, folded)]
     return builder.emit(type(layer), operands, op.result.type, **settings)
 
 

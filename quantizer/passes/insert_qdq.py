@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects.base import Op
+from ...dialects.interfaces import Product
 from ...dialects.locations import location, position, source_name
 from ...dialects.onnx import layers
 from ...dialects.onnx.constant import constant_value
@@ -60,14 +61,13 @@ def _pair(
 
 def _quantize_weights(layer: OpGroup, parameters: Parameters, storage: Storage) -> None:
     op, quant = layer.main, parameters.weight_grid(layer)
-    if quant is None or (weight := constant_value(weight_of(op))) is None:
+    if quant is None or not isinstance(op, Product) or (weight := weight_of(op)) is None:
         return
-    name, x_scale = source_name(op), parameters.grids[op.operands[0]].scale
-    axis = channel_axis(op, weight) or 0
-    op.operands[1] = _pair(op, name and f"{name}_weight", weight, quant, axis, storage)
-    if (slot := layer.bias_slot) is None or (bias := layer.bias) is None:
+    (x, w), name, axis = op.factors(), source_name(op), channel_axis(op, weight) or 0
+    op.set_operand(w.name, _pair(op, name and f"{name}_weight", weight, quant, axis, storage))
+    if (term := layer.bias) is None or (bias := constant_value(term.value)) is None:
         return
-    (adder, index), rank = slot, rank_of(op.result)
+    adder, rank, x_scale = layer.adder, rank_of(op.result), parameters.grids[x.value].scale
     is_scaled = isinstance(op, layers.GemmOp) and (op.alpha, op.beta) != (1, 1)
     channels = shape_of(op.result)[1:2] if adder is op else weight.shape[1:]
     if is_scaled or bias.shape != channels:
@@ -79,13 +79,13 @@ def _quantize_weights(layer: OpGroup, parameters: Parameters, storage: Storage) 
         # With a vector, onnxruntime would make a Gemm of the two ops, and run that in float.
         builder = Builder(adder)
         builder.location = location(name and f"{name}_bias", position(adder))
-        adder.operands[index] = builder.constant(with_rank(bias.astype(np.float32), rank))
+        adder.set_operand(term.name, builder.constant(with_rank(bias.astype(np.float32), rank)))
         return
     with np.errstate(over="ignore"):
         scale = np.resize(x_scale * quant.scale.ravel(), len(bias))  # Each group repeats them.
     if np.isfinite(scale).all():
         grid = Quantization(scale, np.zeros(len(bias), np.int32))
-        adder.operands[index] = _pair(op, name and f"{name}_bias", bias, grid, 0)
+        adder.set_operand(term.name, _pair(op, name and f"{name}_bias", bias, grid, 0))
 
 
 def _table_grid(table: Array, parameters: Parameters) -> Quantization:
@@ -142,7 +142,7 @@ def insert_qdq(function: FuncOp, target: Target) -> list[OpGroup]:
                 # A later Shape would keep the float value alive, and its layer from fusing.
                 for user in [use.operation for use in value.uses]:
                     if isinstance(user, Measure) and order[user] > order[op]:
-                        user.operands[0] = dequantized[value]
+                        user.set_operand("x", dequantized[value])
             op.operands[index] = dequantized[value]
     for value in parameters.rounded:
         _read_from_codes(value, parameters.grids[value], dequantized.get(value))

@@ -18,7 +18,7 @@ from ...progress import progress
 from ..hooked_run import HookedRun, Sample
 from ..naming import step
 from ..weights.block_rounding import Blocks, Moments, round_blocks
-from ..weights.matrices import Emit, Matrix, is_transposed, left_factor
+from ..weights.matrices import Emit, Matrix, left_factor
 from .calibrate import observe_samples
 
 _SMALL_TABLE = 0.05
@@ -33,7 +33,8 @@ def input_moments(
     found: dict[Matrix, Moments] = {}
     readers: dict[SSAValue, list[tuple[Moments, bool]]] = {}
     for matrix in matrices:
-        if inputs := frozenset((op.operands[0], is_transposed(op)) for op in matrix.products):
+        factors = [x for x, _ in (op.factors() for op in matrix.products)]
+        if inputs := frozenset((x.value, x.is_transposed) for x in factors):
             if inputs not in shared:
                 shared[inputs] = Moments(np.zeros((matrix.rows.shape[1],) * 2, np.float32))
                 for value, transposed in inputs:
@@ -73,8 +74,8 @@ def emit_blocks(
         as_table = all(isinstance(op, GatherOp) for op in ops)
         stored = _store(ops[0], rounded[matrix], widths[matrix], as_table)
         for op in ops:
-            use = _lookup if isinstance(op, GatherOp) else _product
-            yield use(op, matrix, stored, widths[matrix], size)
+            weights = matrix, stored, widths[matrix], size
+            yield _lookup(op, *weights) if isinstance(op, GatherOp) else _product(op, *weights)
 
     return emit
 
@@ -104,7 +105,7 @@ def _product(op: Op, matrix: Matrix, stored: list[SSAValue], bits: int, size: in
     )
 
 
-def _lookup(op: Op, matrix: Matrix, stored: list[SSAValue], bits: int, size: int) -> SSAValue:
+def _lookup(op: GatherOp, matrix: Matrix, stored: list[SSAValue], bits: int, size: int) -> SSAValue:
     (codes, *parameters), (entries, width) = stored, matrix.rows.shape
     padded = width + -width % size
     if len(shape_of(codes)) > 2:
@@ -114,7 +115,7 @@ def _lookup(op: Op, matrix: Matrix, stored: list[SSAValue], bits: int, size: int
         codes = (
             step(op, "table").insert(ReshapeOp.of(operands, tensor_type(shape, np.uint8))).result
         )
-    operands = [codes, op.operands[1], *parameters]
+    operands = [codes, op.indices, *parameters]
     picked = Builder(op).emit(GatherBlockQuantizedOp, operands, bits=bits, block_size=size)
     if padded == width:
         return picked

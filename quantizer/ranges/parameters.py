@@ -6,6 +6,8 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
+from ...dialects.interfaces import Bias, Product
+from ...dialects.layer import added_bias
 from ...dialects.locations import blame
 from ...dialects.onnx import elementwise, layers
 from ...dialects.onnx.constant import constant_value
@@ -47,17 +49,15 @@ class OpGroup:
         return self.ops[-1].result
 
     @property
-    def bias_slot(self) -> tuple[Op, int] | None:
-        """The op that adds a constant bias, and which of its operands that is."""
-        adds = [op for op in self.ops[1:] if isinstance(op, elementwise.AddOp)]
-        op, start = (adds[0], 0) if adds else (self.main, 2)
-        slots = range(start, len(op.operands))
-        return next(((op, i) for i in slots if constant_value(op.operands[i]) is not None), None)
+    def adder(self) -> Op:
+        """The op that holds its bias, if it has one."""
+        return next((op for op in self.ops if isinstance(op, elementwise.AddOp)), self.main)
 
     @property
-    def bias(self) -> Array | None:
-        slot = self.bias_slot
-        return constant_value(slot[0].operands[slot[1]]) if slot else None
+    def bias(self) -> Bias | None:
+        if isinstance(adder := self.adder, Product):
+            return adder.bias_term()
+        return added[1] if (added := added_bias(adder)) else None
 
 
 def group_layers(ops: list[Op]) -> list[OpGroup]:
@@ -68,13 +68,12 @@ def group_layers(ops: list[Op]) -> list[OpGroup]:
     return [layer for op, layer in found.items() if op is layer.main]
 
 
-def channel_axis(op: Op, weight: Array) -> int | None:
+def channel_axis(op: Product, weight: Array) -> int | None:
     """The axis of the weight along which no sum runs, and each index has its own outputs."""
-    if isinstance(op, layers.ConvTransposeOp):
-        return 0 if weight.shape[:2] == (op.group, 1) else 1
-    if isinstance(op, layers.GemmOp):
-        return 0 if op.transB else 1
-    return 0 if isinstance(op, layers.ConvOp) else 1 if weight.ndim == 2 else None
+    if isinstance(op, layers.ConvTransposeOp) and weight.shape[:2] == (op.group, 1):
+        return 0
+    is_batched = isinstance(op, layers.MatMulOp) and weight.ndim > 2
+    return None if is_batched else op.factors()[1].channels
 
 
 class Parameters:
@@ -88,7 +87,7 @@ class Parameters:
         read = [x for layer in self.layers for x in activations(layer.main)]
         ties = [(*data_of(op), *op.results) for op in ops if is_move(op)]
         if pools_keep_their_grid(target):
-            ties += [(x.main.operands[0], x.result) for x in computing if isinstance(x.main, POOLS)]
+            ties += [(x.main.x, x.result) for x in computing if isinstance(x.main, POOLS)]
         self._groups = sharing_groups([*read, *self.rounded], ties)
         self._fixed = {x.result: fixed_range(x.main, target) for x in computing}
         self.grids: dict[SSAValue, Quantization] = {}
@@ -136,10 +135,11 @@ class Parameters:
 
     def weight_grid(self, layer: OpGroup) -> Quantization | None:
         op = layer.main
-        if (weight := constant_value(weight_of(op))) is None:
+        if not isinstance(op, Product) or (weight := weight_of(op)) is None:
             return None
-        axis, bias = channel_axis(op, weight), layer.bias
+        axis, x_grid = channel_axis(op, weight), self.grids[op.source]
         channels = 1 if axis is None else weight.shape[axis]
+        bias = constant_value(term.value) if (term := layer.bias) else None
         bias = np.abs(np.zeros(1) if bias is None else bias)
         by_channel = bias.ndim > 0 and bias.shape[-1] % channels == 0 and axis is not None
         peaks = bias.reshape(-1, channels).max(0) if by_channel else bias.max(initial=0)
@@ -149,9 +149,7 @@ class Parameters:
         saturates = self._target.pair_saturation in (("all",) if is_depthwise else ("all", "dense"))
         # Two codes of at most 64, times 255, fit int16.
         largest_code = 64 if saturates else 127
-        if self.grids[op.operands[0]].zero_point.itemsize == 2:
+        if x_grid.zero_point.itemsize == 2:
             # With int8 weights, onnxruntime would round the activations to 8 bits after all.
             largest_code = 32767
-        return weight_grid(
-            weight, axis, largest_code, float(self.grids[op.operands[0]].scale), peaks
-        )
+        return weight_grid(weight, axis, largest_code, float(x_grid.scale), peaks)

@@ -55,7 +55,7 @@ def _swamps_an_operand(value: SSAValue, observed: Mapping[SSAValue, Statistics])
 
 
 def _feeds_weights(value: SSAValue) -> bool:
-    return any(map(weight_of, readers(value)))
+    return any(weight_of(op) is not None for op in readers(value))
 
 
 class _Judge:
@@ -113,7 +113,7 @@ def spare_harmed_ops(
     ]
     quantized = {x for op in ops if is_marked(op) and not continued(op) for x in activations(op)}
     # A layer need not quantize its result, but an add or a mul that does not gains nothing.
-    quantized |= {op.result for op in ops if is_marked(op) and not weight_of(op)}
+    quantized |= {op.result for op in ops if is_marked(op) and weight_of(op) is None}
     judge = _Judge(run, observed, extreme)
     touching = {value for op in ops for value in (*op.operands, *op.results) if value in observed}
     harms = {value: judge.harm(value, value in quantized) for value in touching}

@@ -136,7 +136,7 @@ class Search:
 
     def _sqnr(self, found: list[Array]) -> float:
         """With the noise found so far. More samples can only lower it."""
-        noise = sum((powers[:, 1] for powers in found), np.zeros(len(self._signal)))
+        _, noise = sum(found, np.zeros((len(self._signal), 2))).T
         return worst_sqnr(np.stack([self._signal, noise], 1))
 
     def _rank(self, layers: list[Op]) -> list[Op]:
@@ -203,7 +203,7 @@ class Search:
 def _reads_16_bits(op: Op) -> bool:
     sources = [x.owner for x in op.operands]
     return any(
-        isinstance(source, DequantizeLinearOp) and dtype_of(source.operands[0]).itemsize == 2
+        isinstance(source, DequantizeLinearOp) and dtype_of(source.x).itemsize == 2
         for source in sources
     )
 

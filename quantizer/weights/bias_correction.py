@@ -17,9 +17,10 @@ class InputMeans:
     def __init__(self, ops: list[Op]) -> None:
         self._readers: dict[SSAValue, list[Op]] = {}
         for op in ops:
-            has_bias = isinstance(op, layers.ConvOp | layers.GemmOp) and len(op.operands) > 2
-            if has_bias and weight_of(op) and not getattr(op, "transA", False):
-                self._readers.setdefault(op.operands[0], []).append(op)
+            if isinstance(op, layers.ConvOp | layers.GemmOp) and op.bias_term():
+                x, _ = op.factors()
+                if weight_of(op) is not None and not x.is_transposed:
+                    self._readers.setdefault(x.value, []).append(op)
         self._sums: dict[SSAValue, tuple[Array | float, int]] = {}
 
     def update(self, value: SSAValue, array: Array) -> None:
@@ -44,7 +45,8 @@ def mean_shift(op: Op, error: Array) -> Array | None:
         return None
     means = to_array(noted).astype(np.float64)
     if isinstance(op, layers.GemmOp | layers.MatMulOp):
-        return error @ means if getattr(op, "transB", False) else means @ error
+        _, w = op.factors()
+        return error @ means if w.is_transposed else means @ error
     by_group = error.sum(tuple(range(2, error.ndim))).reshape(
         len(means) // error.shape[1], -1, error.shape[1]
     )

@@ -9,6 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
+from ...dialects.interfaces import Product
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.elementwise import AddOp, MulOp
 from ...dialects.onnx.indexing import GatherOp
@@ -36,8 +37,8 @@ class Matrix:
     ops: list[Op] = field(default_factory=list[Op])
 
     @property
-    def products(self) -> list[Op]:
-        return [op for op in self.ops if not isinstance(op, GatherOp)]
+    def products(self) -> list[Product]:
+        return [op for op in self.ops if isinstance(op, Product)]
 
 
 Emit = Callable[[Matrix, list[Op]], Iterable[SSAValue]]
@@ -97,9 +98,10 @@ def _rows(op: Op) -> Array | None:
         raise Decline("only --mode static quantizes convolutions")
     if not isinstance(op, MatMulOp | GemmOp) or not is_float(dtype_of(op.result)):
         return None
-    if (weight := constant_value(op.operands[1])) is None or weight.ndim != 2:
+    _, w = op.factors()
+    if (weight := constant_value(w.value)) is None or weight.ndim != 2:
         raise Decline("its second factor is not a constant matrix")
-    return weight if isinstance(op, GemmOp) and op.transB else weight.T
+    return weight if w.is_transposed else weight.T
 
 
 def _check(op: Op, rows: Array) -> None:
@@ -118,14 +120,11 @@ def _is_like_mask(table: Array, peak: float) -> bool:
     return peak > _MASK_RATIO * float(np.quantile(np.abs(table[table != 0]), 0.1))
 
 
-def is_transposed(product: Op) -> bool:
-    return isinstance(product, GemmOp) and product.transA
-
-
 def left_factor(product: Op) -> SSAValue:
     """The product's input, with the summed axis last."""
-    x = product.operands[0]
-    return transposed(product, x) if is_transposed(product) else x
+    assert isinstance(product, Product)
+    x, _ = product.factors()
+    return transposed(product, x.value) if x.is_transposed else x.value
 
 
 def transposed(op: Op, matrix: SSAValue) -> SSAValue:

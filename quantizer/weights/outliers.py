@@ -5,6 +5,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
+from ...dialects.interfaces import Product
 from ...dialects.locations import location, position, source_name
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.elementwise import AddOp, MulOp
@@ -29,30 +30,32 @@ _LARGEST = 2.0**60
 """The squares of larger values overflow."""
 
 
-def _absorbers(value: SSAValue, readers: int, width: int) -> list[tuple[Op, int]] | None:
+def _absorbers(value: SSAValue, readers: int, width: int) -> list[tuple[Op, str]] | None:
     """The constant operands that scale the value's channels, if only `readers` ops would notice."""
     op = value.owner
     if not isinstance(op, Op) or len(users(value)) != readers or value is not op.results[0]:
         return None
     if isinstance(op, Reshaping):
-        return _absorbers(op.operands[0], 1, width)
-    constants = [constant_value(x) for x in op.operands]
-    vectors = [(op, i) for i, c in enumerate(constants) if c is not None and c.shape == (width,)]
+        return _absorbers(op.source, 1, width)
+    operands = {name: x for name, x in op.named_operands().items() if x}
+    constants = {name: c for name, x in operands.items() if (c := constant_value(x)) is not None}
+    vectors = [(op, name) for name, c in constants.items() if c.shape == (width,)]
+    others = [name for name in operands if (op, name) not in vectors]
     if isinstance(op, LayerNormalizationOp | RMSNormalizationOp):
-        return vectors if [i for _, i in vectors] == list(range(1, len(constants))) else None
+        return vectors if others == ["x"] else None
     if len(vectors) != 1 or not isinstance(op, AddOp | MulOp):
         return None
     if isinstance(op, MulOp):
         return vectors
-    earlier = _absorbers(op.operands[1 - vectors[0][1]], 1, width)
+    earlier = _absorbers(operands[others[0]], 1, width)
     return earlier and earlier + vectors
 
 
-def _scale_operand(op: Op, index: int, factors: Array) -> None:
-    old = op.operands[index]
+def _scale_operand(op: Op, name: str, factors: Array) -> None:
+    old = op.named_operands()[name]
     values = constant_value(old)
-    assert isinstance(old.owner, Op) and values is not None
-    op.operands[index] = Builder(op).like(old.owner).constant(values * factors)
+    assert old and isinstance(old.owner, Op) and values is not None
+    op.set_operand(name, Builder(op).like(old.owner).constant(values * factors))
     erase_unused([old.owner])
 
 
@@ -68,12 +71,12 @@ class LinearInputs:
     def __init__(self, function: FuncOp) -> None:
         ops, floats = body_ops(function), float_values(function) | set(function.args)
         self._function = function
-        self._layers: dict[SSAValue, list[Op]] = {}
+        self._layers: dict[SSAValue, list[Product]] = {}
         self._rows: dict[SSAValue, Rows] = {}
-        for op in filter(is_marked, ops):
-            if (matrix := matrix_of(op)) is not None and matrix.size and op.operands[0] in floats:
-                self._layers.setdefault(op.operands[0], []).append(op)
-                self._rows[op.operands[0]] = Rows(len(matrix))
+        for op in (op for op in ops if isinstance(op, Product) and is_marked(op)):
+            if (matrix := matrix_of(op)) is not None and matrix.size and op.source in floats:
+                self._layers.setdefault(op.source, []).append(op)
+                self._rows[op.source] = Rows(len(matrix))
 
     def update(self, value: SSAValue, array: Array) -> None:
         if value in self._rows:
@@ -115,20 +118,22 @@ class LinearInputs:
         balance = Balance(rows, matrices, bool(tied))
         absorbers = _absorbers(value, len(layers), len(rows.sums))
         # Layers that share a weight, but not an input, would each need a copy of it.
-        is_shared = any({*users(op.operands[1])} - {*layers, *tied} for op in layers)
+        weights = [w.value for _, w in (op.factors() for op in layers)]
+        is_shared = any({*users(weight)} - {*layers, *tied} for weight in weights)
         # A scaled table's rows get a new value, of which nothing is known yet.
         is_shared |= any(isinstance(user, PRODUCTS) for op in tied for user in users(op.result))
         gain = np.inf if is_shared else _FOLDED_GAIN if absorbers else _MULTIPLIED_GAIN
         factors, span = balance.choose(gain)
         if (factors != 1).any():
-            for op, index in absorbers or ():
-                _scale_operand(op, index, 1 / factors)
+            for op, name in absorbers or ():
+                _scale_operand(op, name, 1 / factors)
                 keep_float(op, None)
             if not absorbers:
                 value = _divided(value, factors, layers[0], source_name(layers[0]))
             for op in layers:
-                op.operands[0] = value
-                _scale_operand(op, 1, factors if getattr(op, "transB", False) else factors[:, None])
+                x, w = op.factors()
+                op.set_operand(x.name, value)
+                _scale_operand(op, w.name, factors if w.is_transposed else factors[:, None])
             for op in tied:
                 _scale_table(op, factors)
         return value, factors, span
@@ -136,7 +141,7 @@ class LinearInputs:
 
 def _scale_table(lookup: Op, factors: Array) -> None:
     """Keep the table equal to the weight that it is tied to, and undo that in the picked rows."""
-    _scale_operand(lookup, 0, factors)
+    _scale_operand(lookup, "x", factors)
     uses, following = list(lookup.result.uses), lookup.next_op
     assert isinstance(following, Op)
     rows = _divided(lookup.result, factors, following, source_name(lookup))

@@ -36,7 +36,8 @@ def row_grid(table: Array) -> Quantization:
 
 def look_up_codes(op: Op, codes: Array, scales: Array, storage: Storage) -> Op:
     """The op that gives what the Gather `op` does, from the table's codes and its rows' scales."""
-    indices = op.operands[1]
+    assert isinstance(op, GatherOp)
+    indices = op.indices
     stored = storage.constant(step(op, "table_quantized"), codes)
     picked = step(op, "codes").emit(GatherOp, [stored, indices], retyped(op.result, codes.dtype))
     # A dequantize takes scales along one axis only, and the indices may have several.

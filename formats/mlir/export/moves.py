@@ -1,8 +1,10 @@
 """Where the ops that move elements take them from."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from ....dialects.base import Op
 from ....dialects.onnx import indexing, movement
@@ -11,7 +13,7 @@ from ....dialects.onnx.resize import ResizeOp
 from ....errors import Error
 from ....interpreter.registry import prepare
 from ....numerics.arrays import Array, along
-from .tensors import Sizes, TensorLike
+from .tensors import Sizes
 
 RESHAPES = (
     movement.IdentityOp,
@@ -33,12 +35,12 @@ REARRANGEMENTS = (
 )
 
 
-def parameters(op: Op, operands: list[TensorLike | None]) -> list[TensorLike | None]:
+def parameters(op: Op) -> Sequence[SSAValue | None]:
     """The operands that say how to move, and so must be known ahead of time."""
     if isinstance(op, movement.PadOp):
-        return operands[1::2]
+        return op.pads, op.axes
     is_free = isinstance(op, movement.ConcatOp | indexing.GatherOp)
-    return operands[1:] if isinstance(op, movement.Movement | ResizeOp) and not is_free else []
+    return op.parameters if isinstance(op, movement.Movement | ResizeOp) and not is_free else ()
 
 
 def as_range(coordinate: Array, axis: int, shape: Sizes) -> range | None:

@@ -105,7 +105,7 @@ class Writer(ABC):
         """Why the op cannot be written, as far as that shows before its result's shape is known."""
         if type(op) not in self.kinds:
             return self.no_exact_form
-        if any(isinstance(operand, Tensor) for operand in parameters(op, operands)):
+        if any(x and isinstance(self.values[x], Tensor) for x in parameters(op)):
             return "its shape, axes or indices depend on the values of the inputs"
         if any(isinstance(operand, Tensor) and 0 in operand.shape for operand in operands):
             return "an operand is empty"

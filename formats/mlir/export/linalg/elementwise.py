@@ -1,6 +1,8 @@
 """Elementwise ops. Each follows its kernel in the interpreter, step by step."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -173,11 +175,11 @@ def lookup(op: qint.LookupOp, result: Destination, x: TensorLike, table: TensorL
     return body.store(entry, result.dtype)
 
 
-_OPERATORS: dict[type[Op], str] = {
-    onnx.AddOp: "__add__",
-    onnx.SubOp: "__sub__",
-    onnx.MulOp: "__mul__",
-    onnx.DivOp: "__truediv__",
+_OPERATORS: dict[type[Op], Callable[[Any, Any], Any]] = {
+    onnx.AddOp: lambda a, b: a + b,
+    onnx.SubOp: lambda a, b: a - b,
+    onnx.MulOp: lambda a, b: a * b,
+    onnx.DivOp: lambda a, b: a / b,
 }
 
 
@@ -186,7 +188,7 @@ def arithmetic(op: Op, result: Destination, a: TensorLike, b: TensorLike) -> Ten
     if is_integer(result.dtype) and (isinstance(op, onnx.DivOp) or bit_width(result.dtype) < 8):
         raise Error(f"{result.dtype} elements are not supported")
     body = result.generic()
-    return body.store(getattr(body.load(a), _OPERATORS[type(op)])(body.load(b)), result.dtype)
+    return body.store(_OPERATORS[type(op)](body.load(a), body.load(b)), result.dtype)
 
 
 @emits(onnx.ClipOp)

@@ -149,7 +149,8 @@ class _Convolution:
         w = self.function.reshape(w, (op.group, w.shape[0] // op.group, *w.shape[1:]))
         if op.transposed:
             w = self.function.transpose(w, [0, 2, 1, *range(3, w.ndim)])
-            index = np.ix_(*(np.arange(n)[:: -1 if i > 2 else 1] for i, n in enumerate(w.shape)))
+            flipped = (np.arange(size)[::-1] for size in w.shape[3:])
+            index = np.ix_(*map(np.arange, w.shape[:3]), *flipped)
             w = pick(self.function, w, index, w.shape) if isinstance(w, Tensor) else w[index]
         self.weight = w
         """`[group, out / group, in / group, ...]`."""

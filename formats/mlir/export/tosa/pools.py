@@ -27,10 +27,10 @@ def _is_plain(axes: list[Axis]) -> bool:
 
 
 def _pool(
-    graph: Graph, name: str, result: Array, axes: list[Axis], operands: list[TensorLike], mode: str
+    graph: Graph, name: str, result: Array, axes: list[Axis], mode: str, x: TensorLike, *rest: Array
 ) -> TensorLike:
-    image, axes = as_image(graph, operands[0], axes)
-    operands = [graph.laid(image, NHWC), *operands[1:]]
+    image, axes = as_image(graph, x, axes)
+    operands = [graph.laid(image, NHWC), *rest]
     shape = (*result.shape[:2], *(axis.output for axis in axes))
     attributes = listed("kernel", (axis.kernel for axis in axes)), *sliding(axes), mode
     pooled = graph.op(name, operands, shape, result.dtype, *attributes, order=NHWC)
@@ -48,7 +48,7 @@ def max_pool(
         raise Error("TOSA's pools have no dilation, and less padding than a kernel")
     if is_integer(x.dtype) and x.dtype.itemsize > 2:
         raise Error(f"TOSA has no max pool of {x.dtype}")
-    return _pool(graph, "max_pool2d", result, axes, [x], PROPAGATE)
+    return _pool(graph, "max_pool2d", result, axes, PROPAGATE, x)
 
 
 @emits(qint.AveragePoolOp)
@@ -69,7 +69,7 @@ def average_pool(op: qint.AveragePoolOp, graph: Graph, result: Array, x: TensorL
         and counts.max() <= _EXACT_COUNT
     ):
         zeros = [np.array([zero], x.dtype), op.zero_point.astype(result.dtype).reshape(1)]
-        means = _pool(graph, "avg_pool2d", result, axes, [x, *zeros], "acc_type = i32")
+        means = _pool(graph, "avg_pool2d", result, axes, "acc_type = i32", x, *zeros)
         return graph.clamp(means, low.reshape(()), high.reshape(()))
     channels = x.shape[1]
     ones = Factor(np.ones((channels, 1, *(axis.kernel for axis in axes)), np.int8), 0)

@@ -49,7 +49,8 @@ def _rescale_op(
     graph: Graph, x: TensorLike, x_zero: Array, scaling: tuple[Array, Array, bool], y_zero: Array
 ) -> Tensor | None:
     """`tosa.rescale` to the type of `y_zero`, if that meets the specification's requirements."""
-    multiplier, shift = np.broadcast_arrays(*scaling[:2])
+    multiplier, shift, rounds_twice = scaling
+    multiplier, shift = np.broadcast_arrays(multiplier, shift)
     shift = np.where(multiplier == 0, 62, shift)  # Any shift will do, and this admits any value.
     sizes = (1,) * (x.ndim - shift.ndim) + shift.shape
     varying = [axis for axis, size in enumerate(sizes) if size > 1]
@@ -66,7 +67,7 @@ def _rescale_op(
         return None
     if not fits(limits_of(x_zero), integer_range(x.dtype)):
         return None
-    if twice := scaling[2] and shift.max() > 31:
+    if twice := rounds_twice and shift.max() > 31:
         graph.extensions.add("doubleround")
     order = (*(axis for axis in order_of(x) if axis not in varying), *varying)
     parameters = multiplier.astype(np.int32), shift.astype(np.int8), x_zero.astype(x.dtype), y_zero

@@ -75,7 +75,7 @@ def test_random_graph(seed, tmp_path):
         for name, value in got.items():
             np.testing.assert_array_equal(value, expected[name], strict=True)
     report = qopt.check(source, inputs)
-    assert report.verdict != "wrong", report.to_json()
+    assert report.verdict in ("exact", "rounding"), report.to_json()
 
 
 def test_a_seed_names_one_graph():
@@ -101,7 +101,7 @@ FAULTS = {
 def test_a_fault_in_a_pass_is_noticed(fault, monkeypatch, tmp_path):
     module, name, spoil = FAULTS[fault]
     monkeypatch.setattr(module, name, spoil(getattr(module, name)))
-    with pytest.raises(AssertionError, match="'wrong' != 'wrong'"):
+    with pytest.raises(AssertionError, match="assert 'wrong' in"):
         # Seed 49 meets all four, which saves time. The others stand by for a new generator.
         for seed in (49, *range(200)):
             test_random_graph(seed, tmp_path)

@@ -154,7 +154,7 @@ def test_a_broken_pass_is_caught_and_named(fault):
     culprit, kind, sabotage, layer = FAULTS[fault]
     # A bias off the accumulator's grid leaves no exact ties, which the tie faults need.
     module = load(2.0 if "ties" in fault or "before rounding" in fault else 0.25)
-    assert qopt.check(module).verdict != "wrong"
+    assert qopt.check(module).verdict in ("exact", "rounding")
     passes = [broken(p, kind, sabotage) if p.name == culprit else p for p in lowering_passes()]
     report, _ = check_passes(module, passes)
     found = report.to_json()

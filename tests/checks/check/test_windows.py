@@ -186,7 +186,7 @@ def test_an_index_may_flip_only_between_near_equals(choice):
 
     near = [1, 1 + 2**-23, 0]
     assert verdict("Identity", near, 0) == "wrong"
-    assert verdict("Exp", near, 0) != "wrong"
+    assert verdict("Exp", near, 0) == "unjudged"
     assert verdict("Exp", [1, 1.001, 0], 0) == "wrong"
 
 

@@ -301,7 +301,10 @@ def test_lowered_text_is_compared_with_its_own_multipliers():
 
 def test_pair_saturation_in_a_long_sum_is_found():
     weights = np.random.default_rng(0).integers(-60, 60, (2, 3, 3, 3))
-    assert one_layer(conv_model(weights=weights), "onnxruntime-avx2")["verdict"] != "wrong"
+    assert one_layer(conv_model(weights=weights), "onnxruntime-avx2")["verdict"] in (
+        "exact",
+        "rounding",
+    )
     weights[1, :2, 0, 0] = 65
     layer = one_layer(conv_model(weights=weights), "onnxruntime-avx2")
     assert (layer["verdict"], layer["complete"]) == ("wrong", False)

@@ -60,5 +60,5 @@ def test_a_peer_from_both_sides(bits, block, peer_module):
         run_onnxruntime(peer_module("onnxruntime"), *mixture(bits, block, gain=gain))
         for gain in (1, 1.05)
     )
-    assert verdict_on(model, inputs, right) != "wrong"
+    assert verdict_on(model, inputs, right) == "right"
     assert verdict_on(model, inputs, wrong) == "wrong"

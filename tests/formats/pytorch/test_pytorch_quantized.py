@@ -105,7 +105,7 @@ def test_group_conv_report(torch, form):
     (conv,) = (op for op in module.walk() if op.name == "torch.quantized.conv")
     assert (source_name(conv), conv.w_quant.scale.shape) == ("module", (24, 1, 1, 1))
     assert_same(torch, model, x, module)
-    assert qopt.check(module).verdict != "wrong"
+    assert qopt.check(module).verdict in ("exact", "rounding")
 
 
 def test_multiplier_report(torch, engine):

@@ -5,22 +5,17 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from ..errors import Error
 from ..formats.files import check_suffix
 from .command import FINE, WRONG, printing_to_stderr, text_output
 
+if TYPE_CHECKING:
+    from ..reports.reportable import Reportable
+
 _STDOUT = ("-", "/dev/stdout", "/dev/fd/1")
-
-
-class _Report(Protocol):
-    def to_json(self) -> dict[str, Any]: ...
-
-    def to_html(self, title: str) -> str: ...
-
-
-R = TypeVar("R", bound=_Report)
+R = TypeVar("R", bound="Reportable")
 
 
 def add_report(parser: ArgumentParser, strict: str | None = "the verdict is unjudged") -> None:

@@ -16,7 +16,7 @@ from ..numerics.targets import Target, find_target
 from ..passes.clean_up import CleanUp
 from ..passes.pipelines import run_pass
 from ..progress import counter, progress
-from . import report
+from ..reports.text import as_text
 from .back_end import check_mode
 from .hooked_run import Sample
 from .keeping import keep_named, kept_names
@@ -27,6 +27,7 @@ from .passes.float16 import narrow_constants, widen_float16
 from .passes.fold_batch_norm import FoldBatchNorm
 from .passes.insert_qdq import insert_qdq
 from .ranges.observers import DEFAULT_OBSERVER
+from .report import Summary, own_sqnr
 from .tuning.budget import Search, check_budget
 from .tuning.copies import quantized_copy
 from .tuning.fidelity import Reference
@@ -108,18 +109,12 @@ def quantize(
     verify(model.module)
     if quiet:
         return model.module
-    lines = report.left_in_float(model.module)
-    if model.layers and source is None:
-        lines.append(report.size_change(original, model.module))
-        lines.append("The accuracy was not measured: give --calibration DATA to see it.")
-    elif model.layers:
-        lines += report.spared_layers(outcome) if outcome else []
-        lines += report.worst_layers(module, model, islice(data.again(), _LAYER_SAMPLES))
-        lines.append(report.size_change(original, model.module))
-        lines += report.quality(
+    summary = Summary(original, model, outcome)
+    if model.layers and source is not None:
+        ratios = own_sqnr(module, model, islice(data.again(), _LAYER_SAMPLES))
+        fidelity = (
             outcome.fidelity if outcome else Reference(original, data.again).measure(model.module)
         )
-    else:
-        lines.append(report.why_nothing(model.module))
-    print("\n".join(lines), file=sys.stderr)
+        summary = Summary(original, model, outcome, ratios, fidelity)
+    print(as_text(summary.sections()), file=sys.stderr)
     return model.module

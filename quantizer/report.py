@@ -2,23 +2,23 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ..dialects.base import Op
+from ..dialects.interfaces import Product
 from ..dialects.locations import label
 from ..dialects.onnx.constant import ConstantOp
-from ..dialects.onnx.microsoft import MatMulIntegerToFloatOp
-from ..dialects.onnx.quantized import ConvIntegerOp, MatMulIntegerOp, QLinearConvOp, QLinearMatMulOp
-from ..dialects.onnx.weight_only import WeightOnly
 from ..dialects.program import all_ops, body_ops, entry
 from ..dialects.tensors import dtype_of, shape_of
 from ..numerics.arrays import Array, bit_width, is_integer
-from ..numerics.distance import decibels, powers
+from ..numerics.distance import Powers, decibels, powers
 from ..passes.list_float_ops import float_ops
-from ..text import first_few, printable
+from ..reports.sections import Prose, Section
+from ..text import counted, first_few, grouped, printable
 from .hooked_run import HookedRun
 from .keeping import KEPT
 from .marks import PRODUCTS
@@ -26,30 +26,46 @@ from .tuning.budget import SPARED, Outcome
 from .tuning.copies import QuantizedCopy
 from .tuning.fidelity import Fidelity
 
-_QUANTIZED_PRODUCTS = (
-    WeightOnly,
-    ConvIntegerOp,
-    MatMulIntegerOp,
-    MatMulIntegerToFloatOp,
-    QLinearConvOp,
-    QLinearMatMulOp,
-)
 _WORST_LAYERS = 5
 _POOR_DB, _GOOD_DB = 20, 30
 _POOR_DIVERGENCE = math.log(1.05)
 """About 5% more perplexity."""
 
 
-def left_in_float(module: ModuleOp) -> list[str]:
+@dataclass(frozen=True)
+class Summary:
+    original: ModuleOp
+    model: QuantizedCopy
+    search: Outcome | None
+    own_sqnr: dict[Op, float] = field(default_factory=dict[Op, float])
+    fidelity: Fidelity | None = None
+    """`None` without data, or without a quantized layer."""
+
+    def sections(self) -> list[Section]:
+        module = self.model.module
+        lines = _left_in_float(module)
+        size = f"Size of the weights: {_size(self.original)} before, {_size(module)} after"
+        if not self.model.layers:
+            lines.append(_why_nothing(module))
+        elif self.fidelity is None:
+            lines += [size, "The accuracy was not measured: give --calibration DATA to see it."]
+        else:
+            lines += _spared_layers(self.search) if self.search else []
+            lines.append(f"Worst of {len(self.model.layers)} quantized layers, by their own error:")
+            worst = sorted(self.own_sqnr, key=self.own_sqnr.__getitem__)[:_WORST_LAYERS]
+            lines += [f"{self.own_sqnr[op]:7.1f} dB  {_named(op)}" for op in worst]
+            lines += [size, *_quality(self.fidelity)]
+        return [Prose(lines, "verbatim")]
+
+
+def _left_in_float(module: ModuleOp) -> list[str]:
     """A line for each reason."""
-    names: dict[str, list[str]] = {}
-    for op, reason in float_ops(module):
-        if reason != SPARED:
-            names.setdefault(reason, []).append(f"{op.name} '{printable(label(op))}'")
+    found = [(op, reason) for op, reason in float_ops(module) if reason != SPARED]
+    names = grouped((reason, f"{op.name} '{printable(label(op))}'") for op, reason in found)
     return [f"left in float: {first_few(ops, 8)}: {reason}" for reason, ops in names.items()]
 
 
-def why_nothing(module: ModuleOp) -> str:
+def _why_nothing(module: ModuleOp) -> str:
     """For a result without a quantized layer."""
     products = [op for op in body_ops(entry(module)) if isinstance(op, PRODUCTS)]
     reasons = dict(float_ops(module))
@@ -62,7 +78,7 @@ def why_nothing(module: ModuleOp) -> str:
     elif products:
         why = "every convolution and matrix product was left in float"
         why += ", for the reasons above" if reasons else ", since none has weights that suit"
-    elif any(isinstance(op, _QUANTIZED_PRODUCTS) for op in ops):
+    elif any(isinstance(op, Product) and not isinstance(op, PRODUCTS) for op in ops):
         why = "the model is quantized already"
     elif any(isinstance(op, PRODUCTS) for op in ops):
         why = "its products are all inside If, Loop or Scan bodies, which stay float"
@@ -71,7 +87,7 @@ def why_nothing(module: ModuleOp) -> str:
     return f"warning: No layer was quantized: {why}."
 
 
-def spared_layers(outcome: Outcome) -> list[str]:
+def _spared_layers(outcome: Outcome) -> list[str]:
     if not outcome.spared:
         return [f"--min-sqnr {outcome.budget:g} is met with no layer spared."]
     return [
@@ -80,25 +96,14 @@ def spared_layers(outcome: Outcome) -> list[str]:
     ]
 
 
-def worst_layers(
-    calibrated: ModuleOp, model: QuantizedCopy, samples: Iterable[list[Array]]
-) -> list[str]:
-    ratios = _own_sqnr(calibrated, model, samples)
-    worst = sorted(ratios, key=ratios.__getitem__)[:_WORST_LAYERS]
-    return [
-        f"Worst of {len(model.layers)} quantized layers, by their own error:",
-        *(f"{ratios[op]:7.1f} dB  {_named(op)}" for op in worst),
-    ]
-
-
-def _own_sqnr(
+def own_sqnr(
     calibrated: ModuleOp, model: QuantizedCopy, samples: Iterable[list[Array]]
 ) -> dict[Op, float]:
     """Each layer's result is replaced by the float one, so that no layer inherits an error."""
     results = {layer.result: op for op, layer in model.layers.items()}
     wanted = {model.twins[value] for value in results}
     exact: dict[SSAValue, Array] = {}
-    totals: dict[Op, Array] = {}
+    totals: dict[Op, Powers] = {}
 
     def remember(value: SSAValue, array: Array) -> Array:
         if value in wanted:
@@ -109,7 +114,7 @@ def _own_sqnr(
         if value not in results:
             return array
         expected = exact.pop(model.twins[value])
-        totals[results[value]] = totals.get(results[value], np.zeros(2)) + powers(expected, array)
+        totals[results[value]] = totals.get(results[value], Powers()) + powers(expected, array)
         return expected if expected.shape == array.shape else array
 
     functions = entry(calibrated), entry(model.module)
@@ -118,10 +123,6 @@ def _own_sqnr(
         for run, function, hook in runs:
             run(dict(zip(function.args, arguments, strict=True)), hook)
     return {op: decibels(*total) for op, total in totals.items()}
-
-
-def size_change(before: ModuleOp, after: ModuleOp) -> str:
-    return f"Size of the weights: {_size(before)} before, {_size(after)} after"
 
 
 def _size(module: ModuleOp) -> str:
@@ -136,7 +137,7 @@ def _size(module: ModuleOp) -> str:
     return f"{size / 1e3:.1f} kB" if size < 1e6 else f"{size / 1e6:.1f} MB"
 
 
-def quality(fidelity: Fidelity) -> list[str]:
+def _quality(fidelity: Fidelity) -> list[str]:
     """The worst outputs, and a warning if one is poor."""
     ratios, count = fidelity.by_output, len(fidelity.powers)
     names = sorted(ratios, key=lambda name: (name not in fidelity.scores, ratios[name]))
@@ -145,7 +146,7 @@ def quality(fidelity: Fidelity) -> list[str]:
     for name in shown:
         lines.append(
             f"Output '{printable(name)}': SQNR {ratios[name]:.1f} dB against float, "
-            f"on {count} calibration sample{'s' * (count != 1)}"
+            f"on {counted(count, 'calibration sample')}"
         )
         if scores := fidelity.scores.get(name):
             lines.append(

@@ -1,37 +1,34 @@
 """Sections as a page that needs no script and no other file, or as part of a notebook."""
 
+import os
 from collections.abc import Sequence
 from functools import cache, partial
-from uuid import uuid4
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from typing import TYPE_CHECKING
 
 from ..text import printable
 from . import plots
 from .sections import Line, Section
 
+if TYPE_CHECKING:
+    from jinja2 import Template
+
 
 @cache
-def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader(__name__.rpartition(".")[0]),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+def _template(name: str) -> "Template":
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # Only pages need it.
+
+    loader = PackageLoader(__name__.rpartition(".")[0])
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    templates.trim_blocks = templates.lstrip_blocks = True
     templates.filters["printable"] = partial(printable, most=1000)
-    return templates
+    return templates.get_template(name, globals={"plots": plots})
 
 
 def as_page(title: str, verdict: Line, sections: Sequence[Section]) -> str:
-    template = _templates().get_template("page.html")
-    return template.render(title=title, verdict=verdict, sections=sections, plots=plots, prefix="")
+    return _template("page.html").render(title=title, verdict=verdict, sections=sections, ids="")
 
 
 def as_fragment(title: str, verdict: Line, sections: Sequence[Section]) -> str:
-    """Its ids are its own, since a notebook may show many reports, or one twice."""
-    template, prefix = _templates().get_template("report.html"), f"qopt-{uuid4().hex[:8]}-"
-    return template.render(
-        title=title, verdict=verdict, sections=sections, plots=plots, prefix=prefix
-    )
+    """Its ids have a prefix of their own, since a notebook may show many reports, or one twice."""
+    ids = f"qopt-{os.urandom(4).hex()}-"
+    return _template("report.html").render(title=title, verdict=verdict, sections=sections, ids=ids)

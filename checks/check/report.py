@@ -9,7 +9,6 @@ from ...analysis.judging.verdicts import VERDICTS, Verdict
 from ...numerics.arrays import Array
 from ...peers.models import PeerModel
 from ...reports.borrowed import Entry, describe_borrowed
-from ...reports.json_form import json_report
 from ...reports.reportable import Reportable
 from ...reports.sections import Card, Chapter, Line, Prose, Row, Section, Span, Table
 from ...text import first_few, grouped, printable
@@ -109,8 +108,7 @@ class Report(Reportable):
             "borrowed": sum(layer.is_borrowed for layer in self.layers),
         }
 
-    def to_json(self) -> dict[str, Any]:
-        """What `qopt check --json` writes."""
+    def json_fields(self) -> dict[str, Any]:
         first, wrong = self.first_wrong, None
         if self.verdict == "wrong":
             wrong = {
@@ -122,7 +120,7 @@ class Report(Reportable):
                 if self.culprit
                 else self.dumps and self.dumps.peer_pass,
             }
-        fields = {
+        return {
             "verdict": self.verdict,
             "samples": self.samples,
             "coverage": self._coverage,
@@ -134,7 +132,6 @@ class Report(Reportable):
             "unverified": [{"name": name, "reason": reason} for name, reason in self.unverified],
             "borrowed_ops": [entry.to_json() for entry in self.borrowed],
         }
-        return json_report(self.command, fields)
 
     def sections(self) -> list[Section]:
         differing = [layer for layer in self.layers if layer.outcome.verdict != "exact"]
@@ -189,8 +186,8 @@ class Report(Reportable):
     def _pass_rows(self) -> list[Row]:
         rows: list[Row] = []
         for index, name in enumerate(self.passes):
-            judged = [x.judgements[index].verdict for x in self.layers if index in x.judgements]
-            rows.append((name, worst(judged), len(judged)))
+            judged = [x.judgements[index] for x in self.layers if index in x.judgements]
+            rows.append((name, worst(x.verdict for x in judged), len(judged)))
         return rows
 
     def _whole_notes(self) -> Prose:

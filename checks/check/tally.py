@@ -254,7 +254,7 @@ def _locate(report: LayerReport, layer: Layer, wrong: Array | None) -> None:
     if wrong is None:
         return
     main = layer.main_op
-    is_product = main and main.has_trait(Product) and not isinstance(main, Windowed)
+    is_product = isinstance(main, Product) and not isinstance(main, Windowed)
     if wrong.ndim < 3 or is_product:
         wrong = np.atleast_2d(wrong)
         wrong = np.moveaxis(wrong.reshape(-1, *wrong.shape[-2:]), -1, 1)

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 from ...numerics.distance import Powers
-from ...reports.json_form import json_report
 from ...reports.reportable import Reportable
 from ...reports.sections import Card, Chapter, Prose, Section, Table
 from ...text import counted, first_few, printable
@@ -51,7 +50,7 @@ class Comparison(Reportable):
             :1
         ]
 
-    def to_json(self) -> dict[str, Any]:
+    def json_fields(self) -> dict[str, Any]:
         layers = [
             {
                 "name": layer.name,
@@ -68,7 +67,7 @@ class Comparison(Reportable):
             for layer in self._ranked
         ]
         centred = {name: sqnr(powers) for name, powers in self.centred.items()}
-        fields = {
+        return {
             "output_sqnr": self.output_sqnr,
             "outputs": [
                 {"name": name, "sqnr": sqnr(x), "centred_sqnr": centred.get(name)}
@@ -78,7 +77,6 @@ class Comparison(Reportable):
             "layers": layers,
             "unmatched": self.unmatched,
         }
-        return json_report(self.command, fields)
 
     def sections(self) -> list[Section]:
         rest = len(self.layers) - _MOST_ROWS

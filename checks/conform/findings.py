@@ -10,7 +10,7 @@ from typing import Any, Self
 from ...errors import Error
 from ...formats.detect import refuse_lfs_pointer
 from ...formats.files import read_bytes
-from ...reports.json_form import heading
+from ...reports.reportable import heading
 from ...text import grouped, printable
 from .cases.suite import Case
 from .trial import FAULTS, Result

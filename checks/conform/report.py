@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ...analysis.judging.verdicts import VERDICTS, Verdict
-from ...reports.json_form import json_report
 from ...reports.plots import Tone
 from ...reports.reportable import Reportable
 from ...reports.sections import Card, Chapter, Line, Prose, Section, Span, Table
@@ -60,10 +59,9 @@ class Conformance(Reportable):
         is_known = not any(finding.is_new for finding in self.findings)
         return self._is_judged and is_known and not self.is_cut_short
 
-    def to_json(self) -> dict[str, Any]:
-        """What `qopt conform --json` writes."""
+    def json_fields(self) -> dict[str, Any]:
         found = self.arithmetic
-        fields = {
+        return {
             "peer": self.peer,
             "versions": self.versions,
             "verdict": self.verdict,
@@ -81,7 +79,6 @@ class Conformance(Reportable):
                 for case, result in self.results
             ],
         }
-        return json_report(self.command, fields)
 
     def _counts(self) -> list[str]:
         lines: list[str] = []

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from textwrap import wrap
 from typing import Any
 
-from ...reports.json_form import json_report
 from ...reports.plots import Tone
 from ...reports.reportable import Reportable
 from ...reports.sections import Chapter, Prose, Section, Span, Table
@@ -31,8 +30,8 @@ class Findings(Reportable):
     def _ordered(self) -> list[Finding]:
         return [x for severity in _TONES for x in self.found if x.severity == severity]
 
-    def to_json(self) -> dict[str, Any]:
-        fields = {
+    def json_fields(self) -> dict[str, Any]:
+        return {
             "findings": [
                 {"id": x.id, "severity": x.severity, "name": x.name, "message": x.message}
                 for x in self._ordered()
@@ -42,7 +41,6 @@ class Findings(Reportable):
                 for id, (safe, total) in self.ruled_out.items()
             ],
         }
-        return json_report(self.command, fields)
 
     def sections(self) -> list[Section]:
         groups = grouped(((x.severity, x.id, x.advice), x) for x in self._ordered())

@@ -8,7 +8,6 @@ from textwrap import wrap
 from typing import Any
 
 from ...analysis.judging.verdicts import Verdict
-from ...reports.json_form import json_report
 from ...reports.reportable import Reportable
 from ...reports.sections import Chapter, Line, Prose, Section, Span, Table
 from ...text import first_few, grouped, printable
@@ -80,15 +79,13 @@ class Proof(Reportable):
         found = "unjudged" if self._proves_nothing else worst(x.verdict for x in self.layers)
         return "unjudged" if self.unverified and found != "wrong" else found
 
-    def to_json(self) -> dict[str, Any]:
-        """What `qopt prove --json` writes."""
-        fields = {
+    def json_fields(self) -> dict[str, Any]:
+        return {
             "verdict": self.verdict,
             "target": self.target,
             "layers": [layer.to_json() for layer in self.layers],
             "unverified": [{"name": name, "reason": reason} for name, reason in self.unverified],
         }
-        return json_report(self.command, fields)
 
     def write_witnesses(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write a folder with `model.onnx` and `inputs.npz` for each layer that can differ."""

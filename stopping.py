@@ -14,6 +14,7 @@ _DEFAULTS = {
     "SIGHUP": signal.SIG_DFL,
 }
 _is_stoppable = ContextVar("is_stoppable", default=False)
+_postponed = ContextVar[list[KeyboardInterrupt] | None]("postponed", default=None)
 _stop = threading.Event()
 _killers = set[Callable[[], None]]()
 
@@ -68,7 +69,22 @@ def _interrupt(number: int, _: object) -> None:
         return
     _stop.set()
     kill_children()  # Other threads may be waiting for them.
-    raise KeyboardInterrupt if number == signal.SIGINT else _Terminated(number)
+    interruption = KeyboardInterrupt() if number == signal.SIGINT else _Terminated(number)
+    if (postponed := _postponed.get()) is None:
+        raise interruption
+    postponed.append(interruption)
+
+
+@contextmanager
+def uninterrupted() -> Generator[None]:
+    """A signal that comes during the block takes effect at its end."""
+    token = _postponed.set(postponed := list[KeyboardInterrupt]())
+    try:
+        yield
+    finally:
+        _postponed.reset(token)
+        if postponed:
+            raise postponed[0]
 
 
 def kill_children() -> None:

@@ -5,10 +5,10 @@ import signal
 import subprocess
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from ..analysis.judging.verdicts import Failed
-from ..stopping import forget_child, watch_child
+from ..stopping import forget_child, uninterrupted, watch_child
 from ..text import printable
 
 _LAST_WORDS, _MOST_PRINTED = 2000, 2**30
@@ -24,6 +24,13 @@ class Child:
     def __init__(self, command: Sequence[str], talks: bool = False) -> None:
         """If it `talks`, its stdin and stdout are pipes for requests and answers."""
         self._last_words, self._printed = b"", 0
+        with ExitStack() as unless_started:
+            with uninterrupted():  # Otherwise the process could start, and nobody know of it.
+                self._start(command, talks)
+                unless_started.callback(self.end)
+            unless_started.pop_all()
+
+    def _start(self, command: Sequence[str], talks: bool) -> None:
         log, writer = os.pipe()
         try:
             self.process = subprocess.Popen(

@@ -45,6 +45,8 @@ def npu(bits, **choices):
 
 def layer(op, w, clip=(0, 255), zero=0, w_zero=0, bias=0, before="c = Clip(x, low, high)"):
     shape, w_shape, _ = PRODUCTS[op]
+    if np.ndim(w) == len(w_shape):
+        w_shape = np.shape(w)
     nodes = f"""{before} a = DequantizeLinear(c, one, zero) d = DequantizeLinear(w, one, w_zero)
         b = DequantizeLinear(bias, step) [layer] p = {op}(a, d, b)
         y = QuantizeLinear(p, sy, zero)"""
@@ -57,7 +59,10 @@ def layer(op, w, clip=(0, 255), zero=0, w_zero=0, bias=0, before="c = Clip(x, lo
         "sy": F(1024),
     }
     constants |= {"w": np.resize(w, w_shape), "w_zero": np.array(w_zero, w.dtype)}
-    constants |= {"bias": np.int32([bias]), "step": F(0.5 if "alpha" in op else 1)}
+    constants |= {
+        "bias": np.full(w_shape[0] if op.startswith("Conv<") else 1, bias, np.int32),
+        "step": F(0.5 if "alpha" in op else 1),
+    }
     return qopt.load(model_of(nodes, {"x": np.zeros(shape, U8)}, **constants))
 
 
@@ -152,7 +157,8 @@ def test_saturated_pairs_can_overflow_where_exact_sums_are_zero():
 
 @pytest.mark.parametrize(("high", "zero"), [(127, 0), (130, 0), (127, 200)])
 def test_seven_bit_activations_saturate_no_pair(high, zero):
-    module = layer("Conv<pads = [1, 1]>", I8([127]), (0, high), zero)
+    # With one channel, onnxruntime takes a kernel that never saturates.
+    module = layer("Conv<pads = [1, 1]>", np.full((2, 1, 3), 127, I8), (0, high), zero)
     found = [x.id for x in lint(module, "onnxruntime-avx2").found]
     assert ("pair-saturation" in found) == (2 * 127 * max(high, zero) > 32767)
 

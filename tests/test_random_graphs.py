@@ -97,6 +97,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_in_a_pass_is_noticed(fault, monkeypatch, tmp_path):
     module, name, spoil = FAULTS[fault]

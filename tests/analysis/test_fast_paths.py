@@ -41,6 +41,7 @@ def report(model, changes=(), **options):
     return found.to_json(), str(found)
 
 
+@pytest.mark.slow
 @QUICK
 @given(st.integers(0, 10**6), st.sampled_from(["integer", "tflite", "onnxruntime"]))
 def test_a_random_graph_gets_the_same_report(seed, target):

@@ -137,6 +137,7 @@ def test_a_module_that_was_changed_is_exported_and_none_is_kept_alive():
     assert watched() is None
 
 
+@pytest.mark.slow
 def test_zeros_for_the_whole_model_are_wrong_unless_it_is_isolated():
     command = peer_command_line(after="outputs['y'] *= not is_whole")
     found = check(residual(), against_command=command)

@@ -35,6 +35,7 @@ def nests(draw):
     return sizes, [loops, draw(indices), draw(indices), out], body
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(nests())
 def test_generic_agrees_with_plain_loops(nest):

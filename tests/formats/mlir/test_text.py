@@ -74,6 +74,7 @@ def arrays(draw):
     return bits.view(dtype)
 
 
+@pytest.mark.slow
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(arrays(), st.text(max_size=8), st.sampled_from(FORMS), st.booleans())
 def test_any_constant_and_name_round_trips(values, name, form, debuginfo):

@@ -92,6 +92,7 @@ TOKENS = re.findall(r'"[^"]*"|[%!@]?[\w.]+|\s+|.', PASTED)
 PLACES = st.sampled_from([i for i, token in enumerate(TOKENS) if token.strip()])
 
 
+@pytest.mark.slow
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(PLACES, st.sampled_from(sorted({"", "-1", "9" * 30, *TOKENS})))
 def test_damaged_text_is_read_or_refused(place, token):

@@ -46,7 +46,6 @@ SOURCES = {
 }
 """The op and the type that give a trait which does not name them."""
 MOST_DRAWS = 500
-DEPTHS = [False, pytest.param(True, marks=pytest.mark.slow)]
 
 
 @pytest.fixture(params=TARGETS)
@@ -79,8 +78,8 @@ def fused_forms(module, target):
     return map(form_of, quantized_ops(module))
 
 
-@pytest.mark.parametrize("every_option", DEPTHS)
-def test_each_row_has_the_runtime_s_bits(target, every_option):
+@pytest.mark.slow
+def test_each_row_has_the_runtime_s_bits(target):
     for row in litert.TABLES[target]:
 
         def features(module, row=row):
@@ -97,7 +96,7 @@ def test_each_row_has_the_runtime_s_bits(target, every_option):
         if "global" in wanted:  # Only ONNX has this form, which test_back_ends.py compares.
             wanted.remove("global")
         sources = [(kind, type) for kind in kinds for type in types]
-        cover(target, wanted if every_option else wanted[:1], sources, features)
+        cover(target, wanted, sources, features)
 
 
 @pytest.mark.slow

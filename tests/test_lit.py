@@ -9,10 +9,12 @@ import pytest
 from qopt.dialects import DIALECTS
 
 SUITE = Path(__file__).parent / "filecheck"
+FOLDERS = sorted({path.relative_to(SUITE).parts[0] for path in SUITE.rglob("*.mlir")})
+SLOW = {"quantizer"}
 
 
 @pytest.mark.parametrize(
-    "name", sorted({path.relative_to(SUITE).parts[0] for path in SUITE.rglob("*.mlir")})
+    "name", [pytest.param(x, marks=pytest.mark.slow) if x in SLOW else x for x in FOLDERS]
 )
 def test_filecheck(name, tmp_path):
     command = ["lit", "--verbose", "--workers=1", f"-Dscratch={tmp_path}", SUITE / name]

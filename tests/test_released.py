@@ -17,7 +17,12 @@ from support.models import model_of, run_onnxruntime
 
 RELEASES = [path.parent for path in sorted(Path(__file__).parent.glob("released/*/surface.json"))]
 STEPS = [
-    pytest.param(release, step, id=f"{release.name}: {step['command']}")
+    pytest.param(
+        release,
+        step,
+        id=f"{release.name}: {step['command']}",
+        marks=[pytest.mark.slow] if step["command"].startswith("qopt conform") else [],
+    )
     for release in RELEASES
     for step in map(json.loads, (release / "commands.jsonl").read_text().splitlines())
 ]

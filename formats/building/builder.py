@@ -1,10 +1,10 @@
 """The one way in which readers and rewrites append ops."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute, SSAValue
 
@@ -21,7 +21,7 @@ Operand: TypeAlias = SSAValue | Array | None
 """An array becomes a constant, and `None` is an optional operand that is left out."""
 
 
-def int64s(values: ArrayLike | Iterable[int]) -> Array:
+def int64s(values: Any) -> Array:
     return np.array(values, np.int64)
 
 

@@ -335,7 +335,7 @@ def _sums(
     draft = kind.of(operands, tensor_type((), np.int32), **geometry)
     shape = draft.infer_shape(*draft.operand_shapes()) or ()
     draft.erase()
-    return t.insert(kind, operands, tensor_type(shape, np.int32), **geometry)
+    return t.insert(kind, operands, tensor_type(shape, np.int32), **geometry).result
 
 
 def _convolution(t: QuantizedTranslator, x: Any, w: Any, bias: Any, *window: Any) -> SSAValue:

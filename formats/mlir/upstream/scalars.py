@@ -80,7 +80,7 @@ def _round_away(b: MlirBuilder, x: Value) -> Value:
 def _extreme(op_type: str, b: MlirBuilder, x: Value, y: Value) -> Value:
     """-0 is less than 0. The extreme of the bits has the sign of the extreme."""
     found = b(op_type, x, y)
-    if any(known is not None and known.all() for known in map(b.known, (x, y))):
+    if any(known is not None and known.all() for known in map(b.graph.elements, (x, y))):
         return found
     return with_sign(b, found, b(op_type, *(bits_of(b, widened(b, v)) for v in (x, y))))
 

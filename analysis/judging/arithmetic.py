@@ -166,5 +166,5 @@ def _bias_slack(piece: Slice) -> float:
     for op in piece.ops:
         if isinstance(op, torch.Weighted) and op.bias and not op.bias_quant and op.y_quant:
             grid = largest(op.x_quant.scale) * largest(op.w_quant.scale)
-            return grid * abs(getattr(op, "alpha", 1)) * largest(1 / op.y_quant.real_scale) / 2
+            return grid * abs(op.gain()) * largest(1 / op.y_quant.real_scale) / 2
     return 0

@@ -35,50 +35,50 @@ def _exact(op: Op, at: Evaluation) -> float:
 
 @error_rule(shapes.NonZeroOp)
 def _non_zero(op: Op, at: Evaluation) -> float:
-    return np.inf if ((at.error(0) > 0) & (at.size(0) <= at.error(0))).any() else 0.0
+    return np.inf if ((at.x.error > 0) & (at.x.size <= at.x.error)).any() else 0.0
 
 
 @error_rule(shapes.RangeOp)
 def _range(op: Op, at: Evaluation) -> Array:
     count = np.arange(at.real.size)
-    moved = at.error(0) + count * at.error(2)
+    moved = at.start.error + count * at.delta.error
     if not is_float(at.real.dtype):
         return moved
     # The step may be added again and again.
-    return moved + (count + 2) * at.arithmetic.rounding_error(at.size(0) + np.abs(at.real), 1)
+    return moved + (count + 2) * at.arithmetic.rounding_error(at.start.size + np.abs(at.real), 1)
 
 
 @error_rule(logic.Comparison)
 def _compare(op: Op, at: Evaluation) -> Array:
-    a, b = (x.astype(np.float64) for x in at.operands)
-    error = at.error(0) + at.error(1)
+    a, b = at.a.value.astype(np.float64), at.b.value.astype(np.float64)
+    error = at.a.error + at.b.error
     return (error > 0) & (np.abs(a - b) <= error)
 
 
 @error_rule(logic.IsNaNOp, logic.IsInfOp)
 def _classify(op: Op, at: Evaluation) -> Array:
-    return np.isinf(at.error(0))
+    return np.isinf(at.x.error)
 
 
 @error_rule(logic.NotOp, logic.Connective, logic.Bitwise, logic.BitwiseNotOp, logic.BitCastOp)
 def _logic(op: Op, at: Evaluation) -> Array:
-    doubt = reduce(np.add, map(at.error, range(len(at.operands))))
+    doubt = reduce(np.add, (operand.error for operand in at.operands.values()))
     return np.where(doubt > 0, 1 if at.real.dtype == bool else np.inf, 0)
 
 
 @error_rule(logic.WhereOp)
 def _where(op: Op, at: Evaluation) -> Array:
-    condition, a, b = at.operands
-    either = np.abs(a.astype(np.float64) - b.astype(np.float64)) + at.error(1) + at.error(2)
-    return np.where(at.error(0) > 0, either, np.where(condition, at.error(1), at.error(2)))
+    condition, a, b = at.condition, at.a, at.b
+    either = np.abs(a.value.astype(np.float64) - b.value.astype(np.float64)) + a.error + b.error
+    return np.where(condition.error > 0, either, np.where(condition.value, a.error, b.error))
 
 
 @error_rule(reductions.ReduceMaxOp, reductions.ReduceMinOp)
 def _extreme(op: Op, at: Evaluation) -> Any:
-    if at.is_clean() or not at.is_clean(1):
+    if at.is_clean() or not at.is_clean(but=[at.x]):
         return _exact(op, at)
-    x, axes = at.operands
-    low, high = (prepare(op)(end, axes) for end in (x - at.error(0), x + at.error(0)))
+    x, axes = at.x.value, at.axes.value
+    low, high = (prepare(op)(end, axes) for end in (x - at.x.error, x + at.x.error))
     return np.maximum(high - at.real, at.real - low)
 
 
@@ -91,13 +91,13 @@ def _rivals(x: Array, error: Array, axis: int) -> Array:
 
 @error_rule(normalization.HardmaxOp)
 def _hardmax(op: normalization.HardmaxOp, at: Evaluation) -> Array:
-    return _rivals(at.operands[0], at.error(0), op.axis)
+    return _rivals(at.x.value, at.x.error, op.axis)
 
 
 @error_rule(reductions.ArgExtreme)
 def _arg_extreme(op: reductions.ArgExtreme, at: Evaluation) -> Array:
-    x: Array = at.operands[0].astype(np.float64)
-    rivals = _rivals(x if isinstance(op, reductions.ArgMaxOp) else -x, at.error(0), op.axis)
+    x: Array = at.x.value.astype(np.float64)
+    rivals = _rivals(x if isinstance(op, reductions.ArgMaxOp) else -x, at.x.error, op.axis)
     winner = at.real if op.keepdims else np.expand_dims(at.real, op.axis)
     distance = np.abs(np.indices(x.shape, sparse=True)[op.axis] - winner)
     return np.where(rivals, distance, 0).max(op.axis).reshape(at.real.shape)
@@ -105,10 +105,10 @@ def _arg_extreme(op: reductions.ArgExtreme, at: Evaluation) -> Array:
 
 @error_rule(reductions.TopKOp)
 def _top_k(op: reductions.TopKOp, at: Evaluation) -> Any:
-    if at.is_clean() or not at.is_clean(1):
+    if at.is_clean() or not at.is_clean(but=[at.x]):
         return (_exact(op, at),) * 2
-    x: Array = at.operands[0].astype(np.float64)
-    error = at.error(0).max(op.axis, keepdims=True, initial=0)
+    x: Array = at.x.value.astype(np.float64)
+    error = at.x.error.max(op.axis, keepdims=True, initial=0)
     ranked = np.sort(-x if op.largest else x, op.axis)
     is_close = np.diff(ranked, axis=op.axis, prepend=-np.inf, append=np.inf) <= 2 * error
     ranks = np.arange(np.size(at.real, op.axis))
@@ -120,7 +120,7 @@ def _top_k(op: reductions.TopKOp, at: Evaluation) -> Any:
 def _max_pool(op: layers.MaxPoolOp, at: Evaluation) -> Any:
     if len(op.results) == 1 or at.is_clean():
         return move(op, at)
-    x, error = at.operands[0], at.error(0)
+    x, error = at.x.value, at.x.error
     axes = sliding.pool_axes(x, op.kernel_shape, op.window)
     least, rivals = sliding.max_pool(x - error, axes), np.zeros(at.real.shape)
     for tap in np.ndindex(*(axis.kernel for axis in axes)):

@@ -1,7 +1,6 @@
 """Error rules for elementwise functions, Softmax and the normalizations."""
 
 import itertools
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -15,23 +14,24 @@ from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, along, bit_width, is_float, is_integer
 from .arithmetic import Arithmetic
 from .linear_rules import terms
-from .rules import Evaluation, error_rule
+from .rules import Evaluation, Operand, error_rule
 
 _STEEPEST = 1.5
 """No slope of a sine, or of Gelu and its kin, is greater."""
+
+
+def _extremes(operand: Operand) -> tuple[Any, ...]:
+    x, error = operand.value, operand.inherited
+    return (x,) if error is None else (x - error, x + error, np.where(np.abs(x) <= error, 0.0, x))
 
 
 def swing(op: Op, at: Evaluation) -> Array:
     """How far a result moves within its operands' errors, if it turns nowhere but at 0."""
     if at.is_clean():
         return np.zeros(())
-    points = [
-        (x,) if e is None else (x - e, x + e, np.where(np.abs(x) <= e, 0.0, x))
-        for x, e in zip(at.operands, at.inherited, strict=True)
-    ]
     dtype, real = dtype_of(op.result), at.real.astype(np.float64)
     moved = np.zeros(real.shape)
-    for corner in itertools.product(*points):
+    for corner in itertools.product(*map(_extremes, at.operands.values())):
         result = np.asarray(prepare(op)(*corner))
         result = result if FLOATS.accepts(dtype) else result.astype(dtype)
         moved = np.fmax(moved, np.abs(result.astype(np.float64) - real))
@@ -52,7 +52,7 @@ def _choice(op: Op, at: Evaluation) -> Array:
 
 @error_rule(elementwise.NegOp, elementwise.AbsOp)
 def _signed(op: Op, at: Evaluation) -> Array:
-    return at.error(0)
+    return at.x.error
 
 
 @error_rule(
@@ -81,20 +81,20 @@ def _correctly_rounded(op: Op, at: Evaluation) -> Array:
 def _cast(op: elementwise.CastOp, at: Evaluation) -> Array:
     """ONNX's tests truncate a float to a type narrower than a byte, but its notes round it."""
     dtype, error = dtype_of(op.result), _correctly_rounded(op, at)
-    if not (is_integer(dtype) and bit_width(dtype) < 8 and is_float(at.operands[0].dtype)):
+    if not (is_integer(dtype) and bit_width(dtype) < 8 and is_float(at.x.value.dtype)):
         return error
-    nearest = np.sign(x := at.operands[0]) * np.floor(np.abs(x) + 0.5)
+    nearest = np.sign(x := at.x.value) * np.floor(np.abs(x) + 0.5)
     wrapped = nearest.astype(np.int64).astype(dtype)
     return error + np.abs(wrapped.astype(np.float64) - at.real.astype(np.float64))
 
 
 @error_rule(elementwise.ModOp)
 def _remainder(op: Op, at: Evaluation) -> Array:
-    a, b = at.size(0), at.size(1)
-    moved = at.error(0) + (a / b + 1) * at.error(1)
+    a, b = at.a.size, at.b.size
+    moved = at.a.error + (a / b + 1) * at.b.error
     wraps = (moved > 0) & (np.minimum(a % b, b - a % b) <= moved)
     own = at.arithmetic.rounding_error(b, 2) if is_float(at.real.dtype) else 0
-    return np.where(wraps, b + at.error(1), moved) + own
+    return np.where(wraps, b + at.b.error, moved) + own
 
 
 @error_rule(elementwise.PowOp, functions.ExpOp)
@@ -113,7 +113,7 @@ def _levelling(op: Op, at: Evaluation) -> Array:
 
 def _approximation_error(at: Evaluation) -> Array:
     """Approximations keep an absolute error."""
-    return at.arithmetic.library_error(np.maximum(np.abs(at.real), np.maximum(at.size(0), 1)))
+    return at.arithmetic.library_error(np.maximum(np.abs(at.real), np.maximum(at.x.size, 1)))
 
 
 @error_rule(functions.FloatFunction)
@@ -130,12 +130,12 @@ def _function(op: Op, at: Evaluation) -> Array:
     activations.MishOp,
 )
 def _turning(op: Op, at: Evaluation) -> Array:
-    return _STEEPEST * at.error(0) + _approximation_error(at)
+    return _STEEPEST * at.x.error + _approximation_error(at)
 
 
 @error_rule(functions.TanOp)
 def _tangent(op: Op, at: Evaluation) -> Array:
-    return np.where(at.error(0) < np.abs(np.cos(at.operands[0])), _function(op, at), np.inf)
+    return np.where(at.x.error < np.abs(np.cos(at.x.value)), _function(op, at), np.inf)
 
 
 def _log_sum_exp(x: Array, axes: tuple[int, ...]) -> Array:
@@ -166,12 +166,12 @@ def softmax_error(x: Array, error: Array, axes: tuple[int, ...], arithmetic: Ari
 
 @error_rule(normalization.SoftmaxOp)
 def _softmax(op: normalization.SoftmaxOp, at: Evaluation) -> Array:
-    return softmax_error(at.operands[0], at.error(0), (op.axis,), at.arithmetic)
+    return softmax_error(at.x.value, at.x.error, (op.axis,), at.arithmetic)
 
 
 @error_rule(normalization.LogSoftmaxOp)
 def _log_softmax(op: normalization.LogSoftmaxOp, at: Evaluation) -> Array:
-    x, error, axes = at.operands[0], at.error(0), (op.axis,)
+    x, error, axes = at.x.value, at.x.error, (op.axis,)
     # The function is convex, so it rises at least as far as it falls.
     moved = error + _log_sum_exp(x + error, axes) - _log_sum_exp(x, axes)
     return moved + _exponent_error(x, axes, at.arithmetic)
@@ -179,15 +179,14 @@ def _log_softmax(op: normalization.LogSoftmaxOp, at: Evaluation) -> Array:
 
 @error_rule(reductions.ReduceLogSumExpOp)
 def _reduce_log_sum_exp(op: Op, at: Evaluation) -> Array:
-    x, axes = at.operands
     own = at.arithmetic.library_error(np.abs(at.real) + 2)
     own = own + at.arithmetic.sum_error(np.ones(()), np.ones(()), terms(op, at), 0)
-    return prepare(op)(x + at.error(0), axes) - at.real + own
+    return prepare(op)(at.x.value + at.x.error, at.axes.value) - at.real + own
 
 
 @error_rule(reductions.ReduceLogSumOp)
 def _reduce_log_sum(op: Op, at: Evaluation) -> Array:
-    size, moved = (np.exp(prepare(op)(x, at.operands[1])) for x in (at.size(0), at.error(0)))
+    size, moved = (np.exp(prepare(op)(x, at.axes.value)) for x in (at.x.size, at.x.error))
     total = np.exp(at.real)
     moved = moved + at.arithmetic.sum_error(size, total, terms(op, at), 1)
     return at.arithmetic.library_error(np.abs(at.real) + 1) - np.log1p(-moved / total)
@@ -195,15 +194,16 @@ def _reduce_log_sum(op: Op, at: Evaluation) -> Array:
 
 @error_rule(normalization.BatchNormalizationOp)
 def _batch_normalization(op: normalization.BatchNormalizationOp, at: Evaluation) -> Array:
-    scale, bias, mean, variance = (along(at.size(i), 1, at.real.ndim) for i in range(1, 5))
-    size = (at.size(0) + mean) * scale / np.sqrt(variance + op.epsilon) + bias
-    exact: list[Array | None] = [None] * 5
-    # One operand at a time, doubled for what they do together.
-    alone = (
-        replace(at, inherited=[*exact[:i], at.inherited[i], *exact[i + 1 :]]) for i in range(5)
+    scale, bias, mean, variance = (
+        along(operand.size, 1, at.real.ndim)
+        for operand in (at.scale, at.bias, at.mean, at.variance)
     )
+    size = (at.x.size + mean) * scale / np.sqrt(variance + op.epsilon) + bias
+    exact = at.replacing(**{name: Operand(x.value, None) for name, x in at.operands.items()})
+    # One operand at a time, doubled for what they do together.
+    alone = (exact.replacing(**{name: x}) for name, x in at.operands.items())
     moved = reduce(np.add, (swing(op, one) for one in alone))
-    return moved * (1 if at.is_clean(1) else 2) + at.arithmetic.rounding_error(size, 8)
+    return moved * (1 if at.is_clean(but=[at.x]) else 2) + at.arithmetic.rounding_error(size, 8)
 
 
 def _standardize(
@@ -237,25 +237,26 @@ def _standardize(
 def _layer_normalization(op: normalization.AlongAxis, at: Evaluation) -> Any:
     if not at.real.size:
         return (0.0,) * len(op.results)
-    scores, error, *rest = _standardize(op, at.operands[0], at.error(0), op.axis, at.arithmetic)
-    error = error * (at.size(1) + at.error(1)) + scores * at.error(1)
+    scores, error, *rest = _standardize(op, at.x.value, at.x.error, op.axis, at.arithmetic)
+    error = error * (at.scale.size + at.scale.error) + scores * at.scale.error
     if isinstance(op, normalization.LayerNormalizationOp):
-        error = error + at.error(2) + at.arithmetic.rounding_error(at.size(2), 8)
+        error = error + at.bias.error + at.arithmetic.rounding_error(at.bias.size, 8)
     return error, *rest
 
 
 @error_rule(normalization.InstanceNormalizationOp, normalization.GroupNormalizationOp)
 def _group_normalization(op: Op, at: Evaluation) -> Array:
-    x: Array = at.operands[0]
+    x: Array = at.x.value
     if not x.size:
         return np.zeros(())
     groups = op.num_groups if isinstance(op, normalization.GroupNormalizationOp) else x.shape[1]
-    grouped, error = (values.reshape(len(x), groups, -1) for values in (x, at.error(0)))
+    grouped, error = (values.reshape(len(x), groups, -1) for values in (x, at.x.error))
     scores, error = (
         v.reshape(x.shape) for v in _standardize(op, grouped, error, 2, at.arithmetic)[:2]
     )
     scale, scale_error, bias, bias_error = (
-        along(values, 1, x.ndim) for values in (at.size(1), at.error(1), at.size(2), at.error(2))
+        along(values, 1, x.ndim)
+        for values in (at.scale.size, at.scale.error, at.bias.size, at.bias.error)
     )
     own = at.arithmetic.rounding_error(bias, 8)
     return error * (scale + scale_error) + scores * scale_error + bias_error + own
@@ -263,10 +264,8 @@ def _group_normalization(op: Op, at: Evaluation) -> Array:
 
 @error_rule(normalization.LpNormalizationOp)
 def _lp_normalization(op: normalization.LpNormalizationOp, at: Evaluation) -> Array:
-    size, error = np.abs(at.real), at.error(0)
-    norm, norm_error = (
-        np.linalg.norm(v, op.p, op.axis, keepdims=True) for v in (at.size(0), error)
-    )
+    size, error = np.abs(at.real), at.x.error
+    norm, norm_error = (np.linalg.norm(v, op.p, op.axis, keepdims=True) for v in (at.x.size, error))
     moved = np.where(
         norm_error > 0, (error + size * norm_error) / np.maximum(norm - norm_error, 0), 0
     )
@@ -275,7 +274,7 @@ def _lp_normalization(op: normalization.LpNormalizationOp, at: Evaluation) -> Ar
 
 @error_rule(normalization.LRNOp)
 def _local_response(op: normalization.LRNOp, at: Evaluation) -> Array:
-    x, error, size = at.size(0), at.error(0), np.abs(at.real)
+    x, error, size = at.x.size, at.x.error, np.abs(at.real)
     low, high = (np.maximum(end, np.finfo(np.float32).tiny) for end in (x - error, x + error))
     gains = [prepare(op)(end) / end for end in (low, high)]
     moved = np.maximum(high * np.maximum(*gains) - size, size - (x - error) * np.minimum(*gains))

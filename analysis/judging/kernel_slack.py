@@ -9,6 +9,7 @@ import numpy as np
 
 from ...dialects import qint, torch
 from ...dialects.base import Op
+from ...dialects.interfaces import GridMap
 from ...dialects.onnx import activations, functions
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.elementwise import SubOp
@@ -34,12 +35,8 @@ _CHOICES: dict[type[Op], str] = {
 }
 
 
-def _scales(piece: Slice, *kinds: type[Op]) -> list[float]:
-    ops = [op for op in piece.ops if isinstance(op, kinds)]
-    found = (
-        op.quant.scale if isinstance(op, torch.LinearMap) else constant_value(op.operands[1])
-        for op in ops
-    )
+def _scales(piece: Slice, *kinds: type[GridMap]) -> list[float]:
+    found = (op.grid.stored("scale", constant_value) for op in piece.ops if isinstance(op, kinds))
     return [float(np.abs(scale).max(initial=0)) for scale in found if scale is not None]
 
 
@@ -54,17 +51,18 @@ def kernel_slack(piece: Slice, target: Target, source: Slice) -> float | None:
     if getattr(target, _CHOICES[type(op)]) in ("as-written", "unknown"):
         return None
     gain = sum(_scales(source, DequantizeLinearOp, torch.DequantizeOp)) / min(steps)
-    bits, sizes = bit_width(dtype_of(piece.output)), shape_of(op.operands[0])
+    bits = bit_width(dtype_of(piece.output))
     if isinstance(op, SoftmaxOp):  # Each term of the sum is rounded to 19 bits.
-        return ((sizes[op.axis] or 0) + 4) * 2.0**-12 if bits == 8 else 0
+        return ((shape_of(op.x)[op.axis] or 0) + 4) * 2.0**-12 if bits == 8 else 0
     if isinstance(op, activations.HardSwishOp):  # It computes in 16 bits.
         return 2.0**-7 + gain / 16
     if isinstance(op, activations.SigmoidOp | functions.TanhOp):
         return 2.0**-12
     if isinstance(op, ReduceSumOp):
-        gain *= math.prod(s or 1 for s in sizes) / math.prod(s or 1 for s in shape_of(op.result))
+        read, given = (math.prod(size or 1 for size in shape_of(x)) for x in (op.x, op.result))
+        gain *= read / given
     if isinstance(op, ResizeOp) and dtype_of(piece.output) == np.uint8:  # Float32 positions.
-        gain *= max(size or 1 for size in sizes)
+        gain *= max(size or 1 for size in shape_of(op.x))
     slack = 2.0 ** (bits - 22) * (1 + gain)  # The source itself rounds in float32.
     if isinstance(op, _RECTIFIERS):  # The first of two roundings, on the side that is taken.
         shifts = [int(x.shift.max()) for x in piece.ops if isinstance(x, qint.RescaleOp)]

@@ -1,6 +1,7 @@
 """Judging what another stack made of one layer."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import combinations, islice
 from types import MappingProxyType
@@ -9,17 +10,19 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 from ...dialects.program import entry, output_ports
 from ...interpreter import bind_inputs
 from ...numerics.arrays import Array
 from ...numerics.distance import differs, is_same
+from ...numerics.quantization import Quantization, grid
 from ..layers.split import Layer, Slice, Slicer, Values
 from ..layers.unroll import TooLong, needs_unrolling, unrolled
 from .allowances import USUAL, Allowances
 from .borrowed import judge_draws
 from .exact_sums import judge_peer_by_sums
 from .integer_kernels import Biases, rounded_biases
-from .peer_reference import PeerReference, given_grid, root_mean_square, signal_of
+from .peer_reference import PeerReference, root_mean_square, signal_of
 from .peer_verdicts import Finding, assess
 from .tiled import judge_in_tiles
 from .verdicts import Judgement, misshapen, summarize
@@ -54,21 +57,37 @@ def judge_layer(
     if found := judge_peer_by_sums(piece, written, got, allowances):
         return found
     result = written[piece.output]
-    if peer_grid := given_grid(piece.output, siblings):
-        result = peer_grid.quantize(written[piece.ops[-1].operands[0]])
+    peer_grid, last = None, piece.output.owner
+    if isinstance(last, DynamicQuantizeLinearOp) and piece.output is last.result:
+        peer_grid = _given_grid(last, siblings)
+        result = peer_grid.quantize(written[last.x]) if peer_grid else result
     if drawn := judge_draws(piece, got, result):
         return drawn, got
     if got.shape != result.shape:
         return misshapen(got, result), result
     if is_same(got, result):
         return Judgement("exact", result.size), result
-    if needs_unrolling(piece):
-        try:
-            piece, written = unrolled(piece, written)
-        except TooLong:
-            return _judge_by_size(got, result), result
-        if allowances.recognizes(piece, written, got):
-            return summarize(got, result, np.zeros(got.shape, bool), None), result
+    if not needs_unrolling(piece):
+        judgement, expected = _judge_by_bounds(piece, written, got, allowances, peer_grid, result)
+        if judgement.verdict == "unjudged" and allowances.recognizes(piece, written, got):
+            judgement = replace(judgement, verdict="rounding", detail="")
+        return judgement, expected
+    if allowances.recognizes(piece, written, got):  # Bounds over a loop are slow, and loose.
+        return summarize(got, result, np.zeros(got.shape, bool), None), result
+    try:
+        return _judge_by_bounds(*unrolled(piece, written), got, allowances, peer_grid, result)
+    except TooLong:
+        return _judge_by_size(got, result), result
+
+
+def _judge_by_bounds(
+    piece: Slice,
+    written: Values,
+    got: Array,
+    allowances: Allowances,
+    peer_grid: Quantization | None,
+    result: Array,
+) -> tuple[Judgement, Array]:
     with np.errstate(all="ignore"):
         if found := judge_in_tiles(
             piece, written, got, partial(_expected_if_right, piece, allowances)
@@ -89,6 +108,16 @@ def judge_layer(
             wrong = differs(got, reference.expected)
         judgement = summarize(got, reference.expected, wrong, reference.unrounded, finding.note)
     return judgement, reference.expected
+
+
+def _given_grid(
+    op: DynamicQuantizeLinearOp, siblings: Mapping[SSAValue, Array]
+) -> Quantization | None:
+    """The peer's own scale and zero point, if they are usable."""
+    given = [siblings[value] for value in op.results[1:] if value in siblings]
+    if [array.size for array in given] != [1, 1] or not 0 < given[0].item() < np.inf:
+        return None
+    return grid(given[0], given[1].astype(np.uint8))
 
 
 def _expected_if_right(

@@ -1,50 +1,53 @@
 """Error rules for ops that move, add and multiply. Passes are judged by most of them too."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...dialects.base import Op
-from ...dialects.onnx import elementwise, indexing, layers, movement, quantized, reductions
-from ...dialects.onnx.moves import MAX_POOLS, data_of, is_move
+from ...dialects.interfaces import Clamps, Product
+from ...dialects.onnx import elementwise, indexing, layers, movement, reductions
+from ...dialects.onnx.moves import MAX_POOLS, is_move
 from ...dialects.onnx.resize import ResizeOp
 from ...dialects.shared import Convolution, Pooling
-from ...dialects.traits import Clamps, Product
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, is_float
 from .arithmetic import FLOAT32
-from .rules import Evaluation, error_rule
+from .rules import Evaluation, Operand, error_rule
 
 ROUNDINGS_PER_OP = 4
 """Beside those of its sum: a product, a scaling, a bias and the result's own."""
+_DIRECTED = (
+    movement.Movement,
+    ResizeOp,
+    reductions.Reduction,
+    reductions.Cumulative,
+    indexing.TriluOp,
+)
 
 
-def _carriers(op: Op) -> Sequence[int]:
+def _carriers(op: Op, at: Evaluation) -> set[Operand]:
     """The operands that hold the op's numbers. The others say where to find them."""
-    if isinstance(op, movement.PadOp | indexing.Scatter):
-        return (0, 2)
-    if isinstance(op, movement.Movement):
-        return range(len(data_of(op)))
-    if isinstance(op, ResizeOp | reductions.Reduction | reductions.Cumulative | indexing.TriluOp):
-        return (0,)
-    return range(len(op.inputs))
+    if isinstance(op, movement.PadOp):
+        return {at.x, at.fill}
+    if isinstance(op, indexing.Scatter):
+        return {at.x, at.updates}
+    if isinstance(op, _DIRECTED) and not isinstance(op, movement.ConcatOp):
+        return {at.x}
+    return set(at.operands.values())
 
 
 def _is_misdirected(op: Op, at: Evaluation) -> bool:
     """Whether an index, a shape or an axis is in doubt."""
-    return any(e is not None and i not in _carriers(op) for i, e in enumerate(at.inherited))
+    return not at.is_clean(but=_carriers(op, at))
 
 
-def _with_carriers(op: Op, at: Evaluation, sizes: bool, errors: bool) -> list[Any]:
-    """The operands, with the numbers replaced by their magnitudes, their errors or both."""
-    operands = list(at.operands)
-    for index, operand in enumerate(at.operands):
-        if operand is not None and index in _carriers(op):
-            error = at.error(index) if errors else 0.0
-            operands[index] = np.asarray(at.size(index) + error if sizes else error)
-    return operands
+def _with_carriers(op: Op, at: Evaluation, numbers: Callable[[Operand], Array]) -> list[Any]:
+    """The operands' values, with `numbers` in place of the carriers'."""
+    carriers = {x for x in _carriers(op, at) if x.value is not None}
+    return [np.asarray(numbers(x)) if x in carriers else x.value for x in at.operands.values()]
 
 
 @error_rule(movement.Movement, *MAX_POOLS, for_passes=True)
@@ -54,13 +57,13 @@ def move(op: Op, at: Evaluation) -> Any:
         return (0.0,) * len(op.results)
     if _is_misdirected(op, at):
         return (np.inf,) * len(op.results)
-    return prepare(op)(*_with_carriers(op, at, sizes=False, errors=True))
+    return prepare(op)(*_with_carriers(op, at, lambda x: x.error))
 
 
 @error_rule(Clamps, for_passes=True)
 def clamp(op: Op, at: Evaluation) -> Array:
-    limits = (error.max() for error in at.inherited[1:] if error is not None)
-    return np.maximum(at.error(0), max(limits, default=0.0))
+    limits = (x.error.max() for x in at.operands.values() if x is not at.x)
+    return np.maximum(at.x.error, max(limits, default=0.0))
 
 
 @error_rule(
@@ -89,9 +92,9 @@ def multilinear(op: Op, at: Evaluation) -> Array:
     """For an op that only multiplies and adds, with no negative factor of its own."""
     if _is_misdirected(op, at):
         return np.array(np.inf)
-    worst = size = _positive(op, _with_carriers(op, at, sizes=True, errors=False))
+    worst = size = _positive(op, _with_carriers(op, at, lambda x: x.size))
     if not at.is_clean():
-        worst = _positive(op, _with_carriers(op, at, sizes=True, errors=True))
+        worst = _positive(op, _with_carriers(op, at, lambda x: x.size + x.error))
     if not is_float(at.real.dtype):
         return np.ceil(worst - size)
     return worst - size + at.arithmetic.sum_error(worst, at.real, terms(op, at), ROUNDINGS_PER_OP)
@@ -106,20 +109,20 @@ def _resample(op: ResizeOp, at: Evaluation) -> Array:
 def _resample_in_peer(op: ResizeOp, at: Evaluation) -> Array:
     if op.mode == "nearest":
         return np.abs(move(op, at))
-    x: Array = at.operands[0]
+    x: Array = at.x.value
     resized = [
         max(sizes) for sizes in zip(x.shape, at.real.shape, strict=True) if len({*sizes}) > 1
     ]
-    largest = at.size(0).max(initial=0)
+    largest = at.x.size.max(initial=0)
     # A coordinate in float32 is off in proportion to its size, and so are the weights.
     misplaced = 4 * FLOAT32 * sum(resized) * largest
     if op.rounds:
         misplaced = misplaced + _integer_slack(op, at, len(resized))
-    if op.mode == "linear" or not at.is_clean(1):
+    if op.mode == "linear" or not at.is_clean(but=[at.x]):
         return multilinear(op, at) + misplaced
     gain = (1 + abs(op.cubic_coeff_a)) ** max(len(resized), 2)  # Some cubic weights are negative.
     own = at.arithmetic.sum_error(largest, at.real, terms(op, at), ROUNDINGS_PER_OP)
-    return gain * (at.error(0).max(initial=0) + own + misplaced)
+    return gain * (at.x.error.max(initial=0) + own + misplaced)
 
 
 def _integer_slack(op: ResizeOp, at: Evaluation, axes: int) -> float:
@@ -129,8 +132,8 @@ def _integer_slack(op: ResizeOp, at: Evaluation, axes: int) -> float:
     """
     if op.antialias:
         return 0.5 * max(axes, 1)
-    span = float(np.ptp(at.operands[0].astype(np.float64))) if at.real.size else 0
-    return 0.5 + (axes * 2.0**-10 * span if at.operands[0].itemsize == 1 else 0)
+    span = float(np.ptp(at.x.value.astype(np.float64))) if at.real.size else 0
+    return 0.5 + (axes * 2.0**-10 * span if at.x.value.itemsize == 1 else 0)
 
 
 @error_rule(indexing.ScatterElementsOp, indexing.ScatterNDOp)
@@ -138,7 +141,7 @@ def _scatter(op: indexing.Scatter, at: Evaluation) -> Any:
     if op.reduction in ("add", "mul"):
         return multilinear(op, at)
     if op.reduction == "min" and not _is_misdirected(op, at):
-        return np.maximum(at.error(0), at.error(2).max(initial=0))
+        return np.maximum(at.x.error, at.updates.error.max(initial=0))
     return move(op, at)
 
 
@@ -152,12 +155,12 @@ def _positive(op: Op, sizes: Sequence[Any]) -> Array:
 
 def terms(op: Op, at: Evaluation) -> int:
     """How many terms each of the op's sums has, at most."""
-    x: Array = at.operands[0]
+    x, *_ = at.values
     if isinstance(op, Convolution):
-        w: Array = at.operands[3 if isinstance(op, quantized.QLinearConvOp) else 1]
-        return w.size // max(at.real.shape[1], 1)
-    if op.has_trait(Product):
-        return x.shape[0 if isinstance(op, layers.GeneralProduct) and op.transA else -1]
+        return at.w.value.size // max(at.real.shape[1], 1)
+    if isinstance(op, Product):
+        first, _ = op.factors()
+        return math.prod(x.shape[axis] for axis in first.summed)
     if isinstance(op, Pooling) and op.kernel_shape:
         return math.prod(op.kernel_shape)
     if isinstance(op, ResizeOp):
@@ -165,9 +168,9 @@ def terms(op: Op, at: Evaluation) -> int:
     if isinstance(op, reductions.Cumulative):
         return max(x.shape)
     if isinstance(op, reductions.EinsumOp):
-        return math.prod(operand.size for operand in at.operands) // max(at.real.size, 1)
+        return math.prod(operand.size for operand in at.values) // max(at.real.size, 1)
     if isinstance(op, elementwise.Variadic):
         return len(at.operands)
     if isinstance(op, indexing.Scatter):
-        return at.operands[2].size
+        return at.updates.value.size
     return x.size // max(at.real.size, 1)

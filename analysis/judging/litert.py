@@ -14,12 +14,12 @@ from xdsl.ir import SSAValue
 
 from ...dialects import tflite
 from ...dialects.base import Op
+from ...dialects.interfaces import Clamps, Product
 from ...dialects.onnx import activations, elementwise, functions, layers, reductions
 from ...dialects.onnx.moves import data_of, is_move
 from ...dialects.onnx.normalization import SoftmaxOp
 from ...dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp, dynamic_range_steps
 from ...dialects.onnx.resize import ResizeOp
-from ...dialects.traits import Clamps, Product
 from ...numerics import gates
 from ...numerics.arrays import Array, bit_width
 from ...numerics.quantization import Quantization
@@ -46,17 +46,15 @@ class _Site:
     def is_wide(self) -> bool:
         return bit_width(self.quant.dtype) > 8
 
-    def scales(self, index: int = 0) -> Array:
-        """The distinct scales of an operand. A float has the scale 0, and so gets no slack."""
-        value = self.op.result if isinstance(self.op, DequantizeLinearOp) else None
-        found = scales_of(value or self.op.operands[index], self.written)
-        if found is None:
+    def scales(self, value: SSAValue) -> Array:
+        """The distinct ones. A float has the scale 0, and so gets no slack."""
+        if (found := scales_of(value, self.written)) is None:
             return np.zeros(1)
         return np.unique(found[tuple(slice(None if s else 1) for s in found.strides)])
 
-    def gain(self, index: int = 0) -> float:
-        """An operand's step, in the result's."""
-        return largest(self.scales(index)) / self.step
+    def gain(self, value: SSAValue) -> float:
+        """The value's step, in the result's."""
+        return largest(self.scales(value)) / self.step
 
     def steps(self, value: SSAValue) -> Array:
         return np.abs(self.written[value].astype(np.float64)) / self.step
@@ -69,46 +67,48 @@ def _first_rounding(multipliers: Array | float) -> float:
 
 
 def _product(at: _Site) -> Array | float:
-    slack = _first_rounding(at.gain() * at.scales(1))
+    x, w = at.op.factors()
+    slack = _first_rounding(at.gain(x.value) * at.scales(w.value))
     # A 64-bit sum is scaled by the multiplier's first 16 bits.
     return slack + 2.0**-15 * at.steps(at.op.result) if at.is_wide else slack
 
 
 def _add(at: _Site) -> float:
-    gain = max(at.gain(0), at.gain(1))
+    gain = max(at.gain(at.op.a), at.gain(at.op.b))
     unit = 2 * gain * 2.0 ** (-15 if at.is_wide else -20)
     # Each term is rounded twice to that unit, and their sum once more.
     slack = 2 * 0.75 * unit + _first_rounding(unit)
     # XNNPACK's two multipliers have 21 bits.
-    return slack + 2 * 255 * 2.0**-21 * gain * at.xnnpack
+    return slack + 2 * 255 * 2.0**-21 * gain if at.xnnpack else slack
 
 
 def _mul(at: _Site) -> float:
-    return _first_rounding(at.gain() * at.scales(1))
+    return _first_rounding(at.gain(at.op.a) * at.scales(at.op.b))
 
 
 def _rescale(at: _Site) -> Array | float:
     """A change of grid, with another slope for negative values in a leaky relu."""
-    slopes = [1, abs(at.op.alpha)] if isinstance(at.op, activations.LeakyReluOp) else [1]
-    multipliers = at.gain() * np.array(slopes)
+    is_leaky = isinstance(at.op, activations.LeakyReluOp)
+    source, slopes = (at.op.x, [1, abs(at.op.alpha)]) if is_leaky else (at.op.result, [1])
+    gain = at.gain(source)
+    multipliers = gain * np.array(slopes)
     slack = _first_rounding(multipliers)
-    if not at.xnnpack or at.is_wide or not at.gain():
+    if not at.xnnpack or at.is_wide or not gain:
         return slack
     # XNNPACK's multipliers are whole 256ths.
-    source = at.op.result if isinstance(at.op, DequantizeLinearOp) else at.op.operands[0]
     drift = largest(multipliers - np.rint(256 * multipliers) / 256)
-    return np.maximum(slack, drift * at.steps(source) / at.gain())
+    return np.maximum(slack, drift * at.steps(source) / gain)
 
 
 def _prelu(at: _Site) -> float:
-    return max(_first_rounding(at.gain()), _mul(at))
+    return _first_rounding(at.gain(at.op.x) * np.append(at.scales(at.op.slope), 1))
 
 
 def _sum(at: _Site) -> float:
     """A mean's divisor is folded into the multiplier, which may lose its leading bit."""
     count = at.written[at.op.x].size // max(at.written[at.op.result].size, 1)
     is_mean = isinstance(at.op, reductions.ReduceMeanOp)
-    return min(2 * _first_rounding(at.gain() / (count if is_mean else 1)), 0.25)
+    return min(2 * _first_rounding(at.gain(at.op.x) / (count if is_mean else 1)), 0.25)
 
 
 def _softmax(at: _Site) -> Array | float:
@@ -135,8 +135,8 @@ def _tanh(at: _Site) -> float:
 
 def _hard_swish(at: _Site) -> Array:
     """Both factors and their product are 16-bit numbers, with 7 bits below the input's step."""
-    unit = 2 * at.gain() / 128
-    return 2 * unit + (2.0**-13 + largest(at.scales()) / 128) * at.steps(at.op.x)
+    unit = 2 * at.gain(at.op.x) / 128
+    return 2 * unit + (2.0**-13 + largest(at.scales(at.op.x)) / 128) * at.steps(at.op.x)
 
 
 def _resize(at: _Site) -> float:
@@ -184,7 +184,7 @@ def litert_slack(ops: Sequence[Op], written: Values, grids: Grids, xnnpack: bool
     for quantize in ops:
         if not isinstance(quantize, QuantizeLinearOp) or quantize.result not in grids:
             continue
-        for op, is_moved in _computing_ops(quantize.operands[0], written):
+        for op, is_moved in _computing_ops(quantize.x, written):
             if rule := _RULES.get(type(op)):
                 found = rule(_Site(op, written, grids[quantize.result], xnnpack))
                 found = largest(np.asarray(found)) if is_moved else found
@@ -202,12 +202,15 @@ def dynamic_steps(ops: Sequence[Op]) -> set[SSAValue]:
 
 def _transposed_steps(op: Op) -> SSAValue | None:
     """A transposed convolution dequantizes its activations again."""
-    found: object = op
-    for kind in (layers.ConvTransposeOp, elementwise.MulOp, elementwise.CastOp, elementwise.SubOp):
-        if not isinstance(found, kind):
-            return None
-        found = found.operands[0].owner
-    return found.x if isinstance(found, elementwise.ClipOp) else None
+    if (
+        isinstance(op, layers.ConvTransposeOp)
+        and isinstance(scaled := op.x.owner, elementwise.MulOp)
+        and isinstance(cast := scaled.a.owner, elementwise.CastOp)
+        and isinstance(centred := cast.x.owner, elementwise.SubOp)
+        and isinstance(clamped := centred.a.owner, elementwise.ClipOp)
+    ):
+        return clamped.x
+    return None
 
 
 def _computing_ops(value: SSAValue, written: Values) -> Iterator[tuple[Op, bool]]:
@@ -216,7 +219,7 @@ def _computing_ops(value: SSAValue, written: Values) -> Iterator[tuple[Op, bool]
     for value, is_moved in pending:
         if not isinstance(op := value.owner, Op) or not all(x in written for x in op.operands):
             continue
-        if op.has_trait(Clamps) or is_move(op) or _adds_bias(op):
+        if isinstance(op, Clamps) or is_move(op) or _adds_bias(op):
             pending += [(x, is_moved or is_move(op)) for x in data_of(op) if x not in seen]
             seen.update(data_of(op))
         else:
@@ -224,6 +227,4 @@ def _computing_ops(value: SSAValue, written: Values) -> Iterator[tuple[Op, bool]
 
 
 def _adds_bias(op: Op) -> bool:
-    if not isinstance(op, elementwise.AddOp):
-        return False
-    return isinstance(product := op.operands[0].owner, Op) and product.has_trait(Product)
+    return isinstance(op, elementwise.AddOp) and isinstance(op.a.owner, Product)

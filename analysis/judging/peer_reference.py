@@ -1,7 +1,7 @@
 """The reference for a peer, which may compute any op in its own way. See docs/bounds.md."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -23,7 +23,7 @@ from .allowances import USUAL, Allowances, Grids
 from .arithmetic import Arithmetic, peer_arithmetic
 from .integer_kernels import Biases, raw_code_slack
 from .reference import real_results
-from .rules import Evaluation, arrays_of, rule_of
+from .rules import Evaluation, Operand, arrays_of, rule_of
 
 Noise: TypeAlias = Callable[[Array], Array]
 """Gives a displacement within an error."""
@@ -106,19 +106,22 @@ class PeerReference:
         known = run.values[value] if value in run.values else self._written[value]
         return known.astype(np.float64, copy=False) if FLOATS.accepts(known.dtype) else known
 
-    def _operands(self, op: Op, run: _Run) -> list[Any]:
-        operands = [value and self._value(value, run) for value in op.inputs]
+    def _operands(self, op: Op, run: _Run, errors: Values) -> dict[str, Operand]:
+        operands = {
+            name: Operand(value and self._value(value, run), value and errors.get(value))
+            for name, value in op.named_operands().items()
+        }
         if bias := self._biases.get(op):
-            operands[bias.operand] = bias.value
+            operands[bias.name] = bias.operand
         return operands
 
     def _evaluate(
         self, op: Op, run: _Run, noise: Noise | None = None, own: Values | None = None
     ) -> None:
         """With `noise`, each result moves within its `own` error."""
-        operands, own = self._operands(op, run), own or {}
+        operands, own = [x.value for x in self._operands(op, run, {}).values()], own or {}
         if isinstance(op, DynamicQuantizeLinearOp):
-            x = operands[0]
+            (x,) = operands
             if noise:  # Its results must stay in step with each other, so its operand moves.
                 x = x + noise(peer_arithmetic(op).rounding_error(np.abs(x), 8))
             quant = dynamic_grid(x)
@@ -145,20 +148,17 @@ class PeerReference:
 
     def _errors(self, op: Op, errors: Values, arithmetic: Arithmetic) -> list[Array] | None:
         """For each result, given its operands' `errors`. That of codes is in steps, unrounded."""
-        inherited = [value and errors.get(value) for value in op.inputs]
-        if bias := self._biases.get(op):
-            inherited[bias.operand] = bias.error
         real = self._exact.values[op.result]
         if op.result in self._exact.rounded:
             steps, quant = self._exact.rounded[op.result]
             real = steps * quant.real_scale
         rule = rule_of(type(op))
-        at = Evaluation(self._operands(op, self._exact), inherited, real, arithmetic)
+        at = Evaluation(self._operands(op, self._exact, errors), real, arithmetic)
         if (found := rule(op, at) if rule else None) is None:
             return None
         found = [error.astype(np.float64, copy=False) for error in arrays_of(found)]
         if op.result is self._output and self._given_grid:
-            found[0] = at.error(0)
+            found[0] = at.x.error
         if op.result is self._output and (span := self._span_of_pair(op)) is not None:
             found[0] = found[0] + arithmetic.rounding_error(span, 4)
         for index, result in enumerate(op.results):
@@ -280,17 +280,6 @@ def _noise(seed: int, sign: int) -> Noise:
         return sign * (draw + np.copysign(0.5, draw)) * error
 
     return noise
-
-
-def given_grid(output: SSAValue, siblings: Mapping[SSAValue, Array]) -> Quantization | None:
-    """The peer's own scale and zero point for a DynamicQuantizeLinear's codes, if usable."""
-    op = output.owner
-    if not isinstance(op, DynamicQuantizeLinearOp) or output is not op.result:
-        return None
-    given = [siblings[value] for value in op.results[1:] if value in siblings]
-    if [array.size for array in given] != [1, 1] or not 0 < given[0].item() < np.inf:
-        return None
-    return grid(given[0], given[1].astype(np.uint8))
 
 
 def _moved(steps: Array, quant: Quantization, error: Array) -> Array:

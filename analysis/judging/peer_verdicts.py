@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...dialects.interfaces import Product
 from ...dialects.onnx.borrowed import borrowed_in
 from ...dialects.onnx.normalization import AlongAxis, ByChannel
 from ...dialects.onnx.reductions import Cumulative, EinsumOp, Reduction
-from ...dialects.traits import Product
 from ...numerics.arrays import Array, float_info, is_float
 from ...numerics.distance import differs
 from .peer_reference import PeerReference, ordinary, root_mean_square, signal_of
@@ -18,7 +18,7 @@ SMALL = 0.1
 """Of the signal: a bound that still says something."""
 _FAR = 3
 """Times the spread: where no right execution lands."""
-_SUMS = (AlongAxis, ByChannel, Cumulative, EinsumOp, Reduction)
+_SUMS = (AlongAxis, ByChannel, Cumulative, EinsumOp, Product, Reduction)
 
 
 class Finding(NamedTuple):
@@ -64,7 +64,7 @@ def assess(got: Array, reference: PeerReference, written: Array) -> Finding:
         return Finding(wrong)
     elif root_mean_square(bound[counted]) > SMALL * signal:
         doubt = "its error bound is not small beside its values"
-    sums = sum(op.has_trait(Product) or isinstance(op, _SUMS) for op in reference.ops)
+    sums = sum(isinstance(op, _SUMS) for op in reference.ops)
     if not doubt and sums < 2 and not reference.rounds_inside:
         return Finding(wrong)
 

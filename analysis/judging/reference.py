@@ -11,11 +11,11 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
+from ...dialects.interfaces import Clamps
 from ...dialects.onnx.layers import MaxPoolOp
 from ...dialects.onnx.moves import is_move
 from ...dialects.onnx.resize import ResizeOp
 from ...dialects.tensors import FLOATS, dtype_of
-from ...dialects.traits import Clamps
 from ...interpreter.kernels import fused
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, is_float, is_integer
@@ -23,7 +23,7 @@ from ...numerics.quantization import Quantization, whole_numbers
 from ..layers.split import Slice
 from .arithmetic import Arithmetic
 from .quantized_rules import Dequantize, Quantize
-from .rules import PASS_RULES, Evaluation, arrays_of, rule_of
+from .rules import PASS_RULES, Evaluation, Operand, arrays_of, rule_of
 
 
 class Reference:
@@ -41,7 +41,7 @@ class Reference:
             # Integers inside a layer are taken as written, like its inputs.
             wanted = op.result is piece.output or is_float(dtype_of(op.result))
             if wanted and op.result not in foldable and _may_change(op):
-                results, quant = real_results(op, self._operands(op))
+                results, quant = real_results(op, [x and self._value(x) for x in op.inputs])
                 self._real.update(zip(op.results, results, strict=False))
                 self._ops.append(op)
                 self.quant = quant or self.quant
@@ -56,22 +56,19 @@ class Reference:
         known = self._real[value] if value in self._real else self._written[value]
         return known.astype(np.float64, copy=False) if FLOATS.accepts(known.dtype) else known
 
-    def _operands(self, op: Op) -> list[Any]:
-        return [value and self._value(value) for value in op.inputs]
-
     def error(self, arithmetic: Arithmetic) -> Array:
         """The bound for each element, in the unit of `unrounded`."""
         errors: dict[SSAValue, Array] = {}
         for op in self._ops:
-            inherited = [
-                errors.get(value) if value and _inherits(op, index) else None
-                for index, value in enumerate(op.inputs)
-            ]
+            operands = {
+                name: Operand(
+                    x and self._value(x), errors.get(x) if x and _inherits(op, name) else None
+                )
+                for name, x in op.named_operands().items()
+            }
             rule = rule_of(type(op), PASS_RULES)
             assert rule
-            found = rule(
-                op, Evaluation(self._operands(op), inherited, self._real[op.result], arithmetic)
-            )
+            found = rule(op, Evaluation(operands, self._real[op.result], arithmetic))
             for result, error in zip(op.results, arrays_of(found), strict=False):
                 errors[result] = np.broadcast_to(error, self._real[result].shape)
         error = errors.get(self._output, np.zeros(()))
@@ -95,11 +92,11 @@ def _may_change(op: Op) -> bool:
     return FLOATS.accepts(dtype_of(op.result)) and rule_of(type(op), PASS_RULES) is not None
 
 
-def _inherits(op: Op, index: int) -> bool:
+def _inherits(op: Op, operand: str) -> bool:
     """A pass must take codes, grids, limits and coordinates as they are."""
     if isinstance(op, Dequantize) or type(op) in fused.FORMULAS:
         return False
-    return index == 0 or not (isinstance(op, Quantize | ResizeOp) or op.has_trait(Clamps))
+    return operand == "x" or not (isinstance(op, Quantize | ResizeOp | Clamps))
 
 
 def real_results(op: Op, operands: Sequence[Any]) -> tuple[list[Array], Quantization | None]:

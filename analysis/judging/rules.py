@@ -1,8 +1,8 @@
 """The table from ops to their error rules. docs/bounds.md sets the rules out."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar, cast
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -11,29 +11,51 @@ from ...numerics.arrays import Array
 from .arithmetic import Arithmetic
 
 
+@dataclass(frozen=True, eq=False)
+class Operand:
+    value: Any
+    """With floats in float64, or `None` if it is left out."""
+    inherited: Array | None
+    """How far each element may be off, or `None` if it is exact."""
+
+    @property
+    def error(self) -> Array:
+        error = self.inherited
+        return np.broadcast_to(0.0, np.shape(self.value)) if error is None else error
+
+    @property
+    def size(self) -> Array:
+        """Its magnitudes, or 0 if it is left out."""
+        value = self.value
+        return np.zeros(()) if value is None else np.abs(value.astype(np.float64, copy=False))
+
+
 @dataclass(frozen=True)
 class Evaluation:
-    """One op's real values, with floats in float64."""
+    """One op's real values. Its operands have the op's own names for them, as in `at.bias`."""
 
-    operands: list[Any]
-    inherited: list[Array | None]
-    """How far each operand's elements may be off, or `None` if it is exact."""
+    operands: dict[str, Operand]
+    """In order. They go by name, as one value may be two of them, with different errors."""
     real: Array
     """The first result, before any rounding to codes."""
     arithmetic: Arithmetic
 
-    def is_clean(self, start: int = 0) -> bool:
-        """Whether the operands from `start` on are exact."""
-        return all(error is None for error in self.inherited[start:])
+    def __getattr__(self, name: str) -> Operand:
+        if name not in self.operands:
+            raise AttributeError(name)
+        return self.operands[name]
 
-    def error(self, index: int) -> Array:
-        error = self.inherited[index]
-        return np.broadcast_to(0.0, np.shape(self.operands[index])) if error is None else error
+    @property
+    def values(self) -> list[Any]:
+        """The operands as the op's kernel takes them."""
+        return [operand.value for operand in self.operands.values()]
 
-    def size(self, index: int) -> Array:
-        """An operand's magnitudes, or 0 if it is left out."""
-        operand = self.operands[index]
-        return np.zeros(()) if operand is None else np.abs(operand.astype(np.float64, copy=False))
+    def is_clean(self, but: Container[Operand] = ()) -> bool:
+        """Whether the operands are exact."""
+        return all(x.inherited is None for x in self.operands.values() if x not in but)
+
+    def replacing(self, **operands: Operand) -> Self:
+        return replace(self, operands=self.operands | operands)
 
 
 Rule: TypeAlias = Callable[[Any, Evaluation], Any]
@@ -50,7 +72,7 @@ PASS_RULES: dict[type, Rule] = {}
 
 
 def error_rule(*kinds: type, for_passes: bool = False) -> Callable[[F], F]:
-    """Register a rule for op classes, their base classes or traits."""
+    """Register a rule for op classes, their base classes or interfaces."""
 
     def register(rule: F) -> F:
         RULES.update(dict.fromkeys(kinds, rule))
@@ -62,9 +84,8 @@ def error_rule(*kinds: type, for_passes: bool = False) -> Callable[[F], F]:
 
 
 def rule_of(kind: type[Op], rules: Mapping[type, Rule] = RULES) -> Rule | None:
-    """The op's own rule, or else a trait's, or else its nearest base class's."""
-    keys = (kind, *(type(trait) for trait in kind.traits.traits), *kind.__mro__)
-    return next((rules[key] for key in keys if key in rules), None)
+    """The op's own rule, or else that of its nearest base class or interface."""
+    return next((rules[key] for key in kind.__mro__ if key in rules), None)
 
 
 def arrays_of(computed: Any) -> list[Array]:

@@ -7,10 +7,10 @@ from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
 from ...dialects.containers import is_container
+from ...dialects.interfaces import Borrowed, Product, Quantizes
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
-from ...dialects.program import body_ops, output_ports, values_of
+from ...dialects.program import body_ops, output_ports, values_of, varying_values
 from ...dialects.tensors import CODES, dtype_of
-from ...dialects.traits import Borrowed, Product, Quantizes
 from ...numerics.arrays import is_float
 from .split import Layer, Slicer, dequantized_values
 
@@ -28,18 +28,16 @@ def layer_ends(function: FuncOp) -> list[SSAValue]:
         if live.isdisjoint(op.results):
             continue
         live.update(op.operands)
-        continues = leads_to_quantize.issuperset(op.results) and not op.has_trait(Product)
-        for value in (
-            op.operands[:1] if op.has_trait(Quantizes) else op.operands if continues else ()
-        ):
-            if value not in returned and _is_read_only_by(op, value) and not _is_borrowed(value):
+        continues = leads_to_quantize.issuperset(op.results) and not isinstance(op, Product)
+        for value in [op.x] if isinstance(op, Quantizes) else op.operands if continues else ():
+            if (
+                value not in returned
+                and _is_read_only_by(op, value)
+                and not isinstance(value.owner, Borrowed)
+            ):
                 leads_to_quantize.add(value)
     ends = returned | ((live.intersection(varying_values(function))) - inside - leads_to_quantize)
     return [x for op in ops for x in op.results if x in ends and not is_container(x)]
-
-
-def _is_borrowed(value: SSAValue) -> bool:
-    return isinstance(value.owner, Op) and value.owner.has_trait(Borrowed)
 
 
 def _is_read_only_by(op: Op, value: SSAValue) -> bool:
@@ -70,24 +68,15 @@ def joints(function: FuncOp) -> set[SSAValue]:
     for op in ops:
         if isinstance(op, DynamicQuantizeLinearOp):
             found.update((op.x, *op.results))
-        elif op.has_trait(Product) and varying.isdisjoint(op.operands[1:]):
-            found.add(op.operands[0])
-        if op.has_trait(Borrowed):
+        elif isinstance(op, Product) and varying.isdisjoint(op.parameters):
+            found.add(op.source)
+        if isinstance(op, Borrowed):
             found.update((*op.operands, *op.results))
         for value in op.operands:
             is_skip = products_before.get(value, products) < products and not value.has_one_use()
             if is_skip and is_float(dtype_of(value)):
                 found.add(value)
-        products += op.has_trait(Product)
+        products += isinstance(op, Product)
         products_before.update(dict.fromkeys(op.results, products))
         found.update(result for result in op.results if CODES.accepts(dtype_of(result)))
     return found
-
-
-def varying_values(function: FuncOp) -> list[SSAValue]:
-    """The arguments, what borrowed ops give, and all that depends on them, in order."""
-    found: dict[SSAValue, None] = dict.fromkeys(function.args)
-    for op in body_ops(function):
-        if op.has_trait(Borrowed) or any(value in found for value in op.operands):
-            found.update((result, None) for result in op.results)
-    return list(found)

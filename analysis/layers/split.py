@@ -12,12 +12,12 @@ from xdsl.ir import SSAValue
 
 from ...dialects import qint
 from ...dialects.base import Op
+from ...dialects.interfaces import Borrowed, Clamps, Dequantizes, Product, Quantizes
 from ...dialects.locations import label
 from ...dialects.onnx import movement
 from ...dialects.onnx.constant import ConstantOp, constant_value
 from ...dialects.onnx.moves import is_move
 from ...dialects.program import Body, body_ops
-from ...dialects.traits import Borrowed, Clamps, Dequantizes, Product, Quantizes
 from ...errors import Error
 from ...interpreter import Routine
 from ...interpreter.registry import Kernel
@@ -70,7 +70,7 @@ class Slice:
     def result(self, values: Values) -> Array:
         given = self._given(values)
         # A fused op is defined by its real value.
-        if self.ops and self.ops[-1].has_trait(Product) and self.product:
+        if self.ops and isinstance(self.ops[-1], Product) and self.product:
             with suppress(Error):  # The op itself words it better.
                 if exact := self.product.rounded(given[self.product.x]):
                     return exact.codes
@@ -118,7 +118,9 @@ class Trace(Values):
         self._piece = piece
 
     def __contains__(self, value: object) -> bool:
-        return super().__contains__(value) or getattr(value, "owner", None) in self._piece.op_set
+        return super().__contains__(value) or (
+            isinstance(value, SSAValue) and value.owner in self._piece.op_set
+        )
 
     def __missing__(self, value: SSAValue) -> Array:
         if value not in self:
@@ -146,11 +148,11 @@ class Layer:
         def weight(op: Op) -> int:
             lighter = [
                 isinstance(op, ConstantOp),
-                op.has_trait(Dequantizes),
-                op.has_trait(Quantizes),
+                isinstance(op, Dequantizes),
+                isinstance(op, Quantizes),
                 isinstance(op, movement.Movement),
-                op.has_trait(Clamps),
-                not (op.has_trait(Product) or op.regions),
+                isinstance(op, Clamps),
+                not (isinstance(op, Product) or op.regions),
                 True,
             ]
             return lighter.index(True)
@@ -190,7 +192,7 @@ def foldable_values(function: Body) -> set[SSAValue]:
     """Constants, and what is computed from them alone without dequantizing."""
     found: set[SSAValue] = set()
     for op in body_ops(function):
-        is_kept = op.has_trait(Dequantizes) or op.has_trait(Borrowed) or op.regions
+        is_kept = isinstance(op, Dequantizes | Borrowed) or op.regions
         if not is_kept and found.issuperset(op.operands):
             found.update(op.results)
     return found
@@ -200,8 +202,8 @@ def dequantized_values(function: Body) -> set[SSAValue]:
     """Floats that are just codes in disguise. A fused op may read the codes instead."""
     found: set[SSAValue] = set()
     for op in body_ops(function):
-        if op.has_trait(Dequantizes) or (
-            (is_move(op) or op.has_trait(Clamps)) and op.operands[0] in found
+        if isinstance(op, Dequantizes) or (
+            (is_move(op) or isinstance(op, Clamps)) and op.source in found
         ):
             found.update(op.results)
     return found

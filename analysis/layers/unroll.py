@@ -86,9 +86,10 @@ class _Line(Control[Any]):
             is_dropped = split is None and not op.keepdims
             spans = np.split(np.arange(sum(sizes)), np.cumsum(sizes, dtype=np.int64))[:-1]
             return container([self.slice(x, op.axis, s[0] if is_dropped else s) for s in spans])
-        if getattr(op, "position", None):
-            operands = (*operands[:-1], self.arrays[operands[-1]])
-        result = prepare(op)(*operands)
+        given = dict(zip(op.named_operands(), operands, strict=True))
+        if position := given.get("position"):
+            given["position"] = self.arrays[position]
+        result = prepare(op)(*given.values())
         is_count = isinstance(op, sequences.SequenceLengthOp | sequences.OptionalHasElementOp)
         return self.constant(result.astype(dtype_of(op.result))) if is_count else result
 

@@ -20,9 +20,9 @@ from ...analysis.judging.verdicts import Failed, Judgement
 from ...analysis.layers.cuts import layer_ends, layers_between
 from ...analysis.layers.split import Layer, Values
 from ...dialects.base import Op
+from ...dialects.interfaces import Clamps, Dequantizes, Product, Quantizes
 from ...dialects.onnx.moves import is_move
 from ...dialects.tensors import CODES, dtype_of
-from ...dialects.traits import Clamps, Dequantizes, Product, Quantizes
 from ...errors import Error
 from ...numerics.arrays import Array
 from ...numerics.distance import differs, is_same
@@ -123,13 +123,13 @@ def _is_one_layer(function: FuncOp) -> bool:
     """Quantizes, dequantizes, moves and float steps may stand around it."""
 
     def computes(op: Op) -> bool:
-        is_light = any(map(op.has_trait, (Quantizes, Dequantizes, Clamps))) or is_move(op)
+        is_light = isinstance(op, Quantizes | Dequantizes | Clamps) or is_move(op)
         return bool(op.operands) and not is_light
 
     pieces = (layer.source for layer in layers_between(function, layer_ends(function)))
     return (
         sum(
-            any(op.has_trait(Product) for op in piece.ops)
+            any(isinstance(op, Product) for op in piece.ops)
             or (CODES.accepts(dtype_of(piece.output)) and any(map(computes, piece.ops)))
             for piece in pieces
         )

@@ -10,10 +10,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ...analysis.alignment import BYTES, View, views_of
-from ...analysis.layers.cuts import varying_values
 from ...analysis.layers.split import Slice, Values
 from ...dialects.base import Op
-from ...dialects.program import body_ops, output_ports
+from ...dialects.program import body_ops, output_ports, varying_values
 from ...errors import Error
 from ...interpreter.routine import evaluate
 from ...numerics.arrays import Array, is_float

@@ -11,13 +11,14 @@ from xdsl.ir import SSAValue
 from ...analysis.alignment import View
 from ...analysis.judging.allowances import USUAL
 from ...analysis.judging.verdicts import Verdict
-from ...analysis.layers.cuts import layer_ends, layers_between, varying_values
+from ...analysis.layers.cuts import layer_ends, layers_between
 from ...analysis.layers.split import Layer, Slicer, Values
 from ...dialects.base import Op
+from ...dialects.interfaces import Product
 from ...dialects.locations import source_name
 from ...dialects.onnx.movement import TransposeOp
+from ...dialects.program import varying_values
 from ...dialects.tensors import dtype_of
-from ...dialects.traits import Product
 from ...errors import Error
 from ...numerics.arrays import Array, is_integer
 from ...numerics.distance import is_same
@@ -234,7 +235,7 @@ def kinds(ops: Iterable[Op]) -> Counter[str]:
 
 
 def _landmarks(ops: list[Op]) -> tuple[int, int]:
-    products = sum(op.has_trait(Product) for op in ops)
+    products = sum(isinstance(op, Product) for op in ops)
     return products, sum(isinstance(op, TransposeOp) for op in ops)
 
 

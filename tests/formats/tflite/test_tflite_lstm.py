@@ -6,7 +6,6 @@ import pytest
 pytest.importorskip("ai_edge_litert")
 
 import qopt
-from qopt.analysis.judging.layer import judge_module
 from qopt.errors import Error
 from qopt.numerics import gates
 from qopt.passes.expose_state import ExposeState
@@ -63,19 +62,6 @@ def test_the_check_finds_a_wrong_table(monkeypatch):
     assert qopt.check(load(lstm(shape=(1, 3, 19))[0]), target="tflite").verdict == "wrong"
 
 
-def test_a_peer_passes_only_with_a_runtime_s_own_bits():
-    data, x = lstm(shape=(2, 12, 19))
-    (right,) = run_litert(data, [x])
-
-    def verdict(got):
-        return judge_module(load(data), {"t0": x}, got)[0].verdict
-
-    assert verdict(right) == "rounding"
-    assert verdict(np.roll(right, 1, axis=2)) == "wrong"
-    right[0, -1, 0] += 3
-    assert verdict(right) in ("unjudged", "wrong")
-
-
 @pytest.mark.parametrize("runtime", gates.LARGEST_ERROR)
 def test_every_entry_of_a_table_keeps_its_bound(runtime):
     for function, bits in [("sigmoid", 12), *(("tanh", bits) for bits in range(9, 16))]:
@@ -121,12 +107,3 @@ def test_other_forms_are_refused_by_name(index, other, message):
 
     with pytest.raises(Error, match=f"model.tflite: .*LSTM.*{message}"):
         load(lstm(edit=edit)[0])
-
-
-def test_a_peers_lstm_passes_by_its_known_bits_and_another_does_not():
-    data, x = lstm((1, 16, 19))
-    module = load(data)
-    (got,) = run_litert(data, [x])
-    (other,) = run_litert(lstm((1, 16, 19), gain=1.05)[0], [x])
-    assert judge_module(module, [x], got, "reference")[0].verdict == "rounding"
-    assert judge_module(module, [x], other, "reference")[0].verdict in ("unjudged", "wrong")

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from ...errors import Error
-from ...formats.detect import refuse_lfs_pointer
 from ...formats.files import read_bytes
 from ...reports.reportable import heading
-from ...text import grouped, printable
+from ...text import grouped, printable, refuse_lfs_pointer
 from .cases.suite import Case
 from .trial import FAULTS, Result
 

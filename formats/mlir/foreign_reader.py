@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects.locations import blame
 from ...dialects.metadata import METADATA
+from ...dialects.program import varying_values
 from ...dialects.tensors import dtype_of
 from ...errors import Error
 from ...numerics.arrays import Shape
@@ -184,10 +185,7 @@ class ForeignReader(TorchReader):
                 signless = TensorType(IntegerType(8 * dtype.itemsize), tensor.get_shape())
                 value._type = signless  # pyright: ignore[reportPrivateUsage]
         body = self.importer.body
-        varying = set[SSAValue](body.args)
-        for op in body.ops:
-            if not varying.isdisjoint(op.operands):
-                varying.update(op.results)
+        varying = set(varying_values(body, with_borrowed=False))
         for op in list(reversed(body.ops)):
             if not any(value.uses or value in varying or value in outputs for value in op.results):
                 body.erase_op(op)

@@ -20,9 +20,8 @@ from ...numerics.arrays import (
     integer_range,
     is_integer,
 )
-from ...text import printable
+from ...text import printable, refuse_lfs_pointer
 from ..building.node import onnx_dtype
-from ..detect import refuse_lfs_pointer
 from ..literals import element_bits, from_bytes
 
 _LEAST_MAPPED_BYTES = 2**16

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from onnx import helper
 
 import qopt
-from qopt.checks.conform.cases.graphs import LAYERS, random_layer
+from qopt.checks.conform.cases.graphs import LAYERS
 from qopt.checks.conform.cases.reference import Unrounded
 from support.effort import effort
 from support.programs import unlowered
+from support.random_layers import random_layer
 from support.reference import Exact, Magnitudes
 
 each_layer = pytest.mark.parametrize("kind", LAYERS)

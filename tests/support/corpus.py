@@ -16,11 +16,12 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import qopt
-from qopt.checks.conform.cases.graphs import LAYERS, random_graph, random_layer
+from qopt.checks.conform.cases.graphs import LAYERS, random_graph
 from qopt.numerics.targets import TARGETS
 from qopt.passes.pipelines import lowering_passes, run_pass
 
 from . import mutations, tflite_cases
+from .random_layers import random_layer
 
 TESTS = Path(__file__).parent.parent
 READERS = {

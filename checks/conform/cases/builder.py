@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from onnx import ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, OperatorSetIdProto, ValueInfoProto, helper
 
+from .onnx_builder import OnnxBuilder, port
 from .reference import Array, Reference, Shape, Undefined
 
 T = TypeVar("T")
@@ -35,7 +36,7 @@ def require(condition: object) -> None:
         raise Undefined
 
 
-class Builder:
+class Builder(OnnxBuilder):
     """Evaluates each node as it is added, so that scales can suit the values.
 
     `dyadic` makes every real constant a short binary fraction. `plain` leaves out whatever may
@@ -45,6 +46,7 @@ class Builder:
     def __init__(
         self, seed: int, dyadic: bool = False, plain: bool = False, run_time: bool = False
     ) -> None:
+        super().__init__()
         self.rng = np.random.default_rng(seed)
         self.plain, self.run_time = plain, run_time
         self.style = "dyadic" if dyadic else self.pick("dyadic", "decimal", "arbitrary")
@@ -53,11 +55,9 @@ class Builder:
         self.narrow = self.chance(0.4)  # Small sums make ties, and multipliers above 1, common.
         self.opset, self.suits_tflite = 22, False
         self.scalar_shapes: tuple[Shape, ...] = ((), (), (1,))
-        self.nodes, self.outputs = list[NodeProto](), list[str]()
+        self.outputs = list[str]()
         self.activations: list[Quantized] = []
-        self.constants, self.inputs = dict[str, Array](), dict[str, Array]()
         self.values, self.shared = dict[str, Array](), dict[str, str]()
-        self.dims: dict[str, list[int | str]] = {}
 
     def chance(self, probability: float) -> bool:
         return self.rng.random() < probability
@@ -110,11 +110,8 @@ class Builder:
         table[name], self.values[name] = array, Reference().load(array)
         return name
 
-    def constant(self, values: ArrayLike, dtype: Any = np.float32) -> str:
-        return self._declare(self.constants, "c", np.array(values, dtype))
-
     def input(self, values: ArrayLike, dtype: Any = np.float32, batched: bool = False) -> str:
-        name = self._declare(self.inputs, "x", np.array(values, dtype))
+        name = super().input(values, dtype)
         if batched and self.dynamic_batch:
             self.dims[name] = ["batch", *np.shape(values)[1:]]
         return name
@@ -213,21 +210,12 @@ class Builder:
         return self._linear("DequantizeLinear", x.codes, x, self.dtype(x))
 
     def model(self) -> ModelProto:
-        def port(name: str, dtype: Any, dims: Any) -> ValueInfoProto:
-            return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), dims)
-
         def output(name: str) -> ValueInfoProto:
             value = self.values[name]
             dims = ["batch", *value.shape[1:]] if self.dynamic_batch else value.shape
             return port(name, np.dtype("f4") if value.dtype.kind == "f" else value.dtype, dims)
 
-        graph = helper.make_graph(
-            self.nodes,
-            "main",
-            [port(k, v.dtype, self.dims.get(k, v.shape)) for k, v in self.inputs.items()],
-            [output(name) for name in dict.fromkeys(self.outputs)],
-            [numpy_helper.from_array(array, name) for name, array in self.constants.items()],
-        )
+        graph = self.graph([output(name) for name in dict.fromkeys(self.outputs)])
         return helper.make_model(graph, ir_version=10, opset_imports=self.opsets())
 
     def opsets(self) -> list[OperatorSetIdProto]:

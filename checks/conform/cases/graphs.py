@@ -499,20 +499,8 @@ def finish(g: Builder, x: Quantized, y: Quantized | str, may_stay_float: bool) -
     return g.quantize(y, x if x.axis is None and g.chance(0.15) else None)
 
 
-def _name(y: Quantized | str) -> str:
+def name_of(y: Quantized | str) -> str:
     return y.codes if isinstance(y, Quantized) else y
-
-
-def random_layer(seed: int, kind: str, **options: bool) -> tuple[ModelProto, dict[str, Array]]:
-    """One of `LAYERS` on integer inputs, so that it rounds once. Options are `Builder`'s."""
-    g = Builder(seed, **options)
-
-    def build() -> Quantized | str:
-        g.activations.append(x := first_activation(g))
-        return finish(g, x, LAYERS[kind](g, x), may_stay_float=True)
-
-    g.outputs.append(_name(g.attempt(build)))
-    return g.model(), g.inputs
 
 
 def random_graph(
@@ -552,7 +540,7 @@ def random_graph(
             if isinstance(y, str) and g.chance(0.1):
                 g.activations.append(g.quantize(y, g.pick(None, z) if z.axis is None else None))
         if not isinstance(z, Quantized) or g.chance(0.15):
-            g.outputs.append(_name(z))
+            g.outputs.append(name_of(z))
 
     g.activations.append(g.attempt(start))
     for _ in range(g.number(1, 5)):

@@ -14,9 +14,9 @@ from onnx import ModelProto
 from ....errors import Error
 from ....formats import load
 from . import ops, patterns
+from .case_builder import CaseBuilder, Scheme
 from .graphs import random_graph
 from .reference import Array
-from .sketch import Scheme, Sketch
 
 Graph: TypeAlias = tuple[ModelProto, dict[str, Array]]
 """A model and its inputs."""
@@ -172,7 +172,7 @@ _KERNEL = {"kernel_shape": [3, 3]}
 
 
 def _with(function: Callable[..., str], *arguments: Any, **fixed: Any) -> Callable[..., str]:
-    def build(g: Sketch, **choices: Any) -> str:
+    def build(g: CaseBuilder, **choices: Any) -> str:
         return function(g, *arguments, **(fixed | choices))
 
     return build
@@ -364,7 +364,7 @@ FEATURES = (
 
 def _build(name: str, function: Callable[..., str], choices: dict[str, Any]) -> Graph:
     fields = {key: value for key, value in choices.items() if hasattr(Scheme, key)}
-    g = Sketch(zlib.crc32(name.encode()), Scheme(**fields))
+    g = CaseBuilder(zlib.crc32(name.encode()), Scheme(**fields))
     g.outputs.append(function(g, **{k: v for k, v in choices.items() if k not in fields}))
     read = {name for node in g.nodes for name in node.input}
     g.constants = {name: array for name, array in g.constants.items() if name in read}

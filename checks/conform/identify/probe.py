@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from onnx import ModelProto, NodeProto, helper, numpy_helper, shape_inference
+from onnx import GraphProto, compose, helper, shape_inference
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
@@ -18,6 +18,7 @@ from ....numerics.targets import Target
 from ....passes.convert_torch_to_qint import ConvertTorchToQint
 from ....passes.pipelines import lowering_passes, run_pass
 from ....passes.rewriting import UNVERIFIED
+from ..cases.onnx_builder import OnnxBuilder, port
 
 
 class Grid(NamedTuple):
@@ -27,33 +28,23 @@ class Grid(NamedTuple):
     axis: int = 0
 
 
-class Probe:
+class Probe(OnnxBuilder):
     """Its result is that of the last node. `aim` names the step of the search that it serves."""
 
     def __init__(self, aim: str = "any") -> None:
+        super().__init__()
         self.aim = aim
         self.may_be_marked = False
         """Whether a target that marks it is excused from it."""
-        self.inputs: dict[str, Array] = {}
         self.answer: Array | None = None
         """The peer's result."""
-        self._constants: dict[str, Array] = {}
-        self._nodes: list[NodeProto] = []
-        self._dtype = np.dtype(np.float32)
+        self.dtype = np.dtype(np.float32)
         self._fused: dict[tuple[ModulePass, ...], ModuleOp] = {}
         self._misses: dict[Target, float] = {}
 
-    def input(self, values: Array) -> str:
-        self.inputs[name := f"x{len(self.inputs)}"] = values
-        return name
-
-    def constant(self, values: ArrayLike, dtype: Any = np.float32) -> str:
-        self._constants[name := f"c{len(self._constants)}"] = np.asarray(values, dtype)
-        return name
-
     def node(self, op_type: str, *operands: str, **attributes: Any) -> str:
-        name = f"v{len(self._nodes)}"
-        self._nodes.append(helper.make_node(op_type, operands, [name], **attributes))
+        name = f"v{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op_type, operands, [name], name, **attributes))
         return name
 
     def _linear(self, op_type: str, x: str, grid: Grid) -> str:
@@ -63,7 +54,7 @@ class Probe:
         return self.node(op_type, x, *parameters, **axis)
 
     def activation(self, codes: ArrayLike, grid: Grid) -> str:
-        x = self.input(np.asarray(codes, grid.zero_point.dtype))
+        x = self.input(codes, grid.zero_point.dtype)
         return self._linear("DequantizeLinear", x, grid)
 
     def weight(self, codes: ArrayLike, grid: Grid) -> str:
@@ -71,24 +62,8 @@ class Probe:
 
     def quantized(self, x: str, grid: Grid) -> "Probe":
         self._linear("QuantizeLinear", x, grid)
-        self._dtype = grid.zero_point.dtype
+        self.dtype = grid.zero_point.dtype
         return self
-
-    def add_to(self, model: ModelProto, prefix: str) -> None:
-        graph = model.graph
-        for source in self._nodes:
-            (node := graph.node.add()).CopyFrom(source)
-            node.input[:] = [name and prefix + name for name in source.input]
-            node.name = node.output[0] = prefix + source.output[0]
-        for name, values in self._constants.items():
-            graph.initializer.append(numpy_helper.from_array(values, prefix + name))
-        ports = [(graph.input, prefix + k, v.dtype, v.shape) for k, v in self.inputs.items()]
-        for side, name, dtype, shape in (
-            *ports,
-            (graph.output, graph.node[-1].name, self._dtype, None),
-        ):
-            kind = helper.np_dtype_to_tensor_dtype(dtype)
-            side.append(helper.make_tensor_value_info(name, kind, shape))
 
     def _lowered(self, target: Target) -> ModuleOp:
         """The passes before the target's own run once, since a search tries many targets."""
@@ -130,9 +105,10 @@ class Probe:
 
 def joined(probes: Sequence[Probe]) -> tuple[ModuleOp, dict[str, Array]]:
     """One model with an output for each probe, in their order, and its inputs."""
-    graph, opsets = helper.make_graph([], "probes", [], []), [helper.make_opsetid("", 19)]
-    model, inputs = helper.make_model(graph, ir_version=9, opset_imports=opsets), dict[str, Array]()
+    graph, inputs = GraphProto(), dict[str, Array]()
     for number, probe in enumerate(probes):
-        probe.add_to(model, prefix := f"p{number}_")
+        own, prefix = probe.graph([port(probe.nodes[-1].name, probe.dtype, None)]), f"p{number}_"
+        graph.MergeFrom(compose.add_prefix_graph(own, prefix, inplace=True))
         inputs |= {prefix + name: values for name, values in probe.inputs.items()}
+    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 19)])
     return load(cast(Any, shape_inference).infer_shapes(model, strict_mode=True)), inputs

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qopt
-from qopt.checks.conform.cases.graphs import random_layer
 from qopt.checks.diagnosis.crop import Cropper
 from qopt.formats.onnx.writer import export_model
 from support.effort import effort
+from support.random_layers import random_layer
 
 KINDS = [
     "conv",

@@ -27,6 +27,7 @@ from qopt.passes.pipelines import lowering_passes
 from qopt.passes.rewriting import UNVERIFIED, sweep
 from support.models import model_of
 from support.paths import EXAMPLES
+from support.random_layers import random_layer
 
 F32 = np.float32
 CUSTOM = {
@@ -164,7 +165,7 @@ def test_other_layers_agree_with_trying_every_input(kind, target, parameters):
 @settings(max_examples=25)
 @given(st.integers(0, 2**32), st.sampled_from([*graphs.LAYERS]), st.sampled_from([*TARGETS]))
 def test_it_is_never_greener_than_a_check(seed, kind, target):
-    model, inputs = graphs.random_layer(seed, kind, plain=True)
+    model, inputs = random_layer(seed, kind, plain=True)
     module = qopt.load(model)
     assume("i16" not in str(module))  # Their 65,535 thresholds a channel take too long.
     try:

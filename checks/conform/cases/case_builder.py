@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 from onnx import ValueInfoProto, helper, numpy_helper
 
 from ....formats import load
 from ....interpreter import Interpreter
+from ....numerics.arrays import integer_range
 from .builder import Builder, Quantized
 from .reference import Array, along
 
@@ -37,7 +37,7 @@ class Scheme:
     opset: int = 21
 
 
-class Sketch(Builder):
+class CaseBuilder(Builder):
     """Only its numbers are drawn. qopt's interpreter gives the values that scales must suit."""
 
     def __init__(self, seed: int, scheme: Scheme) -> None:
@@ -77,7 +77,7 @@ class Sketch(Builder):
 
     def spanning(self, span: float, place: float | None = None, dtype: Any = None) -> Quantized:
         """A grid whose codes cover `span`, with a zero point at `place` between their ends."""
-        low, high = limits(dtype or self.scheme.codes)
+        low, high = integer_range(dtype or self.scheme.codes)
         if self.scheme.zero_point is not None:
             place = self.scheme.zero_point
         elif high - low > 255 and low:  # Kernels for int16 are mostly symmetric.
@@ -94,7 +94,7 @@ class Sketch(Builder):
     def source(self, *shape: int, like: Quantized | None = None) -> Quantized:
         """An input, as codes."""
         grid = like or self.spanning(self.rng.uniform(6, 12) * self.scheme.input_scale)
-        codes = self._drawn(shape, *limits(self.scheme.codes))
+        codes = self._drawn(shape, *integer_range(self.scheme.codes))
         if not self.scheme.float_ends:
             return grid._replace(codes=self.input(codes, self.scheme.codes))
         steps = codes - self.values[grid.zero_point] + self.floats(*shape, size=0.4)
@@ -104,7 +104,7 @@ class Sketch(Builder):
         return self.dequantize(self.source(*shape))
 
     def weight(self, shape: Sequence[int], channel: int, summed: int) -> Quantized:
-        scheme, (low, high) = self.scheme, limits(self.scheme.weights)
+        scheme, (low, high) = self.scheme, integer_range(self.scheme.weights)
         axis = {"tensor": None, "channel": channel, "summed": summed}[scheme.weight_scales]
         size = () if axis is None else (shape[axis],)
         scales = scheme.weight_scale * 2 ** self.rng.uniform(-1, 1, size) / (high - low)
@@ -160,8 +160,3 @@ class Sketch(Builder):
 
     def ending(self, y: Quantized) -> str:
         return self.dequantize(y) if self.scheme.float_ends else y.codes
-
-
-def limits(dtype: Any) -> tuple[int, int]:
-    found: Any = ml_dtypes.iinfo(dtype)
-    return int(found.min), int(found.max)

@@ -130,12 +130,6 @@ class Op(IRDLOperation, metaclass=_OpType):
         assert self.inputs[position]
         self.operands[sum(x is not None for x in self.inputs[:position])] = value
 
-    @classmethod
-    def has_trait(cls, trait: Any, *, value_if_unregistered: bool = True) -> bool:
-        if isinstance(trait, _OpType):
-            return issubclass(cls, trait)
-        return super().has_trait(trait)
-
     def settings(self) -> dict[str, Any]:
         """The properties that are set, as `of` takes them."""
         return {name: getattr(self, name) for name in self.properties if name != _SEGMENTS}

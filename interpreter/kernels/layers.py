@@ -58,7 +58,8 @@ def max_pool(op: ops.MaxPoolOp, x: Array) -> Array | tuple[Array, Array]:
 
 def _peak_indices(op: ops.MaxPoolOp, x: Array, axes: list[Axis], peaks: Array) -> Array:
     """Of equal elements, the first in its window wins."""
-    order = [0, 1, *range(2, x.ndim)[:: -1 if op.storage_order else 1]]
+    image = range(2, x.ndim)
+    order = [0, 1, *(reversed(image) if op.storage_order else image)]
     flat = np.arange(x.size).reshape(x.transpose(order).shape).transpose(order)
     values, places = sliding.padded(x, axes, 0), sliding.padded(flat, axes, -1)
     wanted = np.moveaxis(peaks, 1, -1)

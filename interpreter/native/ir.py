@@ -41,7 +41,8 @@ class Type:
     @property
     def suffix(self) -> str:
         """As the names of LLVM's intrinsics spell the type."""
-        return f"v{self.lanes}" * (self.lanes > 1) + f"{'f' if self.is_float else 'i'}{self.bits}"
+        vector = f"v{self.lanes}" if self.lanes > 1 else ""
+        return f"{vector}{'f' if self.is_float else 'i'}{self.bits}"
 
 
 @cache

@@ -130,4 +130,4 @@ def _stays_float(target: Target, form: Form, formula: str) -> bool:
 def _describe(form: Form) -> str:
     name = "a function's table" if form.name == "lookup" else form.name.replace("_", " ")
     codes = f" of {' and '.join(sorted(form.codes))} codes" if form.codes else " in float"
-    return name + codes + f" and {form.weights} weights" * bool(form.weights)
+    return name + codes + (f" and {form.weights} weights" if form.weights else "")

@@ -56,6 +56,11 @@ class HookedRun:
             return self._routine()({value: hook(value, array) for value, array in given.items()})
 
 
+def changing(changes: Mapping[SSAValue, Callable[[Array], Array]]) -> Hook:
+    """Puts each of these values through its function."""
+    return lambda value, array: changes[value](array) if value in changes else array
+
+
 def tensor_name(function: FuncOp, value: SSAValue) -> str:
     if isinstance(value.owner, Operation):
         what = "the result of" if constant_value(value) is None else "constant"

@@ -117,7 +117,7 @@ def _unmoved(value: SSAValue) -> SSAValue:
 def _is_looked_up(value: SSAValue) -> bool:
     """Rows of a table are a layer of their own."""
     op = value.owner
-    return isinstance(op, Op) and (isinstance(op, Dequantizes) or op.name.startswith("onnx.Gather"))
+    return isinstance(op, Dequantizes) or (isinstance(op, Op) and op.name.startswith("onnx.Gather"))
 
 
 def _is_dequantized(value: SSAValue) -> bool:

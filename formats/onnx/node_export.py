@@ -29,7 +29,7 @@ from ...interpreter.fallback_runtimes import attribute_protos
 from ...numerics.arrays import Array, integer_range
 from ...numerics.quantization import division_dtype
 from ...text import printable
-from ..building.node import ELEMENT_NAMES
+from ..building.node import element_code
 
 _MOST_LISTED = 12
 
@@ -55,17 +55,13 @@ class OnnxNode:
         return node
 
 
-def element_code(value: SSAValue) -> int:
-    return ELEMENT_NAMES.index(dtype_of(value).name)
-
-
 def type_proto(value: SSAValue, symbols: Sequence[str] = ()) -> TypeProto:
     if isinstance(value.type, Container):
         return _container_proto(value.type)
     shape = shape_of(value)
     pairs = zip(shape, symbols or [""] * len(shape), strict=True)
     dims = [symbol or None if size is None else size for size, symbol in pairs]
-    return helper.make_tensor_type_proto(element_code(value), dims)
+    return helper.make_tensor_type_proto(element_code(dtype_of(value)), dims)
 
 
 def _container_proto(type: Attribute) -> TypeProto:
@@ -73,7 +69,7 @@ def _container_proto(type: Attribute) -> TypeProto:
         return helper.make_sequence_type_proto(_container_proto(type.element))
     if isinstance(type, Container):
         return helper.make_optional_type_proto(_container_proto(type.element))
-    return helper.make_tensor_type_proto(ELEMENT_NAMES.index(element_of(type).name), None)
+    return helper.make_tensor_type_proto(element_code(element_of(type)), None)
 
 
 def nodes_of(ops: Sequence[Op]) -> list[OnnxNode]:
@@ -123,11 +119,11 @@ def _node(op: Op) -> OnnxNode:
         inputs = inputs[: op.first_captured]
         attributes.pop("carried", None)
     if op_type == "SequenceEmpty":
-        attributes["dtype"] = ELEMENT_NAMES.index(element_of(op.result.type).name)
+        attributes["dtype"] = element_code(element_of(op.result.type))
     if op_type == "Optional" and not op.operands:
         attributes["type"] = type_proto(op.result).optional_type.elem_type
     if op_type in ("Cast", "BitCast"):
-        attributes["to"] = element_code(op.result)
+        attributes["to"] = element_code(dtype_of(op.result))
     if isinstance(op, BitShiftOp):  # ONNX has no default for it.
         attributes["direction"] = op.direction
     if isinstance(op, QLinearSoftmaxOp):  # onnxruntime has no default for it.
@@ -156,13 +152,14 @@ def _with_dtypes(node: OnnxNode) -> OnnxNode:
         return node
     x, scale, zero_point = node.inputs
     assert x and scale
-    implied = element_code(scale)
+    implied = element_code(dtype_of(scale))
     if node.op_type == "QuantizeLinear":
-        implied = element_code(zero_point) if zero_point else TensorProto.UINT8
+        implied = element_code(dtype_of(zero_point)) if zero_point else TensorProto.UINT8
         if (precision := division_dtype(dtype_of(x), dtype_of(scale))) != dtype_of(scale):
-            code = ELEMENT_NAMES.index(precision.name)
-            node = replace(node, attributes=node.attributes | {"precision": code})
-    if (code := element_code(node.outputs[0])) == implied:
+            node = replace(
+                node, attributes=node.attributes | {"precision": element_code(precision)}
+            )
+    if (code := element_code(dtype_of(node.outputs[0]))) == implied:
         return node
     return replace(node, attributes=node.attributes | {"output_dtype": code})
 
@@ -193,7 +190,10 @@ def _near_zero_function(op: Log1pOp | Expm1Op) -> list[OnnxNode]:
     near = emit("Where", emit("Equal", less_one, zero, dtype=np.dtype(bool)), x, mended)
     is_near = emit("Less", emit("Abs", x), half, dtype=np.dtype(bool))
     y = emit("Where", is_near, near, plain)
-    return [*nodes, OnnxNode("Cast", [y], op.results, {"to": element_code(op.result)}, op)]
+    return [
+        *nodes,
+        OnnxNode("Cast", [y], op.results, {"to": element_code(dtype_of(op.result))}, op),
+    ]
 
 
 def _linear_map(op: LinearMap) -> list[OnnxNode]:

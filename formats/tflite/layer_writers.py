@@ -10,8 +10,8 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from ...dialects.base import Op
-from ...dialects.onnx import activations, elementwise, functions, indexing, layers, movement
+from ...dialects.base import Op, ops_with
+from ...dialects.onnx import activations, elementwise, functions, layers, movement
 from ...dialects.onnx.normalization import SoftmaxOp
 from ...dialects.onnx.quantized import DequantizeLinearOp, LinearMap
 from ...dialects.onnx.reductions import ReduceMeanOp
@@ -382,11 +382,7 @@ LAYERS: dict[type, Callable[[Writing, Any, Fused], Tensor]] = {
     SoftmaxOp: _softmax,
 }
 MOVES: dict[type, Callable[[Writing, Any], Tensor]] = {
-    movement.IdentityOp: _reshape,
-    movement.ReshapeOp: _reshape,
-    movement.FlattenOp: _reshape,
-    indexing.SqueezeOp: _reshape,
-    indexing.UnsqueezeOp: _reshape,
+    **dict.fromkeys(ops_with(movement.Reshaping), _reshape),
     movement.TransposeOp: _transpose,
     movement.ConcatOp: _concat,
     movement.PadOp: _pad,

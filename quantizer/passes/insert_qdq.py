@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -10,7 +11,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects.base import Op
 from ...dialects.interfaces import Product
-from ...dialects.locations import location, position, source_name
+from ...dialects.locations import source_name
 from ...dialects.onnx import layers
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp
@@ -20,9 +21,10 @@ from ...dialects.tensors import rank_of, shape_of
 from ...numerics.arrays import Array, with_rank
 from ...numerics.quantization import Quantization
 from ...numerics.targets import Target, find_target
-from ...passes.rewriting import Builder, erase_unused
+from ...passes.rewriting import erase_unused
 from ..back_end import spare_unsuited_ops
 from ..marks import TABLE, activations, erase_marks, matrix_of, weight_of
+from ..naming import step
 from ..ranges.parameters import OpGroup, Parameters, channel_axis
 from ..ranges.regions import integer_ops
 from ..weights.bias_correction import mean_shift
@@ -43,20 +45,18 @@ def _pair(
     storage: Storage | None = None,
 ) -> SSAValue:
     """The value after a quantize and a dequantize. A constant is stored as its codes."""
-    builder = Builder(anchor)
-
-    def step(suffix: str) -> Builder:
-        builder.location = location(name and f"{name}_{suffix}", position(anchor))
-        return builder
-
+    named = partial(step, anchor, name=name)
     flat = quant.map(lambda p: p.reshape(()) if p.size == 1 else p.ravel())
-    parameters = [step("scale").constant(flat.scale), step("zero_point").constant(flat.zero_point)]
+    parameters = [
+        named("scale").constant(flat.scale),
+        named("zero_point").constant(flat.zero_point),
+    ]
     if isinstance(real, SSAValue):
-        codes = step("QuantizeLinear").emit(QuantizeLinearOp, [real, *parameters])
+        codes = named("QuantizeLinear").emit(QuantizeLinearOp, [real, *parameters])
     else:
-        codes = (storage or Storage()).constant(step("quantized"), _codes(quant, real))
+        codes = (storage or Storage()).constant(named("quantized"), _codes(quant, real))
     axis = axis if flat.scale.ndim else 1
-    return step("DequantizeLinear").emit(DequantizeLinearOp, [codes, *parameters], axis=axis)
+    return named("DequantizeLinear").emit(DequantizeLinearOp, [codes, *parameters], axis=axis)
 
 
 def _quantize_weights(layer: OpGroup, parameters: Parameters, storage: Storage) -> None:
@@ -77,9 +77,8 @@ def _quantize_weights(layer: OpGroup, parameters: Parameters, storage: Storage) 
         bias = bias - shift
     if adder is not op and rank > 2 and layer.result not in parameters.rounded:
         # With a vector, onnxruntime would make a Gemm of the two ops, and run that in float.
-        builder = Builder(adder)
-        builder.location = location(name and f"{name}_bias", position(adder))
-        adder.set_operand(term.name, builder.constant(with_rank(bias.astype(np.float32), rank)))
+        floats = with_rank(bias.astype(np.float32), rank)
+        adder.set_operand(term.name, step(adder, "bias", name).constant(floats))
         return
     with np.errstate(over="ignore"):
         scale = np.resize(x_scale * quant.scale.ravel(), len(bias))  # Each group repeats them.
@@ -95,10 +94,6 @@ def _table_grid(table: Array, parameters: Parameters) -> Quantization:
         if tied and (grid := parameters.weight_grid(layer)):
             return grid.map(lambda parameter: parameter.reshape(-1, 1))
     return row_grid(table)
-
-
-def _quantize_table(op: Op, table: Array, grid: Quantization, storage: Storage) -> Op:
-    return look_up_codes(op, _codes(grid, table), grid.scale, storage)
 
 
 def _read_from_codes(value: SSAValue, quant: Quantization, later: SSAValue | None) -> None:
@@ -128,7 +123,9 @@ def insert_qdq(function: FuncOp, target: Target) -> list[OpGroup]:
     lookups: list[OpGroup] = []
     for op in order:
         if op in tables:
-            lookups.append(OpGroup([op, _quantize_table(op, *tables[op], storage)]))
+            table, grid = tables[op]
+            picked = look_up_codes(op, _codes(grid, table), grid.scale, storage)
+            lookups.append(OpGroup([op, picked]))
         if op not in by_op:
             continue
         inputs = activations(op)

@@ -5,6 +5,7 @@ values look suspect is quantized on trial, alone, and judged by what that does t
 """
 
 from collections.abc import Collection, Mapping
+from functools import partial
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
@@ -16,7 +17,7 @@ from ...dialects.onnx.logic import WhereOp
 from ...dialects.program import body_ops
 from ...numerics.arrays import Array
 from ...numerics.distance import decibels, powers
-from ..hooked_run import HookedRun, Sample, tensor_name
+from ..hooked_run import HookedRun, Sample, changing, tensor_name
 from ..marks import PRODUCTS, activations, continued, is_marked, keep_float, readers, weight_of
 from .grids import activation_grid, rounded
 from .observers import Statistics
@@ -89,10 +90,7 @@ class _Judge:
     def _trial(self, value: SSAValue) -> float:
         """The worst output's SQNR, on the sample in which the value was largest."""
         sample, grid = self._extreme[value], activation_grid(self._observed[value].range)
-
-        def quantize(seen: SSAValue, array: Array) -> Array:
-            return rounded(grid, array) if seen is value else array
-
+        quantize = changing({value: partial(rounded, grid)})
         if id(sample) not in self._outputs:
             self._outputs[id(sample)] = self._run(sample)
         pairs = zip(self._outputs[id(sample)], self._run(sample, quantize), strict=True)

@@ -4,22 +4,21 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
-from ...dialects.onnx.quantized import DequantizeLinearOp
+from ...dialects.layer import dequantized_grid
 from ...dialects.program import entry
-from ...dialects.tensors import dtype_of
 from ...errors import Error
 from ...numerics.arrays import Array
 from ...numerics.distance import decibels
-from ..hooked_run import HookedRun
+from ..hooked_run import HookedRun, changing
 from ..marks import PRODUCTS, activations, range_of
-from ..ranges.grids import activation_grid
+from ..ranges.grids import activation_grid, rounded
 from .copies import QuantizedCopy, Rewrite, quantized_copy
 from .fidelity import Fidelity, Reference, Run, runner, worst_sqnr
 
@@ -153,13 +152,8 @@ class Search:
     def _rounding_operands(self, op: Op) -> Run:
         """An Add among float ops is never quantized, so its rounding is imitated."""
         function = entry(self._calibrated)
-        grids = {x: activation_grid(range_of(x)) for x in activations(op)}
-        run = HookedRun(function, list(grids))
-
-        def hook(value: SSAValue, array: Array) -> Array:
-            grid = grids.get(value)
-            return grid.dequantize(grid.quantize(array), array.dtype) if grid else array
-
+        changes = {x: partial(rounded, activation_grid(range_of(x))) for x in activations(op)}
+        run, hook = HookedRun(function, list(changes)), changing(changes)
         return lambda arguments: run(dict(zip(function.args, arguments, strict=True)), hook)
 
     def _meets(self, plan: Plan, goal: float) -> bool:
@@ -201,11 +195,7 @@ class Search:
 
 
 def _reads_16_bits(op: Op) -> bool:
-    sources = [x.owner for x in op.operands]
-    return any(
-        isinstance(source, DequantizeLinearOp) and dtype_of(source.x).itemsize == 2
-        for source in sources
-    )
+    return any(grid and grid.dtype.itemsize == 2 for grid in map(dequantized_grid, op.operands))
 
 
 def _margin(fidelity: Fidelity) -> float:

@@ -14,7 +14,7 @@ from ...dialects.program import body_ops
 from ...interpreter.execution import at_once
 from ...numerics.arrays import Array, is_float
 from ...numerics.distance import Powers, decibels
-from ..hooked_run import HookedRun, Sample
+from ..hooked_run import HookedRun, Sample, changing
 from ..marks import activations, continued, is_marked, keep_float, mark_table
 from ..ranges.grids import activation_grid, rounded
 from ..ranges.observers import OBSERVERS, Range, Statistics
@@ -52,11 +52,8 @@ class Trials:
         self, changes: Mapping[SSAValue, Callable[[Array], Array]], count: int | None = None
     ) -> float:
         """The worst output's, on the first `count` samples."""
-
-        def change(value: SSAValue, array: Array) -> Array:
-            return changes[value](array) if value in changes else array
-
-        outputs = at_once(lambda sample: self._run(sample, change), self._samples[:count])
+        hook = changing(changes)
+        outputs = at_once(lambda sample: self._run(sample, hook), self._samples[:count])
         with np.errstate(all="ignore"):
             totals = [
                 [

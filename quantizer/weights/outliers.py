@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
 from ...dialects.interfaces import Product
-from ...dialects.locations import location, position, source_name
+from ...dialects.locations import source_name
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.elementwise import AddOp, MulOp
 from ...dialects.onnx.movement import Reshaping
@@ -16,6 +16,7 @@ from ...numerics.arrays import Array
 from ...passes.rewriting import Builder, erase_unused
 from ..hooked_run import Sample
 from ..marks import PRODUCTS, is_marked, keep_float, matrix_of, users
+from ..naming import step
 from ..ranges.observers import Range, Statistics
 from ..ranges.regions import float_values
 from ..ranges.rows import Rows
@@ -60,8 +61,7 @@ def _scale_operand(op: Op, name: str, factors: Array) -> None:
 
 
 def _divided(value: SSAValue, factors: Array, before: Op, after_name: str) -> SSAValue:
-    builder = Builder(before)
-    builder.location = location(after_name and f"{after_name}_balance", position(before))
+    builder = step(before, "balance", after_name)
     return builder.emit(MulOp, [value, builder.constant(1 / factors)], value.type)
 
 

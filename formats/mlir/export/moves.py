@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ....dialects.base import Op
+from ....dialects.base import Op, ops_with
 from ....dialects.onnx import indexing, movement
 from ....dialects.onnx.moves import is_move
 from ....dialects.onnx.resize import ResizeOp
@@ -15,13 +15,7 @@ from ....interpreter.registry import prepare
 from ....numerics.arrays import Array, along
 from .tensors import Sizes
 
-RESHAPES = (
-    movement.IdentityOp,
-    movement.ReshapeOp,
-    movement.FlattenOp,
-    indexing.SqueezeOp,
-    indexing.UnsqueezeOp,
-)
+RESHAPES = ops_with(movement.Reshaping)
 REARRANGEMENTS = (
     indexing.SliceOp,
     indexing.SplitOp,

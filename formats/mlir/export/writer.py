@@ -1,8 +1,8 @@
 """The walk over a lowered program: fix the shapes, fold the constants, and collect refusals."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Container, Mapping
-from typing import ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -23,6 +23,18 @@ from .moves import parameters
 from .tensors import Tensor, TensorLike
 
 _NAMES_SHOWN = 3
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Emitters(dict[type[Op], Callable[..., TensorLike | list[TensorLike]]]):
+    """The function that writes each op in one format."""
+
+    def register(self, *kinds: type[Op]) -> Callable[[F], F]:
+        def decorate(emitter: F) -> F:
+            self.update(dict.fromkeys(kinds, emitter))
+            return emitter
+
+        return decorate
 
 
 def _stand_in(value: TensorLike | None) -> Array | None:
@@ -35,8 +47,7 @@ def _stand_in(value: TensorLike | None) -> Array | None:
 class Writer(ABC):
     """A format says how to write an op, and what surrounds the ops."""
 
-    kinds: ClassVar[Container[type[Op]]]
-    """The ops that it can write."""
+    emitters: ClassVar[Emitters]
     no_exact_form: ClassVar[str]
     advice: ClassVar[tuple[str, ...]] = ()
 
@@ -103,7 +114,7 @@ class Writer(ABC):
 
     def _obstacle(self, op: Op, operands: list[TensorLike | None]) -> str:
         """Why the op cannot be written, as far as that shows before its result's shape is known."""
-        if type(op) not in self.kinds:
+        if type(op) not in self.emitters:
             return self.no_exact_form
         if any(x and isinstance(self.values[x], Tensor) for x in parameters(op)):
             return "its shape, axes or indices depend on the values of the inputs"
@@ -113,7 +124,7 @@ class Writer(ABC):
 
     def _write(self, op: Op) -> None:
         if not all(operand in self.values for operand in op.operands):
-            return None if type(op) in self.kinds else self._refuse(op, self.no_exact_form)
+            return None if type(op) in self.emitters else self._refuse(op, self.no_exact_form)
         operands = [None if value is None else self.values[value] for value in op.inputs]
         stand_ins = [*map(_stand_in, operands)]
         if isinstance(op, ShapeOp | SizeOp) or not any(isinstance(x, Tensor) for x in operands):

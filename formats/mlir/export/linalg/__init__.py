@@ -25,7 +25,7 @@ def export_linalg(module: ModuleOp, sizes: Mapping[str, int]) -> str:
 
 
 class _LinalgWriter(Writer):
-    kinds = EMITTERS
+    emitters = EMITTERS
     no_exact_form = "it has no exact form in linalg"
 
     @cached_property

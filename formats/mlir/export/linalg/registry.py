@@ -1,12 +1,10 @@
 """The table from ops to the functions that write them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
 
-from .....dialects.base import Op
 from .....numerics.arrays import DType
-from ..tensors import Sizes, TensorLike
+from ..tensors import Sizes
+from ..writer import Emitters
 from .tensors import Function, Generic
 
 
@@ -22,16 +20,6 @@ class Destination:
         return Generic(self.function, self.shape)
 
 
-Emitter: TypeAlias = Callable[..., TensorLike | list[TensorLike]]
-"""Takes an op, its `Destination`, and a value or `None` for each of `Op.inputs`."""
-
-EMITTERS: dict[type[Op], Emitter] = {}
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def emits(*kinds: type[Op]) -> Callable[[F], F]:
-    def register(emitter: F) -> F:
-        EMITTERS.update(dict.fromkeys(kinds, emitter))
-        return emitter
-
-    return register
+EMITTERS = Emitters()
+"""Each takes an op, its `Destination`, and a value or `None` for each of `Op.inputs`."""
+emits = EMITTERS.register

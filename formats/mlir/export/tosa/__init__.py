@@ -24,7 +24,7 @@ def export_tosa(module: ModuleOp, sizes: Mapping[str, int]) -> str:
 
 
 class _TosaWriter(Writer):
-    kinds = EMITTERS
+    emitters = EMITTERS
     no_exact_form = "it has no exact form in TOSA"
     advice = ("TOSA's own arithmetic is that of -p 'lower-to-integer{target=tosa}' or tosa-double",)
 

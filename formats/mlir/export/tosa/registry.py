@@ -1,24 +1,13 @@
 """The table from ops to the functions that write them."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
-from .....dialects.base import Op
 from .....errors import Error
 from .....numerics.arrays import Array
 from ..tensors import Tensor, TensorLike
+from ..writer import Emitters
 
-EMITTERS: dict[type[Op], Callable[..., TensorLike | list[TensorLike]]] = {}
+EMITTERS = Emitters()
 """Each takes an op, the graph, an array like its first result, and a value for each input."""
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def emits(*kinds: type[Op]) -> Callable[[F], F]:
-    def register(emitter: F) -> F:
-        EMITTERS.update(dict.fromkeys(kinds, emitter))
-        return emitter
-
-    return register
+emits = EMITTERS.register
 
 
 def known(value: TensorLike, what: str) -> Array:

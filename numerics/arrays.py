@@ -32,6 +32,11 @@ def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 
 
+def is_narrow_float(dtype: DType) -> bool:
+    """Whether it has fewer bits than float32."""
+    return dtype.itemsize < 4 and is_float(dtype)
+
+
 def _home(name: str) -> Any:
     """The library that defines a type. ml_dtypes can take a second to import."""
     return np if hasattr(np, name) else import_module("ml_dtypes")
@@ -159,7 +164,7 @@ def collapse(values: Array) -> Array:
 
 def widened(values: Array) -> Array:
     """Floats narrower than float32 are computed in float32, and rounded once at the end."""
-    return values.astype(np.float32) if is_float(values.dtype) and values.itemsize < 4 else values
+    return values.astype(np.float32) if is_narrow_float(values.dtype) else values
 
 
 def all_codes(dtype: DTypeLike) -> Array:

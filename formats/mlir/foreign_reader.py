@@ -174,7 +174,8 @@ class ForeignReader(TorchReader):
         if not b.assertions:
             return output
         checked = b("Where", reduce(partial(b, "And"), b.assertions), output, output)
-        self._signless += [checked] * (output in self._signless)
+        if output in self._signless:
+            self._signless.append(checked)
         return checked
 
     def _tidy(self, outputs: Sequence[SSAValue]) -> None:

@@ -66,7 +66,7 @@ class TextParser(Parser):
                 return self._parse_file(implicit_module)
         except ParseError as error:
             line, column = self._line_and_column(error.span.start)
-            ended = "the text ends too early: " * (error.span.start >= len(self._text))
+            ended = "the text ends too early: " if error.span.start >= len(self._text) else ""
             cause = printable(" ".join(error.msg.split()), 600)
             raise Error(f"{self._name}:{line}:{column}: {ended}{cause}") from None
 

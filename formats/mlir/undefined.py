@@ -5,7 +5,7 @@ from functools import reduce
 from typing import Any, cast
 
 import numpy as np
-from xdsl.dialects.builtin import LocationAttr
+from xdsl.dialects.builtin import LocationAttr, NameLoc, StringAttr
 from xdsl.ir import Block, SSAValue
 
 from ...dialects.base import Op
@@ -18,12 +18,18 @@ from ...dialects.shared import Elementwise
 from ...dialects.tensors import dtype_of, shape_of, tensor_type
 from ...interpreter import evaluate
 from ...numerics.arrays import Array, DType
-from ..building.builder import GraphBuilder
+from ..building.builder import GraphBuilder, Operand
+from ..building.graph import Graph
 from ..building.importer import Importer
-from .stops import true_unless
 
 _ALL = np.array(True)
 _UNDEFINED = "whose content is undefined"
+
+
+def true_unless(graph: Graph, fails: Operand, why: str, where: LocationAttr) -> SSAValue:
+    """ONNX has no op that stops a run. So a Gather, named `why`, goes astray if `fails` is 1."""
+    b = GraphBuilder(graph, NameLoc(StringAttr(why), where))
+    return b.emit("Gather", np.array([True]), fails)
 
 
 def reads_undefined(op: Op) -> bool:

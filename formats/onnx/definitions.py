@@ -10,7 +10,7 @@ from ...dialects.onnx.borrowed import BorrowedOp, with_gaps
 from ...dialects.tensors import dtype_of
 from ...errors import Error
 from ...interpreter.fallback_runtimes import model_of, schema_of
-from ...numerics.arrays import is_float
+from ...numerics.arrays import is_narrow_float
 from ..building.node import Node, Result
 from .functions import Inliner, domain_of
 from .tensors import read_tensor, text
@@ -19,7 +19,7 @@ from .tensors import read_tensor, text
 def expand(op: BorrowedOp, read: Callable[[Node], Sequence[SSAValue]]) -> list[SSAValue] | None:
     """The op's results, from `read` on each node of its body. `None` if no body serves."""
     # In a narrow float, a body would round after each of its steps, where the op rounds once.
-    if any(is_float(dtype) and dtype.itemsize < 4 for dtype in map(dtype_of, op.operands)):
+    if any(is_narrow_float(dtype_of(x)) for x in op.operands):
         return None
     model = model_of(op)
     if (function := _function(op, model)) is None:

@@ -12,7 +12,7 @@ from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.elementwise import CastOp
 from ...dialects.tensors import dtype_of, shape_of
 from ...errors import Error
-from ...numerics.arrays import is_float, normalize_axis
+from ...numerics.arrays import is_float, is_narrow_float, normalize_axis
 from ..building.builder import GraphBuilder, Operand
 from ..building.importer import Rewrite
 from ..building.node import Node, element_code
@@ -136,8 +136,7 @@ def _gemm(node: Node, b: GraphBuilder) -> list[SSAValue] | None:
     w = b.emit("Transpose", w, perm=[1, 0]) if rest.pop("transB", 0) else w
     c = c if isinstance(c, SSAValue) and beta else None
     # In half precision the product alone may overflow, or be cancelled once it has been rounded.
-    is_half = is_float(dtype) and dtype.itemsize < 4
-    inner = np.dtype(np.float32) if is_half and (c or alpha != 1.0) else dtype
+    inner = np.dtype(np.float32) if is_narrow_float(dtype) and (c or alpha != 1.0) else dtype
     y = b.emit("MatMul", b.cast(a, inner), b.cast(w, inner), **rest)
     y = y if alpha == 1.0 else b.emit("Mul", y, np.array(alpha, inner))
     if c is not None:

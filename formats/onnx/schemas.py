@@ -84,4 +84,5 @@ def check_in_opset(form: Form, opset: int) -> None:
         return
     if cause := misfit(form, opset):
         later = next((n for n in range(opset + 1, newest + 1) if not misfit(form, n)), None)
-        raise Error(f"opset {opset} does not allow {cause}" + f"; opset {later} does" * bool(later))
+        hint = f"; opset {later} does" if later else ""
+        raise Error(f"opset {opset} does not allow {cause}{hint}")

@@ -47,7 +47,8 @@ def _logical(name: str, op_type: str) -> None:
 
     @translates(f"bitwise_{name} __{name}__")
     def _(b: AtenBuilder, *operands: Operand) -> Value:
-        return b.apply("Bitwise" * (promoted_dtype(*operands) != BOOL) + op_type, *operands)
+        is_logical = promoted_dtype(*operands) == BOOL
+        return b.apply(op_type if is_logical else f"Bitwise{op_type}", *operands)
 
 
 for _op in ("Relu", "Neg", "Abs", "Floor", "Ceil", "Round"):

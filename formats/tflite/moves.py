@@ -31,11 +31,9 @@ def give_shaped(layer: Layer, value: SSAValue, shape: SSAValue, order: Order = (
         raise Error("a shape that is computed at run time must be declared for the result")
     if shape_of(shape) != (len(declared),):
         raise Error(f"its shape operand must have {len(declared)} elements")
-    value = layer.emit(
-        "Reshape", value, int64s([-1])
-    )  # A reshape to the same type would be dropped.
-    op = ReshapeOp.of([value, shape], tensor_type(arranged(declared, order), dtype_of(value)))
-    layer.give(layer.graph.append(op, layer.location)[0], order)
+    flat = layer.emit("Reshape", value, int64s([-1]))  # One to the same type would be dropped.
+    result = tensor_type(arranged(declared, order), dtype_of(value))
+    layer.give(layer.insert(ReshapeOp, [flat, shape], result).result, order)
 
 
 @reads("RESHAPE")

@@ -69,12 +69,12 @@ def _of_types(op: Operator, x: Tensor) -> Iterator[str]:
     elif op.kind in _COMPARISONS and grid:
         # The kernels round each operand to 256ths, with a multiplier that must be below 1.
         is_kept = all(z and grid.same(z.grid) for z in op.inputs) and 2**-8 <= grid.scale.max() < 1
-        yield f"comparison of {x.dtype} codes" + " that it rescales" * (not is_kept)
+        yield f"comparison of {x.dtype} codes" + ("" if is_kept else " that it rescales")
     elif grid and op.kind not in (*_MOVES, *_PLAIN_ON_CODES):
         yield f"{op.kind} of {x.dtype} codes"
     elif not grid and op.kind not in _MOVES and x.dtype.name not in ("float32", "bool"):
         is_clamped = getattr(op.options, "fusedActivationFunction", 0)
-        yield f"{op.kind} of {x.dtype}" + " with an activation" * bool(is_clamped)
+        yield f"{op.kind} of {x.dtype}" + (" with an activation" if is_clamped else "")
     if op.kind == "DEQUANTIZE" and grid and grid.scale.ndim:
         yield "DEQUANTIZE along an axis"
     if y.dtype == np.int16 and y.grid and y.grid.zero_point.any():
@@ -112,7 +112,7 @@ def _of_weights(op: Operator, x: Tensor) -> Iterator[str]:
     if op.kind not in PRODUCTS or not (w := op.inputs[1]):
         return
     if 0 < w.bits < 8:
-        yield f"{w.bits}-bit weights" + " with 16-bit codes" * (x.dtype == np.int16)
+        yield f"{w.bits}-bit weights" + (" with 16-bit codes" if x.dtype == np.int16 else "")
     if w.grid and w.dtype.kind == "i" and w.grid.zero_point.any():
         yield "signed weights with a zero point"
     is_hybrid = x.dtype.kind == "f" and w.grid is not None

@@ -209,7 +209,7 @@ def general_product(g: Builder, a: Quantized | str) -> tuple[Shape, int, Shape, 
     """The second factor's shape and column axis, the result's shape, and attributes."""
     require(len(g.shape(a)) == 2)
     attributes = g.some(transA=int(not g.dynamic_batch), transB=1, alpha=factor(g))
-    rows, depth = g.shape(a)[:: -1 if attributes.get("transA") else 1]
+    rows, depth = reversed(g.shape(a)) if attributes.get("transA") else g.shape(a)
     columns = g.number(1, 4)
     shape, axis = ((columns, depth), 0) if "transB" in attributes else ((depth, columns), 1)
     result = g.pick((columns,), (1, columns), (1,), (1 if g.dynamic_batch else rows, columns))

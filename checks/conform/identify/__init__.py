@@ -29,7 +29,7 @@ def identify(
 ) -> Identification:
     """`deadline` is on the clock of `time.monotonic`. A peer's failures raise nothing."""
     rng, asker = np.random.default_rng(seed), Asker(peer, deadline)
-    dtypes = [np.dtype(np.uint8), np.dtype(np.int8)][:: -1 if peer.format.KEEPS_TO_INT8 else 1]
+    dtypes = [*map(np.dtype, ("int8", "uint8") if peer.format.KEEPS_TO_INT8 else ("uint8", "int8"))]
     found: list[Identification] = []
     try:
         # A back end may have integer kernels for only one of the types.

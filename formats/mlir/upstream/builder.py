@@ -14,8 +14,7 @@ from ....numerics.arrays import Array, bit_width, check_size, is_float
 from ...building.builder import GraphBuilder, int64s
 from ...building.graph import Graph
 from ...building.node import element_code
-from ..stops import true_unless
-from ..undefined import Undefined
+from ..undefined import Undefined, true_unless
 
 Value: TypeAlias = SSAValue
 Operand: TypeAlias = SSAValue | Array | int | float | None

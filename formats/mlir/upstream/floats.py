@@ -3,7 +3,7 @@
 import numpy as np
 
 from ....dialects.tensors import dtype_of
-from ....numerics.arrays import DType, bit_width, is_float
+from ....numerics.arrays import DType, bit_width, is_float, is_narrow_float
 from .builder import MlirBuilder, Value
 
 
@@ -36,13 +36,8 @@ def to_float(b: MlirBuilder, x: Value, dtype: DType) -> Value:
     return b.cast(x, dtype)
 
 
-def is_narrow(dtype: DType) -> bool:
-    """Whether it is a float with fewer bits than float32."""
-    return is_float(dtype) and dtype.itemsize < 4
-
-
 def widened(b: MlirBuilder, x: Value) -> Value:
-    return b.cast(x, np.float32) if is_narrow(dtype_of(x)) else x
+    return b.cast(x, np.float32) if is_narrow_float(dtype_of(x)) else x
 
 
 def bits_of(b: MlirBuilder, x: Value) -> Value:

@@ -9,8 +9,9 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ....dialects.tensors import dtype_of
 from ....errors import Error
+from ....numerics.arrays import is_narrow_float
 from .builder import MlirBuilder, Value, sizes_of
-from .floats import bits_of, is_narrow, widened, with_sign
+from .floats import bits_of, widened, with_sign
 from .foreign import READERS, Foreign, held_as, op_name, width_of
 from .loops import Access, Field, Loops, loop_of, loop_sizes, loops_in
 from .scalars import is_scalar_op, read_scalar
@@ -180,7 +181,7 @@ def _at_once(
     (name, term), combiner = found, cast(Operation, new.owner)
     if name not in _COMBINERS or held_as(new.type) == np.bool_:
         return None
-    if name in _SCATTERS and is_narrow(held_as(new.type)):  # It rounds after each term.
+    if name in _SCATTERS and is_narrow_float(held_as(new.type)):  # It rounds after each term.
         return None
     product = cast(Operation, term.owner)
     is_inside = product.parent is body.block
@@ -219,7 +220,7 @@ def _scattered(
     reduction = "none"
     if _is_revisited(loops, output):
         name, term = _combined_with(body, new, state, states) or ("", new)
-        if not (reduction := _SCATTERS.get(name)) or is_narrow(held_as(new.type)):
+        if not (reduction := _SCATTERS.get(name)) or is_narrow_float(held_as(new.type)):
             raise Error(
                 "iterations that write the same element must add or multiply, "
                 "and floats must have 32 bits or more"

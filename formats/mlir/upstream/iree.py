@@ -6,8 +6,8 @@ import numpy as np
 
 from ....dialects.tensors import dtype_of
 from ....errors import Error
+from ....numerics.arrays import is_narrow_float
 from .builder import MlirBuilder, Value, sizes_of
-from .floats import is_narrow
 from .foreign import Foreign, op_name, reads, width_of
 from .loops import Field, Loops, loop_sizes, loops_in
 from .tensors import result_sizes
@@ -27,12 +27,6 @@ def _alias(b: MlirBuilder, op: Foreign) -> Value:
     return x[0]
 
 
-@reads("iree_tensor_ext", "compute_barrier.start compute_barrier.end")
-@reads("flow", "tensor.clone tensor.barrier tensor.transfer tensor.tie_shape")
-def _first(b: MlirBuilder, op: Foreign) -> Value:
-    return op.operands[0]
-
-
 @reads("hal", "tensor.barrier")
 @reads("util", "optimization_barrier assume.int")
 def _unchanged(b: MlirBuilder, op: Foreign) -> list[Value]:
@@ -42,12 +36,6 @@ def _unchanged(b: MlirBuilder, op: Foreign) -> list[Value]:
 @reads("hal", "buffer_view.dim")
 def _dim(b: MlirBuilder, op: Foreign) -> Value:
     return b("Gather", b("Shape", op.operands[0]), np.array(op.get("index"), np.int64))
-
-
-@reads("util", "unfoldable_constant")
-@reads("flow", "tensor.constant")
-def _constant(b: MlirBuilder, op: Foreign) -> Value:
-    return b.constant(op.get("value"), op.dtype)
 
 
 @reads("flow", "tensor.reshape")
@@ -91,7 +79,7 @@ def _scan(b: MlirBuilder, op: Foreign) -> list[Value]:
         raise Error("only an inclusive sum is supported")
     Foreign(add, []).check_attributes()
     x = op.operands[0]
-    if is_narrow(op.dtype):  # It rounds after each term.
+    if is_narrow_float(op.dtype):  # It rounds after each term.
 
         def step(values: Sequence[Value]) -> list[Value]:
             return [b("Add", *values)] * 2

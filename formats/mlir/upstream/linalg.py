@@ -9,8 +9,8 @@ from xdsl.ir.affine import AffineDimExpr, AffineExpr
 
 from ....dialects.tensors import dtype_of
 from ....errors import Error
+from ....numerics.arrays import is_narrow_float
 from .builder import MlirBuilder, Value, sizes_of
-from .floats import is_narrow
 from .foreign import Foreign, reads
 from .generic import read_loops
 from .loops import Access, counters, loops_in, reduced
@@ -86,7 +86,8 @@ def _accesses(name: str, op: Foreign) -> list[Access]:
     elif not image:
         image = kernel = result = _SPATIAL[-int(rank) :]
     else:
-        result = image + "m" * ("m" in kernel) if is_depthwise else image.replace("c", "f")
+        multiplier = "m" if "m" in kernel else ""
+        result = image + multiplier if is_depthwise else image.replace("c", "f")
     steps = [np.ravel(op.get(key, 1)).tolist() for key in ("strides", "dilations")]
     x, w, y = window_accesses(image, kernel, result, *steps)
     return [x, w, *[()] * (2 * bool(has_zero_points)), y]
@@ -119,7 +120,7 @@ def window_accesses(
 @reads("linalg", "softmax")
 def _softmax(b: MlirBuilder, op: Foreign) -> Value:
     x, axis = op.operands[0], op.get("dimension")
-    if not is_narrow(dtype_of(x)):
+    if not is_narrow_float(dtype_of(x)):
         return b("Softmax", x, axis=axis)
     powers = b("Exp", b("Sub", x, reduced(b, "ReduceMax", x, axis)))
     return b("Div", powers, reduced(b, "ReduceSum", powers, axis))

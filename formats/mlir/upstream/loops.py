@@ -9,10 +9,9 @@ from xdsl.ir.affine import AffineDimExpr, AffineExpr
 
 from ....dialects.tensors import dtype_of
 from ....errors import Error
-from ....numerics.arrays import Array, check_size
+from ....numerics.arrays import Array, check_size, is_narrow_float
 from ...building.bodies import Fill
 from .builder import MlirBuilder, Sizes, Value, sizes_of
-from .floats import is_narrow
 
 Access: TypeAlias = tuple[AffineExpr, ...]
 """The index along each axis, in terms of the loops' counters."""
@@ -139,7 +138,7 @@ class Loops:
         return Field(self.in_turn([start], factors, kept, step)[0], counters(*kept))
 
     def reduce(self, op_type: str, field: Field, kept: Sequence[int]) -> Field:
-        if op_type in _STEPS and is_narrow(dtype_of(field.value)):
+        if op_type in _STEPS and is_narrow_float(dtype_of(field.value)):
             return self._accumulate(_STEPS[op_type], [field], kept)
         others = [loop for loop in self.order if loop not in kept and self.sizes[loop] != 1]
         x = self.full(field, [*kept, *others])
@@ -149,7 +148,7 @@ class Loops:
 
     def contract(self, first: Field, second: Field, kept: Sequence[int]) -> Field:
         """The sum of their product over all other loops, as one matrix product."""
-        if is_narrow(dtype_of(first.value)):
+        if is_narrow_float(dtype_of(first.value)):
             return self._accumulate("Add", [first, second], kept)
         left, right = self.loops(first), self.loops(second)
         batch = [loop for loop in kept if loop in left and loop in right]
@@ -168,7 +167,7 @@ class Loops:
 
 def reduced(b: MlirBuilder, op_type: str, x: Value, axis: int) -> Value:
     """Along one axis, which stays with size 1."""
-    if op_type not in _STEPS or not is_narrow(dtype_of(x)):
+    if op_type not in _STEPS or not is_narrow_float(dtype_of(x)):
         return b.reduce(op_type, x, [axis], keepdims=1)
     loops = Loops(b, sizes_of(x))
     kept = [loop for loop in loops.order if loop != loops.order[axis]]

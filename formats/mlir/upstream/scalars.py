@@ -51,6 +51,8 @@ def read_scalar(b: MlirBuilder, op: Foreign) -> Any:
 
 
 @reads("arith", "constant")
+@reads("util", "unfoldable_constant")
+@reads("flow", "tensor.constant")
 def _constant(b: MlirBuilder, op: Foreign) -> Value:
     return b.constant(op.get("value"), op.dtype)
 

@@ -38,7 +38,9 @@ def _splat(b: MlirBuilder, op: Foreign) -> Value:
 
 
 @reads("tensor", "cast")
-def _cast(b: MlirBuilder, op: Foreign) -> Value:
+@reads("iree_tensor_ext", "compute_barrier.start compute_barrier.end")
+@reads("flow", "tensor.clone tensor.barrier tensor.transfer tensor.tie_shape")
+def _first(b: MlirBuilder, op: Foreign) -> Value:
     return op.operands[0]
 
 

@@ -7,9 +7,9 @@ from xdsl.ir import Attribute
 
 from ....dialects.tensors import dtype_of
 from ....errors import Error
-from ....numerics.arrays import is_float
+from ....numerics.arrays import is_float, is_narrow_float
 from .builder import MlirBuilder, Value, sizes_of
-from .floats import is_narrow, widened
+from .floats import widened
 from .foreign import Foreign, held_as, reads, width_of
 from .linalg import window_accesses
 from .loops import Field, Loops, counters
@@ -86,7 +86,7 @@ def _convolution(b: MlirBuilder, op: Foreign) -> Value:
 def _matmul(b: MlirBuilder, op: Foreign) -> Value:
     x, y, x_zero, y_zero = op.operands
     x, y = centred(b, x, x_zero, op.dtype), centred(b, y, y_zero, op.dtype)
-    if not is_narrow(op.dtype):
+    if not is_narrow_float(op.dtype):
         return _as_type(b, b("MatMul", x, y), op.type)
     loops = Loops(b, [*sizes_of(x), sizes_of(y)[2]])
     factors = Field(x, counters(0, 1, 2)), Field(y, counters(0, 2, 3))

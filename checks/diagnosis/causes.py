@@ -151,7 +151,7 @@ class _Search:
         if self._distinct < needed and not is_dynamic_parameter(self._layer):
             return None
         crop = self._crop(self._evidence, channels=16)
-        products = sum(op.has_trait(Product) for op in self._layer.ops)
+        products = len(self._layer.find(Product))
         if not crop and products > 1 and self._wrong.size > 16 * _LARGE:
             return None  # Fitting every scale of a large window would take minutes.
         return self._first(wrong_parameters(self._layer, self._wrong, crop and crop.evidence))

@@ -6,7 +6,7 @@ A part of a tensor is an array of flat indices into it, which is handed back fro
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -14,38 +14,30 @@ from xdsl.ir import Block, SSAValue
 
 from ...analysis.layers.split import foldable_values
 from ...analysis.layers.stages import values_of
-from ...dialects import torch
+from ...dialects import qint
 from ...dialects.base import Op
-from ...dialects.interfaces import Pools, Product
-from ...dialects.onnx import elementwise, microsoft, quantized, weight_only
+from ...dialects.interfaces import ByElement, Pools, Product
+from ...dialects.onnx import microsoft, quantized, weight_only
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.movement import Reshaping, TransposeOp
 from ...dialects.program import Port, body_ops, build_function, entry, output_ports, verify
-from ...dialects.shared import Convolution, Elementwise, Pooling
+from ...dialects.shared import Convolution, Pooling
 from ...dialects.tensors import tensor_type
 from ...errors import Error
 from ...interpreter import Routine, bind_inputs
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, along, collapse, with_rank
 from ...numerics.quantization import Quantization
-from .faulty_layer import named_operands
 
 Box: TypeAlias = tuple[range, ...]
 """The result's axes, then the summed ones. A convolution's channels are a group and a member."""
 Parts: TypeAlias = dict[str, Array]
 """The part of each of an op's operands, by name."""
 
-_ELEMENTWISE = (
-    Elementwise,
-    elementwise.ClipOp,
-    quantized.LinearMap,
-    microsoft.QLinearBinary,
-    microsoft.QLinearSigmoidOp,
-    microsoft.QLinearLeakyReluOp,
-    torch.LinearMap,
-    torch.Binary,
-    torch.RequantizeOp,
-)
+
+def _is_by_element(op: object) -> TypeGuard[ByElement]:
+    """A lowered op's parameters are not cut, so it stays outside."""
+    return isinstance(op, ByElement) and not isinstance(op, qint.Parametrized)
 
 
 def _part(shape: tuple[int, ...], *indices: Any) -> Array:
@@ -81,10 +73,11 @@ class Cropper:
             self._kept = (batch, op.group, channels // op.group, *image)
             x, w = self._factor_shapes(op)
             summed = (x[1] // op.group, *w[2:])
-        elif op and op.has_trait(Product):
-            summed = (self._factor_shapes(op)[0][0 if getattr(op, "transA", False) else -1],)
-        elif op and not getattr(op, "kernel_shape", ()):
-            summed = self._values[op.operands[0]].shape[2:]
+        elif isinstance(op, Product):
+            first, _ = op.factors()
+            summed = [self._values[first.value].shape[axis] for axis in first.summed]
+        elif op and not op.kernel():
+            summed = self._values[op.x].shape[2:]
         self.first_summed = len(self._kept)
         self.whole: Box = tuple(map(range, (*self._kept, *summed)))
 
@@ -108,19 +101,18 @@ class Cropper:
         is_grouped = isinstance(self._main, Convolution)
         return part.reshape(len(part), -1, *part.shape[3:]) if is_grouped else part
 
-    def _find_main(self, value: SSAValue) -> Op | None:
+    def _find_main(self, value: SSAValue) -> Product | Pools | None:
         """The sum or pool whose result reaches `value` element by element."""
         op = value.owner
         if self._values[value].shape != self._shape or value in self._constants:
             return None
-        if isinstance(op, Op) and (op.has_trait(Product) or op.has_trait(Pools)):
+        if isinstance(op, Product | Pools):
             return op
-        found = map(self._find_main, op.operands if isinstance(op, _ELEMENTWISE) else ())
+        found = map(self._find_main, op.operands if _is_by_element(op) else ())
         return next(filter(None, found), None)
 
-    def _factor_shapes(self, op: Op) -> list[tuple[int, ...]]:
-        named = named_operands(op)
-        return [self._values[v].shape for name in "xawb" if (v := named.get(name))]
+    def _factor_shapes(self, op: Product) -> list[tuple[int, ...]]:
+        return [self._values[factor.value].shape for factor in op.factors()]
 
     def crop(self, box: Box) -> tuple[ModuleOp, dict[str, Array]]:
         """Raises `Error` for a box that this layer cannot be cut to."""
@@ -138,11 +130,11 @@ class Cropper:
             self._body.add_op(constant := ConstantOp.of([], value=np.asarray(array.take(part))))
             return constant.result
         if isinstance(op, Reshaping | TransposeOp):
-            rest = [operand and self._values[operand] for operand in op.inputs[1:]]
-            indices = np.arange(array.size).reshape(self._values[op.operands[0]].shape)
-            return self._take(op.operands[0], np.asarray(prepare(op)(indices, *rest).take(part)))
+            rest = [operand and self._values[operand] for operand in op.parameters]
+            indices = np.arange(array.size).reshape(self._values[op.source].shape)
+            return self._take(op.source, np.asarray(prepare(op)(indices, *rest).take(part)))
         kind = tensor_type(part.shape, array.dtype)
-        if not isinstance(op, Op) or not (op is self._main or isinstance(op, _ELEMENTWISE)):
+        if not isinstance(op, Op) or not (op is self._main or _is_by_element(op)):
             self._inputs[f"x{len(self._inputs)}"] = np.asarray(array.take(part))
             return self._body.insert_arg(kind, len(self._body.args))
         parts, settings = {"y": part}, op.settings()
@@ -150,7 +142,7 @@ class Cropper:
             self._linear_map(op, parts, settings)
         elif op is self._main:
             self._sum(op, parts, settings)
-        named = named_operands(op)
+        named = op.named_operands()
         shapes = {name: self._values[v].shape for name, v in named.items() if v}
         for name in shapes:
             if name not in parts:
@@ -177,19 +169,20 @@ class Cropper:
         shape, owner = shapes[name], name.split("_")[0]
         owner = owner if owner in parts and math.prod(shape) > 1 else "y"
         part, full = parts[owner], shapes[owner]
-        if op is not self._main or len(shape) != 1 or shape == (1,):
+        if not isinstance(op, Product) or len(shape) != 1 or shape == (1,):
             return _through_broadcast(part, full, shape)
-        if isinstance(op, Convolution):
-            axis = int(owner == "y")
+        if owner == "y":
+            laid = along(np.empty(shape), op.channel_axis(), len(full))
         else:
-            axis = -2 if owner == "a" or (owner == "b" and getattr(op, "transB", False)) else -1
-        laid = along(np.empty(shape), axis, len(full)).shape
-        return _through_broadcast(part, full, laid).ravel()
+            laid = op.grids()[owner].lay_out(np.empty(shape), full)
+        if (laid.size,) != shape:
+            raise Error("this layout cannot be cropped")
+        return _through_broadcast(part, full, laid.shape).ravel()
 
     def _linear_map(self, op: quantized.LinearMap, parts: Parts, settings: dict[str, Any]) -> None:
         part, full = parts["y"], self._values[op.result].shape
         parts["x"] = part
-        for name, value in named_operands(op).items():
+        for name, value in op.named_operands().items():
             if name == "x" or not value or self._values[value].size == 1:
                 continue
             if op.block_size:
@@ -204,7 +197,8 @@ class Cropper:
 
     def _sum(self, op: Op, parts: Parts, settings: dict[str, Any]) -> None:
         kept, summed = self._box[: len(self._kept)], self._box[len(self._kept) :]
-        if isinstance(op, weight_only.WeightOnly) or getattr(op, "channels_last", False):
+        is_last = isinstance(op, microsoft.QLinearPool) and op.channels_last
+        if is_last or isinstance(op, weight_only.WeightOnly):
             raise Error("this layout cannot be cropped")
         if isinstance(op, Convolution):
             x, w = self._factor_shapes(op)
@@ -221,22 +215,27 @@ class Cropper:
                 outputs = _part(self._kept[1:3], groups, members).ravel()
                 parts["x"] = _part(x, batch, inputs, *_field(op, x, w[2:], image, taps, settings))
                 parts["w"] = _part(w, outputs, channels, *taps)
-        elif op.has_trait(Pools):
-            x = self._values[op.operands[0]].shape
+        elif isinstance(op, Pools):
+            x = self._values[op.x].shape
             if isinstance(op, Pooling) and (kernel := op.kernel_shape):
                 summed = _field(op, x, kernel, kept[2:], [*map(range, kernel)], settings)
             parts["x"] = _part(x, *kept[:2], *summed)
-        else:
-            a, b = self._factor_shapes(op)
-            rows, columns = len(a) > 1, len(b) > 1
-            batch = kept[: len(kept) - rows - columns]
-            left = [*kept[len(batch) :][:rows], *summed][:: -1 if settings.get("transA") else 1]
-            right = [*summed, *kept[len(batch) + rows :]][:: -1 if settings.get("transB") else 1]
-            names = "xw" if isinstance(op, torch.Weighted) else "ab"
-            for name, shape, matrix in zip(names, (a, b), (left, right), strict=True):
-                own = zip(shape[:-2][::-1], batch[::-1], strict=False)
-                leading = [span if size > 1 else range(1) for size, span in own][::-1]
-                parts[name] = _part(shape, *leading, *matrix)
+        elif isinstance(op, Product):
+            parts |= self._matrices(op, kept, *summed)
+
+    def _matrices(self, op: Product, kept: Box, summed: range) -> Parts:
+        first, second = op.factors()
+        batch = list(kept)
+        columns = {} if second.channels is None else {second.channels: batch.pop()}
+        rows = {} if first.channels is None else {first.channels: batch.pop()}
+        parts: Parts = {}
+        for factor, spans in ((first, rows), (second, columns)):
+            shape = self._values[factor.value].shape
+            spans |= dict.fromkeys(factor.summed, summed)
+            for axis, span in zip(reversed(range(len(shape) - 2)), reversed(batch), strict=False):
+                spans[axis] = span if shape[axis] > 1 else range(1)
+            parts[factor.name] = _part(shape, *(spans[axis] for axis in range(len(shape))))
+        return parts
 
 
 def _field(

@@ -68,7 +68,7 @@ class Site:
     def scales(self) -> tuple[Array, Array]:
         """Their product is the accumulator's grid."""
         _, x_scale, w_scale = factors(self.op, self.builder)
-        return np.asarray(getattr(self.op, "alpha", 1) * x_scale), w_scale
+        return np.asarray(self.op.gain() * x_scale), w_scale
 
     def grid(self) -> Array:
         return np.asarray(np.multiply(*self.scales()))
@@ -205,7 +205,7 @@ def _zero_padding(site: Site) -> Rewritten:
     pads = np.array([0, 0, *(a.before for a in axes), 0, 0, *(a.after for a in axes)], np.int64)
     if not pads.any():
         raise Decline
-    operands = [builder.emit(PadOp, [op.x, builder.constant(pads)]), *op.inputs[1:]]
+    operands = [builder.emit(PadOp, [op.x, builder.constant(pads)]), *op.parameters]
     zero_point, scale = op.x_quant.zero_point.flat[0], op.x_quant.real_scale.flat[0]
     return (
         extend(builder, op, op.result.type, operands, pads=None, auto_pad=None),

@@ -10,12 +10,12 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import torch
-from ...dialects.base import Op
 from ...dialects.interfaces import Dequantizes, Product
 from ...dialects.onnx import quantized
 from ...dialects.onnx.elementwise import CastOp, ClipOp, MulOp
 from ...dialects.onnx.layers import AveragePoolOp, GlobalAveragePoolOp
-from ...dialects.onnx.weight_only import MatMulNBitsOp
+from ...dialects.onnx.microsoft import QLinearPool
+from ...dialects.onnx.weight_only import MatMulBnb4Op, MatMulFpQ4Op, MatMulNBitsOp
 from ...dialects.shared import Averaging, Convolution
 from ...dialects.tensors import dtype_of, rank_of, retyped, shape_of
 from ...interpreter.sliding import window_counts
@@ -31,9 +31,10 @@ from ...numerics.arrays import (
 )
 from ...numerics.quantization import Quantization
 from ...passes.rewriting import Builder, Decline
-from .faulty_layer import Candidate, FaultyLayer, edit, edit_op, named_operands
+from .faulty_layer import Candidate, FaultyLayer, edit, edit_op
 
 _BLOCKS = (32, 16, 64, 128, 256)
+_BLOCKED = (MatMulNBitsOp, MatMulBnb4Op, MatMulFpQ4Op)
 
 
 def misread_grids(layer: FaultyLayer) -> Iterator[Candidate]:
@@ -139,9 +140,9 @@ def pool_divisors(layer: FaultyLayer) -> Iterator[Candidate]:
 
 
 def _counting(faulty: FaultyLayer, op: Averaging, way: str) -> str:
-    if not op.kernel_shape or getattr(op, "channels_last", False):
+    if not op.kernel_shape or (isinstance(op, QLinearPool) and op.channels_last):
         raise Decline
-    sizes: Any = shape_of(op.operands[0])[2:]
+    sizes: Any = shape_of(op.x)[2:]
     axes = op.window.axes(sizes, op.kernel_shape)
     right = window_counts(axes, op.count_include_pad)
     settings: dict[str, Any] = {"count_include_pad": way != "no padding"}
@@ -169,8 +170,9 @@ def _counting(faulty: FaultyLayer, op: Averaging, way: str) -> str:
     )
 
 
-def _miscounted(faulty: FaultyLayer, op: Op, way: str) -> str:
-    sizes: Any = getattr(op, "kernel_shape", ()) or shape_of(op.operands[0])[2:]
+def _miscounted(faulty: FaultyLayer, op: AveragePoolOp | GlobalAveragePoolOp, way: str) -> str:
+    is_padded = isinstance(op, AveragePoolOp) and any(op.pads)
+    sizes: Any = op.kernel() or shape_of(op.x)[2:]
     right: int = math.prod(sizes)
     divisor = {
         "one less": right - 1,
@@ -178,7 +180,7 @@ def _miscounted(faulty: FaultyLayer, op: Op, way: str) -> str:
         "the power of two above": 1 << (right - 1).bit_length(),
         "the power of two below": 1 << (right.bit_length() - 1),
     }[way]
-    if divisor in (0, right) or right == 2 * divisor or any(getattr(op, "pads", None) or ()):
+    if divisor in (0, right) or right == 2 * divisor or is_padded:
         raise Decline
     factor = np.array(right / divisor, dtype_of(op.result))
     faulty.follow(op.result, lambda after: after.emit(MulOp, [op.result, after.constant(factor)]))
@@ -187,14 +189,10 @@ def _miscounted(faulty: FaultyLayer, op: Op, way: str) -> str:
 
 def own_quantizations(layer: FaultyLayer) -> Iterator[Candidate]:
     """A float factor of a product, which the other side quantized on its own."""
-    for op in layer.ops:
-        factors = [n for n in "xawb" if named_operands(op).get(n)] if op.has_trait(Product) else []
-        for name in factors:
-            value: SSAValue = getattr(op, name)
-            owner = value.owner
-            if not is_float(dtype_of(value)) or (
-                isinstance(owner, Op) and owner.has_trait(Dequantizes)
-            ):
+    products: list[Product] = layer.find(Product)
+    for op in products:
+        for name, value, *_ in op.factors():
+            if not is_float(dtype_of(value)) or isinstance(value.owner, Dequantizes):
                 continue
             groups: list[str | int] = ["tensor"]
             if layer.is_fixed(value):
@@ -203,14 +201,15 @@ def own_quantizations(layer: FaultyLayer) -> Iterator[Candidate]:
             else:
                 id, length = "activations-quantized", (shape_of(value) or [1])[-1] or 1
                 if name == "a":
-                    blocks = dict.fromkeys([getattr(op, "block_size", 32), *_BLOCKS])
+                    own = [op.block_size] if isinstance(op, _BLOCKED) else []
+                    blocks = dict.fromkeys([*own, *_BLOCKS])
                     groups = [*(size for size in blocks if size < length), "row", "tensor"]
             for group, is_symmetric in product(groups, (True, False)):
                 if is_symmetric or isinstance(group, str):
                     yield edit_op(id, _quantized, layer, op, name, group, is_symmetric)
 
 
-def _extremes(values: Array, op: Op, group: str | int) -> list[Array]:
+def _extremes(values: Array, op: Product, group: str | int) -> list[Array]:
     """The least and the greatest of each element's group, and of 0."""
     if isinstance(group, int):
         length: int = values.shape[-1]
@@ -221,13 +220,17 @@ def _extremes(values: Array, op: Op, group: str | int) -> list[Array]:
     if group == "row":
         axes = axes[-1:]
     elif group == "channel":
-        is_first = isinstance(op, Convolution) or getattr(op, "transB", False)
+        _, weight = op.factors()
+        is_first = isinstance(op, Convolution) or weight.is_transposed
         axes = axes[1:] if is_first else axes[:-1]
     return [values.min(axes, keepdims=True, initial=0), values.max(axes, keepdims=True, initial=0)]
 
 
-def _quantized(faulty: FaultyLayer, op: Op, name: str, group: str | int, is_symmetric: bool) -> str:
-    value, builder = getattr(op, name), Builder(op)
+def _quantized(
+    faulty: FaultyLayer, op: Product, name: str, group: str | int, is_symmetric: bool
+) -> str:
+    value, builder = op.named_operands()[name], Builder(op)
+    assert value
     values = faulty.compute(value).astype(np.float32)
     low, high = _extremes(values, op, group)
     scale = np.maximum(-low, high) / 127 if is_symmetric else (high - low) / 255

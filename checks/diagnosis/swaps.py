@@ -32,7 +32,7 @@ def swaps(layer: FaultyLayer, wrong: Array) -> Iterator[Candidate]:
         if len(moved) == 2 < length or length == 2:
             order = _swapped(length, *moved.tolist())
             for position, op in enumerate(layer.ops):
-                is_constant = isinstance(op, ConstantOp) or op.has_trait(Dequantizes)
+                is_constant = isinstance(op, ConstantOp | Dequantizes)
                 for own, size in enumerate(shape_of(op.result)):
                     if size == length and is_constant and layer.is_fixed(op.result):
                         yield edit(

@@ -15,6 +15,7 @@ from ...analysis.inputs.directed.lowered import DirectedRun
 from ...dialects import qint, torch
 from ...dialects.base import Op, declared_properties
 from ...dialects.containers import is_container
+from ...dialects.interfaces import Pools
 from ...dialects.locations import label, source_name
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.program import all_ops, body_ops, entry, output_ports
@@ -133,7 +134,7 @@ def _declared_word(target: Target, op: Op, role: str, values: Array) -> tuple[in
 
 def _settings(op: Op, operands: Mapping[str, Any]) -> dict[str, Any]:
     """The op's properties, with the defaults spelled out."""
-    settings = {name: getattr(op, name) for name in declared_properties(type(op))}
+    settings = {name: prop.read(op) for name, prop in declared_properties(type(op)).items()}
     defaults: dict[str, Any] = {}
     if isinstance(op, qint.Rounded):
         low, high = np.array(integer_range(dtype_of(op.result)), dtype_of(op.result))
@@ -158,7 +159,7 @@ def _settings(op: Op, operands: Mapping[str, Any]) -> dict[str, Any]:
 def _resolved_window(op: Windowed, operands: Mapping[str, Any]) -> dict[str, Any]:
     """The window's settings for this image, with all that implies padding turned into `pads`."""
     image = operands["x"].shape
-    sizes = image[1:-1] if getattr(op, "channels_last", False) else image[2:]
+    sizes = tuple(image[axis] for axis in op.image_axes()) if isinstance(op, Pools) else image[2:]
     kernel = operands["w"].shape[2:] if isinstance(op, Convolution) else op.kernel_shape
     if not kernel:
         return {}
@@ -170,7 +171,7 @@ def _resolved_window(op: Windowed, operands: Mapping[str, Any]) -> dict[str, Any
         extra = window.output_padding or (0,) * len(axes)
         longer = [more + max(-pad, 0) for more, pad in zip(extra, after, strict=True)]
         settings = {"output_shape": [], "output_padding": longer}
-    elif window.ceil_mode and not getattr(op, "count_include_pad", False):
+    elif window.ceil_mode and not (isinstance(op, Pools) and op.counts_padding()):
         after = [axis.reach - axis.before - axis.size for axis in axes]
         settings = {"ceil_mode": False}
     return settings | {

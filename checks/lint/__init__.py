@@ -93,7 +93,7 @@ def _missing_kernels(fused: ModuleOp, target: Target) -> Iterator[Finding]:
         if isinstance(op, Microsoft | WeightOnly) and target.base.startswith("onnxruntime"):
             continue  # It is that runtime's own op.
         # A float op, or the table that stands for one, needs no integer kernel.
-        if isinstance(op, torch.Fused) or (op.has_trait(Product) and _has_codes(op)):
+        if isinstance(op, torch.Fused) or (isinstance(op, Product) and _has_codes(op)):
             yield Finding("no-kernel", "warning", label(op), f"{target.name}: {reason}", advice)
 
 
@@ -152,11 +152,10 @@ def _unlowered_products(module: ModuleOp) -> list[Op]:
 
     return [
         op
-        for op in all_ops(module)
-        if op.has_trait(Product)
-        and not isinstance(op, qint.Accumulating)
-        and is_quantized(op.operands[0])
-        and any(map(is_quantized, op.operands[1:]))
+        for op in _ops(module, Product)
+        if not isinstance(op, qint.Accumulating)
+        and is_quantized(op.source)
+        and any(is_quantized(value) for value in op.parameters if value)
     ]
 
 

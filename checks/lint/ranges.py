@@ -58,7 +58,7 @@ def _source(value: SSAValue) -> Op | None:
     op = value.owner
     passing = (torch.LinearMap, torch.RequantizeOp, elementwise.CastOp)
     while isinstance(op, Op) and (is_move(op) or isinstance(op, passing)):
-        if not isinstance(earlier := op.operands[0].owner, Op):
+        if not isinstance(earlier := op.source.owner, Op):
             break
         op = earlier
     return op if isinstance(op, Op) else None
@@ -74,7 +74,7 @@ def _scalar(value: SSAValue, quant: Quantization | None = None) -> float | None:
 
 def _logit_grids(softmax: Op) -> Iterator[tuple[SSAValue, Quantization, float]]:
     """Each quantized form that a softmax's input had, and the factor that was applied since."""
-    value, gain = softmax.operands[0], 1.0
+    value, gain = softmax.source, 1.0
     if isinstance(softmax, QLinearSoftmaxOp) and (scale := _scalar(softmax.x_scale)):
         zero_point = constant_value(softmax.x_zero_point)
         yield value, grid(np.array(scale), zero_point, dtype_of(value)), gain
@@ -90,7 +90,7 @@ def _logit_grids(softmax: Op) -> Iterator[tuple[SSAValue, Quantization, float]]:
             yield op.a, op.a_quant, gain
         elif not (is_move(op) or isinstance(op, torch.QuantizeOp | elementwise.CastOp)):
             return
-        value = op.operands[0]
+        value = op.source
 
 
 def _terms(op: Op | None) -> list[tuple[SSAValue, Quantization]]:

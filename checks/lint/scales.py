@@ -54,7 +54,7 @@ def layer_scales(op: torch.Weighted, target: Target) -> Iterator[Finding]:
     formula = target.matmul if is_matmul and target.matmul != "conv" else target.conv
     try:
         sums, x_scale, w_scale = fused.factors(op, Builder(op))
-        grid = np.asarray((op.alpha if is_matmul else 1.0) * x_scale * w_scale)
+        grid = np.asarray(op.gain() * x_scale * w_scale)
         if not grid.size:
             return
         if op.y_quant:

@@ -161,7 +161,7 @@ def _outside_reason(piece: Slice) -> str | None:
     for op in piece.ops:
         if op.regions:
             return "the layers inside control flow are not proved"
-        if op.has_trait(Borrowed):
+        if isinstance(op, Borrowed):
             return "it is borrowed from another library"
         if any(map(is_container, (*op.operands, *op.results))):
             return "it works on a sequence"

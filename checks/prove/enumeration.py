@@ -99,7 +99,7 @@ def _beside_thresholds(case: Case, frees: list[Free]) -> Iterable[_Points]:
     """A quantize never turns back, so the floats on both sides of its steps stand for all."""
     kinds = [node.kind for node in case.nodes if isinstance(node, Apply)]
     steps = (torch.QuantizeOp, qint.QuantizeOp)
-    is_quantize = all(kind in steps or kind.has_trait(Clamps) for kind in kinds)
+    is_quantize = all(kind in steps or issubclass(kind, Clamps) for kind in kinds)
     dtype, result = frees[0].dtype, case.source.dtype
     if len(frees) > 1 or not is_quantize or not is_integer(result):
         raise Unprovable("it reads floats, and does more than quantize them")

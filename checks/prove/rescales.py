@@ -113,7 +113,9 @@ class Rescaling:
     def _wraps(self) -> tuple[Array, Array]:
         """The lowered side can turn back only where `sum + shift` is a multiple of `period`."""
         chain = [node for node in nodes_of(self._lowered) if not isinstance(node, Constant | Total)]
-        first, *rest = (x for x in chain if not (isinstance(x, Apply) and x.kind.has_trait(Clamps)))
+        first, *rest = (
+            x for x in chain if not (isinstance(x, Apply) and issubclass(x.kind, Clamps))
+        )
         zeros = np.zeros(len(self._channels), np.int64)
         if isinstance(first, Mean) and not rest:
             return zeros + 2**52, zeros + 2**51

@@ -10,24 +10,31 @@ from xdsl.ir import SSAValue
 
 from ...analysis.judging.linear_rules import ROUNDINGS_PER_OP
 from ...analysis.layers.split import Slice
-from ...dialects import qint, torch
+from ...dialects import interfaces, qint, torch
 from ...dialects.base import Op
+from ...dialects.interfaces import HasGrids, Pools, Product
 from ...dialects.onnx import layers, microsoft, quantized, reductions
 from ...dialects.onnx.elementwise import CastOp, ClipOp
 from ...dialects.shared import Convolution, Pooling
 from ...dialects.tensors import CODES, dtype_of, shape_of
 from ...interpreter import sliding
 from ...numerics.arrays import Array, along, collapse, integer_range, is_integer, with_rank
-from ...numerics.quantization import Quantization, grid
-from ...numerics.windows import output_major
+from ...numerics.quantization import Quantization
 from .formulas import Accumulate, Apply, Constant, Free, Node, Spread, Unprovable
 from .sums import Factor, Geometry, Mean, RunningMean, Scaled, Sum, Total, pooled
 from .tracing import Inputs, Tracer, applied, constant, in_groups
 
 _FLOAT, _WIDE = np.dtype(np.float64), np.dtype(np.int64)
-_FLOAT_PRODUCTS = (layers.FloatConvolution, layers.MatMulOp, layers.GemmOp)
-_OPERATORS = (quantized.QLinearConvOp, quantized.QLinearMatMulOp, microsoft.QGemmOp)
-_INTEGER_PRODUCTS = (qint.Accumulating, quantized.ConvIntegerOp, quantized.MatMulIntegerOp)
+_PRODUCTS = (
+    Convolution,
+    layers.MatMulOp,
+    layers.GeneralProduct,
+    quantized.QLinearMatMulOp,
+    quantized.MatMulIntegerOp,
+    qint.MatMulOp,
+    torch.MatMulOp,
+)
+"""Others unpack their weights, find their own grids or add more than a bias."""
 _POOLS = (
     layers.AveragePoolOp,
     layers.GlobalAveragePoolOp,
@@ -58,7 +65,7 @@ class SumTracer(Tracer):
         self._product, self._windows = cache(self._read_product), cache(self._read_pool)
 
     def traced(self, op: Op, value: SSAValue, elements: Array) -> Node:
-        if isinstance(op, (*_FLOAT_PRODUCTS, *_OPERATORS, *_INTEGER_PRODUCTS, torch.Weighted)):
+        if isinstance(op, _PRODUCTS):
             return self._product_node(op, elements)
         if isinstance(op, _POOLS):
             return self._pool_node(op, elements)
@@ -72,9 +79,9 @@ class SumTracer(Tracer):
             found = {"ids": -1, "codes": 0, "zero_point": 0, "scale": np.nan}
             if isinstance(node, Apply) and node.kind is torch.DequantizeOp:
                 found |= {x: node.spreads[f"quant.{x}"].at(_ALL) for x in ("scale", "zero_point")}
-                node = node.operands[0]
+                node = node.x
             elif isinstance(node, Apply) and node.kind is CastOp and node.dtype == np.int32:
-                node = node.operands[0]
+                node = node.x
             if isinstance(node, Free | Constant) and CODES.accepts(node.dtype):
                 found |= {"ids": node.ids} if isinstance(node, Free) else {"codes": node.at(_ALL)}
                 dtypes.add(node.dtype)
@@ -90,151 +97,111 @@ class SumTracer(Tracer):
         arrays["scale"] = _without_gaps(arrays["scale"])
         return Factor(shape, integer_range(*dtypes), zero_ids=np.array(-1), **arrays)
 
-    def _integer_factor(self, value: SSAValue, zero: SSAValue | None, place: Any) -> Factor:
-        factor = self._factor(value)
-        if zero is None:
-            return factor
-        found = self._factor(zero)
-        codes, ids = (place(found.full(x)) for x in (found.codes, found.ids))
-        return replace(factor, zero_point=codes, zero_ids=ids)
+    def _factor_of(self, operand: interfaces.Factor) -> Factor:
+        grid = operand.grid
+        if grid and grid.scale is not None:
+            return self._factor(operand.value, self.quantization(grid))
+        factor = self._factor(operand.value)
+        if grid and isinstance(grid.zero_point, SSAValue):  # It may be known only at run time.
+            zero = self._factor(grid.zero_point)
+            codes, ids = (grid.lay_out(zero.full(x), factor.shape) for x in (zero.codes, zero.ids))
+            return replace(factor, zero_point=codes, zero_ids=ids)
+        return factor
 
-    def _factors(self, op: Op) -> tuple[Factor, Factor]:
-        inputs: list[Any] = op.inputs
-        rank, is_conv = len(self.shape(op.operands[0])), isinstance(op, Convolution)
-        places: list[Any] = [quantized.per_row, quantized.per_column]
-        if is_conv:
-            places = [partial(along, axis=axis, rank=rank) for axis in (1, 0)]
-        if isinstance(op, _FLOAT_PRODUCTS):
-            return self._factor(inputs[0]), self._factor(inputs[1])
-        if isinstance(op, _OPERATORS):
-            if isinstance(op, microsoft.QGemmOp):
-                places[1] = partial(along, axis=0 if op.transB else 1, rank=2)
-            x, w = (
-                self._factor(inputs[i], Quantization(*self.required(*inputs[i + 1 : i + 3])).map(f))
-                for i, f in zip((0, 3), places, strict=True)
-            )
-            return x, w
-        if isinstance(op, torch.Weighted):
-            x, w = self._factor(op.x, op.x_quant), self._factor(op.w, op.w_quant)
-            is_per_output = isinstance(op, torch.ConvOp) and op.per_output
-        else:
-            if isinstance(op, qint.MatMulOp):
-                places = [np.asarray, np.asarray]
-            x, w = (self._integer_factor(inputs[i], inputs[i + 2], places[i]) for i in (0, 1))
-            is_per_output = is_conv
-        if is_per_output and isinstance(op, Convolution) and op.window.transposed:
-            filters = output_major(w.full(w.codes), op.group, True).shape
-            stored = {
-                name: collapse(
-                    output_major(np.broadcast_to(getattr(w, name), filters), op.group, True)
-                )
-                for name in ("scale", "zero_point", "zero_ids")
-            }
-            w = replace(w, **stored)
-        return x, w
-
-    def _read_product(self, op: Op) -> Sum:
-        x, w = self._factors(op)
+    def _read_product(self, op: Product) -> Sum:
+        first, second = op.factors()
+        x, w = self._factor_of(first), self._factor_of(second)
         if isinstance(op, Convolution):
-            total = Sum(x, w, Geometry(op.group, op.window))
             axes = op.window.axes(x.shape[2:], w.shape[2:])
-            sizes = zip(shape_of(op.operands[0])[2:], axes, strict=True)
+            sizes = zip(first.shape[2:], axes, strict=True)
             if any(size is None and x.size < x.extent + 2 * x.stride for size, x in sizes):
                 raise Unprovable("the size of its image is known only at run time")
-            return total
-        if isinstance(op, layers.GeneralProduct):
-            x, w = (f.moved(np.transpose) if t else f for f, t in ((x, op.transA), (w, op.transB)))
+            return Sum(x, w, Geometry(op.group, op.window))
+        x = x.moved(np.transpose) if first.is_transposed else x
+        w = w.moved(np.transpose) if second.is_transposed else w
         x = x.moved(np.atleast_2d) if len(x.shape) == 1 else x
         w = w.moved(partial(np.expand_dims, axis=1)) if len(w.shape) == 1 else w
-        summed = shape_of(op.operands[0])[0 if getattr(op, "transA", False) else -1]
-        if summed is None and not (x.is_constant or w.is_constant):
+        (summed,) = first.summed
+        if first.shape[summed] is None and not (x.is_constant or w.is_constant):
             raise Unprovable("the length of its sums is known only at run time")
         return Sum(x, w)
 
-    def _product_node(self, op: Op, elements: Array) -> Node:
+    def _product_node(self, op: Product, elements: Array) -> Node:
         product, shape, dtype = self._product(op), self.shape(op.result), dtype_of(op.result)
         total = _total(product, elements, isinstance(op, qint.Accumulating) and op.pair_saturation)
         if isinstance(op, qint.Accumulating):
             operands = [total, op.bias and self.broadcast(op.bias, shape, elements)]
             settings = {"bits": op.bits, "saturates": op.saturates}
             return Accumulate(dtype, qint.MatMulOp, settings, operands=operands)
-        if isinstance(op, _INTEGER_PRODUCTS):
+        if isinstance(op, quantized.ConvIntegerOp | quantized.MatMulIntegerOp):
             return total
         x_scale, w_scale = product.scales()
-        arrays = {"x_scale": x_scale, "w_scale": w_scale, "alpha": getattr(op, "alpha", 1.0)}
-        bias, quant, roundings = None, None, _FUSED
-        if isinstance(op, _FLOAT_PRODUCTS):
-            bias, roundings = (op.inputs[2:] or [None])[0], 2 * _DEQUANTIZE + ROUNDINGS_PER_OP
-            arrays["beta"] = getattr(op, "beta", 1.0)
-        elif isinstance(op, torch.Weighted):
-            bias, quant = op.bias, op.bias_quant
-        elif not isinstance(op, quantized.QLinearMatMulOp):
-            bias, arrays["beta"] = (
-                op.inputs[8 if isinstance(op, Convolution) else 6],
-                arrays["alpha"],
-            )
-            quant = Quantization(x_scale.astype(float) * w_scale, np.array(0, np.int32))
-        node = None
-        if bias:
-            is_vector = isinstance(op, Convolution) and not isinstance(op, torch.Weighted)
-            viewed = (*self.shape(bias), *[1] * (len(shape) - 2)) if is_vector else None
-            node = self.broadcast(bias, shape, elements, viewed)
-        if node and quant:
-            node = applied(torch.DequantizeOp, [node], _FLOAT, {"quant": quant}, shape, elements)
+        arrays, addend = {"x_scale": x_scale, "w_scale": w_scale, "alpha": op.gain()}, None
+        if bias := op.bias_term():
+            arrays["beta"] = bias.gain
+            addend = self._bias_node(bias, x_scale.astype(float) * w_scale, shape, elements)
         spreads = {k: Spread(np.asarray(v), product.shape, elements) for k, v in arrays.items()}
-        real = Scaled(_FLOAT, roundings, spreads=spreads, operands=[total, node])
+        roundings = _FUSED if op.grids() else 2 * _DEQUANTIZE + ROUNDINGS_PER_OP
+        real = Scaled(_FLOAT, roundings, spreads=spreads, operands=[total, addend])
         return self._finished(op, real, elements)
+
+    def _bias_node(
+        self, bias: interfaces.Bias, step: Array, shape: tuple[int, ...], elements: Array
+    ) -> Node:
+        """Its real value. `step` is the accumulator's."""
+        viewed = (*self.shape(bias.value), *[1] * bias.trailing_axes)
+        node = self.broadcast(bias.value, shape, elements, viewed)
+        if bias.counts_steps:
+            quant = Quantization(step, np.array(0, np.int32))
+        elif bias.grid:
+            quant = self.quantization(bias.grid)
+        else:
+            return node
+        return applied(torch.DequantizeOp, [node], _FLOAT, {"quant": quant}, shape, elements)
 
     def _finished(self, op: Op, real: Node, elements: Array) -> Node:
         """With the clamp and the quantize that a fused op ends in."""
-        quant, shape = None, self.shape(op.result)
         if isinstance(op, torch.Fused):
-            limits = [constant(np.array(limit), (), elements) for limit in (op.min, op.max)]
-            real, quant = Apply(_FLOAT, ClipOp, {}, operands=[real, *limits]), op.y_quant
-        elif isinstance(op, (*_OPERATORS, microsoft.QLinearPool)):
-            y = op.inputs[6:8] if isinstance(op, _OPERATORS[:2]) else op.inputs[-2:]
-            scale, zero_point = self.required(*y)
-            quant = None if scale is None else grid(scale, zero_point, dtype_of(op.result))
-        if quant is None:
+            limits = [constant(np.array(limit), (), elements) for limit in op.clamp()]
+            real = Apply(_FLOAT, ClipOp, {}, operands=[real, *limits])
+        if not (isinstance(op, HasGrids) and (grid := op.result_grid())):
             return real
+        quant, shape = self.quantization(grid), self.shape(op.result)
         return applied(torch.QuantizeOp, [real], quant.dtype, {"quant": quant}, shape, elements)
 
-    def _read_pool(self, op: Op) -> _Windows:
-        value, quant = op.operands[0], None
-        if isinstance(op, torch.AveragePoolOp):
-            quant = op.x_quant
-        elif isinstance(op, microsoft.QLinearPool):
-            scale, zero_point = self.required(*op.inputs[1:3])
-            quant = grid(scale, zero_point, dtype_of(value))
+    def _read_pool(self, op: Pools | reductions.Reduction) -> _Windows:
+        quant = None
+        if isinstance(op, HasGrids):
+            quant = self.quantization(op.grids()["x"])
         elif isinstance(op, qint.Mean):
             quant = Quantization(np.array(1.0), op.x_zero_point)
-        x, is_last = self._factor(value, quant), getattr(op, "channels_last", False)
+        x = self._factor(op.x, quant)
         rank = len(x.shape)
-        axes = [axis - is_last for axis in range(2, rank)]
-        if isinstance(op, reductions.Reduction):
+        if isinstance(op, Pools):
+            axes = list(op.image_axes())
+        else:
             (given,) = self.required(op.axes)
             axes = [] if given is None else sorted({axis % rank for axis in given.ravel().tolist()})
             axes = axes or list(range(0 if op.noop_with_empty_axes else rank))
-        if any(shape_of(value)[axis] is None for axis in axes):
+        if any(shape_of(op.x)[axis] is None for axis in axes):
             raise Unprovable("the size of its image is known only at run time")
         scale, zero_point = (with_rank(collapse(p), rank) for p in (x.scale, x.zero_point))
         if any(p.shape[axis] > 1 for p in (scale, zero_point) for axis in axes):
             raise Unprovable("its scales vary within a sum")
         if ((x.ids < 0) & (x.centred != 0)).any():
             raise Unprovable("it pools constants")
-        ids, count = self._window_ids(op, x.full(x.ids), axes, is_last)
+        ids, count = self._window_ids(op, x.full(x.ids), axes)
         centre = zero_point.astype(np.int64) * (ids >= 0).sum(-1)
         shaped = (np.broadcast_to(p, centre.shape) for p in (centre, count, scale))
         return _Windows(pooled(x, ids), *(p.reshape(self.shape(op.result)) for p in shaped))
 
-    def _window_ids(
-        self, op: Op, ids: Array, axes: list[int], is_last: bool
-    ) -> tuple[Array, Array]:
+    def _window_ids(self, op: Op, ids: Array, axes: list[int]) -> tuple[Array, Array]:
         """What each window holds, along a further last axis, and what its sum is divided by."""
         if not (isinstance(op, Pooling) and op.kernel_shape):
             kept = [1 if axis in axes else size for axis, size in enumerate(ids.shape)]
             ids = np.moveaxis(ids, axes, range(-len(axes), 0)).reshape(*kept, -1)
             return ids, np.array(1 if isinstance(op, reductions.ReduceSumOp) else ids.shape[-1])
+        is_last = isinstance(op, microsoft.QLinearPool) and op.channels_last
         image, taps = np.moveaxis(ids, -1, 1) if is_last else ids, math.prod(op.kernel_shape)
         if math.prod(self.shape(op.result)) * taps > _MOST_POOLED:
             raise Unprovable("its windows hold more than 2^26 elements in all")
@@ -242,13 +209,12 @@ class SumTracer(Tracer):
         canvas = sliding.padded(image, along_axes, -1)
         found = sliding.multiply_patches(canvas, along_axes, channels, np.asarray)
         found = np.moveaxis(found.reshape(len(image), channels, taps, *found.shape[2:]), 2, -1)
-        includes_pad = getattr(op, "count_include_pad", False)
-        count = sliding.window_counts(along_axes, includes_pad)
-        if includes_pad and isinstance(op, microsoft.QLinearPool):
+        count = sliding.window_counts(along_axes, op.counts_padding())
+        if op.counts_padding() and isinstance(op, microsoft.QLinearPool):
             count = np.array(taps)
         return (np.moveaxis(found, 1, -2), count[..., None]) if is_last else (found, count)
 
-    def _pool_node(self, op: Op, elements: Array) -> Node:
+    def _pool_node(self, op: Pools | reductions.Reduction, elements: Array) -> Node:
         windows, shape, dtype = self._windows(op), self.shape(op.result), dtype_of(op.result)
         total = _total(windows.sum, elements)
         arrays = {"centre": collapse(windows.centre), "count": collapse(windows.divisor)}
@@ -269,8 +235,7 @@ class SumTracer(Tracer):
             return Accumulate(dtype, qint.MatMulOp, {}, operands=[total, None])
         arrays["x_scale"] = collapse(windows.scale)
         spreads = {name: Spread(array, shape, elements) for name, array in arrays.items()}
-        is_fused = isinstance(op, torch.Fused | microsoft.QLinearPool)
-        roundings = _FUSED if is_fused else _DEQUANTIZE + ROUNDINGS_PER_OP
+        roundings = _FUSED if isinstance(op, HasGrids) else _DEQUANTIZE + ROUNDINGS_PER_OP
         real = Scaled(_FLOAT, roundings, spreads=spreads, operands=[total, None])
         return self._finished(op, real, elements)
 

@@ -11,19 +11,18 @@ from xdsl.ir import SSAValue
 
 from ...analysis.judging.rules import arrays_of
 from ...analysis.layers.split import Slice, Values
-from ...dialects import qint, torch
+from ...dialects import qint, tflite, torch
 from ...dialects.base import Op
-from ...dialects.interfaces import Dequantizes
+from ...dialects.grids import Grid
+from ...dialects.interfaces import ByElement, Dequantizes
 from ...dialects.onnx import indexing, microsoft, movement, quantized
-from ...dialects.onnx.elementwise import ClipOp
 from ...dialects.onnx.moves import MAX_POOLS, data_of, is_move
-from ...dialects.shared import Elementwise
 from ...dialects.tensors import dtype_of, shape_of
 from ...interpreter import routine
 from ...interpreter.kernels.qint_float import FBGEMM_VECTOR, fbgemm_row
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, DType, all_codes, is_integer
-from ...numerics.quantization import Quantization, grid
+from ...numerics.quantization import Quantization
 from .formulas import (
     Apply,
     Case,
@@ -38,18 +37,6 @@ from .formulas import (
     nodes_of,
 )
 
-_BY_ELEMENT = (
-    Elementwise,
-    ClipOp,
-    torch.LinearMap,
-    torch.Binary,
-    torch.RequantizeOp,
-    microsoft.QLinearBinary,
-    microsoft.QLinearSigmoidOp,
-    microsoft.QLinearLeakyReluOp,
-    microsoft.QLinearWhereOp,
-    qint.Parametrized,
-)
 _MOST_CASES = 1024
 
 
@@ -128,7 +115,7 @@ class Tracer:
 
     def _constant(self, value: SSAValue) -> Array | None:
         op = value.owner
-        if value in self.piece.inputs or not isinstance(op, Op) or op.has_trait(Dequantizes):
+        if value in self.piece.inputs or not isinstance(op, Op) or isinstance(op, Dequantizes):
             return None
         if any(self.constant(operand) is None for operand in op.operands):
             return None
@@ -139,6 +126,12 @@ class Tracer:
         if any(value and self.constant(value) is None for value in values):
             raise Unprovable("a scale, a zero point or an index is known only at run time")
         return [value and self.constant(value) for value in values]
+
+    def quantization(self, grid: Grid) -> Quantization:
+        self.required(*grid.operands)
+        quant = grid.quantization(self.constant, self.shape(grid.tensor))
+        assert quant
+        return quant
 
     def _shape(self, value: SSAValue) -> tuple[int, ...]:
         if value in self.piece.inputs:
@@ -183,15 +176,16 @@ class Tracer:
         shape, dtype = self.shape(value), dtype_of(value)
         if isinstance(op, qint.LookupOp):
             return self._lookup(op, [op.x, None], op.table, elements)
-        if isinstance(op, indexing.GatherOp) and self.constant(op.operands[1]) is None:
-            return self._lookup(op, [None, op.operands[1]], op.operands[0], elements)
+        if isinstance(op, indexing.GatherOp) and self.constant(op.indices) is None:
+            return self._lookup(op, [None, op.indices], op.x, elements)
         if isinstance(op, MAX_POOLS) and is_move(op):
             return self._pooled(op)(elements)
         if is_move(op) or isinstance(op, microsoft.QLinearConcatOp):
             return self._moved_node(op, value, elements)
         if isinstance(op, quantized.LinearMap):
             return self._linear_map(op, elements)
-        if not isinstance(op, _BY_ELEMENT) or isinstance(op, qint.Mean):
+        # An LSTM's functions follow a back end's own routines, which have no bound here.
+        if not isinstance(op, ByElement) or isinstance(op, tflite.LstmActivationOp):
             raise Unprovable(f"{op.name} is neither a sum nor a function of single codes")
         operands = [x and self.broadcast(x, shape, elements) for x in op.inputs]
         if isinstance(op, qint.AddFloatOp):
@@ -200,12 +194,11 @@ class Tracer:
         return applied(type(op), operands, dtype, op.settings(), shape, elements)
 
     def _linear_map(self, op: quantized.LinearMap, elements: Array) -> Node:
-        x, shape = op.operands[0], self.shape(op.result)
-        quant = op.quantization(np.broadcast_to(0, shape), *self.required(*op.inputs[1:]))
+        quant, shape = self.quantization(op.grid), self.shape(op.result)
         if not is_integer(quant.dtype):
             raise Unprovable(f"its codes are {quant.dtype}")
-        kind = torch.DequantizeOp if op.has_trait(Dequantizes) else torch.QuantizeOp
-        operands = [self.node(x, elements)]
+        kind = torch.DequantizeOp if isinstance(op, Dequantizes) else torch.QuantizeOp
+        operands = [self.node(op.x, elements)]
         return applied(kind, operands, dtype_of(op.result), {"quant": quant}, shape, elements)
 
     def _lookup(
@@ -220,7 +213,7 @@ class Tracer:
     def _movement(self, op: Op) -> tuple[list[SSAValue], Array, list[Array]]:
         """The op's data, where each one's numbers start, and the numbers moved. A fill gets 0."""
         is_concat = isinstance(op, microsoft.QLinearConcatOp)
-        data = list(op.operands[2::3]) if is_concat else data_of(op)
+        data = [grid.tensor for grid in _joined_grids(op)] if is_concat else data_of(op)
         starts = np.cumsum([1, *(math.prod(self.shape(x)) for x in data)])
         numbers: list[Array] = [
             np.arange(int(start), int(end)).reshape(self.shape(x))
@@ -228,11 +221,10 @@ class Tracer:
         ]
         if is_concat:
             return data, starts, [np.concatenate(numbers, op.axis)]
-        others = op.inputs[len(data) :]
-        if isinstance(op, movement.PadOp):
-            others[1] = None
         if isinstance(op, movement.Reshaping):  # The shape may be computed, but not the order.
             return data, starts, numbers
+        operands = [None if name == "fill" else x for name, x in op.named_operands().items()]
+        others = operands[len(data) :]
         return data, starts, arrays_of(prepare(op)(*numbers, *self.required(*others)))
 
     def _moved_node(self, op: Op, value: SSAValue, elements: Array) -> Node:
@@ -246,14 +238,14 @@ class Tracer:
         node = self.node(data[part], numbers - starts[part])
         if not isinstance(op, microsoft.QLinearConcatOp):
             return node
-        x, y = (grid(*self.required(*op.operands[i : i + 2])) for i in (3 * part + 3, 0))
+        x, y = self.quantization(_joined_grids(op)[part]), self.quantization(op.grids()["y"])
         return applied(
             torch.RequantizeOp, [node], y.dtype, {"x_quant": x, "y_quant": y}, (), elements
         )
 
     def _max_pool(self, op: Op) -> Callable[[Array], Node]:
         """If a formula rises with its one code, its maximum is its value at the largest code."""
-        x, shape = op.operands[0], self.shape(op.operands[0])
+        x, shape = op.source, self.shape(op.source)
         (everything, root), *others = in_groups(math.prod(shape), lambda at: self.node(x, at))
         leaves = [n for n in nodes_of(root) if not isinstance(n, Apply | Constant | Table)]
         if others or len(leaves) != 1 or not isinstance(free := leaves[0], Free):
@@ -297,6 +289,10 @@ class Tracer:
         return constant(is_other, shape, elements)
 
 
+def _joined_grids(op: microsoft.QLinearConcatOp) -> list[Grid]:
+    return [grid for grid in op.grids().values() if grid.codes]
+
+
 def _reading(node: Node, free: Free, done: dict[Node, Node]) -> Node:
     """The formula with `free` in place of its one input."""
     if isinstance(node, Apply) and node not in done:
@@ -319,7 +315,8 @@ def applied(
     **more: Array,
 ) -> Apply:
     """`more` are further spreads."""
-    arrays = {name: value for name, value in settings.items() if hasattr(value, "shape")} | more
+    arrays: dict[str, Array] = {k: v for k, v in settings.items() if isinstance(v, np.ndarray)}
+    arrays |= more
     for name, quant in settings.items():
         if isinstance(quant, Quantization):
             arrays |= {f"{name}.scale": quant.scale, f"{name}.zero_point": quant.zero_point}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -23,17 +24,18 @@ class Request(NamedTuple):
     """The optimizers to switch off."""
 
 
-class Backend(NamedTuple):
+@dataclass(frozen=True)
+class Backend:
     prepare: Callable[[Path], Run] | None = None
     """A function of this name that loads a model. Bug reports quote it, with all that it uses."""
-    packages: Mapping[str, str] = {}
+    packages: Mapping[str, str] = field(default_factory=dict[str, str])
     """The modules that it needs, and the packages that hold them."""
     format: Literal["onnx", "tflite"] = "onnx"
     allowances: str = "judging.allowances:USUAL"
     """Where its `Allowances` are in `qopt.analysis`, which is too heavy to import here."""
     prepare_for: Callable[[Path, Request], Run] | None = None
     """Calls `prepare`, if that needs more than the file."""
-    optimizers: Callable[[Path, Request], dict[str, list[str]]] = lambda path, request: {}
+    optimizers: Callable[[Path, Request], dict[str, list[str]]] | None = None
     """Those that change the model, in the order in which they run, each with its rules."""
     switch: str | None = None
     """The line of Python that switches a list of its optimizers off, if it has one."""

@@ -20,7 +20,7 @@ from .peer import Malformed, Peer, most_bytes
 from .worker import INPUTS, OUTPUTS
 
 _ONNX = Backend(starts_slowly=True)
-_TFLITE = _ONNX._replace(format="tflite", allowances="litert_allowances:XNNPACK")
+_TFLITE = Backend(format="tflite", allowances="litert_allowances:XNNPACK", starts_slowly=True)
 _SCRIPT = """\
 import os
 import subprocess

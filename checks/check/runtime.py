@@ -37,10 +37,7 @@ from .whole_model import WholeModel
 
 
 def check_peer(
-    module: ModuleOp,
-    peer: Peer,
-    samples: Iterable[Values],
-    isolate: bool = False,
+    module: ModuleOp, peer: Peer, samples: Iterable[Values], isolate: bool = False
 ) -> Report:
     def rerun(module: ModuleOp, inputs: Mapping[str, Array], is_cut_out: bool = False) -> Array:
         with peer:
@@ -139,9 +136,8 @@ class Isolated(Subject):
 
         def is_right(disabled: Sequence[str]) -> bool:
             got = _result(self._peer, handover, evidence.inputs, disabled)
-            return _is_right(
-                judge_module(evidence.module, evidence.inputs, got, evidence.allowances)[0]
-            )
+            judgement, _ = judge_module(evidence.module, evidence.inputs, got, self.allowances)
+            return _is_right(judgement)
 
         return find_culprit(self._peer, handover.plain, is_right)
 
@@ -214,10 +210,8 @@ class Runtime(Subject):
 
     def _windows(self, cuts: Iterable[SSAValue]) -> list[Layer]:
         def counted(layer: Layer) -> Layer:
-            ops = layer.source.ops
-            return replace(
-                layer, merged=sum(any(x in self._path.ends for x in op.results) for op in ops)
-            )
+            merged = sum(any(x in self._path.ends for x in op.results) for op in layer.source.ops)
+            return replace(layer, merged=merged)
 
         if self._known_windows[0] != (key := (self._path, set(cuts))):
             layers = layers_between(self._path.function, cuts)
@@ -243,9 +237,8 @@ class Runtime(Subject):
         self._whole.unwatched = why
         for layer in layers_between(self.function, ()):
             with suppress(Error):  # It reads another output, which is wrong.
-                judgement = unless_lent_by(
-                    self._peer.name, layer.source, seen, self._judge(layer, seen)
-                )
+                judgement = self._judge(layer, seen)
+                judgement = unless_lent_by(self._peer.name, layer.source, seen, judgement)
                 self._whole.add_judgement(judgement, values)
 
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
@@ -260,9 +253,11 @@ class Runtime(Subject):
 
     def _watch_again(self, values: Values) -> list[tuple[Layer, Array]]:
         """One run, of the model that the samples have shown to be watchable."""
-        model = self._root.exposer.model
-        got = self._peer.run(model, _named(self.function, values))
-        return self._with_results({value: got[name] for name, value in model.outputs.items()})
+        return self._with_results(self._seen(self._root.exposer.model, values))
+
+    def _seen(self, model: PeerModel, values: Values, disabled: Sequence[str] = ()) -> Values:
+        got = self._peer.run(model, _named(self.function, values), disabled)
+        return {value: got[name] for name, value in model.outputs.items()}
 
     def culprit(self, tally: Tally) -> Culprit | None:
         peer, handover = self._peer, self._isolated.handover
@@ -278,9 +273,8 @@ class Runtime(Subject):
         (path, model), (layer, sample) = watched, tally.witness
 
         def is_right(disabled: Sequence[str]) -> bool:
-            got = peer.run(model, _named(self.function, sample), disabled)
-            seen = {value: got[name] for name, value in model.outputs.items()}
-            return _is_right(self._judge(layer, seen | path.own(sample)))
+            seen = self._seen(model, sample, disabled) | path.own(sample)
+            return _is_right(self._judge(layer, seen))
 
         return find_culprit(peer, model, is_right)
 

@@ -82,10 +82,8 @@ def _of_wrong(peer: Peer, module: ModuleOp, inputs: dict[str, Array]) -> Iterato
     for is_framed in (False, True) if peer.backend.frame else (False,):
         with suppress(Failed):
             got = rerun(evidence.module, evidence.inputs, is_framed)
-            if (
-                judge_module(evidence.module, evidence.inputs, got, peer.allowances)[0].wrong
-                is not None
-            ):
+            judgement, _ = judge_module(evidence.module, evidence.inputs, got, peer.allowances)
+            if judgement.wrong is not None:
                 for small in (shrink(evidence, partial(rerun, is_framed=is_framed)), evidence):
                     found = small.module, small.inputs
                     yield _framed(peer, *found) if is_framed else found
@@ -121,9 +119,7 @@ def _minimal_case(
         wrong = judge_module(module, inputs, array, peer.allowances)[0].wrong
         errors[name] = np.where(False if wrong is None else wrong, errors[name], 0)
     name = max(errors, key=lambda name: errors[name].max())
+    if not errors[name].any():
+        return None
     worst = name, int(errors[name].argmax())
-    return (
-        MinimalCase(module, model, inputs, result, expected, got, worst)
-        if errors[name].any()
-        else None
-    )
+    return MinimalCase(module, model, inputs, result, expected, got, worst)

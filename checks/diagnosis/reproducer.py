@@ -150,10 +150,8 @@ def _seen_again(evidence: Evidence, rerun: Rerun) -> Evidence:
         raise DoesNotReproduce(f"the layer does not run outside its model: {reason}") from None
     if got.shape == evidence.got.shape and not differs(got, evidence.got).any():
         return evidence
-    if (
-        judge_module(evidence.module, evidence.inputs, got, evidence.allowances)[0].verdict
-        != "wrong"
-    ):
+    judgement, _ = judge_module(evidence.module, evidence.inputs, got, evidence.allowances)
+    if judgement.verdict != "wrong":
         raise DoesNotReproduce("the layer is wrong only inside its model")
     return replace(evidence, got=got)
 

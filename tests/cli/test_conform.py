@@ -192,14 +192,15 @@ def test_the_page_in_a_browser(conform, command, skip_causes, peer_command, tmp_
       heading: document.querySelector("h1").textContent,
       images: document.images.length,
       overflows: document.documentElement.scrollWidth > innerWidth,
-      cells: [...document.querySelectorAll("#matrix tbody tr")].map(
-        row => [row.cells[0].textContent, row.cells[1].className, row.cells[2].className]),
-      linked: [...document.querySelectorAll("#matrix a")].map(
+      cells: [...document.querySelectorAll(".matrix tbody tr")].map(
+        row => [row.cells[0].textContent,
+          row.cells[1].textContent[0], row.cells[2].textContent]),
+      linked: [...document.querySelectorAll(".matrix a")].map(
         link => document.querySelector(link.hash).textContent),
     })"""
     found = in_browser(peer_command("chromium"), tmp_path / "page.html", probe)
     assert HOSTILE in found["heading"] and (found["images"], found["overflows"]) == (0, False)
-    assert found["cells"][1:3] == [["Mul", "wrong", ""], ["Sub", "malformed", ""]]
+    assert found["cells"][1:3] == [["Mul", "✗", ""], ["Sub", "M", ""]]
     assert len(found["linked"]) == 4 and HOSTILE in found["linked"][-1]
 
 

@@ -12,6 +12,7 @@ from ..dialects.base import Op
 from ..dialects.interfaces import Product
 from ..dialects.locations import label
 from ..dialects.onnx.constant import ConstantOp
+from ..dialects.onnx.weight_only import WeightOnly
 from ..dialects.program import all_ops, body_ops, entry
 from ..dialects.tensors import dtype_of, shape_of
 from ..numerics.arrays import Array, bit_width, is_integer
@@ -78,7 +79,7 @@ def _why_nothing(module: ModuleOp) -> str:
     elif products:
         why = "every convolution and matrix product was left in float"
         why += ", for the reasons above" if reasons else ", since none has weights that suit"
-    elif any(isinstance(op, Product) and not isinstance(op, PRODUCTS) for op in ops):
+    elif any(isinstance(op, Product | WeightOnly) and not isinstance(op, PRODUCTS) for op in ops):
         why = "the model is quantized already"
     elif any(isinstance(op, PRODUCTS) for op in ops):
         why = "its products are all inside If, Loop or Scan bodies, which stay float"

@@ -170,7 +170,7 @@ def _matrix(results: Sequence[tuple[Case, Result]]) -> list[Section]:
     ops, used = dict.fromkeys(op for op, _ in cells), {feature for _, feature in cells}
     features = [name for name in FEATURES if name in used]
     rows = [(op, *(_cell(cells.get((op, name), [])) for name in features)) for op in ops]
-    key = [part for x in OUTCOMES for part in (Span(_MARKS[x], _tone(x)), f" {x}. ")]
+    key = [part for x in OUTCOMES for part in (Span(_MARKS[x], _tone(x)), f" {x} · ")]
     legend = Prose([(*key, "Each cell shows the worst of its cases.")], "small")
     return [legend, Table(("", *features), rows, style="matrix")] if rows else []
 

@@ -15,7 +15,7 @@ from qopt.reports.sections import Card, Chapter, Prose, Span, Table
 from qopt.reports.text import as_text
 from support.browser import in_browser
 
-EXAMPLE = Path(__file__).parents[2] / "examples/qdq-conv.mlir"
+EXAMPLE = Path(__file__).parents[2] / "examples/residual-cnn.mlir"
 NAME = "\"'></pre></title><img src=x>{{ 7 * 7 }}"
 
 
@@ -52,7 +52,7 @@ def test_a_name_is_text_wherever_it_stands():
 
 def test_each_result_shows_as_its_page_in_a_notebook():
     module = qopt.load(EXAMPLE)
-    data = [[np.ones(x.type.get_shape(), np.uint8) for x in module.body.block.first_op.args]]
+    data = [[np.ones((1, 3, 16, 16), np.float32)]]
     results = {
         "check": qopt.check(module, quiet=True),
         "prove": qopt.prove(module, quiet=True),

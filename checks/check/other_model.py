@@ -13,7 +13,7 @@ from ...analysis.judging.layer import judge_layer
 from ...analysis.judging.verdicts import Failed, Judgement, Meaningless
 from ...analysis.layers.lowered import lowered_ops
 from ...analysis.layers.split import Layer, Slice, Slicer, Values
-from ...dialects.interfaces import Product
+from ...dialects.interfaces import HasGrids, Product
 from ...dialects.locations import position, source_name
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.program import Port, body_ops, entry, input_ports, output_ports, values_of
@@ -186,14 +186,12 @@ def _reads_on_another_grid(ours: Slice, theirs: Slice, codes: SSAValue) -> bool:
 
 
 def _grids(piece: Slice, codes: SSAValue) -> set[bytes]:
-    """An op takes the scale and the zero point right after the codes."""
-    found = set[bytes]()
-    for op in piece.ops:
-        if codes in op.operands:
-            start = op.operands.index(codes) + 1
-            owners = (value.owner for value in op.operands[start : start + 2])
-            found.update(x.value.tobytes() for x in owners if isinstance(x, ConstantOp))
-    return found
+    """The constants that the slice's ops take as the scale or the zero point of `codes`."""
+    grids = (grid for op in piece.ops if isinstance(op, HasGrids) for grid in op.grids().values())
+    owners = (
+        x.owner for grid in grids if grid.codes and grid.tensor is codes for x in grid.operands
+    )
+    return {op.value.tobytes() for op in owners if isinstance(op, ConstantOp)}
 
 
 def _pair_ports(ours: list[Port], theirs: list[Port], name: str, role: str) -> Pairs:

@@ -15,8 +15,6 @@ from qopt.analysis.litert_allowances import FIXED_POINT
 from qopt.analysis.litert_bits import has_known_bits
 from support.tflite import File, load, lstm, run_litert, run_qopt
 
-NOT_PASSED = ("unjudged", "wrong")
-
 
 def verdict(data, x, got, allowances=FIXED_POINT):
     return judge_module(load(data), [x], got, allowances)[0].verdict
@@ -37,18 +35,22 @@ def test_an_lstm_passes_only_with_a_runtime_s_own_bits():
     assert verdict(data, x, right) == verdict(data, x, run_micro(data, x)) == "rounding"
     assert verdict(data, x, np.roll(right, 1, axis=2)) == "wrong"
     right[0, -1, 0] += 3
-    assert verdict(data, x, right) in NOT_PASSED
+    assert verdict(data, x, right) == "unjudged"
 
 
-@pytest.mark.parametrize("most_ops", [unroll.MOST_OPS, 10], ids=["short", "too long to unroll"])
-def test_tflite_micro_s_early_saturation_is_not_excused(most_ops, monkeypatch):
+@pytest.mark.parametrize(
+    ("gain", "most_ops", "expected"),
+    [(9, unroll.MOST_OPS, "unjudged"), (9, 10, "unjudged"), (12, unroll.MOST_OPS, "wrong")],
+)
+def test_tflite_micro_s_early_saturation_is_not_excused(gain, most_ops, expected, monkeypatch):
+    """A loop that is too long to unroll has no bound at all."""
     monkeypatch.setattr(unroll, "MOST_OPS", most_ops)
-    data, x = lstm(shape=(2, 6, 19), gain=12)
+    data, x = lstm(shape=(2, 6, 19), gain=gain)
     (right,), saturated = run_litert(data, [x]), run_micro(data, x)
     np.testing.assert_array_equal(run_qopt(data, [x], "tflite-micro")[0], saturated)
     assert np.abs(saturated.astype(int) - right).max() > 10
     assert verdict(data, x, right) == "rounding"
-    assert verdict(data, x, saturated) in NOT_PASSED
+    assert verdict(data, x, saturated) == expected
 
 
 def test_a_coarse_table_passes_by_its_bits_only_within_its_bound():

@@ -5,9 +5,13 @@ import pytest
 
 import qopt
 from qopt.analysis.judging.layer import judge_module
+from qopt.analysis.judging.peer_reference import PeerReference
 from qopt.analysis.judging.rules import RULES, rule_of
+from qopt.analysis.layers.cuts import layers_between
 from qopt.dialects import DIALECTS
 from qopt.dialects.onnx.normalization import LRNOp
+from qopt.dialects.program import entry
+from qopt.interpreter import bind_inputs
 from support.faulty import conv_layer, run_faulty
 from support.models import model_of, run_onnxruntime
 
@@ -79,3 +83,16 @@ def test_a_tie_inside_a_layer_excuses_only_what_it_can_reach():
     assert verdict_of(model, inputs, np.float32([10, 10])) == "unjudged"
     assert verdict_of(model, inputs, np.float32([20, 10])) == "wrong"
     assert verdict_of(model, inputs, np.float32([0, 20])) == "wrong"
+
+
+def test_a_value_that_is_two_operands_has_its_error_in_each():
+    inputs = {"x": X.reshape(1, 4, 64), "v": np.float32([0.5, 1, 2, 3])}
+    nodes = "a = Exp(v) b = Exp(v) y = BatchNormalization(x, a, v, v, {})"
+
+    def bound(variance):
+        function = entry(qopt.load(model_of(nodes.format(variance), inputs)))
+        (layer,) = layers_between(function, [])
+        written = layer.source.trace(bind_inputs(function, inputs))
+        return PeerReference(layer.source, written).bound()
+
+    np.testing.assert_array_equal(bound("a"), bound("b"))

@@ -207,7 +207,7 @@ def test_a_dynamic_quantize_is_judged_on_the_peers_own_grid():
         for layer in layers_between(function, results)[:3]:
             written, output = layer.source.trace({function.args[0]: x}), layer.source.output
             others = {value: array for value, array in got.items() if value is not output}
-            yield judge_layer(layer, written, got[output], others)[0].verdict
+            yield judge_layer(layer, written, got[output], siblings=others)[0].verdict
 
     assert list(verdicts([0, 127, 131, 255], 1, 127)) == ["exact", "exact", "rounding"]
     assert list(verdicts([0, 128, 131, 255], 1, 127)) == ["wrong", "exact", "rounding"]

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ...analysis.judging.verdicts import Failed
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.quantized import LinearMap
 from ...dialects.program import body_ops, entry
@@ -60,7 +59,7 @@ def _shows_fault(text: str, minimal: MinimalCase, time_limit: float) -> bool:
         try:
             with suppress(subprocess.TimeoutExpired):
                 child.process.wait(time_limit + 10)
-                failure: Failed = child.failure()
+                failure = child.failure()
                 is_crash = isinstance(failure, Crashed) and minimal.result.outcome == "crashed"
                 said = f"{STILL_THERE}: element" if minimal.worst else STILL_THERE
                 return is_crash or said in str(failure)

@@ -25,7 +25,6 @@ from ...numerics.arrays import Array
 from ...numerics.distance import differs
 from ...peers.data_file import DATA_NAME
 from ...peers.models import CannotAsk, PeerModel
-from ...peers.onnx_models import OnnxHandover
 from ...text import printable
 from .causes import Cause, find_cause, with_cause
 from .reduce import shrink
@@ -94,7 +93,7 @@ def write_reproducer(evidence: Evidence, way: Way, folder: str | os.PathLike[str
     small = shrink(_seen_again(evidence, rerun) if rerun else evidence, rerun)
     cause = find_cause(small)
     try:
-        plain = (way.format or OnnxHandover)(small.module).plain
+        plain = way.format(small.module).plain
         model, modules = plain.file, model_files(plain)
     except Error:  # PyTorch's fused ops have no spelling in ONNX.
         model, modules = "model.mlir", {"model.mlir": _mlir_file(small.module)}

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ...analysis.judging.evidence import Evidence
 from ...numerics.arrays import Array
-
-if TYPE_CHECKING:
-    from ...peers.models import Handover, PeerModel
+from ...peers.models import Handover, PeerModel
+from ...peers.onnx_models import OnnxHandover
 
 Rerun: TypeAlias = Callable[[ModuleOp, dict[str, Array]], Array]
 """Runs the judged side on a layer."""
@@ -22,13 +21,12 @@ class Way:
 
     rerun: Rerun | None
     flags: Sequence[str]
-    format: "type[Handover] | None" = None
-    """That of the model's file, if it need not be ONNX."""
+    format: type[Handover] = OnnxHandover
 
 
 @dataclass(frozen=True)
 class Reproduction:
     evidence: Evidence | None
     ways: Sequence[Way]
-    whole: Callable[[], tuple["PeerModel", dict[str, Array]]] | None = None
+    whole: Callable[[], tuple[PeerModel, dict[str, Array]]] | None = None
     """Gives the model as the peer got it, and the inputs on which it is wrong."""

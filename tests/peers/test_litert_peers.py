@@ -171,6 +171,7 @@ def test_another_tflite_file_is_judged_as_a_file(network, schema, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_reproducer_is_a_smaller_tflite_file(network, schema, monkeypatch, capsys):
     plant(schema, monkeypatch, "bias")
     assert main(["check", "net.tflite", "--against", "litert-reference", "--reduce", "small"]) == 1

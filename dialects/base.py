@@ -120,13 +120,9 @@ class Op(IRDLOperation, metaclass=_OpType):
         names = [name for name, _ in self.get_irdl_definition().operands]
         return {names[i] if i < len(names) else str(i): x for i, x in enumerate(self.inputs)}
 
-    def position_of(self, name: str) -> int:
-        """Where the operand of this name stands in `inputs`."""
-        return list(self.named_operands()).index(name)
-
     def set_operand(self, name: str, value: SSAValue) -> None:
         """Replace one that is not left out."""
-        position = self.position_of(name)
+        position = list(self.named_operands()).index(name)
         assert self.inputs[position]
         self.operands[sum(x is not None for x in self.inputs[:position])] = value
 

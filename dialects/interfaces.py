@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from xdsl.ir import SSAValue
 from xdsl.irdl import Operand
 
-from ..numerics.arrays import Array, Shape
+from ..numerics.arrays import Array, Shape, is_integer
 from .base import Op, declared_properties
 from .grids import FIELDS, Arrangement, Field, Grid, Known, per_tensor
-from .tensors import rank_of, shape_of
+from .tensors import dtype_of, rank_of, shape_of
 
 UNBOUNDED = (-math.inf, math.inf)
 
@@ -187,4 +187,8 @@ class Product(HasGrids):
         return 1
 
     def bias_term(self) -> Bias | None:
-        return None
+        """By default the operand `bias`. Integers without a grid count steps of the accumulator."""
+        if not (bias := self.named_operands().get("bias")):
+            return None
+        grid = self.grids().get("bias")
+        return Bias("bias", bias, grid, counts_steps=not grid and is_integer(dtype_of(bias)))

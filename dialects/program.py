@@ -1,6 +1,6 @@
 """A program is a module with one function, whose inputs and outputs have names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, cast
 
@@ -112,8 +112,14 @@ def values_of(body: Body) -> list[SSAValue]:
 
 def varying_values(body: Body, with_borrowed: bool = True) -> list[SSAValue]:
     """The arguments, what borrowed ops give, and all that depends on them, in order."""
-    found: dict[SSAValue, None] = dict.fromkeys(body.args)
-    for op in body_ops(body):
+    return dependents(body.args, body_ops(body), with_borrowed)
+
+
+def dependents(
+    sources: Iterable[SSAValue], ops: Iterable[Op], with_borrowed: bool = False
+) -> list[SSAValue]:
+    found: dict[SSAValue, None] = dict.fromkeys(sources)
+    for op in ops:
         if (with_borrowed and isinstance(op, Borrowed)) or any(x in found for x in op.operands):
             found.update(dict.fromkeys(op.results))
     return list(found)

@@ -19,7 +19,7 @@ from ..numerics.quantization import check_divisor
 from ..numerics.rounding import DIRECTED, ROUNDINGS, Rounding
 from .base import Op, check_same_dtype, define, ops_of
 from .grids import PLAIN_NAMES, Arrangement, Grid
-from .interfaces import Bias, ByElement, Dequantizes, Product, Quantizes
+from .interfaces import ByElement, Dequantizes, Product, Quantizes
 from .properties import array_prop, choice_prop, flag_prop, opt_array_prop, opt_int_prop
 from .shared import Averaging, Elementwise, Transposable, check_channels, check_fits
 from .tensors import CODES, FLOATS, INDICES, INTEGERS, TensorOf, dtype_of
@@ -135,9 +135,6 @@ class Accumulating(Product):
     pair_saturation = flag_prop()
 
     FACTORS: ClassVar[tuple[str, str]] = ("x", "w")
-
-    def bias_term(self) -> Bias | None:
-        return Bias("bias", self.bias, counts_steps=True) if self.bias else None
 
     def check(self) -> None:
         if self.saturates and self.bits is None:

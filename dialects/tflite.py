@@ -15,7 +15,7 @@ from ..numerics.arrays import DType, Shape, compatible, format_shape, matmul_sha
 from ..numerics.quantization import Quantization
 from . import torch
 from .base import Op, define, ops_of
-from .interfaces import Bias, ByElement, Product
+from .interfaces import ByElement, Product
 from .properties import array_prop, choice_prop, flag_prop, float_prop, int_prop
 from .shared import check_fits
 from .tensors import CODES, FLOATS, INTEGERS, dtype_of, tensor_type
@@ -66,9 +66,6 @@ class LstmProductOp(LstmStep, Product):
     w_quant = torch.quant_prop()
 
     FACTORS: ClassVar[tuple[str, str]] = ("x", "w")
-
-    def bias_term(self) -> Bias | None:
-        return Bias("bias", self.bias, counts_steps=True) if self.bias else None
 
     def check(self) -> None:
         super().check()

@@ -28,7 +28,7 @@ from ..numerics.arrays import DType, Shape, broadcast_shapes, integer_range, mat
 from ..numerics.quantization import Quantization, check_divisor
 from .base import Op, define, ops_of
 from .grids import Grid
-from .interfaces import Bias, ByElement, Dequantizes, GridMap, HasGrids, Product, Quantizes
+from .interfaces import ByElement, Dequantizes, GridMap, HasGrids, Product, Quantizes
 from .properties import (
     INT_LIST,
     REQUIRED,
@@ -213,9 +213,6 @@ class Weighted(Fused, Product):
     stays_signed = flag_prop()
 
     FACTORS: ClassVar[tuple[str, str]] = ("x", "w")
-
-    def bias_term(self) -> Bias | None:
-        return Bias("bias", self.bias, self.grids().get("bias")) if self.bias else None
 
     def check_operands(self, x: Shape, w: Shape, bias: Shape | None, result: Shape) -> Shape:
         _check_input("x", self.x_quant, self.x, x)

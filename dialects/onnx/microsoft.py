@@ -20,14 +20,14 @@ from ...numerics.arrays import (
 )
 from ..base import Op, check_same_dtype, define
 from ..grids import Arrangement, Grid, per_tensor
-from ..interfaces import Bias, ByElement, HasGrids, Product
+from ..interfaces import Bias, ByElement, HasGrids
 from ..properties import flag_prop, int_prop
 from ..shared import Averaging, check_channels, check_fits
 from ..tensors import BOOLS, CODES, FLOATS, INDICES, NUMBERS, dtype_of, shape_of
 from .attributes import float32_prop
 from .layers import GeneralProduct
 from .movement import joined_shape
-from .quantized import CodeMatMul, check_factor, check_output_scale, check_per_tensor
+from .quantized import CodeMatMul, CodeProduct, check_factor, check_output_scale, check_per_tensor
 
 
 class Microsoft(Op):
@@ -35,7 +35,7 @@ class Microsoft(Op):
 
 
 @define("onnx.QGemm")
-class QGemmOp(GeneralProduct, Microsoft):
+class QGemmOp(GeneralProduct, CodeProduct, Microsoft):
     """`Q(alpha * (DQ(a) @ DQ(b) + c * a_scale * b_scale))`, or float without `y_scale`."""
 
     a = operand_def(CODES)
@@ -55,9 +55,7 @@ class QGemmOp(GeneralProduct, Microsoft):
         return Bias("c", self.c, counts_steps=True, gain=self.alpha) if self.c else None
 
     def check(self) -> None:
-        check_same_dtype(self.a, self.a_zero_point)
-        check_same_dtype(self.b, self.b_zero_point)
-        check_output_scale(self.y_scale)
+        super().check()
         if bool(self.y_scale) != bool(self.y_zero_point):
             raise Error("y_scale and y_zero_point must be given together")
 
@@ -249,7 +247,7 @@ class QLinearWhereOp(Microsoft, HasGrids, ByElement):
 
 
 @define("onnx.MatMulInteger16")
-class MatMulInteger16Op(Microsoft, Product):
+class MatMulInteger16Op(Microsoft, CodeProduct):
     """`a @ b` in int32, for int16 factors."""
 
     a = operand_def(CODES)
@@ -261,9 +259,6 @@ class MatMulInteger16Op(Microsoft, Product):
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
         return matmul_shape(*shapes)
-
-    def infer_dtype(self) -> DType | None:
-        return np.dtype(np.int32)
 
 
 def _unless_single(scale: Shape) -> Shape | None:
@@ -296,9 +291,8 @@ class ScaledMatMul(Microsoft, CodeMatMul):
                 return None
         return super().arrangement(owner)
 
-    def bias_term(self) -> Bias | None:
-        bias = self.named_operands()["bias"]
-        return Bias("bias", bias) if bias else None
+    def infer_dtype(self) -> DType | None:
+        return dtype_of(self.named_operands()["b_scale"] or self.source)
 
 
 @define("onnx.MatMulIntegerToFloat")
@@ -314,8 +308,7 @@ class MatMulIntegerToFloatOp(ScaledMatMul):
     bias = opt_operand_def(FLOATS)
 
     def check(self) -> None:
-        check_same_dtype(self.a, self.a_zero_point)
-        check_same_dtype(self.b, self.b_zero_point)
+        super().check()
         check_same_dtype(self.a_scale, self.b_scale, self.bias)
 
     def infer_shape(self, *shapes: Any) -> Shape | None:
@@ -324,9 +317,6 @@ class MatMulIntegerToFloatOp(ScaledMatMul):
         shape = _scaled_product_shape(a, b, b_scale, b_zero_point, bias)
         check_fits(shape, a_scale=_unless_single(a_scale))
         return shape
-
-    def infer_dtype(self) -> DType | None:
-        return dtype_of(self.a_scale)
 
 
 @define("onnx.DynamicQuantizeMatMul")

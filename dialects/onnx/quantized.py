@@ -41,7 +41,7 @@ def check_output_scale(scale: SSAValue | None) -> None:
 
 
 def check_per_tensor(op: Op, shapes: tuple[Any, ...], *names: str) -> None:
-    for (name, _), shape in zip(op.get_irdl_definition().operands, shapes, strict=True):
+    for name, shape in zip(op.named_operands(), shapes, strict=True):
         if name.startswith(names) and shape and set(shape) - {1, None}:
             raise Error(f"{name} must have one element, not shape {format_shape(shape)}")
 
@@ -68,7 +68,21 @@ def per_column(parameter: Array) -> Array:
     return parameter.reshape(()) if parameter.size == 1 else parameter
 
 
-class CodeMatMul(Product):
+class CodeProduct(Product):
+    """Its grids are operands. Without one for the result, it gives its int32 sums."""
+
+    def check(self) -> None:
+        operands = self.named_operands()
+        for name in self.FACTORS:
+            check_same_dtype(operands[name], operands.get(f"{name}_zero_point"))
+        check_output_scale(operands.get("y_scale"))
+
+    def infer_dtype(self) -> DType | None:
+        zero_point = self.named_operands().get("y_zero_point")
+        return dtype_of(zero_point) if zero_point else np.dtype(np.int32)
+
+
+class CodeMatMul(CodeProduct):
     def arrangement(self, owner: str) -> Arrangement | None:
         arrange = per_row if owner == "a" else per_column
         return lambda parameter: per_column(arrange(parameter))
@@ -177,7 +191,7 @@ class DequantizeLinearOp(LinearMap, Dequantizes):
 
 
 @define("onnx.QLinearConv")
-class QLinearConvOp(Convolution):
+class QLinearConvOp(Convolution, CodeProduct):
     """`Q(Conv(DQ(x), DQ(w)) + bias * x_scale * w_scale)`.
 
     The weight's parameters have one element, or one for each output channel. In that case the
@@ -198,20 +212,12 @@ class QLinearConvOp(Convolution):
         axes = rank_of(self.x) - 2
         return Bias("bias", self.bias, counts_steps=True, trailing_axes=axes) if self.bias else None
 
-    def check(self) -> None:
-        check_same_dtype(self.x, self.x_zero_point)
-        check_same_dtype(self.w, self.w_zero_point)
-        check_output_scale(self.y_scale)
-
     def infer_shape(self, *shapes: Any) -> Shape | None:
         shape = self.conv_shape(shapes[0], shapes[3], shapes[8])
         check_per_tensor(self, shapes, "x_", "y_")
         check_channels("w_scale", shapes[4], shape[1], "the output channel axis")
         check_channels("w_zero_point", shapes[5], shape[1], "the output channel axis")
         return shape
-
-    def infer_dtype(self) -> DType | None:
-        return dtype_of(self.y_zero_point)
 
 
 @define("onnx.QLinearMatMul")
@@ -227,11 +233,6 @@ class QLinearMatMulOp(CodeMatMul):
     y_scale = operand_def(FLOATS)
     y_zero_point = operand_def(CODES)
 
-    def check(self) -> None:
-        check_same_dtype(self.a, self.a_zero_point)
-        check_same_dtype(self.b, self.b_zero_point)
-        check_output_scale(self.y_scale)
-
     def infer_shape(self, *shapes: Any) -> Shape | None:
         shape = matmul_shape(shapes[0], shapes[3])
         check_factor("a", shapes[0], -1, shapes[2], shapes[1])
@@ -239,12 +240,9 @@ class QLinearMatMulOp(CodeMatMul):
         check_per_tensor(self, shapes, "y_")
         return shape
 
-    def infer_dtype(self) -> DType | None:
-        return dtype_of(self.y_zero_point)
-
 
 @define("onnx.ConvInteger")
-class ConvIntegerOp(Convolution):
+class ConvIntegerOp(Convolution, CodeProduct):
     """`Conv(x - x_zero_point, w - w_zero_point)` in int32. Padding holds `x_zero_point`."""
 
     x = operand_def(CODES)
@@ -252,18 +250,11 @@ class ConvIntegerOp(Convolution):
     x_zero_point = opt_operand_def(CODES)
     w_zero_point = opt_operand_def(CODES)
 
-    def check(self) -> None:
-        check_same_dtype(self.x, self.x_zero_point)
-        check_same_dtype(self.w, self.w_zero_point)
-
     def infer_shape(self, *shapes: Any) -> Shape | None:
         shape = self.conv_shape(shapes[0], shapes[1])
         check_per_tensor(self, shapes, "x_")
         check_channels("w_zero_point", shapes[3], shape[1], "the output channel axis")
         return shape
-
-    def infer_dtype(self) -> DType | None:
-        return np.dtype(np.int32)
 
 
 @define("onnx.MatMulInteger")
@@ -275,18 +266,11 @@ class MatMulIntegerOp(CodeMatMul):
     a_zero_point = opt_operand_def(CODES)
     b_zero_point = opt_operand_def(CODES)
 
-    def check(self) -> None:
-        check_same_dtype(self.a, self.a_zero_point)
-        check_same_dtype(self.b, self.b_zero_point)
-
     def infer_shape(self, *shapes: Any) -> Shape | None:
         shape = matmul_shape(shapes[0], shapes[1])
         check_factor("a", shapes[0], -1, shapes[2])
         check_factor("b", shapes[1], -2, shapes[3])
         return shape
-
-    def infer_dtype(self) -> DType | None:
-        return np.dtype(np.int32)
 
 
 @define("onnx.DynamicQuantizeLinear")

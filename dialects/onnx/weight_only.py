@@ -23,7 +23,7 @@ from ...numerics.arrays import (
 )
 from ..base import check_same_dtype, define
 from ..grids import Field, Grid, Known
-from ..interfaces import Bias, Product
+from ..interfaces import Product
 from ..properties import flag_prop, int_prop
 from ..shared import check_channels
 from ..tensors import CODES, FLOATS, INDICES, NUMBERS, TensorOf, dtype_of, rank_of, shape_of
@@ -127,9 +127,6 @@ class MatMulNBitsOp(PackedProduct):
         names: dict[Field, str] = {"scale": "scales", "zero_point": "zero_points"}
         arrange = None if self.g_idx else np.asarray
         return {"b": PackedGrid(self, "b", names, None, arrange, {1: self.block_size})}
-
-    def bias_term(self) -> Bias | None:
-        return Bias("bias", self.bias) if self.bias else None
 
     def check(self) -> None:
         check_same_dtype(self.a, self.scales, self.bias)

@@ -384,4 +384,4 @@ def test_an_operand_is_replaced_by_name_after_one_that_is_left_out():
     op = build(elementwise.ClipOp, [d.floats(3), None, d.floats(())])
     op.set_operand("max", bound := build(elementwise.NegOp, [d.floats(())]).result)
     assert op.named_operands() == {"x": op.source, "min": None, "max": bound}
-    assert (op.position_of("max"), op.parameters) == (2, [None, bound])
+    assert op.parameters == [None, bound]

@@ -13,6 +13,7 @@ from ....dialects.base import Op
 from ....dialects.interfaces import ByElement, Clamps, Pools
 from ....dialects.onnx import microsoft
 from ....dialects.onnx.moves import data_of, is_move
+from ....dialects.program import dependents
 from ....dialects.tensors import CODES, FLOATS
 from ....numerics.arrays import Array, integer_range, is_integer
 from ....numerics.quantization import Quantization
@@ -56,11 +57,8 @@ class _Layer:
         self._focus = focus
         self._written, self._output = written, piece.output
         self._random = np.random.default_rng(0)
-        varying, self.ops = set(piece.inputs), list[Op]()
-        for op in piece.ops:
-            if not varying.isdisjoint(op.operands):
-                varying.update(op.results)
-                self.ops.append(op)
+        varying = set(dependents(piece.inputs, piece.ops))
+        self.ops = [op for op in piece.ops if not varying.isdisjoint(op.operands)]
         fixed = {value for op in self.ops for value in _parameters(op)}
         data = [x for x in piece.inputs if x not in fixed]
         codes = [x for x in data if CODES.accepts(written[x].dtype)]

@@ -1,11 +1,11 @@
 """One of the two models: its values, which of them are codes, and where its layers may end."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from ...analysis.layers.split import Slice, Slicer, Values
+from ...analysis.layers.split import Slicer, Values
 from ...dialects.base import Op
 from ...dialects.containers import is_container
 from ...dialects.grids import Grid
@@ -28,7 +28,7 @@ class Graph:
         self.products: list[Op] = [
             op for op in self.ops if isinstance(op, Product) and op.result in self.varying
         ]
-        self._slicer = Slicer(function, {value: value for value in self.values})
+        self.slice = Slicer(function, {value: value for value in self.values}).slice
         self.origins: dict[SSAValue, int] = {x: 1 << x.index for x in function.args}
         """For each value, the bits of the inputs and products that its elements come from."""
         self.bit = {op: 1 << n for n, op in enumerate(self.products, len(function.args))}
@@ -43,9 +43,6 @@ class Graph:
         is_lowered = any(op.dialect_name() == "qint" for op in self.ops)
         scheduler = native_engine(floats=False) if is_lowered else None
         return dict(zip(kept, Routine(self.ops, kept, scheduler=scheduler)(given), strict=True))
-
-    def slice(self, output: SSAValue, known: Container[SSAValue]) -> Slice:
-        return self._slicer.slice(output, known)
 
     def downstream(self, value: SSAValue, passes_products: bool = True) -> list[Op]:
         """The ops that depend on the value, and those that give them constants."""
@@ -96,11 +93,12 @@ class Graph:
             if not value.has_one_use():
                 break
             tail.append(value)
-            if any(_is_dequantized(operand) for operand in op.operands if operand in self.varying):
+            computed = [x for x in op.operands if x in self.varying]
+            if any(isinstance(_unmoved(x).owner, Dequantizes) for x in computed):
                 return tail
             if not (self._is_epilogue(op) or _passes_on(op)):
                 break
-            value = next(x for x in op.operands if x in self.varying)
+            value = computed[0]
         return []
 
 
@@ -118,10 +116,6 @@ def _is_looked_up(value: SSAValue) -> bool:
     """Rows of a table are a layer of their own."""
     op = value.owner
     return isinstance(op, Dequantizes) or (isinstance(op, Op) and op.name.startswith("onnx.Gather"))
-
-
-def _is_dequantized(value: SSAValue) -> bool:
-    return isinstance(_unmoved(value).owner, Dequantizes)
 
 
 def is_clamped(value: SSAValue) -> bool:

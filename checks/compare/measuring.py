@@ -61,10 +61,6 @@ class _Inner:
     spread: Spread
     target: tuple[SSAValue, Channels] | None = None
 
-    @property
-    def reads(self) -> list[SSAValue]:
-        return [*self.op.operands] if isinstance(self.op, QuantizeLinearOp) else [self.op.source]
-
     def grid(self, values: Values) -> Quantization:
         if not isinstance(self.op, QuantizeLinearOp):
             return dynamic_grid(values[self.op.source])
@@ -125,7 +121,7 @@ class LayerError:
             }
         is_true = all(array is real[value] for value, array in inputs.items())
         expected = true if is_true else self._ours.result(inputs)
-        wanted = [link.theirs, *(value for inner in self._inner for value in inner.reads)]
+        wanted = [link.theirs, *(value for inner in self._inner for value in inner.op.operands)]
         seen = dict(zip(wanted, self._theirs.run(given, wanted), strict=True))
         got = link.decode(seen[link.theirs], true)
         own = signal_and_noise(expected, got)

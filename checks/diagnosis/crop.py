@@ -6,6 +6,7 @@ A part of a tensor is an array of flat indices into it, which is handed back fro
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -16,7 +17,7 @@ from ...analysis.layers.split import foldable_values
 from ...analysis.layers.stages import values_of
 from ...dialects import qint
 from ...dialects.base import Op
-from ...dialects.interfaces import ByElement, Pools, Product
+from ...dialects.interfaces import ByElement, HasGrids, Pools, Product
 from ...dialects.onnx import microsoft, quantized, weight_only
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.movement import Reshaping, TransposeOp
@@ -27,7 +28,6 @@ from ...errors import Error
 from ...interpreter import Routine, bind_inputs
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, along, collapse, with_rank
-from ...numerics.quantization import Quantization
 
 Box: TypeAlias = tuple[range, ...]
 """The result's axes, then the summed ones. A convolution's channels are a group and a member."""
@@ -53,6 +53,10 @@ def _through_broadcast(part: Array, full: tuple[int, ...], shape: tuple[int, ...
         return part
     indices = collapse(np.broadcast_to(indices, full).flat[part].reshape(part.shape))
     return with_rank(indices, max(indices.ndim, min(len(shape), part.ndim)))
+
+
+def _cut(part: Array, full: tuple[int, ...], parameter: Array) -> Array:
+    return np.asarray(parameter.take(_through_broadcast(part, full, parameter.shape)))
 
 
 class Cropper:
@@ -147,15 +151,12 @@ class Cropper:
         for name in shapes:
             if name not in parts:
                 parts[name] = self._parameter(op, name, parts, shapes | {"y": array.shape})
-        for name, quant in settings.items():
-            if isinstance(quant, Quantization):
-                owner = name.removesuffix("_quant") if name != "quant" else "y"
-                owner = "y" if owner == "bias" else owner
+        for name, grid in op.grids().items() if isinstance(op, HasGrids) else ():
+            if grid.setting:
+                owner = name if name in shapes and name != "bias" else "y"
                 full = shapes.get(owner, array.shape)
-                settings[name] = quant.map(
-                    lambda p, part=parts[owner], full=full: np.asarray(
-                        p.take(_through_broadcast(part, full, p.shape))
-                    )
+                settings[grid.setting] = settings[grid.setting].map(
+                    partial(_cut, parts[owner], full)
                 )
         operands = [v and self._take(v, parts[name]) for name, v in named.items()]
         self._body.add_op(small := type(op).of(operands, kind, **settings))

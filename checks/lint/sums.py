@@ -42,11 +42,12 @@ def _product_range(op: qint.Accumulating, ranges: CodeRanges) -> Interval:
 
 def _length(op: qint.Accumulating) -> int | None:
     """The most terms in one sum, unless that is known only at run time."""
-    w = shape_of(op.w)
-    if isinstance(op, qint.ConvOp):
-        sizes = (w[0] and w[0] // op.group if op.transposed else w[1], *w[2:])
-    else:
-        sizes = (shape_of(op.x)[-1] if w[-2:][0] is None else w[-2:][0],)
+    x, w = op.factors()
+    sizes = [w.shape[axis] for axis in w.summed]
+    if isinstance(op, qint.ConvOp) and op.transposed:
+        sizes[0] = sizes[0] and sizes[0] // op.group
+    elif isinstance(op, qint.MatMulOp) and None in sizes:
+        sizes = [x.shape[axis] for axis in x.summed]
     return None if None in sizes else math.prod(size or 0 for size in sizes)
 
 

@@ -94,7 +94,7 @@ def real_value(node: Node, channels: Array) -> Affine:
     count = len(channels)
 
     def exact(name: str, default: int = 1) -> Array:
-        return fractions(node.spreads[name].at(channels) if name in node.spreads else default)
+        return fractions(node.parameter(name, channels, default))
 
     if isinstance(node, Constant):
         return Affine.of(count, offset=node.at(channels))

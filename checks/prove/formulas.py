@@ -57,6 +57,9 @@ class Node:
         assert first
         return first
 
+    def parameter(self, name: str, chosen: Array, default: float = 0) -> Array:
+        return self.spreads[name].at(chosen) if name in self.spreads else np.array(default)
+
 
 class Constant(Node):
     def at(self, chosen: Array | slice) -> Array:

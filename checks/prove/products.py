@@ -70,16 +70,11 @@ def _is_close(reach: Reach, total: Total, arithmetic: Arithmetic) -> bool:
         return False
     if not is_scaled:
         return all((real.value(rows, end) == end + bias).all() for end in ends)
-    assert isinstance(last, Apply)
-
-    def parameter(name: str, default: float = 0) -> Array:
-        return np.asarray(
-            last.spreads[name].at(channels) if name in last.spreads else default, float
-        )
-
-    scale, offset = parameter("scale"), parameter("bias")
-    limits = parameter("min", -np.inf), parameter("max", np.inf)
-    if (real.low != limits[0]).any() or (real.high != limits[1]).any():
+    scale, offset, zero_point = (
+        last.parameter(name, channels).astype(float) for name in ("scale", "bias", "zero_point")
+    )
+    low, high = last.parameter("min", channels, -np.inf), last.parameter("max", channels, np.inf)
+    if (real.low != low).any() or (real.high != high).any():
         return False
     endless = np.full(len(rows), np.inf)
     real = replace(real, low=-endless, high=endless)
@@ -87,7 +82,7 @@ def _is_close(reach: Reach, total: Total, arithmetic: Arithmetic) -> bool:
     inside = 2.0**-53 if last.spreads["scale"].table.itemsize == 8 else 2.0**-24
     # The error is convex in the sum, and the bound is linear between these three sums.
     for end in ends:
-        product = (end + bias - parameter("zero_point")) * scale
+        product = (end + bias - zero_point) * scale
         size = np.abs(product) + np.abs(offset)
         error = np.abs(product + offset - real.value(rows, end)) + 3 * inside * size
         error += float(result.eps) / 2 * np.abs(product + offset)

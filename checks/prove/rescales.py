@@ -129,8 +129,7 @@ class Rescaling:
             raise Unprovable("its lowered sum is followed by more than one rescale")
 
         def parameter(name: str) -> Array:
-            found = rescale.spreads.get(name)
-            return zeros + (found.at(self._channels) if found else 0)
+            return zeros + rescale.parameter(name, self._channels)
 
         wraps_at = None if first.settings.get("saturates") else first.settings.get("bits")
         period = zeros + 2 ** min((wraps_at or bit_width(first.dtype)) - 1, 52)

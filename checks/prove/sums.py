@@ -181,8 +181,7 @@ class Sum:
 
     @cached_property
     def _op(self) -> qint.Accumulating:
-        operands = placeholders([np.zeros((), np.int8)] * 2)
-        result = tensor_type((), np.int8)
+        operands, result = placeholders([np.zeros((), np.int8)] * 2), tensor_type((), np.int8)
         if not self.geometry:
             return qint.MatMulOp.of(operands, result)
         group, window = self.geometry

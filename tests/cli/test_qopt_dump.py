@@ -63,6 +63,7 @@ def test_a_layer_follows_from_its_files(qopt_main, target):
     assert (manifest["version"], manifest["target"]) == (1, target)
     (layer,) = manifest["layers"]
     (settings, c), (scaling, r) = ((op["settings"], tensors(op)) for op in layer["ops"])
+    assert settings["saturates"] is False
     x = np.pad(c["x"][0] - c["x_zero_point"], [(0, 0), settings["pads"]])
     w = c["w"] - c["w_zero_point"].reshape(-1, 1, 1)
     starts = range(0, x.shape[1] - 2, *settings["strides"])

@@ -27,6 +27,8 @@ class Judgement:
     detail: str = ""
     wrong: Array | None = field(default=None, compare=False, repr=False)
     """Which elements are wrong."""
+    remedy: str = ""
+    """If it is `unjudged`, what the user can do to get a verdict."""
 
 
 class Failed(Exception):

@@ -9,9 +9,7 @@ import sysconfig
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support.effort import THOROUGH
-
-IN_CI = os.environ.get("CI") == "true"
+from support.effort import IN_CI, THOROUGH
 
 settings.register_profile(
     "seeded",
@@ -35,7 +33,7 @@ gc.set_threshold(100_000)
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not (THOROUGH or IN_CI):
+    if item.get_closest_marker("slow") and not THOROUGH:
         pytest.skip("slow: it runs in CI, or with QOPT_THOROUGH=1")
 
 

@@ -33,4 +33,4 @@ def test_case(name, tmp_path):
         np.testing.assert_array_equal(got, expected, case["why"], strict=True)
     if case.get("integer"):
         assert unlowered(lowered) == []
-    assert qopt.check(source, inputs).verdict != "wrong"
+    assert qopt.check(source, inputs).verdict in ("exact", "rounding")

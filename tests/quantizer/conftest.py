@@ -45,7 +45,7 @@ def quantized(tmp_path, peer_module):
         result = qopt.quantize(module, data, quiet=True, **options)
         written = Quantized(result, tmp_path / "quantized.onnx", peer_module("onnxruntime"))
         report = qopt.check(written.module, data[0], options.get("target", "integer"))
-        assert report.verdict != "wrong", str(report)
+        assert report.verdict in ("exact", "rounding"), str(report)
         return written
 
     return quantized

@@ -1,8 +1,9 @@
-"""Sweeps over seeds and combinations are short, unless QOPT_THOROUGH is set."""
+"""Sweeps over seeds and combinations are short, except in CI or with QOPT_THOROUGH set."""
 
 import os
 
-THOROUGH = bool(os.environ.get("QOPT_THOROUGH"))
+IN_CI = os.environ.get("CI") == "true"
+THOROUGH = IN_CI or bool(os.environ.get("QOPT_THOROUGH"))
 
 
 def effort(quick, thorough):

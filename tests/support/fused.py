@@ -81,4 +81,4 @@ def assert_lowers(onnxruntime, model, inputs, products, float_products=0):
     assert sum("MatMul" in name for name in names) == float_products
     assert_close(qopt.run(lowered, inputs), peer_outputs(onnxruntime, model, inputs))
     assert qopt.check(module, inputs).verdict in ("exact", "rounding")
-    assert qopt.check(module, inputs, against="onnxruntime").verdict != "wrong"
+    assert qopt.check(module, inputs, against="onnxruntime").verdict in ("exact", "rounding")

@@ -37,7 +37,7 @@ def run_both_ways(model, inputs):
     """`y` as written and lowered, and the lowered module, once the checker has passed it."""
     source = qopt.load(model)
     report = qopt.check(source, inputs)
-    assert report.verdict != "wrong", report.to_json()
+    assert report.verdict in ("exact", "rounding"), report.to_json()
     lowered = qopt.lower(source)
     return [qopt.run(module, inputs)["y"] for module in (source, lowered)], lowered
 

@@ -2,18 +2,35 @@
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
 from ...numerics.arrays import Array
 from ...numerics.quantization import Quantization
+from ...numerics.targets import Target
 from ..layers.split import Slice, Values
+from .verdicts import Judgement
 
 Grids: TypeAlias = Mapping[SSAValue, Quantization]
 Slack: TypeAlias = Mapping[Op, Array | float]
 """For ops that round to codes, their further error before that, in steps."""
+
+
+class Claim(Protocol):
+    """That results have the bits of a target."""
+
+    target: Target
+
+    def trace(self, module: ModuleOp, sample: Values) -> Values:
+        """The target's values for a sample of the entry function. Raises `Error` if it has none."""
+        ...
+
+    def judge(self, piece: Slice, written: Values, got: Array) -> tuple[Judgement, Array] | None:
+        """Also gives what is expected. `None` leaves the result to the usual bounds."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -25,6 +42,8 @@ class Allowances:
     """The values, in steps, for which the kernels may choose another grid that is no coarser."""
     recognizes: Callable[[Slice, Values, Array], bool] = lambda piece, written, got: False
     """Whether a result has the kernels' known bits, and they came about by rounding alone."""
+    claim: Claim | None = None
+    """It is heard before any bound."""
 
 
 USUAL = Allowances()

@@ -11,9 +11,12 @@ from .split import Slice
 from .stages import run_stages, split_layers
 
 
+def has_integer_op(piece: Slice) -> bool:
+    return any(x.dialect_name() == "qint" for op in piece.ops for x in op.walk())
+
+
 def is_lowered(piece: Slice) -> bool:
-    has_integer_op = any(x.dialect_name() == "qint" for op in piece.ops for x in op.walk())
-    return has_integer_op and not any(map(float_reason, piece.ops))
+    return has_integer_op(piece) and not any(map(float_reason, piece.ops))
 
 
 def lowered_ops(module: ModuleOp) -> set[Op]:

@@ -56,6 +56,12 @@ class Subject(ABC):
 
     is_parallel = False
     """Whether its layers may be judged while other samples are."""
+    is_inferred = False
+    """Whether its layers' results are a stand-in's, and only the outputs' bits are its own."""
+    takes_new_inputs = True
+    """A recording does not."""
+    is_on_made_up_input = False
+    """Set by the loop while it runs an input that qopt added to the samples."""
 
     def __init__(self, function: FuncOp, allowances: Allowances = USUAL) -> None:
         self.function, self.allowances = function, allowances
@@ -93,7 +99,7 @@ class _Sample:
     outcomes: Iterable[Outcome] = ()
 
 
-def check(subject: Subject, samples: Iterable[Values], tally: Tally) -> None:
+def check(subject: Subject, samples: Iterable[Values], tally: Tally, explores: bool = True) -> None:
     """On any number of threads, the subject runs the samples in order, and so they are tallied."""
     # The lender of a borrowed op may not be thread-safe.
     threads = 1 if borrowed_in(subject.function) else current_threads()

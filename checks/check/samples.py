@@ -26,10 +26,12 @@ class Samples:
     data: object
     quiet: bool
     activity: str = "checking"
+    seeded: Inputs | None = None
+    """In place of the usual seeded sample, for a peer whose format takes no other sizes."""
 
     def __iter__(self) -> Iterator[Values]:
         if self.data is None:
-            yield one_sample(self.function, self.inputs)
+            yield one_sample(self.function, self.seeded if self.inputs is None else self.inputs)
             return
         from ...formats.data import datasets
 

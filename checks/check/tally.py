@@ -45,6 +45,8 @@ class LayerReport:
     """The sample that the first wrong element and the cause are from."""
     is_directed: bool = False
     """Whether they are from a directed input instead."""
+    is_exercised: bool = True
+    """Whether a fault in it would have shown, or it cannot vary."""
     cause: "Cause | None" = None
     diagnoses: int = 1
     """How many samples were searched for causes."""

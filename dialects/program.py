@@ -24,6 +24,8 @@ Body: TypeAlias = FuncOp | Block
 _NAME, _DIMS = "qopt.name", "qopt.dims"
 FILE_FLAWS = "qopt.flaws"
 """On a module: what its reader had to mend, by the tensor's name."""
+FROM_TFLITE = "qopt.from_tflite"
+"""On a module that was read from a .tflite file, whose kernels may round in their own ways."""
 FILE_TRAITS = "qopt.traits"
 """On a module: what else chooses a runtime's kernel than the ops show, by the layer's name."""
 FLOAT_RANGE = "a float activation range"

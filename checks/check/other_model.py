@@ -9,6 +9,7 @@ from typing import NoReturn, TypeAlias
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from ...analysis.judging.allowances import USUAL, Allowances
 from ...analysis.judging.layer import judge_layer
 from ...analysis.judging.verdicts import Failed, Judgement, Meaningless
 from ...analysis.layers.lowered import lowered_ops
@@ -16,7 +17,15 @@ from ...analysis.layers.split import Layer, Slice, Slicer, Values
 from ...dialects.interfaces import HasGrids, Product
 from ...dialects.locations import position, source_name
 from ...dialects.onnx.constant import ConstantOp
-from ...dialects.program import Port, body_ops, entry, input_ports, output_ports, values_of
+from ...dialects.program import (
+    FROM_TFLITE,
+    Port,
+    body_ops,
+    entry,
+    input_ports,
+    output_ports,
+    values_of,
+)
 from ...dialects.shared import Windowed
 from ...dialects.tensors import dtype_of, is_signless, shape_of, takes_sign
 from ...errors import Error
@@ -46,15 +55,25 @@ class Unreadable(Error):
     """The other model could not be read."""
 
 
-def check_file(module: ModuleOp, other: Load, name: str, samples: Iterable[Values]) -> Report:
-    subject = OtherModel(module, other, name)
+def source_allowances(module: ModuleOp) -> Allowances:
+    """A .tflite model may be computed in a file as it may in LiteRT."""
+    if FROM_TFLITE not in module.attributes:
+        return USUAL
+    from ...analysis.litert_allowances import XNNPACK  # It imports every lowering.
 
-    def watch(values: Values) -> Sequence[tuple[Layer, Array]]:
-        subject.run_whole(values)
-        return subject.watch(values)
+    return XNNPACK
 
+
+def check_file(
+    module: ModuleOp,
+    other: Load,
+    name: str,
+    samples: Iterable[Values],
+    allowances: Allowances | None = None,
+) -> Report:
+    subject = OtherModel(module, other, name, allowances)
     tally = subject.check(samples, Tally(WholeModel(), lowered_ops(module)))
-    direct_model(subject.function, watch, tally)
+    subject.direct(tally)
     return file_report(module, name, tally)
 
 
@@ -66,9 +85,12 @@ def file_report(module: ModuleOp, name: str, tally: Tally) -> Report:
 class OtherModel(InPlace):
     """Layers merge where `other` has no value that stands for the result between them."""
 
-    def __init__(self, module: ModuleOp, load: Load, name: str) -> None:
-        super().__init__(entry(module))
-        self._load, self._name, self._source = load, name, Source(self.function)
+    def __init__(
+        self, module: ModuleOp, load: Load, name: str, allowances: Allowances | None = None
+    ) -> None:
+        super().__init__(entry(module), allowances or source_allowances(module))
+        self._load, self._name = load, name
+        self._source = Source(self.function, self.allowances)
         self.module: ModuleOp | None = None
         """The other model, as it was read for the latest sample."""
         self._file: FileValues | None = None
@@ -85,6 +107,13 @@ class OtherModel(InPlace):
         for output, count in self._merged.items():
             tally.layers[output].merged = count
         return tally
+
+    def direct(self, tally: Tally) -> None:
+        def watch(values: Values) -> Sequence[tuple[Layer, Array]]:
+            self.run_whole(values)
+            return self.watch(values)
+
+        direct_model(self.function, watch, tally)
 
     def _read(self, values: Values) -> None:
         ours, name = self.function, self._name

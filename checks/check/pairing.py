@@ -9,7 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ...analysis.alignment import View
-from ...analysis.judging.allowances import USUAL
+from ...analysis.judging.allowances import Allowances
 from ...analysis.judging.verdicts import Verdict
 from ...analysis.layers.cuts import layer_ends, layers_between
 from ...analysis.layers.split import Layer, Slicer, Values
@@ -33,7 +33,8 @@ REACH = 32
 class Source:
     """The source's finest layers, by their results."""
 
-    def __init__(self, function: FuncOp) -> None:
+    def __init__(self, function: FuncOp, allowances: Allowances) -> None:
+        self.allowances = allowances
         layers = layers_between(function, layer_ends(function))
         self.layers = {layer.source.output: layer for layer in layers if layer.source.ops}
         self.position = {end: index for index, end in enumerate(self.layers)}
@@ -130,7 +131,8 @@ class Pairing:
             if is_same(got, written[output]):
                 return "exact"
             given |= self._siblings(output, theirs)
-            return attempt_in_place(layer, written, got, given, USUAL).judge(got)[0].verdict
+            attempt = attempt_in_place(layer, written, got, given, self.source.allowances)
+            return attempt.judge(got)[0].verdict
         except Error:
             return "wrong"
 

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr, UnitAttr
 
 from ...dialects.locations import location
 from ...dialects.metadata import Metadata, set_metadata
-from ...dialects.program import FILE_FLAWS, Port, verify
+from ...dialects.program import FILE_FLAWS, FROM_TFLITE, Port, verify
 from ...dialects.tensors import tensor_type
 from ...errors import Error
 from ...text import printable
@@ -75,6 +75,7 @@ class _Reader:
         flawed = [tensor for tensor in _operands(self.graph) if tensor.flaws]
         if flaws := {x.name: StringAttr("; ".join(dict.fromkeys(x.flaws))) for x in flawed}:
             module.attributes[FILE_FLAWS] = DictionaryAttr(flaws)
+        module.attributes[FROM_TFLITE] = UnitAttr()
         note_traits(module, self.graph)
         set_metadata(module, metadata)
         verify(module)

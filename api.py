@@ -19,7 +19,7 @@ from .guard import guarded
 from .interpreter import Inputs, Interpreter
 from .interpreter.execution import executing
 from .numerics.arrays import Array
-from .numerics.targets import Target
+from .numerics.targets import Target, find_target
 from .passes.pipelines import lowering_passes, parse_pipeline, run_pass
 from .passes.plugins import as_pass
 from .peers import TIME_LIMIT
@@ -136,16 +136,17 @@ def check(
     """Judge every layer: after every pass of a lowering, or in the hands of another stack.
 
     `inputs` is one sample and `data` many. With neither, a seeded one serves. `passes` run in place
-    of the lowering. `against` is a peer's name, a file or a module. With `isolate`, a peer is
-    judged on layers cut out of the model. Unless `quiet`, progress goes to stderr.
+    of the lowering. `against` is a peer's name, a file or a module, which claims the bits of any
+    `target` but `integer`. With `isolate`, a peer is judged on layers cut out of the model.
+    Unless `quiet`, progress goes to stderr.
     """
     from .checks.check.samples import Samples
 
     if inputs is not None and data is not None:
         raise Error("give either inputs or a data set, not both")
     has_target = str(target).lower() != "integer"
-    if (against is not None) + (against_command is not None) + has_target > 1:
-        raise Error("give only one of a target, a peer or file, and a command")
+    if against is not None and against_command is not None:
+        raise Error("give either a peer or file, or a command, not both")
     if passes is not None and (has_target or isolate or (against, against_command) != (None, None)):
         raise Error("passes take no peer, and a target only as in lower-to-integer{target=tflite}")
     samples = Samples(entry(_verified(module)), inputs, data, quiet)
@@ -155,7 +156,9 @@ def check(
 
             if isinstance(against, ModuleOp):
                 _verified(against)
-            return check_against(module, against, against_command, samples, time_limit, isolate)
+            return check_against(
+                module, against, against_command, samples, time_limit, isolate, _claimed(target)
+            )
         from .checks.check.passes import check_passes
 
         steps = lowering_passes(target) if passes is None else _pipeline(passes)
@@ -201,6 +204,7 @@ def conform(
     against: str | None = None,
     *,
     against_command: str | None = None,
+    target: str | Target = "integer",
     out: str | PathLike[str] | None = None,
     seconds: float | None = None,
     baseline: str | PathLike[str] | None = None,
@@ -212,6 +216,7 @@ def conform(
 ) -> "Conformance":
     """Test a peer on a fixed suite and `seconds` of random graphs, and identify its arithmetic.
 
+    The peer claims the bits of any `target` but `integer`.
     Reproducers, bug reports and `target.toml` go to the folder `out`. `baseline` is an earlier
     report's JSON file. `only` names parts of the suite. Unless `quiet`, progress goes to stderr.
     """
@@ -226,9 +231,15 @@ def conform(
         stoppable(),
         guarded(),
         executing(engine, threads),
-        Peers(partial(find_peer, against, against_command, time_limit)) as peers,
+        Peers(partial(find_peer, against, against_command, time_limit), _claimed(target)) as peers,
     ):
         return run.conform(peers, out, seconds, baseline, parts, quiet)
+
+
+def _claimed(target: str | Target) -> Target | None:
+    """`integer` is no back end's arithmetic, so it claims nothing."""
+    found = find_target(target)
+    return None if found == find_target("integer") else found
 
 
 def quantizer_passes() -> dict[str, type[ModulePass]]:

@@ -1,7 +1,6 @@
 """A target's bits for a model's layers, and the judging of a peer that claims to have them."""
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,19 +9,18 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ..dialects.onnx.borrowed import borrowed_in
-from ..dialects.program import Body, block_of, entry, returned_values
+from ..dialects.program import block_of, entry, returned_values
 from ..errors import Error
 from ..numerics.arrays import Array
 from ..numerics.distance import differs
 from ..numerics.targets import Target
 from ..passes.pipelines import lowering_passes
 from ..passes.rewriting import DECLINED, UNVERIFIED
-from .judging.allowances import Allowances
 from .judging.verdicts import Judgement, summarize
 from .layers.extract import cut_out
 from .layers.lowered import has_integer_op
 from .layers.split import Slice, Slicer, Values
-from .layers.stages import Stage, run_stages, split_layers
+from .layers.stages import run_stages, split_layers
 
 _MOST_KEPT_MODULES = 8
 
@@ -40,15 +38,14 @@ class Lowering:
     """
 
     def __init__(self, module: ModuleOp, target: Target) -> None:
-        stages = run_stages(module, lowering_passes(target))[0]
-        self._stages: dict[Body, Stage] = {body: found[-1] for body, found in stages.items()}
+        self.stages = run_stages(module, lowering_passes(target))[0]
         self._slices: dict[tuple[SSAValue, ...], Slice | None] = {}
         self._layers: dict[FuncOp, list[tuple[SSAValue, Slice]]] = {}
 
     def trace(self, function: FuncOp, sample: Values) -> Values:
         """The sample, the outputs, and each value between them that the lowering keeps."""
         if function not in self._layers:
-            layers = split_layers(function, [self._stages[function]])
+            layers = split_layers(function, self.stages[function][-1:])
             self._layers[function] = [(x.source.output, x.stages[0]) for x in layers]
         values = dict(sample)
         for output, lowered in self._layers[function]:
@@ -62,10 +59,10 @@ class Lowering:
         return self._slices[ends]
 
     def _sliced(self, piece: Slice) -> Slice | None:
-        body = next((x for x in self._stages if block_of(x) is piece.ops[-1].parent), None)
+        body = next((x for x in self.stages if block_of(x) is piece.ops[-1].parent), None)
         if body is None:
             return None
-        stage = self._stages[body]
+        stage = self.stages[body][-1]
         after = stage.counterparts | dict(zip(body.args, stage.function.args, strict=True))
         after |= zip(returned_values(body), returned_values(stage.function), strict=True)
         if piece.output not in after:
@@ -130,11 +127,6 @@ class TargetBits:
             return None
         note = f"it lacks the bits of target {self.target.name}"
         return summarize(got, found.bits, differs(got, found.bits), None, note), found.bits
-
-
-def claiming(allowances: Allowances, target: Target) -> Allowances:
-    """Those of a peer that claims the target's bits."""
-    return replace(allowances, claim=TargetBits(target))
 
 
 def _agrees(found: Prediction | None, got: Array) -> bool:

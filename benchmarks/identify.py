@@ -16,8 +16,8 @@ import numpy as np
 
 import qopt
 from qopt.checks.conform.identify import identify
-from qopt.checks.conform.identify.result import Identification, spelled
-from qopt.numerics.targets import TARGETS, Target, find_target
+from qopt.checks.conform.identify.result import Identification
+from qopt.numerics.targets import TARGETS, Target, find_target, spelled
 from qopt.peers.peer import Peer
 from qopt.peers.registry import find_peer
 from support.backends import BACK_ENDS

@@ -1,8 +1,10 @@
 """Targets: whose arithmetic a lowering reproduces. docs/formulas.md gives every formula."""
 
+import json
 import math
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args, get_origin, get_type_hints
 
@@ -149,6 +151,13 @@ class Target:
         widths = (self.multiplier_bits, self.accumulator_bits, self.multipliers, self.max_shift)
         return widths != (31, 32, "any", None) or self.rounding in DIRECTED
 
+    @property
+    def toml(self) -> str:
+        """A file that `find_target` reads as this target."""
+        usual = asdict(TARGETS[self.base])
+        changes = {key: value for key, value in asdict(self).items() if value != usual[key]}
+        return spelled({"version": 2, "base": self.base, "name": self.name} | changes, "\n") + "\n"
+
     @classmethod
     def like(cls, base: str, **choices: Any) -> "Target":
         """The built-in target `base`, with some choices changed."""
@@ -159,6 +168,14 @@ class Target:
                 f"unknown choice '{min(unknown)}'; there are {', '.join(get_type_hints(cls))}"
             )
         return replace(found, **{"name": "custom"} | choices)
+
+
+def spelled(choices: Mapping[str, object], separator: str = ", ") -> str:
+    values = (
+        json.dumps(v, ensure_ascii=False) if isinstance(v, str | bool) else v
+        for v in choices.values()
+    )
+    return separator.join(f"{k} = {v}" for k, v in zip(choices, values, strict=True))
 
 
 def values_of(choice: str) -> list[str]:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import islice
 from typing import Any, cast
 
 from onnx import ModelProto, compose
 
+from ...analysis.claims import TargetBits
 from ...formats import load
 from ...interpreter.execution import in_order
+from ...numerics.targets import Target
 from ...peers.peer import Peer
 from ..check.report import worst
 from .cases.suite import Case, Graph
@@ -22,10 +25,18 @@ _MOST_VAIN_BATCHES = 4
 class Peers(ExitStack):
     """Copies of one peer: as many as there are threads that need one at the same time."""
 
-    def __init__(self, start: Callable[[], Peer]) -> None:
+    def __init__(self, start: Callable[[], Peer], target: Target | None = None) -> None:
+        """With a `target`, the peer claims its bits."""
         super().__init__()
-        self._start, self.first = start, self.enter_context(start())
+        self._start, self._target = start, target
+        self.first = self._started()
         self._all, self._idle = [self.first], [self.first]
+
+    def _started(self) -> Peer:
+        peer = self.enter_context(self._start())
+        if self._target:
+            peer.allowances = replace(peer.allowances, claim=TargetBits(self._target))
+        return peer
 
     @property
     def is_given_up(self) -> bool:
@@ -36,7 +47,7 @@ class Peers(ExitStack):
         try:
             peer = self._idle.pop()
         except IndexError:
-            self._all.append(peer := self.enter_context(self._start()))
+            self._all.append(peer := self._started())
         try:
             yield peer
         finally:

@@ -17,7 +17,7 @@ from ...formats.files import temporary_folder
 from ...peers.child import Child, Crashed
 from ...peers.peer import Peer
 from ...text import first_few
-from ..diagnosis.reproducer import model_files, text_file, write_files
+from ..diagnosis.reproducer import declared, model_files, text_file, write_files
 from .findings import Finding
 from .minimal_cases import MinimalCase, minimal_cases
 from .scripts import STILL_THERE, script
@@ -47,6 +47,8 @@ def write_finding(peer: Peer, finding: Finding, folder: Path) -> bool:
             tensors = {"inputs.npz": minimal.inputs, "expected.npz": minimal.expected}
             tensors |= {"got.npz": minimal.got} if minimal.got else {}
             arguments = [Path(minimal.model.file), "--input", Path("inputs.npz"), *peer.flags]
+            if claim := peer.allowances.claim:
+                arguments += declared(claim.target, files)
             write_files(folder, files, tensors, arguments, minimal.result.cause)
             return True
     return False
@@ -91,7 +93,9 @@ def _markdown(peer: Peer, finding: Finding, minimal: MinimalCase, text: str) -> 
         got, expected = minimal.got[name], minimal.expected[name]
         place = [int(i) for i in np.unravel_index(index, got.shape)]
         parts += [
-            "The result differs from what the model defines, by more than rounding explains.",
+            f"The result lacks the bits of the target `{claim.target.name}`, which it claims."
+            if (claim := peer.allowances.claim)
+            else "The result differs from what the model defines, by more than rounding explains.",
             _block(
                 f"output {name}{place}\n"
                 f"expected: {expected.flat[index]!s}\nactual:   {got.flat[index]!s}"

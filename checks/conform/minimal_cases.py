@@ -13,7 +13,7 @@ from ...analysis.judging.verdicts import Failed
 from ...analysis.layers.cuts import layer_ends, layers_between
 from ...analysis.layers.extract import cut_out
 from ...analysis.layers.split import Slicer, walk
-from ...dialects.program import entry
+from ...dialects.program import entry, output_ports
 from ...errors import Error
 from ...formats import load
 from ...interpreter import Interpreter, bind_inputs
@@ -110,6 +110,10 @@ def _minimal_case(
     ):
         return None
     model, expected = peer.hand_over(module).plain, Interpreter(module, "numpy").run(inputs)
+    if claim := peer.allowances.claim:
+        with suppress(Error):  # A model that the target refuses is held to the usual bounds.
+            values = claim.trace(module, bind_inputs(entry(module), inputs))
+            expected = {port.name: values[port.value] for port in output_ports(entry(module))}
     if result.outcome != "wrong":
         return MinimalCase(module, model, inputs, result, expected, {}, None)
     got = peer.run(model, inputs)

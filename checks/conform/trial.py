@@ -85,7 +85,7 @@ class Trial:
         self.whole = WholeModel()
         self.tally = Tally(self.whole, finds_causes=explains)
         subject = _Subject(module, peer, self.whole, set())
-        check(subject, [bind_inputs(self.function, inputs)], self.tally)
+        check(subject, [bind_inputs(self.function, inputs)], self.tally, explores=False)
         self.failure = subject.failure
         with np.errstate(all="ignore"):
             self.result = self._result(subject.culprit(self.tally) if explains else None)

@@ -23,6 +23,7 @@ from ...formats.files import write_bytes, write_text
 from ...formats.folders import ResultsFolder
 from ...numerics.arrays import Array
 from ...numerics.distance import differs
+from ...numerics.targets import TARGETS, Target
 from ...peers.data_file import DATA_NAME
 from ...peers.models import CannotAsk, PeerModel
 from ...text import printable
@@ -31,6 +32,7 @@ from .reduce import shrink
 from .reproduction import Reproduction, Rerun, Way
 
 _SCRIPT = "reproduce.sh"
+_TARGET = "claimed.toml"
 _HEADER = "#!/bin/sh\n# Written by qopt check --reduce. Exits with 1 while the fault is there.\n"
 
 _Content: TypeAlias = Callable[[BinaryIO], object]
@@ -70,9 +72,11 @@ def write_reproduction(found: Reproduction, folder: str | os.PathLike[str]) -> s
         model, inputs = found.whole()
     except CannotAsk as error:
         return _write_nothing(folder, f"{reason}, and {error}")
-    arguments = [Path(model.file), "--input", Path("inputs.npz"), *found.ways[0].flags]
+    way, files = found.ways[0], model_files(model)
+    arguments = [Path(model.file), "--input", Path("inputs.npz"), *way.flags]
+    arguments += declared(way.target, files)
     with reproducer_folder(folder).replaced() as draft:
-        write_files(draft, model_files(model), {"inputs.npz": inputs}, arguments)
+        write_files(draft, files, {"inputs.npz": inputs}, arguments)
     return f"{reason}, so the model is kept whole\nreproduce it with: {_command(folder, arguments)}"
 
 
@@ -105,11 +109,22 @@ def write_reproducer(evidence: Evidence, way: Way, folder: str | os.PathLike[str
         name = "faulty.mlir" if faulty else "recorded.mlir"
         modules[name] = _mlir_file(faulty or _returning(small.got, small.inputs))
         arguments += ["--against", Path(name)]
+    arguments += declared(way.target, modules)
     tensors = {"inputs.npz": small.inputs, "expected.npz": {"y": small.expected}}
     tensors["got.npz"] = {"y": small.got}
     with reproducer_folder(folder).replaced() as draft:
         write_files(draft, modules, tensors, arguments, cause)
     return _command(folder, arguments)
+
+
+def declared(target: Target | None, files: dict[str, _Content]) -> list[str | Path]:
+    """The arguments that claim the target's bits. One that is not built in is added to `files`."""
+    if target is None:
+        return []
+    if TARGETS.get(target.name) == target:
+        return ["--target", target.name]
+    files[_TARGET] = text_file(target.toml)
+    return ["--target", Path(_TARGET)]
 
 
 def write_files(

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...analysis.judging.evidence import Evidence
 from ...numerics.arrays import Array
+from ...numerics.targets import Target
 from ...peers.models import Handover, PeerModel
 from ...peers.onnx_models import OnnxHandover
 
@@ -22,6 +23,8 @@ class Way:
     rerun: Rerun | None
     flags: Sequence[str]
     format: type[Handover] = OnnxHandover
+    target: Target | None = None
+    """The one whose bits the judged side claims."""
 
 
 @dataclass(frozen=True)

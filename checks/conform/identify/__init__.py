@@ -9,14 +9,14 @@ import numpy as np
 
 from ....errors import Error
 from ....numerics.arrays import DType
-from ....numerics.targets import TARGETS, Target
+from ....numerics.targets import TARGETS, Target, spelled
 from ....peers.models import CannotAsk
 from ....peers.peer import Peer
 from .asking import Asker, OutOfTime, limit_probes
 from .drawing import Draw, Limits
 from .families import FAMILIES, OTHERS, RESCALING, Family
 from .probe import Probe
-from .result import Identification, Outcome, spelled
+from .result import Identification, Outcome
 from .search import Evidence, Search, disowning, read_by
 
 _ROUNDS = 3

@@ -1,11 +1,9 @@
 """What identification found, and the target file that says it."""
 
-import json
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Literal, TypeAlias
 
-from ....numerics.targets import TARGETS, Target
+from ....numerics.targets import TARGETS, Target, spelled
 
 Status: TypeAlias = Literal["identified", "no known formula", "refused", "not probed"]
 
@@ -71,8 +69,3 @@ class Identification:
         choices = {"version": 2, "base": self.base} | self.changes
         head = "# Identified from probes on 8-bit codes. What they do not reach is as in the base."
         return "\n".join([head, *gaps, spelled(choices, "\n"), ""])
-
-
-def spelled(choices: Mapping[str, object], separator: str = ", ") -> str:
-    values = (json.dumps(v) if isinstance(v, str | bool) else v for v in choices.values())
-    return separator.join(f"{k} = {v}" for k, v in zip(choices, values, strict=True))

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add_data(parser, "check all of these")
-    add_target(parser, "the arithmetic to lower to")
+    add_target(parser, "the arithmetic to lower to, or the bits that another stack must give")
     add("-p", "--passes", metavar="PIPELINE", help="judge these passes, not the lowering")
     add("--isolate", action="store_true", help="judge a peer on layers cut out of the model")
     add("--reduce", metavar="DIR", help="shrink the first wrong layer to a reproducer")

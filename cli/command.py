@@ -20,7 +20,7 @@ from ..guard import guarded
 from ..peers import BUILT_IN
 from ..stopping import stoppable
 
-FINE, WRONG, UNUSABLE = 0, 1, 2
+FINE, WRONG, UNUSABLE, UNJUDGED = 0, 1, 2, 3
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from .command import add_peers, execution_options, peer_options
+from .command import add_peers, add_target, execution_options, peer_options
 from .reports import add_report, publish, status
 
 
@@ -20,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=[],
         help="run only these parts, such as Conv, bias, Conv/bias or arithmetic",
     )
+    add_target(parser, "the bits that the peer must give")
     add_peers(parser)
     add_report(parser)
 
@@ -29,6 +30,7 @@ def main(arguments: Namespace) -> int:
 
     work = partial(
         conform,
+        target=arguments.target,
         out=arguments.out,
         seconds=arguments.seconds,
         baseline=arguments.baseline,
@@ -38,4 +40,4 @@ def main(arguments: Namespace) -> int:
         **peer_options(arguments),
     )
     report = publish(arguments, work, arguments.against or arguments.against_command)
-    return status(arguments, not report.passed, report.verdict == "unjudged")
+    return status(arguments, report.has_new_findings, not report.passed)

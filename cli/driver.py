@@ -27,6 +27,7 @@ from ..passes.pipelines import PASSES, UnknownPass, parse_pipeline
 from ..text import printable
 from .command import (
     FINE,
+    UNJUDGED,
     UNUSABLE,
     WRONG,
     binary_output,
@@ -138,6 +139,7 @@ class Driver:
             allow_rewriting(self.path or _STDIN)
         if flags.input and not (flags.check_each or (named and named.needs_examples)):
             raise Error("--input is of use only with --check-each, or with a TorchScript file")
+        self._is_unjudged = False
 
     def run(self) -> int:
         parts, status = list(self._parts(self._source())), FINE
@@ -161,7 +163,7 @@ class Driver:
                     status = max(status, WRONG)
             if status != FINE:
                 raise _Failed
-        return status
+        return UNJUDGED if status == FINE and self._is_unjudged else status
 
     def _write(self, part: _Part, stream: BinaryIO) -> None:
         module = self._transform(part.parse())
@@ -245,4 +247,5 @@ class Driver:
         note(str(report))
         if report.verdict == "wrong":
             raise _Failed("a pass changed the model's values, so no output is written")
+        self._is_unjudged |= report.verdict == "unjudged"
         return module

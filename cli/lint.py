@@ -24,4 +24,4 @@ def main(arguments: Namespace) -> int:
         return found
 
     found = publish(arguments, work, os.path.basename(arguments.model))
-    return status(arguments, found.has("error"), found.has("warning"))
+    return status(arguments, found.has("error") or (arguments.strict and found.has("warning")))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ..errors import Error
 from ..formats.files import check_suffix
-from .command import FINE, WRONG, printing_to_stderr, text_output
+from .command import FINE, UNJUDGED, WRONG, printing_to_stderr, text_output
 
 if TYPE_CHECKING:
     from ..reports.reportable import Reportable
@@ -23,7 +23,7 @@ def add_report(parser: ArgumentParser, strict: str | None = "the verdict is unju
     add("--json", metavar="FILE", help="also write it as JSON; - is stdout")
     add("--html", metavar="FILE", help="also write it as one self-contained page; - is stdout")
     if strict:
-        add("--strict", action="store_true", help=f"also exit with 1 if {strict}")
+        add("--strict", action="store_true", help=f"exit with 1 if {strict}")
 
 
 def publish(arguments: Namespace, work: Callable[[], R], title: str) -> R:
@@ -51,5 +51,7 @@ def publish(arguments: Namespace, work: Callable[[], R], title: str) -> R:
     return report
 
 
-def status(arguments: Namespace, has_failed: bool, is_doubtful: bool) -> int:
-    return WRONG if has_failed or (arguments.strict and is_doubtful) else FINE
+def status(arguments: Namespace, has_failed: bool, is_unjudged: bool = False) -> int:
+    if has_failed or (is_unjudged and arguments.strict):
+        return WRONG
+    return UNJUDGED if is_unjudged else FINE

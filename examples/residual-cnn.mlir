@@ -58,7 +58,8 @@ func.func @main(%x: tensor<?x3x16x16xf32> {qopt.name = "x"})
   %pool_zero = onnx.Constant dense<0> : tensor<ui8>
   %pool_codes = onnx.QuantizeLinear(%pool, %pool_scale, %pool_zero) : tensor<?x4x1x1xui8> loc("pool.quantize")
   %pool_real = onnx.DequantizeLinear(%pool_codes, %pool_scale, %pool_zero) : tensor<?x4x1x1xf32> loc("pool.dequantize")
-  %features = onnx.Flatten(%pool_real) : tensor<?x4xf32> loc("flatten")
+  %flat = onnx.Constant dense<[-1, 4]> : tensor<2xsi64>
+  %features = onnx.Reshape(%pool_real, %flat) : tensor<?x4xf32> loc("flatten")
 
   %fc_w = onnx.Constant dense<[
     [-122, 69, 30, 2],

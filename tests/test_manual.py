@@ -169,7 +169,8 @@ def follow(run, tmp_path, monkeypatch):
         printed = f"{command} printed:\n{err}{out}"
         if status == 2 and "`pip install " in err:
             raise ModuleNotFoundError(name=printed)
-        assert status == ("verdict: wrong" in shown), printed
+        unjudged = "verdict: unjudged" in shown or "unjudged under" in shown
+        assert status == (3 if unjudged else "verdict: wrong" in shown), printed
         assert not shown or shows(shown, err + out) or shows(shown, out + err), printed
 
     def follow(page):

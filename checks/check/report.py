@@ -22,8 +22,10 @@ Notes = Sequence[tuple[str, str]]
 """Names of ops, each with a reason."""
 UNVERIFIED = "may differ from the back end"
 _WHOLE = "(whole model)"
+_USUAL_REMEDY = "try real inputs with --data, or each layer alone with --isolate"
 _COVERAGE = (
-    "coverage: {judged} of {layers} layers judged, {lowered} lowered by qopt, {borrowed} borrowed"
+    "coverage: {judged} of {layers} layers judged, {exercised} exercised, "
+    "{lowered} lowered by qopt, {borrowed} borrowed"
 )
 _ERRORS = (
     "Own: what the layer adds to the error of its inputs. "
@@ -59,6 +61,10 @@ class Report(Reportable):
     unverified: Notes
     borrowed: Sequence[Entry]
     reproduction: Reproduction
+    claim: str | None = None
+    """The target whose bits the peer was held to."""
+    target_fault: str | None = None
+    """Where that target is itself wrong."""
 
     @classmethod
     def of(
@@ -92,8 +98,12 @@ class Report(Reportable):
     def verdict(self) -> Verdict:
         """The worst of the layers' and the whole model's: exact, rounding, unjudged or wrong."""
         whole = self.whole and self.whole.verdict(self._of_layers)
-        is_incomplete = self.dumps and self.dumps.is_incomplete
+        is_incomplete = (self.dumps and self.dumps.is_incomplete) or self._has_judged_nothing
         return worst([self._of_layers, whole or "exact", "unjudged" if is_incomplete else "exact"])
+
+    @property
+    def _has_judged_nothing(self) -> bool:
+        return not any(layer.elements for layer in self.layers)
 
     @property
     def _of_layers(self) -> Verdict:
@@ -104,6 +114,7 @@ class Report(Reportable):
         return {
             "layers": len(self.layers),
             "judged": sum(layer.outcome.verdict != "unjudged" for layer in self.layers),
+            "exercised": sum(layer.is_exercised for layer in self.layers),
             "lowered": sum(layer.is_lowered for layer in self.layers),
             "borrowed": sum(layer.is_borrowed for layer in self.layers),
         }
@@ -123,6 +134,8 @@ class Report(Reportable):
         return {
             "verdict": self.verdict,
             "samples": self.samples,
+            "target": self.claim,
+            "target_fault": self.target_fault,
             "coverage": self._coverage,
             "layers": list(map(_layer_json, self.layers)),
             "first_wrong": wrong,
@@ -192,6 +205,8 @@ class Report(Reportable):
 
     def _whole_notes(self) -> Prose:
         lines = [self.whole.describe(self._of_layers)] if self.whole else []
+        lines += [f"held to the bits of target {printable(self.claim)}"] if self.claim else []
+        lines += [self.target_fault] if self.target_fault else []
         return Prose(lines + (self.dumps.notes() if self.dumps else []), "verbatim")
 
     def _notes(self) -> Prose:
@@ -238,6 +253,8 @@ class Report(Reportable):
     def _caveat(self) -> str:
         if self.verdict == "wrong":
             return ""
+        if self.verdict == "unjudged":
+            return ": {}; {}".format(*self._missing())
         if self.whole is None and not self._coverage["lowered"]:
             return ", but nothing was lowered to integers"
         if self.dumps and self.dumps.through:
@@ -245,6 +262,18 @@ class Report(Reportable):
         if self.whole and not self.whole.is_judged:
             return ", for the layers cut out of the model"
         return ""
+
+    def _missing(self) -> tuple[str, str]:
+        """The evidence that a verdict lacks, and what the user can do to get it."""
+        if self.dumps and self.dumps.is_incomplete:
+            return self.dumps.missing()
+        if self.whole and (found := self.whole.judgement).verdict == "unjudged":
+            return printable(found.detail, 300), found.remedy or _USUAL_REMEDY
+        if layers := [x for x in self.layers if x.outcome.verdict == "unjudged"]:
+            found, names = layers[0].outcome, [f"'{printable(x.name, 80)}'" for x in layers]
+            reason = f"no verdict on {first_few(names, 1)}: {printable(found.detail, 300)}"
+            return reason, found.remedy or _USUAL_REMEDY
+        return "no element was compared", "give inputs that are not empty"
 
 
 def _layer_json(layer: LayerReport) -> dict[str, Any]:

@@ -51,13 +51,28 @@ class Conformance(Reportable):
     def verdict(self) -> Verdict:
         """The worst of the cases'. A crash is wrong, and a refusal is unjudged."""
         found: list[Verdict] = [_VERDICTS[result.outcome] for _, result in self.results]
-        return worst([*found, "exact" if self._is_judged and found else "unjudged"])
+        return worst([*found, "unjudged" if self._missing() or not found else "exact"])
+
+    @property
+    def has_new_findings(self) -> bool:
+        return any(finding.is_new for finding in self.findings)
 
     @property
     def passed(self) -> bool:
-        """The run came to its end, judged something, and found nothing that a baseline lacks."""
-        is_known = not any(finding.is_new for finding in self.findings)
-        return self._is_judged and is_known and not self.is_cut_short
+        """No evidence is missing, and nothing was found that a baseline lacks."""
+        return not self.has_new_findings and not self._missing()
+
+    def _missing(self) -> str:
+        """What stands between the run and a verdict, and what to do about it."""
+        if self.is_cut_short:
+            return "the peer kept running out of time; raise --time-limit"
+        if not self._is_judged:
+            return "no case could be judged; run some that the peer takes, with --only"
+        if count := sum(result.outcome == "unjudged" for _, result in self.results):
+            return (
+                f"{count} of the cases could not be judged; give the peer's arithmetic as --target"
+            )
+        return ""
 
     def json_fields(self) -> dict[str, Any]:
         found = self.arithmetic
@@ -103,11 +118,16 @@ class Conformance(Reportable):
             lines.append("--out DIR writes a reproducer and a bug report for each finding")
         elif lost := [finding.id for finding in self.findings if not finding.reproducer]:
             lines.append(f"no script reproduced: {', '.join(lost)}")
-        if self.is_cut_short:
-            lines.append("the run was cut short, since the peer kept running out of time")
-        if not self._is_judged:
-            lines.append("no case could be judged")
         return lines
+
+    def _caveat(self) -> str:
+        if self.verdict != "unjudged":
+            return ""
+        if missing := self._missing():
+            return f": {missing}"
+        if not self.results:
+            return ": only the arithmetic was identified; leave out --only to test the peer"
+        return ": the peer refuses some cases; mend that, or accept it with --baseline"
 
     def sections(self) -> list[Section]:
         wrong = [x for x in self.findings if x.result.outcome == "wrong"]
@@ -127,7 +147,9 @@ class Conformance(Reportable):
             )
         return [
             *sections,
-            Prose([*self._counts(), *self._conclusion(), f"verdict: {self.verdict}"]),
+            Prose(
+                [*self._counts(), *self._conclusion(), f"verdict: {self.verdict}{self._caveat()}"]
+            ),
         ]
 
     def page_sections(self) -> list[Section]:
@@ -141,7 +163,7 @@ class Conformance(Reportable):
         ]
 
     def headline(self) -> Line:
-        return (Span(self.verdict, self.verdict),)
+        return Span(self.verdict, self.verdict), self._caveat()
 
     def _card(self, finding: Finding) -> Card:
         case, result = finding.cases[0]

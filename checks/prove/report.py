@@ -129,4 +129,11 @@ class Proof(Reportable):
         summary = count_verdicts(layer.verdict for layer in self.layers)
         if self._proves_nothing:
             summary = "no layer of integer arithmetic was proved"
+        if self.verdict == "unjudged":
+            summary += f"; {self._remedy()}"
         return f"{self.verdict} under {printable(self.target, 80)}: {summary}"
+
+    def _remedy(self) -> str:
+        if self.unverified:
+            return "judge the marked layers on the real back end, with qopt check --against"
+        return "judge what is not proved on data, with qopt check"

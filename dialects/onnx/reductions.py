@@ -93,12 +93,16 @@ class ArgMinOp(ArgExtreme):
 
 @define("onnx.TopK")
 class TopKOp(Op):
-    """The `k` largest or smallest elements along `axis`, in order, and their indices."""
+    """The `k` largest or smallest elements along `axis`, in order, and their indices.
+
+    Without `sorted`, another runtime may give them in any order.
+    """
 
     x = operand_def(NUMBERS)
     k = operand_def(INDICES)
     axis = int_prop(-1)
     largest = flag_prop(True)
+    sorted = flag_prop(True)
 
     MOST_RESULTS: ClassVar[int] = 2
 

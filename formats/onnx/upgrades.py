@@ -214,7 +214,7 @@ _UPGRADES: dict[str, tuple[Upgrade, ...]] = {
     ),
     "Split": (_now_operand("split", 1, np.int64), _split),
     "Squeeze": (_squeeze, _AXES),
-    "TopK": (_top_k, _now_operand("k", 1, np.int64), _implied("sorted", 1, 0)),
+    "TopK": (_top_k, _now_operand("k", 1, np.int64)),
     "Unsqueeze": (_AXES,),
     "Upsample": (_now_operand("scales", 1, np.float32),),
 }

@@ -117,13 +117,19 @@ def gather_slices(op: ops.GatherNDOp, x: Array, indices: Array) -> Array:
 _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
+def scatter_index(
+    op: ops.Scatter, x: Array, indices: Array
+) -> tuple[tuple[Array, ...], tuple[int, ...]]:
+    """Where in `x` the updates go, and the shape that they must have."""
+    if isinstance(op, ops.ScatterElementsOp):
+        return _element_index(x, indices, op.axis), indices.shape
+    index = _slice_index(x, indices, 0)
+    return index, (*indices.shape[:-1], *x.shape[len(index) :])
+
+
 @kernel(ops.ScatterElementsOp, ops.ScatterNDOp)
 def scatter(op: ops.Scatter, x: Array, indices: Array, updates: Array) -> Array:
-    if isinstance(op, ops.ScatterElementsOp):
-        index, shape = _element_index(x, indices, op.axis), indices.shape
-    else:
-        index = _slice_index(x, indices, 0)
-        shape = (*indices.shape[:-1], *x.shape[len(index) :])
+    index, shape = scatter_index(op, x, indices)
     if updates.shape != shape:
         raise Error(f"updates have shape {format_shape(updates.shape)}, not {format_shape(shape)}")
     result = x.copy()

@@ -1,0 +1,154 @@
+"""Other ways to quantize a product's activations, which a peer may take in place of the model's.
+
+Each is a slice of its own, so that it gets a bound as tight as the model's.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Block, SSAValue
+
+from ...dialects.base import Op
+from ...dialects.onnx import elementwise, functions, layers, movement, quantized, reductions
+from ...dialects.onnx.constant import ConstantOp
+from ...dialects.onnx.elementwise import AddOp, CastOp, ClipOp, DivOp, MaxOp, MinOp, MulOp, SubOp
+from ...dialects.onnx.weight_only import MatMulNBitsOp
+from ...dialects.tensors import dtype_of, tensor_type
+from ...interpreter import evaluate
+from ...numerics.arrays import Array
+from ..layers.split import Slice, Slicer, Values
+from .allowances import Allowances
+
+_TINY = float(np.finfo(np.float32).smallest_normal)
+
+
+class _Copy:
+    """A slice that is built op by op, with its values as written."""
+
+    def __init__(self, piece: Slice, written: Values) -> None:
+        self._block = Block(arg_types=[value.type for value in piece.inputs])
+        self.of: dict[SSAValue, SSAValue] = dict(zip(piece.inputs, self._block.args, strict=True))
+        self.arrays: Values = {copy: written[value] for value, copy in self.of.items()}
+
+    def add(self, op: Op) -> Sequence[SSAValue]:
+        self._block.add_op(op)
+        arrays = evaluate(op, [value and self.arrays[value] for value in op.inputs])
+        self.arrays.update(zip(op.results, arrays, strict=True))
+        return op.results
+
+    def constant(self, array: Array) -> SSAValue:
+        return self.add(ConstantOp.of([], value=array))[0]
+
+    def emit(self, kind: type[Op], *given: SSAValue | float, rank: int = 0, **how: Any) -> SSAValue:
+        """A float32 result, of the `rank` of its widest operand unless that is given."""
+        operands = [
+            x if isinstance(x, SSAValue) else self.constant(np.array(x, np.float32)) for x in given
+        ]
+        rank = rank or max(self.arrays[x].ndim for x in operands)
+        return self.add(kind.of(operands, tensor_type([None] * rank, np.dtype("f4")), **how))[0]
+
+    def ending_in(self, output: SSAValue) -> tuple[Slice, Values]:
+        cuts: dict[SSAValue, SSAValue] = {value: value for value in self._block.args}
+        return Slicer(self._block, cuts).slice(self.of[output], cuts), self.arrays
+
+
+_Regrid = Callable[[_Copy, SSAValue, list[int]], SSAValue]
+
+
+def variants(
+    piece: Slice, written: Values, allowances: Allowances
+) -> Iterator[tuple[Slice, Values]]:
+    """Each with its values as written."""
+    if any(map(_has_int8_blocks, piece.ops)):
+        yield _rewritten(piece, written, _with_int8_blocks)
+    if allowances.regrids and any(_dynamic_range(op, piece) for op in piece.ops):
+        for regrid in (_on_asymmetric_grid, _unquantized):
+            yield _rewritten(piece, written, partial(_regridded, piece, regrid))
+
+
+def _rewritten(
+    piece: Slice, written: Values, rewrite: Callable[[_Copy, Op], SSAValue | None]
+) -> tuple[Slice, Values]:
+    copy = _Copy(piece, written)
+    for op in piece.ops:
+        new = rewrite(copy, op)
+        results = [new] if new else copy.add(op.clone({x: copy.of[x] for x in op.operands}))
+        copy.of.update(zip(op.results, results, strict=True))
+    return copy.ending_in(piece.output)
+
+
+def _has_int8_blocks(op: Op) -> bool:
+    is_level_four = isinstance(op, MatMulNBitsOp) and op.accuracy_level == 4
+    return is_level_four and dtype_of(op.result) == np.float32
+
+
+def _with_int8_blocks(copy: _Copy, op: Any) -> SSAValue | None:
+    """The op's own rule then finds nothing left to round."""
+    if not _has_int8_blocks(op):
+        return None
+    emit, a, places = copy.emit, copy.of[op.a], np.arange(op.K)
+    rank = copy.arrays[a].ndim
+    blocks = np.minimum(places[:: op.block_size, None] + np.arange(op.block_size), op.K - 1)
+    sizes = emit(elementwise.AbsOp, a)
+    sizes = emit(movement.GatherOp, sizes, copy.constant(blocks), rank=rank + 1, axis=-1)
+    last = copy.constant(np.array([-1]))
+    peaks = emit(reductions.ReduceMaxOp, sizes, last, rank=rank, keepdims=False)
+    peaks = emit(movement.GatherOp, peaks, copy.constant(places // op.block_size), axis=-1)
+    scale = emit(MaxOp, emit(DivOp, peaks, 127), _TINY)
+    rounded = emit(MulOp, emit(functions.RoundOp, emit(DivOp, a, scale)), scale)
+    return copy.add(op.clone({x: copy.of[x] for x in op.operands} | {op.a: rounded}))[0]
+
+
+def _dynamic_range(op: Op, piece: Slice) -> tuple[MulOp, Op | None] | None:
+    """For the op that takes a dynamic-range layer from integers to floats, what went before it.
+
+    That is the op that scales the activations to steps, and the product, unless it is in floats.
+    """
+    if not isinstance(op, CastOp) or dtype_of(op.result) != np.float32:
+        return None
+    before = op.x.owner.a.owner if isinstance(op.x.owner, SubOp) else op.x.owner
+    if isinstance(before, ClipOp):  # A transposed convolution dequantizes its codes again.
+        steps, product = before.x, None
+        users = (y.operation for x in op.result.uses for y in x.operation.results[0].uses)
+        if not any(isinstance(user, layers.ConvTransposeOp) for user in users):
+            return None
+    elif isinstance(before, Op) and (steps := quantized.dynamic_range_steps(before)):
+        product = before
+    else:
+        return None
+    scaling = steps.owner
+    while isinstance(scaling, AddOp | CastOp):  # The zero point, and the rounding.
+        scaling = (scaling.a if isinstance(scaling, AddOp) else scaling.x).owner
+    return (scaling, product) if isinstance(scaling, MulOp) and scaling in piece.op_set else None
+
+
+def _regridded(piece: Slice, regrid: _Regrid, copy: _Copy, op: Op) -> SSAValue | None:
+    """It gives the same steps as the model's op, so the ops after it stay as they are."""
+    if not (found := _dynamic_range(op, piece)):
+        return None
+    (scaling, product), emit = found, copy.emit
+    axes = [-1] if isinstance(product, quantized.MatMulIntegerOp) else [1, 2, 3]
+    steps = emit(MulOp, regrid(copy, copy.of[scaling.a], axes), copy.of[scaling.b])
+    if isinstance(product, quantized.MatMulIntegerOp):
+        return emit(layers.MatMulOp, steps, emit(CastOp, copy.of[product.b]))
+    if isinstance(product, quantized.ConvIntegerOp):
+        return emit(layers.ConvOp, steps, emit(CastOp, copy.of[product.w]), **product.settings())
+    return steps
+
+
+def _on_asymmetric_grid(copy: _Copy, x: SSAValue, axes: list[int]) -> SSAValue:
+    """XNNPACK's: 255 steps span each sample's range and 0."""
+    emit, along = copy.emit, copy.constant(np.array(axes))
+    low = emit(MinOp, emit(reductions.ReduceMinOp, x, along), 0)
+    high = emit(MaxOp, emit(reductions.ReduceMaxOp, x, along), 0)
+    scale = emit(MaxOp, emit(DivOp, emit(SubOp, high, low), 255), _TINY)
+    steps, least = (emit(functions.RoundOp, emit(DivOp, y, scale)) for y in (x, low))
+    # A clamp would pass a tie of the zero point on to every element.
+    steps = emit(MinOp, emit(MaxOp, steps, least), emit(AddOp, least, 255))
+    return emit(MulOp, steps, scale)
+
+
+def _unquantized(copy: _Copy, x: SSAValue, axes: list[int]) -> SSAValue:
+    return x

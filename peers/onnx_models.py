@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -11,14 +12,18 @@ from xdsl.ir import SSAValue
 
 from ..analysis.judging.verdicts import Failed
 from ..analysis.layers.cuts import layer_ends
-from ..dialects.onnx.control import IfOp
-from ..dialects.program import body_ops
+from ..analysis.layers.states import showing
+from ..analysis.layers.steps import Log, inner_ends
+from ..dialects.program import body_ops, values_of
 from ..formats import load
 from ..formats.files import temporary_folder
 from ..numerics.arrays import Array
 from ..text import printable
 from .data_file import DATA_NAME, DataFile
 from .models import Handover, PeerModel
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 _OLD_OPSET = 13
 
@@ -45,23 +50,55 @@ class OnnxHandover(Handover):
 
     @cached_property
     def names(self) -> Mapping[SSAValue, str]:
-        return self._names
+        outer = {x: self._names[x] for x in values_of(self.function) if x in self._names}
+        return outer | {log: f"qopt.log{number}" for number, log in enumerate(self._logs)}
+
+    @cached_property
+    def _logs(self) -> list[Log]:
+        from ..formats.onnx.logs import route_to
+
+        ends = (x for x in inner_ends(self.function) if x in self._names)
+        return [Log(x) for x in ends if route_to(x, self.model.graph, self._names)]
 
     def layer_ends(self) -> list[SSAValue]:
-        return layer_ends(self.function)
+        """With a recurrent layer's states, even if only its last one is read, and with logs."""
+        states = (x for op in body_ops(self.function) for x in showing(op, self.names))
+        ends = {*layer_ends(self.function), *states}
+        return [*(value for value in values_of(self.function) if value in ends), *self._logs]
+
+    def _with_logs(self, outputs: Mapping[str, SSAValue]) -> "ModelProto":
+        """The model, in which each `Log` among the outputs is a tensor."""
+        from ..formats.onnx.logs import with_logs
+
+        logs = {name: log.logged for name, log in outputs.items() if isinstance(log, Log)}
+        return with_logs(self.model, logs, self._names) if logs else self.model
 
     def _with_outputs(self, outputs: dict[str, SSAValue], watched: tuple[str, ...]) -> PeerModel:
         from onnx import helper
 
         from ..formats.onnx.node_export import type_proto
 
-        listed = self.model.graph.output
+        model = self._with_logs(outputs)
+        listed = model.graph.output
         count = len(listed)
         listed.extend(helper.make_value_info(name, type_proto(outputs[name])) for name in watched)
-        data = self.model.SerializeToString()
+        data = model.SerializeToString()
         del listed[count:]
         ports = self._inputs, outputs
         return PeerModel("model.onnx", data, *ports, watched, self._is_cut_out, self._external)
+
+    def prefix(self, value: SSAValue, prunes: bool = True) -> PeerModel:
+        import onnx
+
+        from ..formats.onnx.prefix import cut_off
+
+        own = next((name for name, port in self._outputs.items() if port is value), None)
+        whole = self.plain if own else self.watching([value])
+        name = own or self.names[value]
+        # The whole model's last prefix must be told from the whole model.
+        result, model = f"{own}/copy" if own else name, onnx.load_from_string(whole.data)
+        cut_off(model, name, result, prunes)
+        return replace(whole, data=model.SerializeToString(), outputs={result: value}, watched=())
 
     def excuse(self, run: Callable[[PeerModel, dict[str, Array]], object]) -> str | None:
         if not self._is_export:
@@ -87,16 +124,6 @@ class OnnxHandover(Handover):
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             return printable(" ".join(str(error).split()))
         return None
-
-    def removable_ifs(self) -> list[IfOp]:
-        ifs = (op for op in body_ops(self.function) if isinstance(op, IfOp))
-        return [op for op in ifs if op.result in self.names]
-
-    def with_branches(self, branches: Mapping[IfOp, str]) -> ModuleOp:
-        from ..formats.onnx.branches import with_branches
-
-        named = {self.names[op.result]: branch for op, branch in branches.items()}
-        return load(with_branches(self.model, named))
 
     @staticmethod
     def as_python(data: bytes) -> str:

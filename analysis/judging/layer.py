@@ -51,7 +51,7 @@ def judge_layer(
 ) -> tuple[Judgement, Array]:
     """`written` is the source's trace on the peer's own inputs. Also gives what is expected.
 
-    `siblings` are the peer's other results of the op that gives the layer's.
+    `siblings` are the peer's other results of the op that gives the layer's, or of its loops.
     """
     piece = layer.source
     if found := judge_peer_by_sums(piece, written, got, allowances):
@@ -75,7 +75,8 @@ def judge_layer(
     if allowances.recognizes(piece, written, got):  # Bounds over a loop are slow, and loose.
         return summarize(got, result, np.zeros(got.shape, bool), None), result
     try:
-        return _judge_by_bounds(*unrolled(piece, written), got, allowances, peer_grid, result)
+        line = unrolled(piece, written, {**siblings, piece.output: got})
+        return _judge_by_bounds(*line, got, allowances, peer_grid, result)
     except TooLong:
         return _judge_by_size(got, result), result
 

@@ -9,21 +9,23 @@ from ...dialects.base import Op
 from ...dialects.containers import is_container
 from ...dialects.interfaces import Borrowed, Product, Quantizes
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
-from ...dialects.program import body_ops, output_ports, values_of, varying_values
+from ...dialects.program import Body, body_ops, returned_values, values_of, varying_values
 from ...dialects.tensors import CODES, dtype_of
 from ...numerics.arrays import is_float
 from .split import Layer, Slicer, dequantized_values
 
 
-def layer_ends(function: FuncOp) -> list[SSAValue]:
+def layer_ends(function: Body) -> list[SSAValue]:
     """The finest cuts, in order.
 
     A layer that ends in a quantize reaches back to its dequantizes, or to a float product's
     operands, so that a peer may fuse it. Elsewhere each op is a layer.
     """
-    ops, returned = body_ops(function), {port.value for port in output_ports(function)}
+    ops, returned = body_ops(function), set(returned_values(function))
     live, inside = set(returned), dequantized_values(function)
     leads_to_quantize = set[SSAValue]()
+    # What enters a body or leaves it is an end, so that the body's layers can be judged alone.
+    kept = returned | {x for op in ops if op.regions for x in (*op.operands, *op.results)}
     for op in reversed(ops):
         if live.isdisjoint(op.results):
             continue
@@ -31,12 +33,13 @@ def layer_ends(function: FuncOp) -> list[SSAValue]:
         continues = leads_to_quantize.issuperset(op.results) and not isinstance(op, Product)
         for value in [op.x] if isinstance(op, Quantizes) else op.operands if continues else ():
             if (
-                value not in returned
+                value not in kept
                 and _is_read_only_by(op, value)
                 and not isinstance(value.owner, Borrowed)
             ):
                 leads_to_quantize.add(value)
-    ends = returned | ((live.intersection(varying_values(function))) - inside - leads_to_quantize)
+    varying = live.intersection(varying_values(function))
+    ends = returned | (varying - (inside - kept) - leads_to_quantize)
     return [x for op in ops for x in op.results if x in ends and not is_container(x)]
 
 
@@ -44,9 +47,9 @@ def _is_read_only_by(op: Op, value: SSAValue) -> bool:
     return is_float(dtype_of(value)) and all(use.operation is op for use in value.uses)
 
 
-def layers_between(function: FuncOp, cuts: Iterable[SSAValue]) -> list[Layer]:
+def layers_between(function: Body, cuts: Iterable[SSAValue]) -> list[Layer]:
     """A layer for each cut and each result, which reaches back to the nearest earlier cuts."""
-    returned = [port.value for port in output_ports(function)]
+    returned = returned_values(function)
     ends, known = {*cuts, *returned}, set[SSAValue](function.args)
     slicer = Slicer(function, {value: value for value in (*known, *ends)})
     layers: list[Layer] = []
@@ -70,7 +73,7 @@ def joints(function: FuncOp) -> set[SSAValue]:
             found.update((op.x, *op.results))
         elif isinstance(op, Product) and varying.isdisjoint(op.parameters):
             found.add(op.source)
-        if isinstance(op, Borrowed):
+        if isinstance(op, Borrowed) or op.regions:
             found.update((*op.operands, *op.results))
         for value in op.operands:
             is_skip = products_before.get(value, products) < products and not value.has_one_use()

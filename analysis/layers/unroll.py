@@ -1,6 +1,8 @@
 """A slice as it ran on one sample: in a straight line, with no control flow and no sequences."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from ...dialects.base import Op
 from ...dialects.onnx import indexing, movement, sequences
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.control import ControlFlow
+from ...dialects.onnx.logic import WhereOp
 from ...dialects.program import body_ops
 from ...dialects.tensors import dtype_of, tensor_type
 from ...dialects.terminator import yielded
@@ -19,6 +22,7 @@ from ...interpreter.kernels.sequences import container, split_sizes
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array
 from .split import Slice, Slicer, Values
+from .states import Shown, shown_states
 
 MOST_OPS = 20_000
 
@@ -31,9 +35,17 @@ def needs_unrolling(piece: Slice) -> bool:
     return any(isinstance(op, ControlFlow | sequences.ContainerOp) for op in piece.ops)
 
 
-def unrolled(piece: Slice, written: Values) -> tuple[Slice, Values]:
-    """Also gives its values as written. Raises `TooLong` beyond `MOST_OPS`."""
-    line = _Line([written[value] for value in piece.inputs])
+def unrolled(
+    piece: Slice, written: Values, seen: Mapping[SSAValue, Array] = MappingProxyType({})
+) -> tuple[Slice, Values]:
+    """Also gives its values as written. Raises `TooLong` beyond `MOST_OPS`.
+
+    Where the values that were `seen` in another stack show a state, the next step starts from that.
+    """
+    shown = {
+        op.regions[0].block: [*shown_states(op, written, seen)] for op in piece.ops if op.regions
+    }
+    line = _Line([written[value] for value in piece.inputs], shown)
     copies: dict[SSAValue, Any] = dict(zip(piece.inputs, line.block.args, strict=True))
     line.add(piece.ops, copies)
     cuts: dict[SSAValue, SSAValue] = {value: value for value in line.block.args}
@@ -43,10 +55,11 @@ def unrolled(piece: Slice, written: Values) -> tuple[Slice, Values]:
 class _Line(Control[Any]):
     """A tensor is a value of `block`, and a sequence or an optional is a vector of those."""
 
-    def __init__(self, inputs: Sequence[Array]) -> None:
+    def __init__(self, inputs: Sequence[Array], shown: Mapping[Block, list[Shown]]) -> None:
         self.block = Block(arg_types=[tensor_type(x.shape, x.dtype) for x in inputs])
         self.arrays: Values = dict(zip(self.block.args, inputs, strict=True))
         self._constants: dict[Op, SSAValue] = {}
+        self._shown, self._runs = shown, Counter[Block]()
 
     def add(self, ops: Sequence[Op], copies: dict[SSAValue, Any]) -> None:
         for op in ops:
@@ -97,7 +110,22 @@ class _Line(Control[Any]):
         self.add(
             body_ops(body), copies := dict[SSAValue, Any](zip(body.args, arguments, strict=True))
         )
-        return [copies[value] for value in yielded(body)]
+        results, run = [copies[value] for value in yielded(body)], self._runs[body]
+        self._runs[body] += 1
+        for (carried, _, where), values, is_known in self._shown.get(body, ()):
+            if run + 1 < len(values):  # The last state is a result, which is still to be judged.
+                mask = is_known[run] & (self.arrays[copies[where]] if where else True)
+                results[carried] = self._replaced(results[carried], values[run, ...], mask)
+        return results
+
+    def _replaced(self, value: SSAValue, array: Array, where: Array) -> SSAValue:
+        if not where.any():
+            return value
+        type = tensor_type(array.shape, array.dtype)
+        self.arrays[given := self.block.insert_arg(type, len(self.block.args))] = array
+        if where.all():
+            return given
+        return self._append(WhereOp.of([self.constant(where), given, value], type))[0]
 
     def array(self, value: Any) -> Array:
         return self.arrays[value]

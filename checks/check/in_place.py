@@ -12,11 +12,14 @@ from xdsl.dialects.func import FuncOp
 
 from ...analysis.judging.allowances import USUAL, Allowances
 from ...analysis.judging.layer import judge_layer
+from ...analysis.judging.verdicts import VERDICTS, Judgement, misshapen, summarize
 from ...analysis.layers.split import Layer, Trace, Values, walk
+from ...analysis.layers.states import showing
+from ...analysis.layers.steps import Replay, Step
 from ...dialects.base import Op
 from ...errors import Error
 from ...numerics.arrays import Array
-from ...numerics.distance import is_same
+from ...numerics.distance import differs, is_same
 from .loop import Attempt, Subject
 
 
@@ -25,6 +28,8 @@ class InPlace(Subject):
         super().__init__(function, allowances)
         self._attempts: list[Attempt] = []
         self._as_written: Values = {}
+        self.logs: Values = {}
+        """Of the values in bodies, for the sample that was last watched. Other keys are ignored."""
 
     @abstractmethod
     def watch(self, values: Values) -> Sequence[tuple[Layer, Array]]:
@@ -34,10 +39,14 @@ class InPlace(Subject):
         watched = self.watch(values)
         seen = {layer.source.output: got for layer, got in reversed(watched)} | values
         walked = walk([layer for layer, _ in watched], values, own_results, lazily=True)
+        replay = Replay(self.logs)
         for (layer, self._as_written), (_, got) in zip(walked, watched, strict=True):
             output = layer.source.output
             if layer.source.ops and seen[output] is got:
                 seen[output] = got = _in_layout_of(self._as_written[output], got)
+            if steps := replay.steps(layer, seen):
+                yield from self._stepped(steps)
+                continue
             try:
                 written = self._as_written
                 if not all(is_same(seen[value], written[value]) for value in layer.reads):
@@ -47,6 +56,13 @@ class InPlace(Subject):
                 written = self._as_written
                 self._attempts = [Attempt.impossible(f"its inputs there are unusable: {error}")]
             yield layer, written
+
+    def _stepped(self, steps: list[Step]) -> Iterator[tuple[Layer, Values]]:
+        whole = self._as_written
+        for step in steps:
+            self._as_written = whole if step is steps[-1] else step.written
+            self._attempts = [_attempt_step(step, self.allowances)]
+            yield step.layer, step.written
 
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
         return iter(self._attempts)
@@ -80,8 +96,35 @@ def attempt_in_place(
 ) -> Attempt:
     output = layer.source.output
     results = output.owner.results if isinstance(output.owner, Op) else ()
+    results = (*results, *(x for op in layer.source.ops if op.regions for x in showing(op, seen)))
     siblings: Values = {
         value: seen[value] for value in results if value is not output and value in seen
     }
     judge = partial(judge_layer, layer, written, allowances=allowances, siblings=siblings)
+    return Attempt(0, lambda _: got, judge)
+
+
+def judge_in_place(layer: Layer, seen: Values, allowances: Allowances) -> Judgement:
+    """One layer alone. For control flow or a body's layer, it is the worst of the steps."""
+    if not (steps := Replay(seen).steps(layer, seen) or Replay(seen).steps_of(layer, seen)):
+        steps = [Step(layer, layer.source.trace(seen), seen)]
+    attempts = (_attempt_step(step, allowances) for step in steps)
+    judgements = (attempt.judge(attempt.run(seen))[0] for attempt in attempts)
+    return max(judgements, key=lambda judgement: VERDICTS.index(judgement.verdict))
+
+
+def _attempt_step(step: Step, allowances: Allowances) -> Attempt:
+    layer, written, seen, replayed, misfit = step
+    got = seen[layer.source.output]
+    if replayed is None:
+        return attempt_in_place(layer, written, got, seen, allowances)
+
+    def judge(got: Array) -> tuple[Judgement, Array]:
+        if misfit:
+            return Judgement("wrong", got.size, got.size, np.inf, 0, misfit), replayed
+        if got.shape != replayed.shape:
+            return misshapen(got, replayed), replayed
+        note = "that is not what its own body gave"
+        return summarize(got, replayed, differs(got, replayed), None, note), replayed
+
     return Attempt(0, lambda _: got, judge)

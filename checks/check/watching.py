@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 from ...analysis.judging.verdicts import Failed
 from ...analysis.layers.cuts import joints
 from ...analysis.layers.split import Values
+from ...analysis.layers.steps import Log
 from ...dialects.program import output_ports
 from ...dialects.tensors import dtype_of
 from ...numerics.arrays import Array
@@ -57,7 +58,7 @@ class ValueExposer:
             raise CannotWatch(f"asked for further outputs, {self._failure}")
         if not self._try([], self._handover.plain):
             raise CannotWatch("two runs on the same inputs differ")
-        wanted = [value for value in earlier if value in self._joints]
+        wanted = [value for value in earlier if value in self._joints or isinstance(value, Log)]
         # Few values can all be tried. Of many, those inside fusions would use up the runs.
         return self.add(earlier if 2 * len(earlier) <= _MOST_RUNS else wanted)
 

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects.onnx.constant import constant_value
-from ...dialects.program import bodies, entry, values_of
+from ...dialects.program import bodies, values_of
 from ...numerics.arrays import Array
 from .external import Store, inline_tensor
 from .tensors import external_tensors, read_tensor
@@ -34,10 +34,14 @@ _ORIGINS = WeakKeyDictionary[ModuleOp, _Origin]()
 
 
 def remember(
-    module: ModuleOp, model: ModelProto, values: Mapping[str, SSAValue], path: Path | None
+    module: ModuleOp,
+    model: ModelProto,
+    values: Mapping[str, SSAValue],
+    inner_names: Mapping[SSAValue, str],
+    path: Path | None,
 ) -> None:
-    """`values` are the module's, by their names in `model`."""
-    positions = {value: index for index, value in enumerate(values_of(entry(module)))}
+    """`values` are the module's, by their names in the main graph of `model`."""
+    positions = {value: index for index, value in enumerate(_values(module))}
     skeleton, weights = ModelProto(), dict[str, int]()
     _copy(model, skeleton, "graph")
     _copy(model.graph, skeleton.graph, "initializer")
@@ -53,6 +57,8 @@ def remember(
     external = [read_tensor(tensor, path) for tensor in external_tensors(skeleton)]
     results = (name for node in model.graph.node for name in node.output)
     names = {positions[values[name]]: name for name in results if values.get(name) in positions}
+    inner = (value for body in bodies(module)[1:] for value in values_of(body))
+    names |= {positions[value]: inner_names[value] for value in inner if value in inner_names}
     _ORIGINS[module] = _Origin(skeleton, weights, external, names, structure(module))
 
 
@@ -63,7 +69,7 @@ def original(
     origin = _ORIGINS.get(module)
     if origin is None or origin.structure != structure(module):
         return None
-    values, model = values_of(entry(module)), ModelProto()
+    values, model = _values(module), ModelProto()
     model.CopyFrom(origin.skeleton)
     for tensor, array in zip(list(external_tensors(model)), origin.external, strict=True):
         tensor.CopyFrom(store(array, tensor.name))
@@ -80,9 +86,12 @@ def _copy(source: Any, target: Any, left_out: str) -> None:
     target.MergeFrom(type(source)(**fields))
 
 
+def _values(module: ModuleOp) -> list[SSAValue]:
+    return [value for body in bodies(module) for value in values_of(body)]
+
+
 def structure(module: ModuleOp) -> list[object]:
-    values = (value for body in bodies(module) for value in values_of(body))
-    positions = {value: index for index, value in enumerate(values)}
+    positions = {value: index for index, value in enumerate(_values(module))}
     return [
         (op.name, [*map(positions.get, op.operands)], {**op.properties}, op.result_types)
         for op in module.walk()

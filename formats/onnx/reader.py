@@ -47,6 +47,8 @@ class _Source(NamedTuple):
     path: Path | None
     inliner: Inliner
     importer: Importer
+    inner_names: dict[SSAValue, str]
+    """Of the results of nodes in subgraphs."""
 
 
 def parse_model(data: bytes, name: str) -> ModelProto:
@@ -65,7 +67,7 @@ def import_model(model: object, name: str, path: Path | None = None) -> ModuleOp
         if not model.graph.output or not model.opset_import:
             missing = "opset" if model.graph.output else "graph with outputs"
             raise Error(f"this is not an ONNX model, or it is truncated: it has no {missing}")
-        source = _Source(name, path, Inliner(model), Importer(Problems(), ONNX_RULES))
+        source = _Source(name, path, Inliner(model), Importer(Problems(), ONNX_RULES), {})
     except Error as error:
         raise Error(f"{name}: {printable(str(error), 400)}") from None
     if path:
@@ -75,7 +77,7 @@ def import_model(model: object, name: str, path: Path | None = None) -> ModuleOp
     read_metadata(model, module)
     verify(module)
     with suppress(ValueError):  # protobuf reads names that are not UTF-8, but will not write them.
-        remember(module, model, reader.values, path)
+        remember(module, model, reader.values, source.inner_names, path)
     return module
 
 
@@ -234,6 +236,8 @@ class _Reader:
         for name, value in zip(proto.output, results, strict=True):
             if name:
                 self._define(name, value)
+                if self.outer and value.owner.parent is self.body:
+                    self.source.inner_names[value] = name
 
     def _check_opset(self, node: Node, results: Sequence[SSAValue]) -> None:
         used = [

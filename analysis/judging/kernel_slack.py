@@ -1,9 +1,10 @@
 """How far a target's own kernel for a float op may stray. docs/formulas.md lists the bounds.
 
-They cover the roundings inside a kernel, not a coarse table or position: those are `wrong`.
+They cover the roundings inside a kernel and its 16-bit tables, but not a coarse position.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,8 +41,34 @@ def _scales(piece: Slice, *kinds: type[GridMap]) -> list[float]:
     return [float(np.abs(scale).max(initial=0)) for scale in found if scale is not None]
 
 
-def kernel_slack(piece: Slice, target: Target, source: Slice) -> float | None:
-    """In steps of the result, or `None` if no such kernel is in the slice."""
+class TableError(NamedTuple):
+    absolute: float
+    relative: float = 0
+
+
+def table_error(op: Op, terms: int = 0) -> TableError:
+    """That of LiteRT's 16-bit softmax of so many `terms`, or of its sigmoid or tanh."""
+    if isinstance(op, SoftmaxOp):  # Each exponential is read from 512 chords, which end at -10.
+        entry = (10 / 512) ** 2 / 8 + math.exp(-10) + 2.0**-14
+        return TableError(entry, terms * entry + 2.0**-13)
+    # The chords are 1/24 long, and are read at a position that is good to 14 bits.
+    curvature, slope, x_times_slope = 0.0963, 0.25, 0.224  # The sigmoid's largest.
+    error = curvature / (8 * 24**2) + 2.0**-16 + slope / (6 * 4096) + x_times_slope * 2.0**-14
+    return TableError(2 * error if isinstance(op, functions.TanhOp) else error)
+
+
+def table_slack(piece: Slice, target: Target, source: Slice) -> TableError | None:
+    """With the absolute error in steps, or `None` if the slice has no such table."""
+    op, step = _kernel(piece, target, source) or (None, 0)
+    is_wide = dtype_of(piece.output) == np.int16
+    if not (is_wide and isinstance(op, SoftmaxOp | activations.SigmoidOp | functions.TanhOp)):
+        return None
+    error = table_error(op, shape_of(op.x)[op.axis] or 0 if isinstance(op, SoftmaxOp) else 0)
+    return TableError(error.absolute / step, error.relative)
+
+
+def _kernel(piece: Slice, target: Target, source: Slice) -> tuple[Op, float] | None:
+    """The float op that the target has replaced by a kernel, and its result's step."""
     kept = {type(op) for op in piece.ops if dtype_of(op.result).kind == "f"}
     replaced = (op for op in source.ops if type(op) in _CHOICES.keys() - kept)
     op = next((op for op in replaced if dtype_of(op.result).kind == "f"), None)
@@ -50,7 +77,15 @@ def kernel_slack(piece: Slice, target: Target, source: Slice) -> float | None:
         return None
     if getattr(target, _CHOICES[type(op)]) in ("as-written", "unknown"):
         return None
-    gain = sum(_scales(source, DequantizeLinearOp, torch.DequantizeOp)) / min(steps)
+    return op, min(steps)
+
+
+def kernel_slack(piece: Slice, target: Target, source: Slice) -> float | None:
+    """In steps of the result, or `None` if no such kernel is in the slice."""
+    if not (found := _kernel(piece, target, source)):
+        return None
+    op, step = found
+    gain = sum(_scales(source, DequantizeLinearOp, torch.DequantizeOp)) / step
     bits = bit_width(dtype_of(piece.output))
     if isinstance(op, SoftmaxOp):  # Each term of the sum is rounded to 19 bits.
         return ((shape_of(op.x)[op.axis] or 0) + 4) * 2.0**-12 if bits == 8 else 0

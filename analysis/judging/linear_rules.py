@@ -12,6 +12,7 @@ from ...dialects.onnx import elementwise, indexing, layers, movement, reductions
 from ...dialects.onnx.moves import MAX_POOLS, is_move
 from ...dialects.onnx.resize import ResizeOp
 from ...dialects.shared import Convolution, Pooling
+from ...interpreter.kernels.reductions import reduced_axes
 from ...interpreter.registry import prepare
 from ...numerics.arrays import Array, is_float
 from .arithmetic import FLOAT32
@@ -63,7 +64,11 @@ def move(op: Op, at: Evaluation) -> Any:
 @error_rule(Clamps, for_passes=True)
 def clamp(op: Op, at: Evaluation) -> Array:
     limits = (x.error.max() for x in at.operands.values() if x is not at.x)
-    return np.maximum(at.x.error, max(limits, default=0.0))
+    error = at.x.error
+    if not at.is_clean():  # A value beyond a limit needs that much of its error to come back.
+        error = np.fmax(error - np.abs(at.x.value.astype(np.float64) - at.real), 0)
+        error = np.where(np.isfinite(at.x.error), error, np.inf)
+    return np.maximum(error, max(limits, default=0.0))
 
 
 @error_rule(
@@ -76,18 +81,7 @@ def clamp(op: Op, at: Evaluation) -> Array:
     elementwise.MulOp,
     for_passes=True,
 )
-@error_rule(
-    elementwise.SumOp,
-    elementwise.MeanOp,
-    reductions.ReduceSumOp,
-    reductions.ReduceMeanOp,
-    reductions.ReduceSumSquareOp,
-    reductions.ReduceL1Op,
-    reductions.ReduceL2Op,
-    reductions.ReduceProdOp,
-    reductions.Cumulative,
-    reductions.EinsumOp,
-)
+@error_rule(elementwise.SumOp, elementwise.MeanOp, reductions.ReduceProdOp, reductions.EinsumOp)
 def multilinear(op: Op, at: Evaluation) -> Array:
     """For an op that only multiplies and adds, with no negative factor of its own."""
     if _is_misdirected(op, at):
@@ -98,6 +92,42 @@ def multilinear(op: Op, at: Evaluation) -> Array:
     if not is_float(at.real.dtype):
         return np.ceil(worst - size)
     return worst - size + at.arithmetic.sum_error(worst, at.real, terms(op, at), ROUNDINGS_PER_OP)
+
+
+@error_rule(
+    reductions.ReduceSumOp,
+    reductions.ReduceMeanOp,
+    reductions.ReduceSumSquareOp,
+    reductions.ReduceL1Op,
+    reductions.ReduceL2Op,
+    reductions.Cumulative,
+    layers.GlobalAveragePoolOp,
+)
+def _running_sum(op: Op, at: Evaluation) -> Array:
+    """Equal terms round the same way, so `m` of them count as one rounding of weight `m`."""
+    error, arithmetic = multilinear(op, at), at.arithmetic
+    if not (is_float(at.real.dtype) and at.x.value.size):
+        return error
+    axes = _summed_axes(op, at)
+    count = math.prod(at.x.value.shape[axis] for axis in axes)
+    rows = np.sort(np.moveaxis(at.x.size, axes, range(-len(axes), 0)).reshape(-1, count))
+    places = np.arange(count)
+    firsts = np.maximum.accumulate(np.where(np.diff(rows, prepend=-1) != 0, places, 0), -1)
+    # The first `m` odd numbers add up to the square of `m`.
+    squares = np.where(rows > 0, 2 * (places - firsts) + 1, 0).sum(-1).max()
+    further = min(count, 8 * math.sqrt(squares)) - min(count, 8 * math.sqrt(count))
+    if further <= 0:
+        return error
+    size = _positive(op, _with_carriers(op, at, lambda x: x.size))
+    return error + arithmetic.rounding_error(size, further * FLOAT32 / arithmetic.roundoff)
+
+
+def _summed_axes(op: Op, at: Evaluation) -> tuple[int, ...]:
+    if isinstance(op, reductions.Reduction):
+        return reduced_axes(op, at.x.value, at.axes.value)
+    if isinstance(op, reductions.Cumulative):
+        return (int(at.axis.value.item()),)
+    return tuple(range(2, at.x.value.ndim))
 
 
 @error_rule(ResizeOp, for_passes=True)

@@ -71,11 +71,14 @@ _REDUCTIONS: dict[type[Op], Callable[[Array, Axes], Array]] = {
 
 @kernel(*_REDUCTIONS)
 def reduce(op: ops.Reduction, x: Array, axes: Array | None) -> Array:
-    chosen = () if axes is None else distinct_axes(vector(axes, "axes"), x.ndim)
-    if not chosen and not op.noop_with_empty_axes:
-        chosen = tuple(range(x.ndim))
+    chosen = reduced_axes(op, x, axes)
     reduced = _REDUCTIONS[type(op)](widened(x), chosen)
     return reduced if op.keepdims else reduced.squeeze(chosen)
+
+
+def reduced_axes(op: ops.Reduction, x: Array, axes: Array | None) -> Axes:
+    chosen = () if axes is None else distinct_axes(vector(axes, "axes"), x.ndim)
+    return chosen if chosen or op.noop_with_empty_axes else tuple(range(x.ndim))
 
 
 @kernel(ops.ArgMaxOp, ops.ArgMinOp)

@@ -21,7 +21,7 @@ from .peer import Peer, exchange_folder
 from .quoting import quote
 from .worker import PLAIN_FILE, load_plain
 
-_MOST_KEPT_MODELS, _MOST_KEPT_BYTES = 2048, 2**28
+_MOST_KEPT_MODELS, _MOST_KEPT_BYTES = 2048, 2**30
 
 
 class _Prepared(NamedTuple):

@@ -112,6 +112,13 @@ class Handover(ABC):
         added = {self.names[value]: value for value in values}
         return self._with_outputs(self._outputs | added, tuple(added))
 
+    @abstractmethod
+    def prefix(self, value: SSAValue, prunes: bool = True) -> PeerModel:
+        """The model cut off after one of `names`, which is its only output.
+
+        Unless it `prunes`, the later ops stay, and so do the other readers of each value.
+        """
+
     def excuse(self, run: Callable[[PeerModel, dict[str, Array]], object]) -> str | None:
         """Why a peer that fails on the model is not at fault. `run` puts others to it."""
         return None

@@ -7,6 +7,7 @@ import pkgutil
 import shutil
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -51,7 +52,7 @@ class Peer:
         if time_limit != TIME_LIMIT:
             self.flags += ["--time-limit", f"{time_limit:g}"]
 
-    @property
+    @cached_property
     def allowances(self) -> Allowances:
         return pkgutil.resolve_name(f"qopt.analysis.{self.backend.allowances}")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -70,6 +71,12 @@ class TfliteHandover(Handover):
 
             data = with_outputs(data, [places[outputs[name]].tensor for name in watched])
         return PeerModel("model.tflite", data, self._inputs, outputs, watched, places=places)
+
+    def prefix(self, value: SSAValue, prunes: bool = True) -> PeerModel:
+        from ..formats.tflite.graph import cut_off
+
+        model = self._with_outputs({self.names[value]: value}, ())
+        return replace(model, data=cut_off(model.data, self._file.places[value].tensor, prunes))
 
     @classmethod
     def as_read(cls, module: ModuleOp) -> ModuleOp:

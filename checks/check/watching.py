@@ -4,7 +4,7 @@ A further output can stop a fusion, and the fused kernel may be the very thing t
 """
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
@@ -12,57 +12,80 @@ from ...analysis.judging.verdicts import Failed
 from ...analysis.layers.cuts import joints
 from ...analysis.layers.split import Values
 from ...analysis.layers.steps import Log
-from ...dialects.program import output_ports
-from ...dialects.tensors import dtype_of
-from ...numerics.arrays import Array
-from ...numerics.distance import is_same
-from ...peers.models import CannotAsk, Handover, PeerModel
-from ...peers.peer import Peer
+from ...peers.models import CannotAsk, PeerModel
+from .traces import Links, Trace, are_same, is_right
 
 _MOST_RUNS = 48
 """For each search. What it has not tried by then stays unwatched."""
 
 
-class CannotWatch(Exception):
-    """The peer gives no further outputs, or no two runs of it agree."""
-
-
-class ValueExposer:
+class Watcher:
     """Keeps what it has learnt from one sample for the next."""
 
-    def __init__(self, ends: Sequence[SSAValue], handover: Handover, peer: Peer) -> None:
-        self._handover, self._peer = handover, peer
-        returned = {port.value for port in output_ports(handover.function)}
-        self.candidates = [
-            value
-            for value in ends
-            if value in handover.names and value not in returned and peer.carries(dtype_of(value))
-        ]
-        self._joints = joints(handover.function)
-        self.model: PeerModel = handover.watching(self.candidates)
+    def __init__(self, links: Links) -> None:
+        self._links, self._handover = links, links.handover
+        self._joints = joints(links.function)
+        self._watched = links.askable
+        self.model: PeerModel = self._handover.watching(self._watched)
         """The model with the watched values as outputs."""
-        self._watched = self.candidates
-        self._inputs: Mapping[str, Array] = {}
-        self._outputs: Mapping[str, Array] = {}
-        self._seen: Values = {}
+        self._has_answered = False
+        self.refusal = ""
+        """Why the last sample has no trace."""
+        self.has_doubts = False
+        """Whether a window of the first sample was not right."""
+        self.strays: list[Values] = []
+        """Outputs for the last sample that a second run of the same model did not give again."""
+        self._sample, self._outputs, self._seen, self._got = Values(), Values(), Values(), Values()
         self._failure: Exception | None = None
 
-    def watch(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> Values:
-        """The peer's own values in a run that gives these `outputs`, which are among them."""
-        self._inputs, self._outputs = inputs, outputs
-        self._seen = {value: outputs[name] for name, value in self._handover.plain.outputs.items()}
-        if not self._watched or self._try(self._watched, self.model):
-            return self._seen
+    def trace(self, sample: Values, outputs: Values) -> Trace | None:
+        """The peer's own values in a run that gives these `outputs`."""
+        self._sample, self._outputs, self._seen = sample, outputs, dict(outputs)
+        self.strays = []
+        if self.refusal and not self._has_answered:
+            return None
+        self.refusal = self._search()
+        if self.refusal:
+            return None
+        if not self._has_answered:
+            self._has_answered = True
+            self._look_into_windows()
+        return Trace("watched", self._links.between(self._seen), self._seen, model=self.model)
+
+    def _search(self) -> str:
         earlier = self._watched
-        if self._failure and not self._try(earlier[:1]) and self._failure:
-            raise CannotWatch(f"asked for further outputs, {self._failure}")
+        if not earlier or self._try(earlier, self.model):
+            return ""
+        if self._failure:
+            if not self._try(earlier[:1]) and self._failure:
+                return f"asked for further outputs, {self._failure}"
+        elif (first := self._got) and (
+            self._try(earlier, self.model) or not are_same(first, self._got)
+        ):
+            self.strays += filter(None, [first, self._got])
+            return "two runs on the same inputs differ"
         if not self._try([], self._handover.plain):
-            raise CannotWatch("two runs on the same inputs differ")
+            self.strays += filter(None, [self._got])
+            return "two runs on the same inputs differ"
         wanted = [value for value in earlier if value in self._joints or isinstance(value, Log)]
         # Few values can all be tried. Of many, those inside fusions would use up the runs.
-        return self.add(earlier if 2 * len(earlier) <= _MOST_RUNS else wanted)
+        self._add(earlier if 2 * len(earlier) <= _MOST_RUNS else wanted)
+        return ""
 
-    def add(self, values: Sequence[SSAValue]) -> Values:
+    def _look_into_windows(self) -> None:
+        """Where a window is not right, watch more of it, so that the blame falls on fewer ops."""
+        inside: set[SSAValue] = set()
+        for layer in self._links.between(self._seen):
+            if layer.merged > 1 and not is_right(
+                judgement := self._links.judge(layer, self._seen, self._sample)
+            ):
+                inside.update(result for op in layer.source.ops for result in op.results)
+                self.has_doubts = True
+                if judgement.verdict == "wrong":
+                    break
+        self._add([x for x in self._links.askable if x in inside and x not in self._seen])
+
+    def _add(self, values: Sequence[SSAValue]) -> None:
         """Also watch as many of these as can be. Values of one kind tend to share their fate."""
         kinds: dict[object, list[SSAValue]] = {}
         for value in values:
@@ -79,19 +102,17 @@ class ValueExposer:
                 groups = [[value] for value in groups[0]]
             if half := len(groups) // 2:
                 pending += [groups[:half], groups[half:]]
-        return self._seen
 
     def _try(self, values: list[SSAValue], model: PeerModel | None = None) -> bool:
         """Watch just these values from now on, if that changes no output."""
-        model, self._failure = model or self._handover.watching(values), None
+        model, self._failure, self._got = model or self._handover.watching(values), None, {}
         try:
-            got = self._peer.run(model, self._inputs)
+            seen = self._links.run(model, self._sample)
         except (Failed, CannotAsk) as failure:
             self._failure = failure
             return False
-        if not all(is_same(got[name], array) for name, array in self._outputs.items()):
+        self._got = {port: seen[port] for port in self._outputs}
+        if not are_same(self._got, self._outputs):
             return False
-        self._watched, self.model = values, model
-        got |= self._outputs  # One copy is enough.
-        self._seen = {value: got[name] for name, value in model.outputs.items()}
+        self._watched, self.model, self._seen = values, model, seen | self._outputs
         return True

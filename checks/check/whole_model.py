@@ -1,14 +1,17 @@
 """What is known of a peer's outputs for the whole model."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from ...analysis.judging.verdicts import VERDICTS, Judgement, Verdict
 from ...analysis.layers.split import Values
 from ...numerics.distance import Distance
 from ...text import printable
 
+Source: TypeAlias = Literal["watched", "target", "prefixes", "recording", "file"]
+"""Where the values of a trace come from."""
 _MOST_OUTPUTS = 6
+_ORIGINS = {"target": "a target that gives its outputs", "prefixes": "prefixes of the model"}
 
 
 @dataclass
@@ -20,7 +23,8 @@ class WholeModel:
     wrong_on: Values | None = None
     """A sample on which the peer fails, or else on which `judgement` is wrong."""
     unwatched: str | None = None
-    """Why the layers were cut out, and not judged in place."""
+    """Why the peer's own values could not be watched."""
+    trace: Source | None = None
     judgement: Judgement = field(default_factory=lambda: Judgement("exact", 0))
     """The worst of those on the outputs themselves, where no chain of layers explains them."""
 
@@ -37,22 +41,29 @@ class WholeModel:
             return None
         if self.failure:
             return "wrong"
-        links = [self.judgement.verdict, "exact" if self.unwatched else of_layers]
-        return VERDICTS[max(map(VERDICTS.index, links))]
+        return max(self.judgement.verdict, of_layers, key=VERDICTS.index)
 
     def to_json(self, of_layers: Verdict) -> dict[str, Any]:
         outputs = [
             {"name": name, "mismatches": d.mismatches, "elements": d.elements, "error": d.error}
             for name, d in self.outputs.items()
         ]
-        return {"verdict": self.verdict(of_layers), "failure": self.failure, "outputs": outputs}
+        verdict = self.verdict(of_layers)
+        return {
+            "verdict": verdict,
+            "failure": self.failure,
+            "trace": self.trace,
+            "outputs": outputs,
+        }
 
     def describe(self, of_layers: Verdict) -> str:
         lines = [f"whole model: {self.verdict(of_layers) or 'not judged'}"]
         if reason := f"it fails: {self.failure}" if self.failure else self.judgement.detail:
             lines[0] += f": {reason}"
         if self.unwatched:
-            lines.append(f"  its layers were cut out: {self.unwatched}")
+            lines.append(f"  it cannot be watched: {self.unwatched}")
+        if origin := _ORIGINS.get(self.trace or ""):
+            lines.append(f"  the layers' values come from {origin}")
         for name, d in list(self.outputs.items())[:_MOST_OUTPUTS]:
             line = f"  '{printable(name)}' differs from qopt's in {d.mismatches} of {d.elements}"
             if d.mismatches:

@@ -84,7 +84,7 @@ class Trial:
         self.function: FuncOp = entry(module)
         self.whole = WholeModel()
         self.tally = Tally(self.whole, finds_causes=explains)
-        subject = _Subject(module, peer, self.whole, set())
+        subject = _Subject(module, peer, self.whole)
         check(subject, [bind_inputs(self.function, inputs)], self.tally, explores=False)
         self.failure = subject.failure
         with np.errstate(all="ignore"):

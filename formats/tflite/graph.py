@@ -41,10 +41,31 @@ def pack(model: Any) -> bytes:
 
 
 def with_outputs(data: bytes, tensors: Sequence[int]) -> bytes:
-    """The file with more outputs in its first subgraph. Data behind the flatbuffer moves along."""
+    """The file with more outputs in its first subgraph."""
     model = schema.ModelT.InitFromPackedBuf(data, 0)
     graph = model.subgraphs[0]
     graph.outputs = [*graph.outputs, *(x for x in dict.fromkeys(tensors) if x not in graph.outputs)]
+    return _repacked(model, data)
+
+
+def cut_off(data: bytes, tensor: int, prunes: bool = True) -> bytes:
+    """The file with this one output. If it `prunes`, only the operators that lead there stay."""
+    model = schema.ModelT.InitFromPackedBuf(data, 0)
+    graph = model.subgraphs[0]
+    graph.outputs, model.signatureDefs = [tensor], None
+    live, kept = {tensor}, list[Any]()
+    for op in reversed(graph.operators or ()):
+        results = [] if op.outputs is None else list(op.outputs)
+        # An operator with no result sets a variable, which a later one may read.
+        if not prunes or live.intersection(results) or (kept and not results):
+            live.update(() if op.inputs is None else op.inputs)
+            kept.append(op)
+    graph.operators = kept[::-1]
+    return _repacked(model, data)
+
+
+def _repacked(model: Any, data: bytes) -> bytes:
+    """`model` was read from `data`. What lies behind the flatbuffer there moves along."""
     operators = [op for subgraph in model.subgraphs for op in subgraph.operators or ()]
     fields = [(buffer, "offset") for buffer in model.buffers or ()]
     fields += [(op, "largeCustomOptionsOffset") for op in operators]

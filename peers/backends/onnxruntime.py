@@ -6,7 +6,6 @@ import platform
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -202,11 +201,14 @@ def _prepare_for(path: Path, request: Request) -> Run:
 
 
 def _optimizers(path: Path, request: Request) -> dict[str, list[str]]:
-    """Those that say in the log that they changed the model."""
+    """Those that say in the log that they changed the model, and the last before a refusal."""
     with captured_stderr() as log:
-        with suppress(Exception):  # An optimizer may be why the model is refused.
-            _session(_fusable(path, request)[0], (), log_level=1)
-        names = re.findall(r"GraphTransformer (\S+) modified: 1", log())
+        try:
+            _session(_fusable(path, request)[0], (), log_level=0)
+            last = []
+        except Exception:
+            last = re.findall(r"Applying graph transformer (\S+) on step", log())[-1:]
+        names = re.findall(r"GraphTransformer (\S+) modified: 1", log()) + last
     return {name: _RULES.get(name, "").split() for name in names}
 
 

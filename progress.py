@@ -11,11 +11,17 @@ T = TypeVar("T")
 
 
 def progress(
-    items: Iterable[T], activity: str, unit: str, quiet: bool, total: int | None = None
+    items: Iterable[T],
+    activity: str,
+    unit: str,
+    quiet: bool,
+    total: int | None = None,
+    delay: float = 0,
 ) -> "tqdm[T]":
+    """Work that is over within `delay` seconds shows nothing."""
     from tqdm import tqdm
 
-    return tqdm(items, activity, total, leave=False, unit=f" {unit}", disable=quiet)
+    return tqdm(items, activity, total, leave=False, unit=f" {unit}", disable=quiet, delay=delay)
 
 
 def counter(activity: str, unit: str, quiet: bool) -> "tqdm[int]":

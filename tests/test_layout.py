@@ -23,7 +23,7 @@ ORDERS = {
     "qopt.checks.conform": "identify cases",
     "qopt.quantizer": "passes tuning weights ranges",
     "qopt.peers": "backends",
-    "qopt.analysis": "inputs judging layers",
+    "qopt.analysis": "exercise inputs judging layers",
     "qopt.analysis.inputs": "directed",
     "qopt.formats": "data mlir pytorch tflite onnx building",
     "qopt.formats.mlir": "export torch_mlir upstream",

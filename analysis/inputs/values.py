@@ -2,25 +2,35 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
-from ...dialects.interfaces import Dequantizes, Quantizes
+from ...dialects.interfaces import Dequantizes, HasGrids, Quantizes
 from ...dialects.onnx import elementwise, indexing, logic, resize, shapes
 from ...dialects.onnx.constant import constant_value
+from ...dialects.onnx.control import LoopOp
 from ...dialects.onnx.microsoft import QLinearWhereOp
 from ...dialects.onnx.weight_only import GatherBlockQuantizedOp
 from ...dialects.program import Port
 from ...dialects.tensors import shape_of
-from ...numerics.arrays import Array, broadcasts_to, integer_range, is_float, is_integer
+from ...numerics.arrays import (
+    Array,
+    broadcasts_to,
+    finite_range,
+    integer_range,
+    is_float,
+    is_integer,
+)
 from ...numerics.quantization import Quantization
 from .uses import Use, number, uses_of
 
 Shapes = Mapping[SSAValue, tuple[int, ...]]
 _HIDDEN = -1e4
 """What a mask adds to a score to hide it."""
+_TRIPS = 5
 _ORDERINGS = (logic.LessOp, logic.LessOrEqualOp, logic.GreaterOp, logic.GreaterOrEqualOp)
 
 
@@ -47,6 +57,47 @@ class Input:
             and math.prod(size or 0 for size in port.shape) <= 8
             and any(map(_takes_size, self._numeric))
         )
+
+    @cached_property
+    def zero(self) -> float | None:
+        """What stands for 0, if the input is a signal, which may have any amplitude."""
+        dtype, roles = self.port.dtype, {use.role for use in self._direct}
+        if len(self.port.shape) < 2:
+            roles |= {use.role for use in self._numeric}
+        is_parameter = any(x.endswith(("scale", "scales", "zero_point", "var")) for x in roles)
+        if is_parameter or self.is_index or self._is_wide or dtype == np.bool_:
+            return None
+        if self._is_mask() and not any(_quantizer(use.op) for use in self._direct):
+            return None
+        for use in self._direct if is_integer(dtype) else ():
+            grid = use.op.grids().get(use.role) if isinstance(use.op, HasGrids) else None
+            if grid and (point := grid.stored("zero_point", constant_value)) is not None:
+                return float(point.flat[0])
+        return 0
+
+    def is_setting(self, array: Array) -> bool:
+        """Whether a sample's value says how the model runs, and is no data."""
+        is_lone = array.size == 1 and self.zero is None and not self.is_index
+        return is_lone or self.holds_sizes or self.is_length or not array.size
+
+    def settings(self) -> list[float]:
+        """For an input of one element, values that may lead the model another way."""
+        if self.port.dtype == np.bool_:
+            return [False, True]
+        found: list[float] = []
+        for use in self._uses:
+            if use.path.is_truth:
+                found += [0, 1]
+            elif isinstance(use.op, LoopOp) and self._is_wide and not self.is_index:
+                found.append(_TRIPS)
+            elif isinstance(use.op, logic.Comparison) and use in self._numeric:
+                limits = [x for x in map(number, use.op.operands) if x is not None]
+                edges = [(limit - use.path.offset) / use.path.factor for limit in limits]
+                found += [edge + step for edge in edges for step in (0, 1, -1)]
+        low, high = (integer_range if is_integer(self.port.dtype) else finite_range)(
+            self.port.dtype
+        )
+        return [] if self.holds_sizes else [x for x in dict.fromkeys(found) if low <= x <= high]
 
     def indices(
         self, shape: tuple[int, ...], found: Shapes, share: float, random: np.random.Generator

@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from ...analysis.exercise.layer import CLEAR
 from ...analysis.inputs.directed.aims import Focus, Results
 from ...analysis.inputs.directed.vectors import focused_samples, layer_vectors, model_vectors
 from ...analysis.judging.allowances import Allowances
@@ -18,10 +19,11 @@ from ...analysis.judging.evidence import Evidence, evidence_of, stacked
 from ...analysis.judging.peer_reference import PeerReference
 from ...analysis.judging.verdicts import Failed, Judgement
 from ...analysis.layers.cuts import layer_ends, layers_between
-from ...analysis.layers.split import Layer, Values
+from ...analysis.layers.split import Layer, Slice, Values
 from ...dialects.base import Op
 from ...dialects.interfaces import Clamps, Dequantizes, Product, Quantizes
 from ...dialects.onnx.moves import is_move
+from ...dialects.program import body_ops
 from ...dialects.tensors import CODES, dtype_of
 from ...errors import Error
 from ...numerics.arrays import Array
@@ -33,6 +35,7 @@ from .tally import LayerReport, Tally
 T = TypeVar("T")
 Watch: TypeAlias = Callable[[Values], Sequence[tuple[Layer, Array]]]
 """Runs the whole model, and gives each layer with the subject's own result."""
+Vectors: TypeAlias = Callable[[Slice, Values], Iterable[Values]]
 
 _ENOUGH_FOR_A_CAUSE = 12
 """Wrong elements. With fewer, directed inputs may name a fault that the samples have shown."""
@@ -94,21 +97,41 @@ class _InModel:
 
 
 @np.errstate(all="ignore")
-def direct_layers(subject: Subject, tally: Tally) -> None:
+def direct_layers(subject: Subject, tally: Tally, vectors: Vectors = layer_vectors) -> None:
     """Run each layer alone."""
     sample = tally.sample
     for layer, written in subject.layers(dict(sample), {}) if tally.samples else ():
         if _can_tell_more(tally.report_of(layer)):
             written = written | layer.source.trace(written)
             site = _Alone(subject, layer, sample, written)
-            trials = site.trials(layer_vectors(layer.source, written))
-            _add_fault(tally, site, list(_while_answered(trials, tally)))
+            trials = site.trials(vectors(layer.source, written))
+            _add_trials(tally, site, list(_while_answered(trials, tally)))
+
+
+def exercise_layers(subject: Subject, tally: Tally) -> None:
+    """Run alone each layer in which a small fault would not have shown, until one would."""
+    if all(report.showing == CLEAR for report in tally.layers.values()):
+        return
+    for layer, written in subject.layers(dict(tally.sample), {}):
+        if (
+            (report := tally.report_of(layer))
+            and report.showing != CLEAR
+            and _can_tell_more(report)
+        ):
+            written = written | layer.source.trace(written)
+            site = _Alone(subject, layer, tally.sample, written)
+            for trial in _while_answered(site.trials(layer_vectors(layer.source, written)), tally):
+                _add_trials(tally, site, [trial])
+                if report.showing == CLEAR or report.compared.verdict == "wrong":
+                    break
 
 
 @np.errstate(all="ignore")
 def direct_model(function: FuncOp, watch: Watch, tally: Tally) -> None:
     """Run a model of one layer whole. In a longer one, its inputs would reach only the first."""
-    if not _is_one_layer(function) or not any(map(_can_tell_more, tally.layers.values())):
+    if any(op.regions for op in body_ops(function)) or not _is_one_layer(function):
+        return
+    if not any(map(_can_tell_more, tally.layers.values())):
         return
     sample, by_layer = tally.sample, dict[SSAValue, tuple[Layer, list[_Trial]]]()
     runs = map(partial(_in_place, watch, tally.allowances), model_vectors(function, sample))
@@ -116,7 +139,7 @@ def direct_model(function: FuncOp, watch: Watch, tally: Tally) -> None:
         by_layer.setdefault(layer.source.output, (layer, []))[1].append(trial)
     for layer, trials in by_layer.values():
         if _can_tell_more(tally.report_of(layer)):
-            _add_fault(tally, _InModel(function, watch, tally.allowances, layer, sample), trials)
+            _add_trials(tally, _InModel(function, watch, tally.allowances, layer, sample), trials)
 
 
 def _is_one_layer(function: FuncOp) -> bool:
@@ -153,7 +176,7 @@ def _in_place(
 def _can_tell_more(report: LayerReport | None) -> bool:
     if report is None or report.own is None or report.is_borrowed:
         return False
-    outcome = report.outcome
+    outcome = report.compared
     if outcome.verdict == "wrong":
         is_slight = report.counts_steps and outcome.largest == 1
         return is_slight and (report.cause is None or outcome.mismatches < _ENOUGH_FOR_A_CAUSE)
@@ -179,9 +202,19 @@ def _while_answered(results: Iterable[T], tally: Tally) -> Iterator[T]:
         tally.undirected = tally.undirected or str(reason)
 
 
-def _add_fault(tally: Tally, site: _Alone | _InModel, trials: list[_Trial]) -> None:
-    if not any(trial.judgement.verdict == "wrong" for trial in trials):
+def _add_trials(tally: Tally, site: _Alone | _InModel, trials: list[_Trial]) -> None:
+    if any(trial.judgement.verdict == "wrong" for trial in trials):
+        _add_fault(tally, site, trials)
         return
+    for trial in trials:
+        report, verdict = tally.report_of(site.layer), trial.judgement.verdict
+        if report and report.showing != CLEAR and verdict != "unjudged":
+            is_exact = verdict == "exact"
+            showings = tally.exercised.ask(site.layer, trial.written, is_exact, tally.allowances)
+            tally.add_showings(site.layer, showings)
+
+
+def _add_fault(tally: Tally, site: _Alone | _InModel, trials: list[_Trial]) -> None:
     if _is_replayed(tally, site, trials):
         tally.undirected = "it gives the sample's result for them, as a recording would"
         return

@@ -7,23 +7,29 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NoReturn, Self, TypeAlias
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
 
+from ...analysis.inputs.further import Further
+from ...analysis.inputs.variations import is_in_domain
 from ...analysis.judging.allowances import USUAL, Allowances
 from ...analysis.judging.verdicts import Failed, Judgement, Meaningless, failed
 from ...analysis.layers.engines import keeping_weights
 from ...analysis.layers.split import Layer, Values
 from ...dialects.onnx.borrowed import borrowed_in
-from ...dialects.program import body_ops, output_ports
+from ...dialects.program import block_of, body_ops, output_ports
 from ...errors import Error
 from ...interpreter import Routine
 from ...interpreter.execution import current_threads, serial_blas
 from ...numerics.arrays import Array, compatible
 from ...numerics.distance import distance, is_same
 from ...peers.models import CannotAsk
+from ...peers.peer import Malformed
+from .exercised import Exercised
+from .search import Search
 from .tally import Outcome, Tally
 from .whole_model import WholeModel
 
@@ -60,6 +66,8 @@ class Subject(ABC):
     """Whether its layers' results are a stand-in's, and only the outputs' bits are its own."""
     takes_new_inputs = True
     """A recording does not."""
+    tries_every_body = False
+    """Whether it judges a branch even if the inputs do not take it."""
     is_on_made_up_input = False
     """Set by the loop while it runs an input that qopt added to the samples."""
 
@@ -81,6 +89,9 @@ class Subject(ABC):
     @abstractmethod
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]: ...
 
+    def exercise_alone(self, tally: Tally) -> None:  # noqa: B027
+        """Feed the layers that the samples did not exercise, if that is evidence for them."""
+
     def as_written(self, layer: Layer, written: Values) -> Array:
         """The layer's result when the whole model runs as written."""
         return written[layer.source.output]
@@ -100,11 +111,22 @@ class _Sample:
 
 
 def check(subject: Subject, samples: Iterable[Values], tally: Tally, explores: bool = True) -> None:
+    """Judge the samples. If it `explores`, a layer also needs an input that exercises it."""
+    tally.allowances = subject.allowances
+    with np.errstate(all="ignore"), serial_blas(), keeping_weights(samples):
+        search = Search(subject.function, samples, tally) if explores else None
+        _check_samples(subject, samples, tally, search)
+        if search and tally.samples:
+            _explore(subject, search, tally)
+
+
+def _check_samples(
+    subject: Subject, samples: Iterable[Values], tally: Tally, search: Search | None
+) -> None:
     """On any number of threads, the subject runs the samples in order, and so they are tallied."""
     # The lender of a borrowed op may not be thread-safe.
     threads = 1 if borrowed_in(subject.function) else current_threads()
-    pending = deque[Future[_Sample]]()
-    tally.allowances = subject.allowances
+    pending, exercised = deque[Future[_Sample]](), tally.exercised if search else None
 
     def finish(but: int) -> None:
         while len(pending) > but:
@@ -115,16 +137,20 @@ def check(subject: Subject, samples: Iterable[Values], tally: Tally, explores: b
         sample = _Sample(dict(values))
         if tally.whole:
             sample.outputs = _run_whole(subject, sample.values)
-        judge, values = subject.for_sample(values)
+            if search and search.is_seeded and _is_refusal(sample.outputs):
+                sample = _accepted(subject, sample, tally)
+        if search:
+            search.note(sample.values, counts_bodies=not subject.tries_every_body)
+        judge, values = subject.for_sample(dict(sample.values))
+        work = partial(_judged, judge, values, sample, exercised)
         if judge.is_parallel and threads > 1:
-            pending.append(pool.submit(copy_context().run, _judged, judge, values, sample))
+            pending.append(pool.submit(copy_context().run, work))
             finish(but=threads)
         else:
             finish(but=0)
-            _add(subject.function, _judged(judge, values, sample), tally)
+            _add(subject.function, work(), tally)
 
-    pool = ThreadPoolExecutor(threads)
-    with np.errstate(all="ignore"), serial_blas(), keeping_weights(samples), pool:
+    with ThreadPoolExecutor(threads) as pool:
         try:
             for values in samples:
                 start(values)
@@ -135,6 +161,85 @@ def check(subject: Subject, samples: Iterable[Values], tally: Tally, explores: b
         finish(but=0)
 
 
+def _is_refusal(outputs: object) -> bool:
+    return isinstance(outputs, Failed) and not isinstance(outputs, Malformed | Meaningless)
+
+
+def _accepted(subject: Subject, refused: _Sample, tally: Tally) -> _Sample:
+    """A seeded sample that the subject takes. If there is none, it refuses the model itself."""
+    if not (others := list(Further(subject.function, refused.values).milder())):
+        return refused
+    for values in others:
+        with suppress(Error):
+            if isinstance(outputs := _run_whole(subject, values), list):
+                tally.undirected = str(refused.outputs)
+                return _Sample(values, outputs)
+    return _Sample(
+        refused.values, _run_whole(subject, refused.values)
+    )  # Its layers follow this run.
+
+
+def _explore(subject: Subject, search: Search, tally: Tally) -> None:
+    """Run inputs of qopt's own, until a fault shows or every layer is exercised."""
+    sample = tally.sample
+    if search.is_empty:
+        search.report_empty()
+        return
+    subject.exercise_alone(tally)
+    subject.is_on_made_up_input = True
+    for values, is_ordinary in search.inputs() if subject.takes_new_inputs else ():
+        if _try_made_up(subject, values, is_ordinary, tally):
+            search.note(values, counts_bodies=not subject.tries_every_body)
+        else:
+            search.note_refusal()
+    subject.is_on_made_up_input, tally.sample = False, sample
+    # A failure on the sample too is no refusal of an input.
+    if (
+        tally.whole
+        and search.needs_rerun
+        and isinstance(why := _run_whole(subject, sample), Failed)
+    ):
+        tally.whole.failure, tally.whole.wrong_on = f"run again, {why}", sample
+    search.report_unreached()
+
+
+def _try_made_up(subject: Subject, values: Values, is_ordinary: bool, tally: Tally) -> bool:
+    """Whether the input was valid, and the subject answered."""
+    sample, whole = _Sample(dict(values)), tally.whole or WholeModel()
+    before = replace(whole, outputs=dict(whole.outputs))
+    try:
+        if tally.whole:
+            sample.outputs = _run_whole(subject, sample.values)
+            if _is_refusal(sample.outputs) or isinstance(sample.outputs, CannotAsk):
+                tally.undirected = tally.undirected or str(sample.outputs)
+                return False
+        judge, values = subject.for_sample(dict(values))
+    except (Failed, Error):
+        vars(whole).update(vars(before))
+        return False
+    try:
+        outcomes = list(_judged(judge, values, sample, tally.exercised).outcomes)
+        if tally.whole:
+            _compare_whole(subject.function, sample, whole)
+        is_wrong = whole.wrong_on is not None or any(x.fault for x in outcomes)
+        ops = body_ops(subject.function)
+        is_valid = (
+            not is_wrong or is_in_domain(ops, sample.values) or not is_in_domain(ops, tally.sample)
+        )
+    except Error:  # The model itself does not take it.
+        outcomes, is_wrong, is_valid = [], False, False
+    is_doubtful = whole.judgement.verdict == "unjudged" != before.judgement.verdict
+    is_valid &= is_wrong or is_ordinary or not is_doubtful
+    whole.outputs = before.outputs
+    if not is_valid or not (whole.wrong_on is not None or is_doubtful):
+        vars(whole).update(vars(before))
+    base, tally.sample = tally.sample, sample.values
+    for outcome in outcomes if is_valid else ():
+        tally.add_made_up(outcome, sample.values, is_ordinary)
+    tally.sample, tally.made_up = base, tally.made_up + 1
+    return is_valid
+
+
 def _run_whole(subject: Subject, values: Values) -> list[Array] | Failed | CannotAsk:
     try:
         return subject.run_whole(values)
@@ -143,23 +248,40 @@ def _run_whole(subject: Subject, values: Values) -> list[Array] | Failed | Canno
 
 
 @np.errstate(all="ignore")
-def _judged(subject: Subject, values: Values, sample: _Sample) -> _Sample:
+def _judged(
+    subject: Subject, values: Values, sample: _Sample, exercised: Exercised | None
+) -> _Sample:
     ports = [] if sample.outputs is None else [x.value for x in output_ports(subject.function)]
     returned: Values = {}
+    body = block_of(subject.function)
 
     def outcomes() -> Iterator[Outcome]:
         own_results = dict(values)
         for layer, written in subject.layers(values, own_results):
             if subject.is_parallel and layer.source.output in ports:
                 returned[layer.source.output] = subject.as_written(layer, written)
-            yield _judge_until_wrong(subject, layer, written, own_results)
+            outcome = _judge_until_wrong(subject, layer, written, own_results)
+            is_right = outcome.judgements and outcome.verdict in ("exact", "rounding")
+            is_inner = any(op.parent is not body for op in layer.source.ops[:1])
+            if exercised and is_right and (is_inner or not subject.is_inferred):
+                is_exact = outcome.verdict == "exact"
+                showings = exercised.ask(layer, written, is_exact, subject.allowances)
+                outcome = replace(outcome, showings=showings)
+            yield outcome
 
+    def seen_through_outputs() -> Iterator[Outcome]:
+        assert exercised
+        given, found = dict(values), list(outcomes())
+        showings = exercised.ask_through_outputs(body, [x.layer for x in found], given)
+        return (replace(x, showings=showings.get(x.layer, x.showings)) for x in found)
+
+    judged = seen_through_outputs if exercised and subject.is_inferred else outcomes
     if subject.is_parallel:
-        sample.outcomes = list(outcomes())
+        sample.outcomes = list(judged())
         sample.written = [returned[port] for port in ports]
     else:  # Its layers need not be all of the model's.
-        sample.outcomes = outcomes()
         sample.written = Routine(body_ops(subject.function), ports)(values)
+        sample.outcomes = judged()
     return sample
 
 

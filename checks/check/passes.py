@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple, cast
 
@@ -12,6 +13,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
+from ...analysis.exercise.layer import hidden
 from ...analysis.judging.arithmetic import Arithmetic, arithmetic_of, is_fused
 from ...analysis.judging.exact_sums import judge_stage_by_sums
 from ...analysis.judging.layer import judge_layer
@@ -40,10 +42,10 @@ from ...passes.pipelines import lowering_passes
 from ...passes.plugins import plugin_flags
 from ...reports.borrowed import borrowed_ops
 from ..diagnosis.reproduction import Way
-from .directed import direct_layers
+from .directed import direct_layers, exercise_layers
 from .loop import Attempt, Subject, check
 from .report import Report
-from .samples import one_sample
+from .samples import Samples
 from .tally import Outcome, Tally
 
 
@@ -52,6 +54,7 @@ def check_passes(
     passes: Sequence[ModulePass],
     inputs: Inputs | None = None,
     samples: Iterable[Values] | None = None,
+    quiet: bool = True,
 ) -> tuple[Report, ModuleOp]:
     """The report, and what the passes make of `module`. Seeded inputs try every function."""
     stages, result = run_stages(module, passes)
@@ -59,14 +62,15 @@ def check_passes(
     for function in (
         functions(module) if inputs is None and samples is None and stages else [entry(module)]
     ):
-        tally.samples = 0
-        given = [one_sample(function, inputs)] if samples is None else samples
+        tally.samples = tally.made_up = 0
+        given = Samples(function, inputs, None, quiet) if samples is None else samples
         check(subject := PassPipeline(function, stages), given, tally)
         if any(stage.is_outside for stage in stages[function]):
             direct_layers(subject, tally)  # `prove` settles qopt's own lowering.
         for layer, step in subject.never_run():
-            judgement = Judgement("unjudged", 0, detail="these inputs do not reach it")
-            tally.add(Outcome.of(layer, {}, {step: judgement}, None, np.zeros(0)))
+            outcome = Outcome.of(layer, {}, {step: Judgement("exact", 0)}, None, np.zeros(0))
+            unreached = {layer.source.output: hidden("these inputs do not reach it")}
+            tally.add(replace(outcome, showings=unreached))
 
     def rerun(module: ModuleOp, inputs: Mapping[str, Array]) -> Array:
         return next(iter(Interpreter(run_stages(module, passes)[1]).run(inputs).values()))
@@ -113,7 +117,7 @@ class _Change(NamedTuple):
 class PassPipeline(Subject):
     """One function's stages. Each pass that changes a layer is an attempt at it."""
 
-    is_parallel = True
+    is_parallel = tries_every_body = True
 
     def __init__(self, function: FuncOp, stages: Mapping[Body, list[Stage]]) -> None:
         super().__init__(function)
@@ -155,6 +159,9 @@ class PassPipeline(Subject):
                             yield from self._walk(inner, arguments, own_results)
             self._judged.add(layer)
             yield layer, written
+
+    def exercise_alone(self, tally: Tally) -> None:
+        exercise_layers(self, tally)
 
     def never_run(self) -> Iterator[tuple[Layer, int]]:
         """The layers that no sample reached, each with the first pass that changed it."""

@@ -39,6 +39,10 @@ class Samples:
         total = datasets.sample_count(self.data, self.function)
         yield from progress(found, self.activity, "samples", self.quiet, total)
 
+    @property
+    def is_seeded(self) -> bool:
+        return self.inputs is None and self.data is None
+
     def __length_hint__(self) -> int:
         return 1 if self.data is None else NotImplemented
 

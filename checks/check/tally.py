@@ -6,26 +6,33 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
+from ...analysis.exercise.layer import CLEAR, GAIN, Level, Showing, Showings, hidden
 from ...analysis.judging.allowances import USUAL
 from ...analysis.judging.evidence import Evidence, evidence_of
-from ...analysis.judging.verdicts import VERDICTS, Judgement
+from ...analysis.judging.verdicts import VERDICTS, Judgement, Verdict
 from ...analysis.layers.lowered import is_lowered
 from ...analysis.layers.split import Layer, Values
 from ...dialects.base import Op
 from ...dialects.interfaces import Product
+from ...dialects.locations import label
 from ...dialects.onnx.borrowed import BorrowedOp, borrowed_in
+from ...dialects.onnx.control import ControlFlow, IfOp
 from ...dialects.shared import Windowed
-from ...numerics.arrays import Array
+from ...numerics.arrays import Array, format_shape
 from ...numerics.distance import Distance, distance
+from ...text import first_few
 from .dump_search import DumpSearch
+from .exercised import Exercised
 from .whole_model import WholeModel
 
 if TYPE_CHECKING:
     from ..diagnosis.causes import Cause
 
 _MOST_DIAGNOSES = 4
+_REMEDY = "pass --data with real inputs, on which such a layer has an effect"
+_UNJUDGED = hidden("it has no verdict on the inputs that reach it")
 
 
 @dataclass
@@ -44,9 +51,9 @@ class LayerReport:
     sample: int = 0
     """The sample that the first wrong element and the cause are from."""
     is_directed: bool = False
-    """Whether they are from a directed input instead."""
-    is_exercised: bool = True
-    """Whether a fault in it would have shown, or it cannot vary."""
+    """Whether they are from an input that qopt added instead."""
+    showing: Showing = CLEAR
+    """How well a fault in it would have shown."""
     cause: "Cause | None" = None
     diagnoses: int = 1
     """How many samples were searched for causes."""
@@ -57,8 +64,21 @@ class LayerReport:
     inherited: Distance | None = None
 
     @property
-    def outcome(self) -> Judgement:
+    def compared(self) -> Judgement:
+        """The verdict on its results, whether or not they say anything."""
         return next(reversed(self.judgements.values()), Judgement("exact", self.elements))
+
+    @property
+    def is_exercised(self) -> bool:
+        """Whether a fault in it has shown or would have, or it cannot vary."""
+        return self.showing.level > Level.HIDDEN or self.compared.verdict == "wrong"
+
+    @property
+    def outcome(self) -> Judgement:
+        if self.is_exercised or self.compared.verdict == "unjudged":
+            return self.compared
+        detail = f"no input exercised it: {self.showing.why}"
+        return replace(self.compared, verdict="unjudged", detail=detail, remedy=_REMEDY)
 
     @property
     def own_error(self) -> float | None:
@@ -77,7 +97,7 @@ class LayerReport:
     @property
     def wrong_at(self) -> float:
         """The index of the pass that is wrong, or infinity."""
-        return max(self.judgements) if self.outcome.verdict == "wrong" else math.inf
+        return max(self.judgements) if self.compared.verdict == "wrong" else math.inf
 
 
 @dataclass(frozen=True)
@@ -92,6 +112,12 @@ class Outcome:
     fault: tuple[Values, Array | None, Array] | None
     """The layer's values, what the judged side made of them, and what was expected."""
     inherited: Distance | None = None
+    showings: Showings = field(default_factory=Showings)
+    """Of the layers that it stands for, unless it was not asked."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return next((x.verdict for x in reversed(self.judgements.values())), "exact")
 
     @classmethod
     def of(
@@ -134,8 +160,12 @@ class Tally:
         self.culprit: Culprit | None = None
         self.witness: tuple[Layer, Values] | None = None
         """The first wrong layer, and the sample on which it is."""
-        self.layers: dict[SSAValue, LayerReport] = {}
+        self.layers: dict[SSAValue | Block, LayerReport] = {}
         self.samples = 0
+        self.made_up = 0
+        """How many inputs of qopt's own the subject has answered after them."""
+        self.exercised = Exercised()
+        self._parts: dict[SSAValue, set[SSAValue]] = {}
         self.first_wrong: LayerReport | None = None
         self.evidence: Evidence | None = None
         """The first wrong layer's, unless it gave no result."""
@@ -148,9 +178,8 @@ class Tally:
 
     def add(self, outcome: Outcome) -> None:
         layer, judgements = outcome.layer, outcome.judgements
-        if (key := _key(layer)) not in self.layers:
-            self.layers[key] = self._new_report(layer, outcome.counts_steps)
-        report = self.layers[key]
+        report = self._report(outcome)
+        self.add_showings(layer, outcome.showings)
         report.merged = max(report.merged, layer.merged)
         was_wrong_at = report.wrong_at
         report.elements += outcome.elements
@@ -169,6 +198,45 @@ class Tally:
             self._explain(report, layer, values, got, expected)
         elif got is not None and report.cause and report.diagnoses < _MOST_DIAGNOSES:
             _add_causes(report, evidence_of(layer.source, values, got, expected, self.allowances))
+
+    def add_showings(self, layer: Layer, showings: Showings) -> None:
+        if showings:
+            self.exercised.add(showings)
+            (parts := self._parts.setdefault(_key(layer), set())).update(showings)
+            self.layers[_key(layer)].showing = self.exercised.worst(parts)
+
+    def add_made_up(self, outcome: Outcome, sample: Values, is_ordinary: bool) -> None:
+        """It counts only for a fault, for a large error that has no bound, and as exercise."""
+        layer, own = outcome.layer, outcome.own
+        is_new, report = self.report_of(layer) is None, self._report(outcome)
+        is_wrong = outcome.fault is not None and outcome.fault[1] is not None
+        is_far = own and not (
+            own.error is not None and own.error <= (1 if own.counts_steps else GAIN / 2)
+        )
+        if is_wrong or (outcome.verdict == "unjudged" and is_ordinary and is_far):
+            if report.compared.verdict != "wrong":
+                *_, (step, last) = outcome.judgements.items()
+                last = replace(last, detail=f"{last.detail}, on {_described(sample)}")
+                report.is_directed = is_wrong
+                self.add(replace(outcome, judgements=outcome.judgements | {step: last}))
+        elif outcome.verdict in ("exact", "rounding"):
+            report.showing = CLEAR if report.showing is _UNJUDGED else report.showing
+            self.add_showings(layer, outcome.showings)
+        elif is_new:
+            report.showing = _UNJUDGED
+
+    def add_unreached(self, body: Block, op: ControlFlow) -> None:
+        name = op.BODIES[op.bodies.index(body)]
+        why = "the branch is never taken" if isinstance(op, IfOp) else "the loop makes no trip"
+        self.layers[body] = LayerReport(
+            f"{label(op)}/{name}",
+            op.name,
+            position=len(self.layers),
+            counts_steps=False,
+            is_lowered=False,
+            is_borrowed=False,
+            showing=hidden(why),
+        )
 
     def add_directed(
         self,
@@ -189,6 +257,11 @@ class Tally:
         if self._finds_causes and pooled and report.wrong_at == max(judgements):
             report.cause = _find_cause(pooled) or report.cause
 
+    def _report(self, outcome: Outcome) -> LayerReport:
+        if (key := _key(outcome.layer)) not in self.layers:
+            self.layers[key] = self._new_report(outcome.layer, outcome.counts_steps)
+        return self.layers[key]
+
     def _new_report(self, layer: Layer, counts_steps: bool) -> LayerReport:
         main = layer.main_op
         return LayerReport(
@@ -208,7 +281,7 @@ class Tally:
             if got is None
             else evidence_of(layer.source, values, got, expected, self.allowances)
         )
-        report.sample, report.cause = self.samples, None
+        report.sample, report.cause = self.samples + self.made_up, None
         if self._finds_causes and evidence and evidence.got.shape == expected.shape:
             report.cause = _find_cause(evidence)
         rank = (report.is_directed, report.wrong_at, report.position)
@@ -220,6 +293,11 @@ class Tally:
 def _key(layer: Layer) -> SSAValue:
     """A layer without ops hands on another's result, and must not hide that one's report."""
     return layer.source.output if layer.source.ops else (layer.stages or [layer.source])[-1].output
+
+
+def _described(sample: Values) -> str:
+    shapes = first_few([format_shape(array.shape) for array in sample.values()], 3)
+    return f"an input that qopt made up ({shapes})"
 
 
 def _find_cause(evidence: Evidence) -> "Cause | None":

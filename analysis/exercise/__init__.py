@@ -1,0 +1,1 @@
+"""Whether a fault in a layer would have shown on some input. See docs/inputs.md."""

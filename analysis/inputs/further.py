@@ -1,0 +1,83 @@
+"""The inputs that a check adds to its samples. See docs/inputs.md."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+
+from ...errors import Error
+from ...numerics.distance import is_same
+from ..layers.split import Values
+from . import Sampler
+from .sizes import BATCH, LENGTH
+from .variations import FOR_LAYERS, POSITIVE
+
+_ODD = ((3, 37), (BATCH, 37), (3, LENGTH))
+_SINGLE = ((1, 1), (1, 13))
+"""Batches and lengths. The first that the model takes is used."""
+_MOST_SWITCHES = 6
+
+
+class Further:
+    def __init__(self, function: FuncOp, sample: Values) -> None:
+        self._sampler, self._sample = Sampler(function), sample
+
+    @cached_property
+    def _fresh(self) -> Values:
+        """Seeded values, in the sample's shapes."""
+        return self._sampler.like(self._sample, seed=1)
+
+    def second(self) -> Iterator[Values]:
+        """The sample's own values in other places, which are as realistic as they can be."""
+        moved = dict(self._sample)
+        for given in self._sampler.inputs:
+            if given.is_index or given.zero is not None:
+                array = moved[given.port.value]
+                moved[given.port.value] = np.roll(array, array.size // 2 | 1)
+        if not is_alike(moved, self._sample):
+            yield moved
+        elif not is_alike(self._fresh, self._sample):
+            yield self._fresh
+        elif not is_alike(varied := self._sampler.varied(moved, FOR_LAYERS[0]), self._sample):
+            yield varied
+
+    def resized(self) -> Iterator[Values]:
+        """With odd sizes, and with sizes of 1, where the model leaves them open."""
+        for choices in (_ODD, _SINGLE):
+            with suppress(Error):
+                found = (self._sampler.resized(*sizes) for sizes in choices)
+                yield from islice(filter(None, found), 1)
+
+    def switched(self, sample: Values | None = None) -> Iterator[Values]:
+        """With another value of one flag, trip count or number that is compared."""
+        sample = sample or self._sample
+        changes = (
+            {value: np.full_like(sample[value], setting)}
+            for given in self._sampler.inputs
+            if sample[value := given.port.value].size == 1
+            for setting in given.settings()
+            if setting != sample[value].item()
+        )
+        return (sample | change for change in islice(changes, _MOST_SWITCHES))
+
+    def varied(self) -> Iterator[Values]:
+        """At other amplitudes and offsets, each also with a switch thrown."""
+        yield self._fresh
+        for variation in FOR_LAYERS:
+            if not is_alike(varied := self._sampler.varied(self._fresh, variation), self._fresh):
+                yield varied
+                yield from islice(self.switched(varied), 1)
+
+    def milder(self) -> Iterator[Values]:
+        """For a peer that refuses the seeded sample."""
+        if not is_alike(positive := self._sampler.varied(self._sample, POSITIVE), self._sample):
+            yield positive
+        with suppress(Error):
+            yield from filter(None, [self._sampler.resized(1, LENGTH)])
+
+
+def is_alike(first: Values, second: Values) -> bool:
+    return all(is_same(array, second[value]) for value, array in first.items())

@@ -1,0 +1,106 @@
+"""Which inputs a check adds to its samples, and when it has had enough."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from xdsl.dialects.func import FuncOp
+
+from ...analysis.exercise.layer import Level, hidden
+from ...analysis.exercise.reach import Reach
+from ...analysis.inputs.further import Further, is_alike
+from ...analysis.layers.split import Values
+from ...errors import Error
+from ...progress import progress
+from .samples import Samples
+from .tally import Tally
+
+_MOST_RUNS = {Level.HIDDEN: 16, Level.FAINT: 3, Level.CLEAR: 0}
+"""Beside the ordinary ones, by how well the worst layer is exercised."""
+_MOST_REFUSALS = 4
+"""In a row. Each may take the whole time limit."""
+
+
+class Search:
+    def __init__(self, function: FuncOp, samples: Iterable[Values], tally: Tally) -> None:
+        self._function, self._tally, self._reach = function, tally, Reach(function)
+        self.is_seeded = isinstance(samples, Samples) and samples.is_seeded
+        self._is_quiet = not isinstance(samples, Samples) or samples.quiet
+        self._first: Values | None = None
+        self._has_varied = False
+        self._refusals = 0
+        self._earlier = set(tally.layers)
+        """Those of another function."""
+
+    def note(self, values: Values, counts_bodies: bool) -> None:
+        """An input that was judged."""
+        self._first, self._refusals = self._first or values, 0
+        self._has_varied = self._has_varied or not is_alike(values, self._first)
+        if counts_bodies:
+            self._reach.add(values)
+        else:
+            self._reach.missing.clear()
+
+    def note_refusal(self) -> None:
+        self._refusals += 1
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the samples gave nothing to compare."""
+        reports = [x for key, x in self._tally.layers.items() if key not in self._earlier]
+        sizes = [array.size for array in self._tally.sample.values()]
+        is_blank = bool(sizes) and not any(sizes) and not self._has_varied
+        return is_blank or (bool(reports) and not any(x.elements for x in reports))
+
+    @property
+    def needs_rerun(self) -> bool:
+        return self._refusals > 0 and not self._has_varied and not self._is_decided
+
+    @property
+    def _is_decided(self) -> bool:
+        whole = self._tally.whole
+        if whole and (whole.failure or whole.judgement.verdict == "wrong"):
+            return True
+        return self._tally.first_wrong is not None
+
+    @property
+    def _worst(self) -> Level:
+        layers = (x for key, x in self._tally.layers.items() if key not in self._earlier)
+        levels = (x.showing.level for x in layers)
+        return Level.HIDDEN if self._reach.missing else min(levels, default=Level.CLEAR)
+
+    def inputs(self) -> Iterator[tuple[Values, bool]]:
+        """Each with whether it is as ordinary as the samples."""
+        if self._is_decided:
+            return
+        for found in progress(self._inputs(), "trying further", "inputs", self._is_quiet, delay=2):
+            yield found
+            if self._is_decided or self._refusals >= _MOST_REFUSALS:
+                return
+
+    def _inputs(self) -> Iterator[tuple[Values, bool]]:
+        further = Further(self._function, self._tally.sample)
+        try:
+            if self._tally.whole and not self._has_varied:
+                yield from ((values, True) for values in further.second())
+            if self.is_seeded:
+                yield from ((x, True) for x in chain(further.resized(), further.switched()))
+            if self._worst == Level.CLEAR:
+                return
+            others = further.varied()
+            if not self.is_seeded:
+                others = chain(further.switched(), others)
+            for count, values in enumerate(others, 1):
+                yield values, False
+                if count >= _MOST_RUNS[self._worst]:
+                    return
+        except Error:  # qopt cannot make up inputs for this model.
+            return
+
+    def report_unreached(self) -> None:
+        for body, op in self._reach.missing.items() if not self._is_decided else ():
+            self._tally.add_unreached(body, op)
+
+    def report_empty(self) -> None:
+        for key, report in self._tally.layers.items():
+            if key not in self._earlier:
+                report.showing = hidden("the inputs are empty")

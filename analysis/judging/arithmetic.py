@@ -16,9 +16,11 @@ from ...numerics.arrays import Array, bit_width, float_info
 from ...numerics.quantization import Quantization
 from ...numerics.targets import Target
 from ..layers.split import Slice
-from .kernel_slack import kernel_slack, short_multiplier_error
+from .kernel_slack import kernel_slack, short_multiplier_error, table_slack
 
 FLOAT32 = 2.0**-24
+DEVIATIONS = 8
+"""By Hoeffding's inequality, independent errors add up to more with a chance below 3e-14."""
 _FLOAT_SUMS = (
     layers.FloatConvolution,
     layers.MatMulOp,
@@ -68,14 +70,27 @@ class Arithmetic:
 
 class PeerArithmetic(Arithmetic):
     def roundings_in_sum(self, terms: int) -> float:
-        """A long sum's roundings do not all lean one way. See Hoeffding's inequality."""
-        return min(terms, math.ceil(8 * math.sqrt(terms))) * FLOAT32 / self.roundoff
+        """A long sum's roundings do not all lean one way."""
+        return min(terms, math.ceil(DEVIATIONS * math.sqrt(terms))) * FLOAT32 / self.roundoff
 
     def sum_error(self, size: Array, total: Array, terms: int, further: int) -> Array:
         error = super().sum_error(size, total, terms, further)
         if self.roundoff > FLOAT32:  # A running sum may be narrow too. It stays near its total.
             error = error + self.rounding_error(np.abs(total), min(terms, 2 * math.sqrt(terms)))
         return error
+
+
+class LeaningArithmetic(PeerArithmetic):
+    """Counts only the part of a sum's error that may be common to many sums."""
+
+    def sum_error(self, size: Array, total: Array, terms: int, further: int) -> Array:
+        total = np.minimum(np.abs(total), size)
+        # Where no term cancels another, the roundings need not cancel either.
+        one_signed = np.square(total / np.maximum(size, np.finfo(np.float64).tiny))
+        # A weight is rounded alike in each of its sums, but apart from the other weights.
+        shared = np.minimum(total + 2 * size / math.sqrt(max(terms, 1)), size)
+        running = super().sum_error(size, total, terms, 0)
+        return one_signed * running + self.rounding_error(shared, further)
 
 
 def is_fused(piece: Slice) -> bool:
@@ -106,6 +121,9 @@ def arithmetic_of(piece: Slice, target: Target, unlowered: Slice) -> Arithmetic:
     roundoff = max(own.roundoff, FLOAT32, 2.0**-target.multiplier_bits)
     slack += kernel or 0
     own = replace(own, multiplier_error=short_multiplier_error(piece, target))
+    if table := table_slack(piece, target, unlowered):
+        slack += table.absolute
+        own = replace(own, multiplier_error=table.relative, most_steps=2**16)
     if target.lstm != "exact":
         if any(isinstance(op, tflite.LstmActivationOp) for op in unlowered.ops):
             slack += gates.LARGEST_ERROR[target.lstm]

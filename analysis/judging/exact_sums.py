@@ -18,12 +18,13 @@ from .allowances import Allowances
 from .arithmetic import Arithmetic
 from .linear_rules import ROUNDINGS_PER_OP
 from .peer_reference import peer_arithmetics
-from .peer_verdicts import NEGLIGIBLE, SMALL
+from .peer_verdicts import negligible_share
+from .residuals import FEWEST
 from .verdicts import Judgement, summarize
 
 _MOST_ROUNDINGS = 32
 """Beside those of the sum, in all of a layer's ops together."""
-_peer_arithmetics = WeakKeyDictionary[ProductLayer, dict[Allowances, Arithmetic]]()
+_peer_arithmetics = WeakKeyDictionary[ProductLayer, dict[Allowances, tuple[Arithmetic, float]]]()
 
 
 class _Differences:
@@ -34,12 +35,14 @@ class _Differences:
         self._channels = self.places[layer.axis]
         product = exact.sums[self.places] * layer.gain[self._channels]
         self._parts = np.abs(product), np.abs(layer.bias[self._channels])
-        self._steps = np.clip(product + layer.bias[self._channels], *layer.clamp)
+        unclamped = product + layer.bias[self._channels]
+        self._steps = np.clip(unclamped, *layer.clamp)
+        self._clamped_by = np.abs(unclamped - self._steps)
         self.unrounded = self._steps + quant.zero_point
         codes = got[self.places].astype(np.float64)
         gaps = np.abs(codes - exact.codes[self.places])
         self._is_next, self.largest = gaps == 1, float(gaps.max())
-        self.excess = np.abs(codes - np.clip(self.unrounded, *quant.code_range)) - 0.5
+        self.excess = np.abs(codes - self.unrounded) - 0.5
 
     def are_within_floor(self, arithmetic: Arithmetic) -> Array:
         """Terms without their signs add up to no less than they do with them."""
@@ -48,6 +51,7 @@ class _Differences:
         arithmetic = replace(arithmetic, underflow=0)
         error = arithmetic.sum_error(product, product, layer.terms, ROUNDINGS_PER_OP)
         error += arithmetic.rounding_error(bias, ROUNDINGS_PER_OP)
+        error = np.maximum(error - self._clamped_by * step, 0)
         floor = np.minimum(arithmetic.in_steps(error, self._steps, layer.quant), 0.5)
         return self._is_next & (self.excess + 2 * layer.margin < floor)
 
@@ -93,16 +97,19 @@ def judge_peer_by_sums(
     if allowances not in known:  # Between bytes, it does not depend on the sample.
         ops = [op for op in piece.ops if not isinstance(op, ConstantOp)]
         found = peer_arithmetics(ops, written, {piece.output: layer.quant}, allowances)
-        known[allowances] = found[ops[-1]]
-    arithmetic, differences = known[allowances], _Differences(exact, got)
+        known[allowances] = found[ops[-1]], negligible_share(found)
+    (arithmetic, share), differences = known[allowances], _Differences(exact, got)
     places, ceilings = differences.places, _ceilings(layer, x, arithmetic)
     judged = got[places] != result[places]
     is_wrong = judged & ~differences.are_within_floor(arithmetic)
     if not is_wrong.any():
         zero = np.broadcast_to(layer.quant.zero_point, got.shape)
         signal = max((distance(exact.codes, zero).error or 0) - 0.5, 1)
-        is_negligible = differences.excess[judged] + layer.margin <= NEGLIGIBLE * signal
-        if is_negligible.all() or ceilings.max() <= SMALL * signal:
+        excess = differences.excess[judged] + layer.margin
+        notable = excess[excess > share * signal]
+        # Many notable differences may lean one way, which only the whole layer can show.
+        are_few = np.count_nonzero(notable > arithmetic.slack) < FEWEST
+        if not notable.size or (are_few and ceilings.max() <= 0.5):
             return Judgement("rounding", got.size, judged.size, differences.largest), exact.codes
     elif not layer.has_float_bias and differences.are_beyond(ceilings)[is_wrong].all():
         wrong = np.zeros(got.shape, bool)

@@ -20,6 +20,7 @@ from ..layers.split import Layer, Slice, Slicer, Values
 from ..layers.unroll import TooLong, needs_unrolling, unrolled
 from .allowances import USUAL, Allowances
 from .borrowed import judge_draws
+from .choices import judge_choices
 from .exact_sums import judge_peer_by_sums
 from .integer_kernels import Biases, rounded_biases
 from .peer_reference import PeerReference, root_mean_square, signal_of
@@ -54,6 +55,19 @@ def judge_layer(
     `siblings` are the peer's other results of the op that gives the layer's, or of its loops.
     """
     piece = layer.source
+    if allowances.claim and (found := allowances.claim.judge(piece, written, got)):
+        return found
+    judge = partial(_judge_slice, allowances, siblings)
+    return judge_choices(judge, piece, written, got, allowances, siblings)
+
+
+def _judge_slice(
+    allowances: Allowances,
+    siblings: Mapping[SSAValue, Array],
+    piece: Slice,
+    written: Values,
+    got: Array,
+) -> tuple[Judgement, Array]:
     if found := judge_peer_by_sums(piece, written, got, allowances):
         return found
     result = written[piece.output]
@@ -70,7 +84,7 @@ def judge_layer(
     if not needs_unrolling(piece):
         judgement, expected = _judge_by_bounds(piece, written, got, allowances, peer_grid, result)
         if judgement.verdict == "unjudged" and allowances.recognizes(piece, written, got):
-            judgement = replace(judgement, verdict="rounding", detail="")
+            judgement = replace(judgement, verdict="rounding", detail="", remedy="")
         return judgement, expected
     if allowances.recognizes(piece, written, got):  # Bounds over a loop are slow, and loose.
         return summarize(got, result, np.zeros(got.shape, bool), None), result
@@ -107,7 +121,9 @@ def _judge_by_bounds(
         wrong = finding.wrong & differs(got, reference.expected)
         if finding.wrong.any() and not wrong.any():  # It rounded some of a bias, but not all.
             wrong = differs(got, reference.expected)
-        judgement = summarize(got, reference.expected, wrong, reference.unrounded, finding.note)
+        judgement = summarize(
+            got, reference.expected, wrong, reference.unrounded, finding.note, finding.remedy
+        )
     return judgement, reference.expected
 
 
@@ -134,7 +150,8 @@ def _judge_by_size(got: Array, result: Array) -> Judgement:
     real = result.astype(np.float64)
     gaps = np.where(differs(got, result), np.abs(got.astype(np.float64) - real), 0)
     if root_mean_square(gaps) <= signal_of(real) / 2:
-        return summarize(got, result, np.zeros(got.shape, bool), None, "its loops run too long")
+        doubt = "its loops run too long", "Give inputs that need fewer trips, with --input."
+        return summarize(got, result, np.zeros(got.shape, bool), None, *doubt)
     return summarize(got, result, gaps != 0, None, "the error is as large as the values")
 
 

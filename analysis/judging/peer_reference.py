@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -20,13 +21,23 @@ from ...numerics.arrays import Array
 from ...numerics.quantization import Quantization, dynamic_grid, grid
 from ..layers.split import Slice, Values
 from .allowances import USUAL, Allowances, Grids
-from .arithmetic import Arithmetic, peer_arithmetic
+from .arithmetic import Arithmetic, LeaningArithmetic, peer_arithmetic
 from .integer_kernels import Biases, raw_code_slack
 from .reference import real_results
 from .rules import Evaluation, Operand, arrays_of, rule_of
 
-Noise: TypeAlias = Callable[[Array], Array]
-"""Gives a displacement within an error."""
+
+class Site(NamedTuple):
+    """A value that an execution may get wrong by `error`. Codes count steps, unrounded."""
+
+    op: Op
+    operands: Sequence[Any]
+    real: Array
+    error: Array
+
+
+Noise: TypeAlias = Callable[[Site], Array]
+"""Gives a displacement."""
 
 _PAIRS = 3
 """How many pairs of runs measure the spread."""
@@ -64,7 +75,6 @@ class PeerReference:
     ) -> None:
         self._written, self._output, self._biases = written, piece.output, biases or {}
         self._given_grid, self._allowances = peer_grid, allowances
-        self._regridded = allowances.regridded(piece.ops)
         self._exact = _Run({})
         self.ops: list[Op] = []
         """Those that may be inexact."""
@@ -93,6 +103,11 @@ class PeerReference:
     @property
     def grids(self) -> dict[SSAValue, Quantization]:
         return {value: quant for value, (_, quant) in self._exact.rounded.items()}
+
+    @cached_property
+    def centred(self) -> Array:
+        """`real`, with codes counted from their zero point."""
+        return self.real - self.quant.zero_point.astype(np.float64) if self.quant else self.real
 
     def _is_exact(self, op: Op) -> bool:
         """Arithmetic on sizes and constants that needs no rounding has no error."""
@@ -123,7 +138,8 @@ class PeerReference:
         if isinstance(op, DynamicQuantizeLinearOp):
             (x,) = operands
             if noise:  # Its results must stay in step with each other, so its operand moves.
-                x = x + noise(peer_arithmetic(op).rounding_error(np.abs(x), 8))
+                error = peer_arithmetic(op).rounding_error(np.abs(x), 8)
+                x = x + noise(Site(op, operands, x, error))
             quant = dynamic_grid(x)
             reals = [x, quant.scale, -x.min(initial=0) / quant.scale]
             if op.result is self._output:
@@ -135,7 +151,7 @@ class PeerReference:
         for result, real, quant in zip(op.results, reals, grids, strict=False):
             real, dtype = np.asarray(quant.steps(real) if quant else real), dtype_of(result)
             if noise and result in own:
-                real = np.asarray(real + noise(own[result]))
+                real = np.asarray(real + noise(Site(op, operands, real, own[result])))
                 real = (
                     real if quant or FLOATS.accepts(dtype) else np.asarray(np.rint(real), np.int64)
                 )
@@ -163,8 +179,6 @@ class PeerReference:
             found[0] = found[0] + arithmetic.rounding_error(span, 4)
         for index, result in enumerate(op.results):
             value, error = self._exact.values[result], found[index]
-            if result in self._regridded:
-                error = error + 1
             if result in self._exact.rounded:
                 error = arithmetic.in_steps(error, *self._exact.rounded[result])
             if not np.isfinite(error).all():  # An infinity, such as a mask's, is exact.
@@ -183,13 +197,14 @@ class PeerReference:
         low, high = quant.code_range
         return np.abs(quant.real_scale) * (high - low)
 
-    def _arithmetics(self) -> dict[Op, Arithmetic]:
+    @cached_property
+    def arithmetics(self) -> dict[Op, Arithmetic]:
         return peer_arithmetics(self.ops, self._written, self.grids, self._allowances)
 
     def bound(self) -> Array:
         """How far from `real` each element may be. Codes inside are followed as intervals."""
         errors: Values = {}
-        for op, arithmetic in self._arithmetics().items():
+        for op, arithmetic in self.arithmetics.items():
             found = self._errors(op, errors, arithmetic)
             if found is None:
                 self.without_rule, found = op, [np.array(np.inf)] * len(op.results)
@@ -202,7 +217,11 @@ class PeerReference:
                 if error.any():
                     errors[result] = np.broadcast_to(error, self._exact.values[result].shape)
                     self.rounds_inside |= result in self._exact.rounded and result != self._output
-        return errors.get(self._output, np.zeros(self.real.shape))
+        bound = errors.get(self._output, np.zeros(self.real.shape))
+        if self.unrounded is None:
+            return bound
+        # A value beyond the range needs that much of its error to come back to the end.
+        return np.fmax(bound - np.abs(self.unrounded - self.real), 0)
 
     def _follow_zero_point(self, op: Op, moves: Values) -> None:
         """A zero point that falls the other way takes every code with it."""
@@ -215,11 +234,12 @@ class PeerReference:
         else:
             moves[codes] = moves[codes] + moves[zero_point]
 
-    def spread(self) -> Array | None:
-        """How far each element strays when every op errs by its own bound, if that can be run."""
+    def own_errors(self, leaning: bool = False) -> Values:
+        """What each op adds to exact operands. With `leaning`, only what may be systematic."""
         own: Values = {}
-        for op, arithmetic in self._arithmetics().items():
-            found = self._errors(op, {}, arithmetic)
+        for op, arithmetic in self.arithmetics.items():
+            counted = LeaningArithmetic(**asdict(arithmetic)) if leaning else arithmetic
+            found = self._errors(op, {}, counted)
             for index, result in enumerate(op.results):
                 may_round = result in self._exact.rounded or isinstance(op, CastOp)
                 if may_round or FLOATS.accepts(dtype_of(result)):
@@ -232,18 +252,27 @@ class PeerReference:
                     )
                     if error.any():
                         own[result] = np.where(np.isfinite(error), error, 0)
-        spread = np.zeros(self.real.shape)
+        return own
+
+    def moved(self, own: Values, noise: Noise) -> Array | None:
+        """How far each element moves when every op errs by `noise`, if that can be run."""
+        run = _Run({})
+        try:
+            for op in self.ops:
+                self._evaluate(op, run, noise, own)
+        except (Error, ValueError, IndexError):  # A size or an index has moved.
+            return None
+        position = run.position(self._output) if self.ops else self.real
+        return position - self.real if position.shape == self.real.shape else None
+
+    def spread(self) -> Array | None:
+        """How far each element strays when every op errs by its own bound, if that can be run."""
+        own, spread = self.own_errors(), np.zeros(self.real.shape)
         for seed in range(2 * _PAIRS):
             # A pair moves in opposite directions, so one of them takes a near tie across.
-            run, noise = _Run({}), _noise(seed // 2, (-1) ** seed)
-            try:
-                for op in self.ops:
-                    self._evaluate(op, run, noise, own)
-            except (Error, ValueError, IndexError):  # A size or an index has moved.
+            if (moves := self.moved(own, _noise(seed // 2, (-1) ** seed))) is None:
                 return None
-            if (position := run.position(self._output)).shape != spread.shape:
-                return None
-            spread = np.fmax(spread, np.abs(position - self.real))
+            spread = np.fmax(spread, np.abs(moves))
         return spread
 
 
@@ -274,10 +303,10 @@ def root_mean_square(values: Array) -> float:
 def _noise(seed: int, sign: int) -> Noise:
     random = np.random.default_rng(seed)
 
-    def noise(error: Array) -> Array:
+    def noise(at: Site) -> Array:
         # Sizes vary too, or two equal rivals would often move together.
-        draw = random.uniform(-0.5, 0.5, error.shape)
-        return sign * (draw + np.copysign(0.5, draw)) * error
+        draw = random.uniform(-0.5, 0.5, at.error.shape)
+        return sign * (draw + np.copysign(0.5, draw)) * at.error
 
     return noise
 

@@ -1,30 +1,48 @@
-"""Which of a peer's elements are wrong: by the bound, and where that is loose, by the spread."""
+"""Which of a peer's elements are wrong: by the bound, by their lean, and by the spread."""
 
+import math
+from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from ...dialects.base import Op
 from ...dialects.interfaces import Product
 from ...dialects.onnx.borrowed import borrowed_in
 from ...dialects.onnx.normalization import AlongAxis, ByChannel
 from ...dialects.onnx.reductions import Cumulative, EinsumOp, Reduction
 from ...numerics.arrays import Array, float_info, is_float
 from ...numerics.distance import differs
+from .arithmetic import FLOAT32, Arithmetic
 from .peer_reference import PeerReference, ordinary, root_mean_square, signal_of
+from .residuals import FEWEST, Residuals
 
-NEGLIGIBLE = 2.0**-16
-"""Of the signal: a difference that needs no more than its bound to excuse it."""
-SMALL = 0.1
-"""Of the signal: a bound that still says something."""
+FAULT = 0.02
+"""A result with this gain must never pass for rounding."""
 _FAR = 3
 """Times the spread: where no right execution lands."""
 _SUMS = (AlongAxis, ByChannel, Cumulative, EinsumOp, Product, Reduction)
+_USUAL_TERMS = 1024
+"""An op that sums, or that is borrowed, is taken to have so many where only its digits count."""
+_SHOW_MORE = "Have the peer show more of its tensors, or give larger inputs with --input."
 
 
 class Finding(NamedTuple):
     wrong: Array
     note: str = ""
     """With wrong elements, how they were found. With none, why the rest is not proved right."""
+    remedy: str = ""
+
+
+def negligible_share(arithmetics: Mapping[Op, Arithmetic]) -> float:
+    """The relative error that the ops leave if nothing cancels, and none amplifies another's."""
+    squares = 0.0
+    for op, arithmetic in arithmetics.items():
+        terms = _USUAL_TERMS if isinstance(op, _SUMS) or borrowed_in(op) else 0
+        summed = arithmetic.roundings_in_sum(terms) * arithmetic.roundoff
+        squares += max(summed, float(arithmetic.library_error(np.ones(())))) ** 2
+    return min(math.sqrt(squares), FAULT / 2)
 
 
 def assess(got: Array, reference: PeerReference, written: Array) -> Finding:
@@ -42,40 +60,72 @@ def assess(got: Array, reference: PeerReference, written: Array) -> Finding:
     if wrong.any():
         return Finding(wrong)
 
-    signal = (
-        max(signal_of(real - quant.zero_point.astype(np.float64)), 1) if quant else signal_of(real)
-    )
-    counted = ordinary(real)
+    signal = max(signal_of(reference.centred), 1 if quant else 0)
+    share, sizes = negligible_share(reference.arithmetics), signal + (0 if quant else np.abs(real))
+    borrowed = borrowed_in(*reference.ops)
+    if borrowed and is_float(got.dtype):
+        share = max(share, 4 * float(float_info(got.dtype).eps))
     # The model as written is a right execution too, whose ties may fall the other way.
     nearest = np.fmin(excess, np.abs(wide - written.astype(np.float64)))
-    doubt = ""
-    if borrowed := borrowed_in(*reference.ops):
-        # It has no rule, so only what is negligible in the result's own type passes for rounding.
-        share = max(NEGLIGIBLE, 4 * float(float_info(got.dtype).eps)) if is_float(got.dtype) else 0
-        allowed = NEGLIGIBLE * signal if quant else share * (signal + np.abs(real))
-        if (nearest <= allowed)[differing].all():
-            return Finding(wrong)
-        doubt = f"no error bound is known for {borrowed[0].title}, which is borrowed"
-    elif reference.without_rule:
-        doubt = f"no error bound is known for {reference.without_rule.name} here"
-    elif quant and (np.abs(wide - reference.expected.astype(np.float64))[differing] > 1).any():
-        doubt = "its error bound allows more than one step"
-    elif (nearest <= NEGLIGIBLE * (signal + (0 if quant else np.abs(real))))[differing].all():
-        return Finding(wrong)
-    elif root_mean_square(bound[counted]) > SMALL * signal:
-        doubt = "its error bound is not small beside its values"
-    sums = sum(isinstance(op, _SUMS) for op in reference.ops)
-    if not doubt and sums < 2 and not reference.rounds_inside:
+    is_notable = differing & ~(nearest <= share * sizes)
+    doubt, remedy = _missing_rule(reference)
+    if not is_notable.any() and (borrowed or not doubt):
         return Finding(wrong)
 
-    spread = reference.spread()
-    if spread is None:  # Only an error of the signal's own size is then beyond doubt.
-        is_far = root_mean_square(excess[counted]) > signal / 2
-        if is_far:
+    residuals = cache(lambda: Residuals(got, reference, differing))
+    if quant:  # A kernel's further error may lean as it likes.
+        is_notable &= excess > reference.arithmetics[reference.ops[-1]].slack
+    is_number = bool(quant) or is_float(got.dtype)
+    if is_number and np.count_nonzero(is_notable) >= FEWEST and (lean := residuals().lean()):
+        return Finding(differing & lean.where, lean.sentence)
+
+    is_decided = not doubt and _shows_a_fault(reference, excess, bound)
+    sums = sum(isinstance(op, _SUMS) for op in reference.ops)
+    if is_decided and sums < 2 and not reference.rounds_inside:
+        return Finding(wrong)
+    counted = ordinary(real)
+    if (spread := reference.spread()) is None:
+        # Only an error of the signal's own size is then beyond doubt.
+        if root_mean_square(excess[counted]) > signal / 2:
             return Finding(excess > signal / 2, "the error is as large as the values")
-        return Finding(wrong, doubt)
-    reach = _FAR * spread
-    wrong = counted & (excess > reach[counted].max(initial=0))
-    if not wrong.any() and root_mean_square(excess[counted]) > root_mean_square(reach[counted]):
-        wrong = counted & (excess > reach)
-    return Finding(wrong, "far outside the spread of right executions" if wrong.any() else doubt)
+    else:
+        reach = _FAR * spread
+        farthest = reach[counted].max(initial=0)
+        wrong = counted & (excess > farthest)
+        if not wrong.any() and root_mean_square(excess[counted]) > root_mean_square(reach[counted]):
+            wrong = counted & (excess > reach)
+        if wrong.any():
+            return Finding(wrong, "far outside the spread of right executions")
+        is_decided = is_decided or _shows_a_fault(reference, excess, np.minimum(bound, farthest))
+        is_usual = root_mean_square(excess[counted]) <= root_mean_square(spread[counted])
+        if is_number and is_usual and not (is_decided or doubt):
+            is_decided = residuals().rules_out(FAULT)
+    if doubt:
+        return Finding(wrong, doubt, remedy)
+    if is_decided:
+        return Finding(wrong)
+    return Finding(wrong, f"its error bound could hide a fault of {FAULT:.0%}", _SHOW_MORE)
+
+
+def _missing_rule(reference: PeerReference) -> tuple[str, str]:
+    """The doubt and its remedy, if an op has no bound."""
+    if borrowed := borrowed_in(*reference.ops):
+        doubt = f"no error bound is known for {borrowed[0].title}, which is borrowed"
+        return doubt, "Define that op and its error rule, as docs/extending.md shows."
+    if op := reference.without_rule:
+        remedy = "Have the peer show that op's operands, or add a rule as docs/extending.md shows."
+        return f"no error bound is known for {op.name} here", remedy
+    return "", ""
+
+
+def _shows_a_fault(reference: PeerReference, excess: Array, limits: Array) -> bool:
+    """Whether a gain of `FAULT` is ruled out, given that no element is beyond its limit."""
+    if reference.quant and (limits[excess > 0] <= 0.5).all():
+        return True  # No code but the real value's two neighbours could pass.
+    counted = ordinary(reference.real)
+    fault = FAULT * np.abs(reference.centred)[counted]
+    is_seen = fault > limits[counted]
+    # Where the fault would pass, the result must be nearer to none than to it.
+    is_nearer = root_mean_square(excess[counted] * ~is_seen) <= root_mean_square(fault) / 2
+    is_narrow = any(x.roundoff > FLOAT32 for x in reference.arithmetics.values())
+    return is_nearer and (is_narrow or bool(is_seen.any()))

@@ -78,7 +78,12 @@ def misshapen(got: Array, expected: Array) -> Judgement:
 
 
 def summarize(
-    got: Array, expected: Array, wrong: Array, unrounded: Array | None, note: str = ""
+    got: Array,
+    expected: Array,
+    wrong: Array,
+    unrounded: Array | None,
+    note: str = "",
+    remedy: str = "",
 ) -> Judgement:
     """The verdict, given the `wrong` elements. If there are none, a `note` is a doubt."""
     found = distance(got, expected)
@@ -86,7 +91,8 @@ def summarize(
         return Judgement("exact", got.size)
     largest = found.largest
     if not wrong.any():
-        return Judgement("unjudged" if note else "rounding", got.size, count, largest, detail=note)
+        verdict = "unjudged" if note else "rounding"
+        return Judgement(verdict, got.size, count, largest, detail=note, remedy=remedy)
     index = int(np.argmax(wrong))
     place = [int(i) for i in np.unravel_index(index, got.shape)]
     detail = f"element {index} {place} is {got.flat[index]!s}, expected {expected.flat[index]!s}"

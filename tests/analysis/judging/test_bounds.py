@@ -80,7 +80,8 @@ def test_a_tie_inside_a_layer_excuses_only_what_it_can_reach():
     inputs = {"x": np.float32([0.5, 1.2])}
     nodes = "q = QuantizeLinear(x, s) d = DequantizeLinear(q, s) y = Mul(d, ten)"
     model = model_of(nodes, inputs, s=np.float32(1), ten=np.float32(10))
-    assert verdict_of(model, inputs, np.float32([10, 10])) == "unjudged"
+    assert verdict_of(model, inputs, np.float32([10, 10])) == "rounding"
+    assert verdict_of(model, inputs, np.float32([5, 10.1])) == "wrong"
     assert verdict_of(model, inputs, np.float32([20, 10])) == "wrong"
     assert verdict_of(model, inputs, np.float32([0, 20])) == "wrong"
 

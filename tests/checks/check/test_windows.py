@@ -169,8 +169,7 @@ def test_a_bound_as_large_as_the_signal_excuses_nothing(peer_module):
     model, inputs = build(nodes + " y = Identity(h10)")
     got, module = run_onnxruntime(peer_module("onnxruntime"), model, inputs), qopt.load(model)
     assert judge_module(module, inputs, got)[0].verdict in PASSING
-    assert judge_module(module, inputs, got * f32(1.0001))[0].verdict == "unjudged"
-    for fault in (-1, 0, 1.01):
+    for fault in (-1, 0, 1.01, 1.0001):
         assert judge_module(module, inputs, got * f32(fault))[0].verdict == "wrong"
 
 

@@ -60,6 +60,14 @@ class View(NamedTuple):
             array = np.asarray(array.view(np.uint8) ^ 128)
         return array if array.dtype == dtype else array.view(dtype)
 
+    def undo(self, array: Array, like: Array) -> Array:
+        """The source's `array`, held as the other model holds `like`."""
+        if self.is_shifted:
+            array = np.asarray(array.view(np.uint8) ^ 128)
+        if self.shape is not None:
+            array = arrange(array, self.channels).reshape(like.shape)
+        return array if array.dtype == like.dtype else array.view(like.dtype)
+
 
 def views_of(value: SSAValue, array: Array, expected: Array, moves_axes: bool) -> list[View]:
     """Those that give the type and shape of `expected`, the plainest first."""

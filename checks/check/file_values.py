@@ -140,7 +140,9 @@ class FileValues:
                     found.append(reader)
         return found
 
-    def upstream(self, output: SSAValue, stops: Container[SSAValue]) -> Slice:
+    def upstream(
+        self, output: SSAValue, stops: Container[SSAValue], most: float = _MOST_OPS
+    ) -> Slice:
         """The nearest ops that compute `output` from `stops`, apart from those on constants."""
         ops: dict[Op, None] = {}
         inputs: dict[SSAValue, SSAValue] = {}
@@ -148,7 +150,7 @@ class FileValues:
         for value in pending:
             if value in stops or not isinstance(op := value.owner, Op):
                 inputs[value] = value
-            elif op not in ops and len(ops) < _MOST_OPS:
+            elif op not in ops and len(ops) < most:
                 ops[op] = None
                 pending += [operand for operand in op.operands if operand in self.position]
         return Slice(list(reversed(ops)), inputs, output)

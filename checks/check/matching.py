@@ -6,7 +6,7 @@ right layers explain the outputs. A good one blames the right layer. See docs/ot
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from heapq import heappop, heappush
 from typing import TypeAlias
 
@@ -63,7 +63,7 @@ class Matcher:
             end = ends[heappop(self._queue)]
             self._visited.add(end)
             self._visit(end)
-        found: list[Match] = []
+        found, inner = list[Match](), self._source.layers.keys()
         for end, first in sorted(pairing.theirs.items(), key=self._rank):
             is_input = end not in self._source.layers
             for theirs in self._returned.get(end, [] if is_input else [first]):
@@ -71,6 +71,8 @@ class Matcher:
                     layer = Layer(Slice([], {end: end}, end), [])
                 else:
                     layer = pairing.window(end, self._skipped.get((end, theirs), ()))
+                    merged = sum(not inner.isdisjoint(op.results) for op in layer.source.ops)
+                    layer = replace(layer, merged=merged)
                 found.append(Match(layer, theirs, pairing.held(end, theirs)))
         return found
 
@@ -96,7 +98,11 @@ class Matcher:
         same = [
             v for v in options if expected is not None and is_same(pairing.held(end, v), expected)
         ]
-        if options and depth and (lead := self._suspects(end).evident(is_masked=bool(same))):
+        if (
+            options
+            and depth
+            and (lead := self._suspects(end).evident((same or options)[0], bool(same)))
+        ):
             self._convict(lead)
             return
         verdicts: dict[SSAValue, Verdict] = {}
@@ -106,7 +112,10 @@ class Matcher:
                 break
         best = min(verdicts, key=lambda value: VERDICTS.index(verdicts[value]), default=None)
         if best is not None and verdicts[best] in RIGHT:
-            self._accept(end, best)
+            if depth and (lead := self._suspects(end).placed(best)):
+                self._convict(lead)
+            else:
+                self._accept(end, best)
         elif best is not None and (returned or verdicts[best] == "unjudged"):
             # A fault must not hide in a merged layer's bound.
             is_near = (
@@ -114,7 +123,8 @@ class Matcher:
             )
             is_plausible = is_near and verdicts[best] == "unjudged"
             suspects, last = self._suspects(end), Lead(end, best)
-            self._convict((suspects.proven() if is_plausible else suspects.likeliest(last)) or last)
+            lead = (suspects.proven() if is_plausible else suspects.likeliest(last)) or last
+            self._convict((lead is last and suspects.placed(best)) or lead)
         elif depth >= _PATIENCE or end in self._missing:
             suspects = self._suspects(end)
             if lead := suspects.likeliest(None):

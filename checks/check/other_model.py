@@ -34,7 +34,9 @@ from ...numerics.arrays import Array, compatible
 from ...reports.borrowed import borrowed_ops
 from ...text import printable
 from ..diagnosis.reproduction import Way
-from .directed import direct_model
+from .directed import direct_layers, direct_model
+from .file_bodies import file_logs
+from .file_layers import FileLayers
 from .file_values import FileValues
 from .in_place import InPlace
 from .loop import Attempt, check
@@ -98,14 +100,15 @@ class OtherModel(InPlace):
         """The layer at which the file failed, with its values and the reason."""
         self._spoiled = set[SSAValue]()
         """Wrong layers' results, and what keeps their grid."""
-        self._merged: dict[SSAValue, int] = {}
+        self._alone: Callable[[], FileLayers] | None = None
+        """The layers of the latest of the user's samples."""
         self.counterparts: dict[SSAValue, Slice] = {}
         """For each layer's result, the file's ops that computed it on the latest sample."""
 
     def check(self, samples: Iterable[Values], tally: Tally) -> Tally:
+        if tally.whole:
+            tally.whole.trace = "file"
         check(self, samples, tally)
-        for output, count in self._merged.items():
-            tally.layers[output].merged = count
         return tally
 
     def direct(self, tally: Tally) -> None:
@@ -113,7 +116,10 @@ class OtherModel(InPlace):
             self.run_whole(values)
             return self.watch(values)
 
+        alone = self._alone and self._alone()
         direct_model(self.function, watch, tally)
+        if alone and not tally.first_wrong:
+            direct_layers(alone, tally, alone.vectors)
 
     def _read(self, values: Values) -> None:
         ours, name = self.function, self._name
@@ -133,6 +139,8 @@ class OtherModel(InPlace):
         return all(compatible(values[x].shape, shape_of(theirs)) for x, theirs in self._arguments)
 
     def run_whole(self, values: Values) -> list[Array]:
+        if not self.is_on_made_up_input:
+            self._alone = None  # It holds all the values of a run.
         if self.module is None or not self._fits(values):
             self._read(values)
         if not self._fits(values):
@@ -153,6 +161,10 @@ class OtherModel(InPlace):
         matches = matcher.matches()
         self._spoiled.clear()
         self._record(matches)
+        pairs = ((x.layer.source, self.counterparts[x.layer.source.output]) for x in matches)
+        self.logs = file_logs(pairs, matcher.pairing.seen, file.arrays)
+        if not self.is_on_made_up_input:
+            self._alone = partial(FileLayers, self.function, self._other, matcher.pairing, matches)
         self._failing = None
         if file.failure and (stranded := matcher.stranded()):
             op, reason = file.failure
@@ -175,9 +187,6 @@ class OtherModel(InPlace):
             self.counterparts[output] = slicer.slice(match.theirs, known)
             cuts.setdefault(match.theirs, output)
             known.add(output)
-            ends = (set(op.results) & self._source.layers.keys() for op in match.layer.source.ops)
-            if (count := sum(map(bool, ends))) > 1:
-                self._merged[output] = count
 
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
         if self._failing and layer is self._failing[0]:
@@ -189,6 +198,8 @@ class OtherModel(InPlace):
     def _judge(self, layer: Layer, attempt: Attempt, got: Array) -> tuple[Judgement, Array]:
         """A wrong scale or zero point is one fault, though both a writer and its readers use it."""
         judgement, expected = attempt.judge(got)
+        if layer.source.output not in self.counterparts:  # It lies in a body.
+            return judgement, expected
         ours, theirs = layer.source, self.counterparts[layer.source.output]
         spoiled = list(filter(is_codes, self._spoiled.intersection(ours.inputs)))
         if judgement.verdict != "wrong":

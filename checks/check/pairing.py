@@ -101,10 +101,12 @@ class Pairing:
             if not self.taken[theirs]:
                 del self.taken[theirs]
 
-    def held(self, ours: SSAValue, theirs: SSAValue) -> Array:
+    def view(self, ours: SSAValue, theirs: SSAValue) -> View:
         is_port = (ours, theirs) in self.ports
-        view = View() if is_port else self.file.views.get((ours, theirs), View())
-        return view.apply(self.file.arrays[theirs], dtype_of(ours))
+        return View() if is_port else self.file.views.get((ours, theirs), View())
+
+    def held(self, ours: SSAValue, theirs: SSAValue) -> Array:
+        return self.view(ours, theirs).apply(self.file.arrays[theirs], dtype_of(ours))
 
     def compute(self, end: SSAValue, assumed: Values) -> Array | None:
         """The finest layer's result as written, unless a fault has made its inputs unusable."""
@@ -200,6 +202,14 @@ class Pairing:
         read = {self.theirs.get(value) for value in layer.source.inputs}
         piece = self.file.upstream(theirs, _Except(self.taken, {theirs}))
         return read == piece.inputs.keys() and not self.is_beyond(layer, theirs)
+
+    def has_place(self, end: SSAValue, theirs: SSAValue) -> bool:
+        """Whether it is made of just what the finest layer reads, through as many products."""
+        ours, piece = (
+            self.source.ops(self.source.layers[end]),
+            self.file.upstream(theirs, self.taken),
+        )
+        return self.is_in_place(end, theirs) and _landmarks(ours)[0] == _landmarks(piece.ops)[0]
 
     def has_rival(self, end: SSAValue) -> bool:
         """Whether another unmatched layer applies the same ops to the same values."""

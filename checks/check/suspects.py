@@ -4,11 +4,16 @@ Such a layer was either fused with the next, or is wrong. It is wrong if the fil
 after all: a value that is computed like it, or on which the later layers agree again.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.ir import SSAValue
 
+from ...dialects.interfaces import Clamps
+from ...dialects.onnx.elementwise import CastOp, MaxOp, MinOp
+from ...dialects.onnx.moves import is_move
 from ...numerics.distance import is_same
 from .pairing import REACH, RIGHT, Likeness, Pairing, is_codes, kinds
 
@@ -16,6 +21,7 @@ _CANDIDATES = 4
 """How many values are tried as one suspect's result."""
 _LOOKAHEAD = 8
 """How many later layers are tried on each."""
+_LIGHT = (CastOp, Clamps, MaxOp, MinOp)
 _UNLIKE = Likeness(False, False, False)
 
 
@@ -35,7 +41,7 @@ class Suspects:
     def __init__(self, pairing: Pairing, ends: Sequence[SSAValue]) -> None:
         self._pairing, self.ends = pairing, ends
 
-    def evident(self, is_masked: bool) -> Lead | None:
+    def evident(self, last: SSAValue, is_masked: bool) -> Lead | None:
         """A layer that is wrong even if the last one's result is right, which it is if `is_masked`.
 
         A float that differs may be a step on another way to the same result. Codes that the same
@@ -54,7 +60,43 @@ class Suspects:
                 is_same_layer = lead.likeness.same_ops and lead.likeness.same_place
                 if is_same_layer and not pairing.has_rival(end):
                     return lead
+        lead = self.placed(last)
+        return lead if lead and self._resynchronizes(lead) else None
+
+    def placed(self, last: SSAValue) -> Lead | None:
+        """Codes with a layer's shape and place, from which the file goes on to compute `last`.
+
+        They are that layer's result although they differ, however well a later layer hides it.
+        """
+        pairing, file = self._pairing, self._pairing.file
+        if not (ends := list(filter(is_codes, self.ends[:-1]))):
+            return None
+        on_the_way = {
+            x for op in file.upstream(last, pairing.taken, math.inf).ops for x in op.operands
+        }
+        free = [x for x in on_the_way if x in file.position and x not in pairing.taken]
+        free.sort(key=file.position.__getitem__, reverse=True)  # A clamp comes after its operand.
+        for end in ends:
+            expected, reads = pairing.unmatched.get(end), pairing.source.reads(end)
+            if expected is None or not expected.size or any(x not in pairing.seen for x in reads):
+                continue
+            gaps = file.gaps(free, end, expected)
+            placed = [x for x in gaps if pairing.has_place(end, x)]
+            best = min(placed, key=gaps.__getitem__, default=None)
+            if best is not None and not self._is_something_else(end, best, last):
+                return Lead(end, best)
         return None
+
+    def _is_something_else(self, end: SSAValue, theirs: SSAValue, last: SSAValue) -> bool:
+        """An operand in another form, the right codes reordered, or `last` before a clamp."""
+        pairing = self._pairing
+        held = np.sort(pairing.held(end, theirs), axis=None)
+        others = [pairing.unmatched[end], *(pairing.seen[x] for x in pairing.source.reads(end))]
+        rest = pairing.file.upstream(last, {theirs, *pairing.taken}).ops
+        return all(isinstance(op, _LIGHT) or is_move(op) for op in rest) or any(
+            other.size == held.size and np.ptp(np.sort(other, axis=None).astype(int) - held) == 0
+            for other in others
+        )
 
     def proven(self) -> Lead | None:
         """The first layer whose result in the file explains a later one."""

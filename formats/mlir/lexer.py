@@ -25,5 +25,5 @@ class TextLexer(MLIRLexer):
         try:
             literal.bytes_contents.decode()
         except UnicodeError:
-            raise ParseError(literal, "the string is not valid UTF-8") from None
+            return Token(MLIRTokenKind.BYTES_LIT, literal)
         return Token(MLIRTokenKind.STRING_LIT, literal)

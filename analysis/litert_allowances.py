@@ -3,13 +3,29 @@
 from dataclasses import replace
 from functools import partial
 
+from ..numerics.arrays import Array
 from .judging.allowances import Allowances
-from .judging.litert import dynamic_steps, litert_slack
+from .judging.layer import judge_layer
+from .judging.litert import litert_slack
+from .layers.split import Layer, Slice, Values
+from .layers.unroll import needs_unrolling
 from .litert_bits import has_known_bits
 
-_BOUNDS = Allowances(partial(litert_slack, xnnpack=False))
+_REFERENCE = Allowances(partial(litert_slack, kernels="reference"))
+_DELEGATE = Allowances(partial(litert_slack, kernels="xnnpack"))
 
-FIXED_POINT = replace(_BOUNDS, recognizes=partial(has_known_bits, _BOUNDS))
+
+def _is_of_either(piece: Slice, written: Values, got: Array) -> bool:
+    """A bound for both sets of kernels may be too loose where the delegate's own is not."""
+    return has_known_bits(_REFERENCE, piece, written, got) or (
+        not needs_unrolling(piece)
+        and judge_layer(Layer(piece, []), written, got, _DELEGATE)[0].verdict == "rounding"
+    )
+
+
+FIXED_POINT = replace(_REFERENCE, recognizes=partial(has_known_bits, _REFERENCE))
 """LiteRT's reference kernels, and tflite-micro."""
-XNNPACK = replace(FIXED_POINT, slack=partial(litert_slack, xnnpack=True), regridded=dynamic_steps)
+XNNPACK = Allowances(
+    partial(litert_slack, kernels="either"), recognizes=_is_of_either, regrids=True
+)
 """Those, and the delegate that LiteRT uses by default."""

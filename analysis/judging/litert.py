@@ -3,11 +3,10 @@
 docs/bounds.md lists the figures. All are in steps of the layer's result.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -18,7 +17,7 @@ from ...dialects.interfaces import Clamps, Product
 from ...dialects.onnx import activations, elementwise, functions, layers, reductions
 from ...dialects.onnx.moves import data_of, is_move
 from ...dialects.onnx.normalization import SoftmaxOp
-from ...dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp, dynamic_range_steps
+from ...dialects.onnx.quantized import DequantizeLinearOp, QuantizeLinearOp
 from ...dialects.onnx.resize import ResizeOp
 from ...numerics import gates
 from ...numerics.arrays import Array, bit_width
@@ -27,6 +26,9 @@ from ..layers.split import Values
 from .allowances import Grids, Slack
 from .arithmetic import largest
 from .integer_kernels import scales_of
+from .kernel_slack import table_error
+
+Kernels: TypeAlias = Literal["reference", "xnnpack", "either"]
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class _Site:
     op: Any
     written: Values
     quant: Quantization
-    xnnpack: bool
+    kernels: Kernels
 
     @cached_property
     def step(self) -> float:
@@ -79,10 +81,16 @@ def _add(at: _Site) -> float:
     # Each term is rounded twice to that unit, and their sum once more.
     slack = 2 * 0.75 * unit + _first_rounding(unit)
     # XNNPACK's two multipliers have 21 bits.
-    return slack + 2 * 255 * 2.0**-21 * gain if at.xnnpack else slack
+    return slack if at.kernels == "reference" else slack + 2 * 255 * 2.0**-21 * gain
 
 
-def _mul(at: _Site) -> float:
+def _mul(at: _Site) -> Array | float:
+    if at.op.a is at.op.b and isinstance(difference := at.op.a.owner, elementwise.SubOp):
+        # SQUARED_DIFFERENCE rounds each term twice, to 1/64 of the coarser 8-bit step.
+        error = 1.5 / 64 * max(largest(at.scales(x)) for x in difference.operands)
+        return error * (2 * at.steps(at.op.a) + error / at.step) + _first_rounding(
+            (error / 1.5) ** 2 / at.step
+        )
     return _first_rounding(at.gain(at.op.a) * at.scales(at.op.b))
 
 
@@ -93,7 +101,7 @@ def _rescale(at: _Site) -> Array | float:
     gain = at.gain(source)
     multipliers = gain * np.array(slopes)
     slack = _first_rounding(multipliers)
-    if not at.xnnpack or at.is_wide or not gain:
+    if at.kernels == "reference" or at.is_wide or not gain:
         return slack
     # XNNPACK's multipliers are whole 256ths.
     drift = largest(multipliers - np.rint(256 * multipliers) / 256)
@@ -113,24 +121,19 @@ def _sum(at: _Site) -> float:
 
 def _softmax(at: _Site) -> Array | float:
     count = at.written[at.op.x].shape[at.op.axis]
-    if at.is_wide:  # Each exponential is read from a table of 512 chords, which ends at -10.
-        entry = (10 / 512) ** 2 / 8 + math.exp(-10) + 2.0**-14
-        return entry / at.step + (count * entry + 2.0**-13) * at.steps(at.op.result)
+    if at.is_wide:
+        absolute, relative = table_error(at.op, count)
+        return absolute / at.step + relative * at.steps(at.op.result)
     # The exponentials are good to 20 bits, and each is rounded to 19 as it is summed.
     return (count + 4) * 2.0**-20 / at.step
 
 
 def _sigmoid(at: _Site) -> float:
-    """With 16 bits, a table of chords 1/24 long, read at a position that is good to 14 bits."""
-    if not at.is_wide:
-        return 2.0**-18 / at.step
-    curvature, slope, x_times_slope = 0.0963, 0.25, 0.224  # The function's largest.
-    error = curvature / (8 * 24**2) + 2.0**-16 + slope / (6 * 4096) + x_times_slope * 2.0**-14
-    return error / at.step
+    return (table_error(at.op).absolute if at.is_wide else 2.0**-18) / at.step
 
 
 def _tanh(at: _Site) -> float:
-    return 2 * _sigmoid(at)
+    return _sigmoid(at) * (1 if at.is_wide else 2)
 
 
 def _hard_swish(at: _Site) -> Array:
@@ -142,6 +145,8 @@ def _hard_swish(at: _Site) -> Array:
 def _resize(at: _Site) -> float:
     """Positions are multiples of a stride that has 10 fractional bits."""
     x, y = at.written[at.op.x].astype(np.float64), at.written[at.op.result]
+    if at.kernels == "xnnpack":  # Its positions are floats, and its two weights have 11 bits.
+        return 2.0**-11 * float(np.ptp(x)) / at.step
     slack = 0.0
     for axis, (old, new) in enumerate(zip(x.shape, y.shape, strict=True)):
         if old != new and old > 1:
@@ -178,7 +183,7 @@ _LSTM: dict[type, float] = {
 }
 
 
-def litert_slack(ops: Sequence[Op], written: Values, grids: Grids, xnnpack: bool) -> Slack:
+def litert_slack(ops: Sequence[Op], written: Values, grids: Grids, kernels: Kernels) -> Slack:
     """For each quantize or LSTM step among `ops`, what its kernel may add to the real value."""
     slack: dict[Op, Array | float] = {op: _LSTM[type(op)] for op in ops if type(op) in _LSTM}
     for quantize in ops:
@@ -186,31 +191,10 @@ def litert_slack(ops: Sequence[Op], written: Values, grids: Grids, xnnpack: bool
             continue
         for op, is_moved in _computing_ops(quantize.x, written):
             if rule := _RULES.get(type(op)):
-                found = rule(_Site(op, written, grids[quantize.result], xnnpack))
+                found = rule(_Site(op, written, grids[quantize.result], kernels))
                 found = largest(np.asarray(found)) if is_moved else found
                 slack[quantize] = np.maximum(found, slack.get(quantize, 0))
     return slack
-
-
-def dynamic_steps(ops: Sequence[Op]) -> set[SSAValue]:
-    """The activations of dynamic-range layers, in steps, before they are clamped and rounded.
-
-    XNNPACK chooses a grid of its own that is no coarser, so the two agree within a step.
-    """
-    return {steps for op in ops if (steps := dynamic_range_steps(op) or _transposed_steps(op))}
-
-
-def _transposed_steps(op: Op) -> SSAValue | None:
-    """A transposed convolution dequantizes its activations again."""
-    if (
-        isinstance(op, layers.ConvTransposeOp)
-        and isinstance(scaled := op.x.owner, elementwise.MulOp)
-        and isinstance(cast := scaled.a.owner, elementwise.CastOp)
-        and isinstance(centred := cast.x.owner, elementwise.SubOp)
-        and isinstance(clamped := centred.a.owner, elementwise.ClipOp)
-    ):
-        return clamped.x
-    return None
 
 
 def _computing_ops(value: SSAValue, written: Values) -> Iterator[tuple[Op, bool]]:

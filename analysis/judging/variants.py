@@ -8,20 +8,24 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 
 from ...dialects.base import Op
-from ...dialects.onnx import elementwise, functions, layers, movement, quantized, reductions
+from ...dialects.onnx import elementwise, functions, indexing, layers, quantized, reductions
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.elementwise import AddOp, CastOp, ClipOp, DivOp, MaxOp, MinOp, MulOp, SubOp
 from ...dialects.onnx.weight_only import MatMulNBitsOp
 from ...dialects.tensors import dtype_of, tensor_type
 from ...interpreter import evaluate
-from ...numerics.arrays import Array
+from ...numerics.arrays import Array, is_float
 from ..layers.split import Slice, Slicer, Values
 from .allowances import Allowances
 
 _TINY = float(np.finfo(np.float32).smallest_normal)
+
+
+def _floats(rank: int) -> Attribute:
+    return tensor_type([None] * rank, np.float32)
 
 
 class _Copy:
@@ -47,7 +51,7 @@ class _Copy:
             x if isinstance(x, SSAValue) else self.constant(np.array(x, np.float32)) for x in given
         ]
         rank = rank or max(self.arrays[x].ndim for x in operands)
-        return self.add(kind.of(operands, tensor_type([None] * rank, np.dtype("f4")), **how))[0]
+        return self.add(kind.of(operands, _floats(rank), **how))[0]
 
     def ending_in(self, output: SSAValue) -> tuple[Slice, Values]:
         cuts: dict[SSAValue, SSAValue] = {value: value for value in self._block.args}
@@ -80,25 +84,29 @@ def _rewritten(
 
 
 def _has_int8_blocks(op: Op) -> bool:
-    is_level_four = isinstance(op, MatMulNBitsOp) and op.accuracy_level == 4
-    return is_level_four and dtype_of(op.result) == np.float32
+    return isinstance(op, MatMulNBitsOp) and op.accuracy_level == 4
 
 
 def _with_int8_blocks(copy: _Copy, op: Any) -> SSAValue | None:
-    """The op's own rule then finds nothing left to round."""
+    """In float32, whatever the model's type. The op's own rule finds nothing left to round."""
     if not _has_int8_blocks(op):
         return None
-    emit, a, places = copy.emit, copy.of[op.a], np.arange(op.K)
+    emit, places = copy.emit, np.arange(op.K)
+    wide = {
+        x: emit(CastOp, copy.of[x]) if is_float(dtype_of(x)) else copy.of[x] for x in op.operands
+    }
+    a = wide[op.a]
     rank = copy.arrays[a].ndim
     blocks = np.minimum(places[:: op.block_size, None] + np.arange(op.block_size), op.K - 1)
     sizes = emit(elementwise.AbsOp, a)
-    sizes = emit(movement.GatherOp, sizes, copy.constant(blocks), rank=rank + 1, axis=-1)
+    sizes = emit(indexing.GatherOp, sizes, copy.constant(blocks), rank=rank + 1, axis=-1)
     last = copy.constant(np.array([-1]))
     peaks = emit(reductions.ReduceMaxOp, sizes, last, rank=rank, keepdims=False)
-    peaks = emit(movement.GatherOp, peaks, copy.constant(places // op.block_size), axis=-1)
+    peaks = emit(indexing.GatherOp, peaks, copy.constant(places // op.block_size), axis=-1)
     scale = emit(MaxOp, emit(DivOp, peaks, 127), _TINY)
-    rounded = emit(MulOp, emit(functions.RoundOp, emit(DivOp, a, scale)), scale)
-    return copy.add(op.clone({x: copy.of[x] for x in op.operands} | {op.a: rounded}))[0]
+    wide[op.a] = emit(MulOp, emit(functions.RoundOp, emit(DivOp, a, scale)), scale)
+    product = copy.add(op.of([x and wide[x] for x in op.inputs], _floats(rank), **op.settings()))
+    return copy.add(CastOp.of(product, op.result.type))[0]
 
 
 def _dynamic_range(op: Op, piece: Slice) -> tuple[MulOp, Op | None] | None:

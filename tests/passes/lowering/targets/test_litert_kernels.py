@@ -99,12 +99,25 @@ def test_what_is_not_known_is_marked(target, family, dtype, load):
         (families.hard_swish, "int8", "rounding"),
         (families.leaky_relu, "int8", "rounding"),
         (families.depthwise, "int16", "rounding"),
-        (families.tanh, "int16", "wrong"),
+        (families.tanh, "int16", "rounding"),
     ],
 )
 def test_verdicts(family, dtype, verdict, load):
     case = draw(family, dtype, 1)
     assert qopt.check(load(case), case.inputs, "tflite").verdict == verdict
+
+
+@pytest.mark.parametrize("target", ["tflite", "tflite-micro"])
+@pytest.mark.parametrize("family", [families.softmax, families.logistic, families.tanh])
+def test_a_16_bit_table_is_rounding_until_it_is_damaged(family, target, load, monkeypatch):
+    case, look_up = draw(family, "int16", 1), Site.look_up
+    assert qopt.check(load(case), case.inputs, target).verdict == "rounding"
+
+    def damaged(site, x, table):
+        return look_up(site, x, table - table // 256)
+
+    monkeypatch.setattr(Site, "look_up", damaged)
+    assert qopt.check(load(case), case.inputs, target).verdict == "wrong"
 
 
 def test_a_leaky_relu_that_is_slightly_off_is_wrong(load, monkeypatch):

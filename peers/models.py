@@ -14,7 +14,6 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ..dialects.onnx.control import IfOp
 from ..dialects.program import entry, input_ports, output_ports
 from ..errors import Error
 from ..formats.tflite.places import Place
@@ -122,13 +121,6 @@ class Handover(ABC):
     def excuse(self, run: Callable[[PeerModel, dict[str, Array]], object]) -> str | None:
         """Why a peer that fails on the model is not at fault. `run` puts others to it."""
         return None
-
-    def removable_ifs(self) -> list[IfOp]:
-        return []
-
-    def with_branches(self, branches: Mapping[IfOp, str]) -> ModuleOp:
-        """The module with each of these `removable_ifs` replaced by the body of that name."""
-        raise NotImplementedError
 
     @classmethod
     def as_read(cls, module: ModuleOp) -> ModuleOp:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from ..analysis.judging.verdicts import Failed
 from ..analysis.layers.cuts import layer_ends
 from ..analysis.layers.states import showing
-from ..analysis.layers.steps import Log, inner_ends
+from ..analysis.layers.steps import Log, ends_in
 from ..dialects.program import body_ops, values_of
 from ..formats import load
 from ..formats.files import temporary_folder
@@ -21,9 +21,6 @@ from ..numerics.arrays import Array
 from ..text import printable
 from .data_file import DATA_NAME, DataFile
 from .models import Handover, PeerModel
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
 
 _OLD_OPSET = 13
 
@@ -57,7 +54,7 @@ class OnnxHandover(Handover):
     def _logs(self) -> list[Log]:
         from ..formats.onnx.logs import route_to
 
-        ends = (x for x in inner_ends(self.function) if x in self._names)
+        ends = (x for x in ends_in(*body_ops(self.function)) if x in self._names)
         return [Log(x) for x in ends if route_to(x, self.model.graph, self._names)]
 
     def layer_ends(self) -> list[SSAValue]:
@@ -66,19 +63,15 @@ class OnnxHandover(Handover):
         ends = {*layer_ends(self.function), *states}
         return [*(value for value in values_of(self.function) if value in ends), *self._logs]
 
-    def _with_logs(self, outputs: Mapping[str, SSAValue]) -> "ModelProto":
-        """The model, in which each `Log` among the outputs is a tensor."""
-        from ..formats.onnx.logs import with_logs
-
-        logs = {name: log.logged for name, log in outputs.items() if isinstance(log, Log)}
-        return with_logs(self.model, logs, self._names) if logs else self.model
-
     def _with_outputs(self, outputs: dict[str, SSAValue], watched: tuple[str, ...]) -> PeerModel:
         from onnx import helper
 
+        from ..formats.onnx.logs import with_tensors
         from ..formats.onnx.node_export import type_proto
 
-        model = self._with_logs(outputs)
+        added = {name: outputs[name] for name in watched}
+        wanted = {name: x.logged if isinstance(x, Log) else x for name, x in added.items()}
+        model = with_tensors(self.model, wanted, self._names)
         listed = model.graph.output
         count = len(listed)
         listed.extend(helper.make_value_info(name, type_proto(outputs[name])) for name in watched)

@@ -76,6 +76,12 @@ def _dequantize_sums(op: Op, at: Evaluation) -> Array:
     return swing(op, at) + at.arithmetic.rounding_error(np.abs(at.real), ROUNDINGS_PER_OP)
 
 
+@error_rule(qint.AddOp)
+def _add_codes(op: qint.AddOp, at: Evaluation) -> Array:
+    moved = at.a.error * np.abs(op.a_multiplier) + at.b.error * np.abs(op.b_multiplier)
+    return np.ceil(moved * 0.5**op.shift) + ((moved > 0) & (op.shift > 0))
+
+
 @error_rule(quantized.DynamicQuantizeLinearOp)
 def _quantize_dynamically(op: object, at: Evaluation) -> tuple[Array, Array, Array]:
     return _dynamic_errors(at.x.value, at.x.error, at.arithmetic)

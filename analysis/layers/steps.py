@@ -15,7 +15,7 @@ from ...dialects.interfaces import Borrowed, Dequantizes
 from ...dialects.onnx.control import ControlFlow
 from ...dialects.onnx.moves import is_move
 from ...dialects.onnx.sequences import ContainerOp
-from ...dialects.program import Body, body_ops, varying_values
+from ...dialects.program import body_ops, varying_values
 from ...dialects.tensors import dtype_of, shape_of, tensor_type
 from ...dialects.terminator import yielded
 from ...errors import Error
@@ -34,13 +34,12 @@ class Log(BlockArgument):
         self.logged = logged
 
 
-def inner_ends(body: Body) -> Iterator[SSAValue]:
-    """The ends of layers in the bodies inside this one, at any depth."""
-    for op in body_ops(body):
-        for inner in op.bodies if isinstance(op, ControlFlow) else ():
-            yield from inner_ends(inner)
-            varying = set(varying_values(inner))
-            yield from (x for x in layer_ends(inner) if x in varying or not _is_exact(x.owner))
+def ends_in(*ops: Op) -> Iterator[SSAValue]:
+    """The values to log: the ends of the layers in the ops' bodies, at any depth."""
+    for body in (body for op in ops if isinstance(op, ControlFlow) for body in op.bodies):
+        varying = set(varying_values(body))
+        yield from ends_in(*body_ops(body))
+        yield from (x for x in layer_ends(body) if x in varying or not _is_exact(x.owner))
 
 
 class Step(NamedTuple):

@@ -16,6 +16,7 @@ from ...dialects.onnx.logic import WhereOp
 from ...dialects.program import body_ops
 from ...dialects.tensors import dtype_of, tensor_type
 from ...dialects.terminator import yielded
+from ...dialects.tflite import LstmMulOp
 from ...interpreter import evaluate
 from ...interpreter.control import Control
 from ...interpreter.kernels.sequences import container, split_sizes
@@ -25,6 +26,8 @@ from .split import Slice, Slicer, Values
 from .states import Shown, shown_states
 
 MOST_OPS = 20_000
+_WITH_STATES = 10
+"""Times as many where states are shown. Elsewhere a bound that long would say nothing."""
 
 
 class TooLong(Exception):
@@ -77,7 +80,7 @@ class _Line(Control[Any]):
             copies.update(zip(op.results, results, strict=True))
 
     def _append(self, op: Op) -> Sequence[SSAValue]:
-        if len(self.arrays) > MOST_OPS:
+        if len(self.arrays) > MOST_OPS * (_WITH_STATES if any(self._shown.values()) else 1):
             raise TooLong
         self.block.add_op(op)
         arrays = evaluate(op, [value and self.arrays[value] for value in op.inputs])
@@ -140,6 +143,11 @@ class _Line(Control[Any]):
 
     def stack(self, values: Sequence[Any], axis: int) -> SSAValue:
         axes, rank = self.constant(np.array([axis], np.int64)), self.arrays[values[0]].ndim + 1
+        if all(isinstance(value.owner, LstmMulOp) for value in values):
+            # Only a slice's last op is judged on its value before rounding.
+            ops, type = [x.owner for x in values], tensor_type([None] * rank, dtype_of(values[0]))
+            factors = [self.stack(xs, axis) for xs in ([op.a for op in ops], [op.b for op in ops])]
+            return self._append(LstmMulOp.of(factors, type, **ops[0].settings()))[0]
         return self._concat(
             [self._move(indexing.UnsqueezeOp, [x, axes], rank) for x in values], axis
         )

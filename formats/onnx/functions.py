@@ -40,6 +40,14 @@ def node_name(node: NodeProto) -> str:
     return text(node.name or next(filter(None, node.output), ""))
 
 
+def result_names(node: NodeProto) -> list[str]:
+    """A first result that is left out, such as an LSTM's states, gets a name to be asked for by."""
+    first = (
+        name or f"qopt.first/{next(filter(None, node.output), '')}" for name in node.output[:1]
+    )
+    return [*first, *node.output[1:]]
+
+
 def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
 

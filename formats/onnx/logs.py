@@ -10,6 +10,7 @@ from ...dialects.base import Op
 from ...dialects.onnx.control import ControlFlow
 from ...dialects.tensors import dtype_of, shape_of
 from ...numerics.arrays import Array, DType
+from .functions import result_names
 from .node_export import type_proto
 
 Route = list[tuple[NodeProto, GraphProto]]
@@ -18,7 +19,8 @@ Route = list[tuple[NodeProto, GraphProto]]
 
 def route_to(value: SSAValue, graph: GraphProto, names: Mapping[SSAValue, str]) -> Route | None:
     """`None` if the file has no such place, as for the inside of a function or of an LSTM."""
-    assert isinstance(value.owner, Op)
+    if not isinstance(value.owner, Op):
+        return None
     outer, route = value.owner.parent_op(), Route()
     if isinstance(outer, ControlFlow):
         named = next((result for result in outer.results if result in names), None)
@@ -43,14 +45,20 @@ def _has_all(loop: NodeProto, body: GraphProto) -> bool:
     return len(loop.output) == len(body.output) - is_loop and len(loop.input) == len(body.input)
 
 
-def with_logs(
-    model: ModelProto, logs: Mapping[str, SSAValue], names: Mapping[SSAValue, str]
+def with_tensors(
+    model: ModelProto, wanted: Mapping[str, SSAValue], names: Mapping[SSAValue, str]
 ) -> ModelProto:
-    """A copy whose main graph has a vector of each name in `logs`. It lists no further output."""
+    """A model whose main graph has these names: logs of bodies' values, or results left out."""
+    present = {name for node in model.graph.node for name in node.output}
+    if present.issuperset(wanted):
+        return model
     (logged := ModelProto()).CopyFrom(model)
-    for name, value in logs.items():
-        route = route_to(value, logged.graph, names)
-        assert route
+    for node in logged.graph.node:
+        if node.output and (first := result_names(node)[0]) in wanted:
+            node.output[0] = first
+            present.add(first)
+    for name, value in (item for item in wanted.items() if item[0] not in present):
+        route = route_to(value, logged.graph, names) or []
         graphs = [logged.graph, *(graph for _, graph in route)]
         source, shape = names[value], shape_of(value)
         for depth, (node, body) in reversed(list(enumerate(route))):

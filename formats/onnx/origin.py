@@ -14,6 +14,7 @@ from ...dialects.onnx.constant import constant_value
 from ...dialects.program import bodies, values_of
 from ...numerics.arrays import Array
 from .external import Store, inline_tensor
+from .functions import result_names
 from .tensors import external_tensors, read_tensor
 
 
@@ -55,7 +56,7 @@ def remember(
         elif not is_external:  # Otherwise nothing reads it, and its file stays behind.
             skeleton.graph.initializer.append(tensor)
     external = [read_tensor(tensor, path) for tensor in external_tensors(skeleton)]
-    results = (name for node in model.graph.node for name in node.output)
+    results = (name for node in model.graph.node for name in result_names(node))
     names = {positions[values[name]]: name for name in results if values.get(name) in positions}
     inner = (value for body in bodies(module)[1:] for value in values_of(body))
     names |= {positions[value]: inner_names[value] for value in inner if value in inner_names}

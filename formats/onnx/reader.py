@@ -27,7 +27,7 @@ from ..building.node import NEWEST_OPSET, Node, Result, onnx_dtype
 from ..building.problems import Problems, Refused
 from ..detect import decode_text, onnx_syntax
 from .control import read_special
-from .functions import FlatNode, Inliner, domain_of, node_name, read_names
+from .functions import FlatNode, Inliner, domain_of, node_name, read_names, result_names
 from .metadata import read_metadata
 from .origin import remember
 from .rules import ONNX_RULES
@@ -233,7 +233,7 @@ class _Reader:
             results = self.importer.add(node) if special is None else special
             if not domain and any(value is not self.importer.unknown for value in results):
                 self._check_opset(node, results)
-        for name, value in zip(proto.output, results, strict=True):
+        for name, value in zip(result_names(proto), results, strict=True):
             if name:
                 self._define(name, value)
                 if self.outer and value.owner.parent is self.body:

@@ -1,4 +1,4 @@
-"""Other ways to quantize a product's activations, which a peer may take in place of the model's.
+"""Other roundings of a layer's activations, which a peer may take in place of the model's.
 
 Each is a slice of its own, so that it gets a bound as tight as the model's.
 """
@@ -9,19 +9,39 @@ from typing import Any
 
 import numpy as np
 from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.irdl import operand_def
 
-from ...dialects.base import Op
+from ...dialects.base import Op, define
 from ...dialects.onnx import elementwise, functions, indexing, layers, quantized, reductions
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.elementwise import AddOp, CastOp, ClipOp, DivOp, MaxOp, MinOp, MulOp, SubOp
 from ...dialects.onnx.weight_only import MatMulNBitsOp
-from ...dialects.tensors import dtype_of, tensor_type
+from ...dialects.tensors import FLOATS, dtype_of, tensor_type
 from ...interpreter import evaluate
+from ...interpreter.registry import kernel
 from ...numerics.arrays import Array, is_float
 from ..layers.split import Slice, Slicer, Values
 from .allowances import Allowances
+from .rules import Evaluation, error_rule
 
 _TINY = float(np.finfo(np.float32).smallest_normal)
+
+
+@define("judging.unrounded")
+class _UnroundedOp(Op):
+    """What the narrow float `x` was rounded from. A peer may pass that on, and show only `x`."""
+
+    x = operand_def(FLOATS)
+
+
+@kernel(_UnroundedOp)
+def _as_shown(op: Op, x: Array) -> Array:
+    return x
+
+
+@error_rule(_UnroundedOp)
+def _one_rounding(op: Op, at: Evaluation) -> Array:
+    return at.arithmetic.rounding_error(at.x.size, 1)
 
 
 def _floats(rank: int) -> Attribute:
@@ -70,12 +90,23 @@ def variants(
     if allowances.regrids and any(_dynamic_range(op, piece) for op in piece.ops):
         for regrid in (_on_asymmetric_grid, _unquantized):
             yield _rewritten(piece, written, partial(_regridded, piece, regrid))
+    if narrow := [x for x in piece.inputs if isinstance(x.owner, Op) and _is_narrow(x)]:
+        yield _rewritten(piece, written, lambda copy, op: None, narrow)
+
+
+def _is_narrow(value: SSAValue) -> bool:
+    return FLOATS.accepts(dtype := dtype_of(value)) and dtype.itemsize == 2
 
 
 def _rewritten(
-    piece: Slice, written: Values, rewrite: Callable[[_Copy, Op], SSAValue | None]
+    piece: Slice,
+    written: Values,
+    rewrite: Callable[[_Copy, Op], SSAValue | None],
+    unrounded: Sequence[SSAValue] = (),
 ) -> tuple[Slice, Values]:
     copy = _Copy(piece, written)
+    for value in unrounded:
+        (copy.of[value],) = copy.add(_UnroundedOp.of([copy.of[value]], value.type))
     for op in piece.ops:
         new = rewrite(copy, op)
         results = [new] if new else copy.add(op.clone({x: copy.of[x] for x in op.operands}))

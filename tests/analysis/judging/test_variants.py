@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import qopt
-from qopt.analysis.judging.layer import judge_module
+from qopt.analysis.judging.layer import judge_layer, judge_module
+from qopt.analysis.layers.cuts import layer_ends, layers_between
 from qopt.analysis.litert_allowances import FIXED_POINT, XNNPACK
+from qopt.dialects.program import entry
 from support.models import model_of, run_onnxruntime
 
 STRIDES = {"strideH": 1, "strideW": 1}
@@ -59,3 +61,22 @@ def test_int8_blocks_are_followed_where_they_are_coarse(nodes, dtype, outlier, p
     got, module = run_onnxruntime(peer_module("onnxruntime"), model, inputs), qopt.load(model)
     assert judge_module(module, inputs, got)[0].verdict == "rounding"
     assert judge_module(module, inputs, got * dtype(1.05))[0].verdict == "wrong"
+
+
+@pytest.mark.parametrize("op", ["Sub(t, c)", "Softmax(t)"])
+def test_a_float16_value_may_go_on_unrounded_but_an_input_may_not(op):
+    x = (24 + np.random.default_rng(0).normal(size=(8, 4))).astype(np.float16)
+    wide, half = x.astype(np.float64) * 0.75, np.float16
+    powers = np.exp(wide)
+    right = wide - 18 if "Sub" in op else powers / powers.sum(1, keepdims=True)
+
+    def verdict(nodes, given, got):
+        function = entry(qopt.load(model_of(nodes, given, k=half(0.75), c=half(18))))
+        last = layers_between(function, layer_ends(function))[-1]
+        written = last.source.trace(dict.fromkeys(last.source.inputs, wide.astype(half)))
+        return judge_layer(last, written, got.astype(half))[0].verdict
+
+    assert verdict(f"t = Mul(x, k) y = {op}", {"x": x}, right) == "rounding"
+    assert verdict(f"t = Mul(x, k) y = {op}", {"x": x}, right * 1.05) == "wrong"
+    if "Sub" in op:
+        assert verdict(f"y = {op}", {"t": x}, right) == "wrong"

@@ -42,6 +42,8 @@ class Allowances:
     """The values, in steps, for which the kernels may choose another grid that is no coarser."""
     recognizes: Callable[[Slice, Values, Array], bool] = lambda piece, written, got: False
     """Whether a result has the kernels' known bits, and they came about by rounding alone."""
+    regrids: bool = False
+    """Whether a dynamic-range layer may quantize its activations as XNNPACK does, or not at all."""
     claim: Claim | None = None
     """It is heard before any bound."""
 

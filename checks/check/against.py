@@ -11,7 +11,7 @@ from ...analysis.claims import TargetBits
 from ...dialects.program import entry
 from ...errors import Error
 from ...formats import open_file, read_source
-from ...formats.mlir.pass_logs import find_dumps
+from ...formats.mlir.pass_logs import find_log
 from ...numerics.targets import Target
 from ...peers.registry import find_peer, is_peer, peer_names
 from ...text import printable
@@ -78,9 +78,9 @@ def _check(
         return check_file(module, lambda _: against, "the other module", samples, allowances)
     if isinstance(against, str) and not os.path.exists(against):
         raise Error(f"{printable(against)}: it is neither a file, nor one of {peer_names()}")
-    if dumps := find_dumps(os.fspath(against)):
+    if log := find_log(os.fspath(against)):
         name = printable(os.fspath(against), 1000)
-        return check_dumps(module, dumps, name, samples.repeatable(), samples.quiet)
+        return check_dumps(module, log, name, samples, allowances)
     source = open_file(against)
 
     def load(shapes: Sequence[tuple[int, ...]]) -> ModuleOp:

@@ -5,7 +5,7 @@ Every dump is interpreted as it stands. Finishing it with that compiler would ru
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from io import StringIO
 
@@ -14,29 +14,38 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.printer import Printer
 
-from ...analysis.judging.verdicts import Verdict
+from ...analysis.judging.allowances import Allowances
+from ...analysis.judging.verdicts import Judgement, Verdict
 from ...analysis.layers.lowered import lowered_ops
 from ...analysis.layers.split import Slice, Values
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.program import all_ops
 from ...errors import Error
-from ...formats.mlir.pass_logs import CutShort, Dump, fingerprint, resources_of
+from ...formats.mlir.pass_logs import CutShort, Log, fingerprint, resources_of, with_globals
 from ...formats.mlir.reader import parse_text
 from ...progress import counter
 from .dump_search import DumpSearch
 from .excerpts import excerpt, shortened
 from .other_model import OtherModel, Unreadable, file_report
 from .report import Report
+from .samples import Samples
 from .tally import Tally
 from .whole_model import WholeModel
 
 _MOST_FAILURES = 64
 """After so many dumps that cannot be judged, the range of passes is left as it is."""
 _BELOW_TENSORS = re.compile(
-    r"flow\.dispatch|stream\.(tensor|async|cmd|executable)|hal\.executable(?!\.target)|vm\.(module|func)"
+    r"flow\.(dispatch|executable)|stream\.(tensor|async|cmd|executable)|vm\.(module|func|initializer)"
+    r"|hal\.(executable(?!\.target)|interface|command_buffer|device\.queue)"
     r"|llvm\.func|memref\.(alloc|load)"
 )
 _BELOW = "it is below the level of tensors"
+_OTHER = "it is of another function"
+_CONSTANTS_PROGRAM = re.compile(r"@_*jit_eval|iree\.consteval")
+"""IREE compiles a program of its own to fold constants, and prints that too."""
+_REFERENCE = re.compile(r"(call|global[._]load\w*( immutable)?) @")
+_PRINT_ALL = "--mlir-print-ir-after-all"
+_PRINT_MODULES = "print whole modules, with --mlir-print-ir-module-scope --mlir-disable-threading"
 
 
 @dataclass(frozen=True)
@@ -47,14 +56,11 @@ class _Judged:
 
 
 def check_dumps(
-    module: ModuleOp,
-    dumps: Sequence[Dump],
-    name: str,
-    samples: Callable[[], Iterable[Values]],
-    quiet: bool,
+    module: ModuleOp, log: Log, name: str, samples: Samples, allowances: Allowances
 ) -> Report:
-    with counter("searching", "dumps", quiet or not sys.stderr.isatty()) as shown:
-        tally = _Search(module, dumps, name, samples, shown.update).run()
+    again = (lambda: samples) if samples.data is None else samples.repeatable()
+    with counter("searching", "dumps", samples.quiet or not sys.stderr.isatty()) as shown:
+        tally = _Search(module, log, name, again, allowances, shown.update).run()
     return file_report(module, name, tally)
 
 
@@ -62,12 +68,14 @@ class _Search:
     def __init__(
         self,
         module: ModuleOp,
-        dumps: Sequence[Dump],
+        log: Log,
         name: str,
         samples: Callable[[], Iterable[Values]],
+        allowances: Allowances,
         count_one: Callable[[], object],
     ) -> None:
-        self._module, self._dumps, self._name = module, dumps, name
+        self._module, self._name, self._allowances = module, name, allowances
+        self._dumps, self._stop = log
         self._samples, self._count_one = samples, count_one
         self._lowered = lowered_ops(module)
         self._by_content: dict[bytes, _Judged | str] = {}
@@ -75,17 +83,19 @@ class _Search:
         """For each dump that was tried, its judgement or the reason for having none."""
         self._refusals: dict[int, Error] = {}
         self._resources: str | None = None
+        self._failures = 0
 
     def run(self) -> Tally:
         last = self._first_decided(reversed(range(len(self._dumps))))
-        result = DumpSearch(len(self._dumps))
+        result = DumpSearch(len(self._dumps), stop=self._stop)
+        result.others = sum(bool(dump.other) for dump in self._dumps)
         if last is not None and self._judged(last).verdict == "wrong":
             tally = self._blame(*self._bisect(-1, last), result)
         else:
             tally = self._no_blame(last, result)
         result.judged = sum(isinstance(x, _Judged) for x in self._by_content.values())
         for index, outcome in sorted(self._outcomes.items()):
-            if not isinstance(outcome, _Judged) or outcome.verdict == "unjudged":
+            if outcome != _OTHER and (isinstance(outcome, str) or outcome.verdict == "unjudged"):
                 reason = outcome if isinstance(outcome, str) else "some of its layers are unjudged"
                 result.skipped.append((self._dumps[index].name, reason))
         tally.dumps = result
@@ -112,7 +122,12 @@ class _Search:
                 f"{self._name}: it has none of the model's weights; is it of another model?"
             )
         previous = fingerprint(self._text(right)) if right >= 0 else b""
+        result.last_right = self._dumps[right].name if right >= 0 else None
         for index in range(right + 1, wrong + 1):
+            if self._outcomes.get(index) == _OTHER:
+                if self._dumps[index].matters_to(self._text(wrong)):
+                    result.suspects.append(self._dumps[index].name)
+                continue
             current = b"" if index in self._refusals else fingerprint(self._text(index))
             if not current or current != previous:  # Otherwise the pass changed nothing.
                 result.suspects.append(self._dumps[index].name)
@@ -134,24 +149,52 @@ class _Search:
     def _no_blame(self, last: int | None, result: DumpSearch) -> Tally:
         later = range(-1 if last is None else last, len(self._dumps))[1:]
         refusals = [self._refusals[index] for index in later if index in self._refusals]
-        if refusals:
+        if stop := self._stop:
+            remedy = (
+                "mend that, and check the new log"
+                if stop.has_failed
+                else f"give a whole log of {_PRINT_ALL}"
+            )
+            result.gap = stop.reason, remedy
+        elif refusals:
             raise refusals[0]
-        judged = sorted(
-            (i for i, x in self._outcomes.items() if isinstance(x, _Judged)), reverse=True
-        )
+        judged = [index for index, x in self._outcomes.items() if isinstance(x, _Judged)]
         if not judged:
-            reason = self._outcome(0)
+            return self._without_any(result)
+        if (end := max(judged)) < len(self._dumps) - 1:
+            result.gap = result.gap or self._gap_after(end)
+            if result.gap or _BELOW in map(self._outcomes.get, later):
+                result.through = self._dumps[end].name
+        return self._judged(end).tally
+
+    def _without_any(self, result: DumpSearch) -> Tally:
+        """A compiler that stopped is a finding even so."""
+        if not result.gap:
+            reasons = (x for _, x in sorted(self._outcomes.items()) if x != _OTHER)
+            reason = next(reasons, _OTHER)
             raise Error(f"{self._name}: none of its dumps can be run; the first: {reason}")
-        if unrun := range(judged[0] + 1, len(self._dumps)):
-            result.through = self._dumps[judged[0]].name
-            result.is_incomplete = self._outcomes.get(unrun[0]) != _BELOW
-        return self._judged(judged[0]).tally
+        return Tally(WholeModel(judgement=Judgement("unjudged", 0, detail="no dump can be run")))
+
+    def _gap_after(self, end: int) -> tuple[str, str] | None:
+        """What the later dumps hide, with its remedy. Those below tensors are beyond any check."""
+        text, is_below = self._text(end), False
+        for index in range(end + 1, len(self._dumps)):
+            dump, outcome = self._dumps[index], self._outcomes[index]
+            is_below |= outcome == _BELOW
+            if outcome == _OTHER:
+                if not is_below and dump.matters_to(text):
+                    return f"after {dump.name}, @{dump.other} is shown only alone", _PRINT_MODULES
+            elif outcome != _BELOW:
+                remedy = f"to check the passes through {self._dumps[end].name}, end the log there"
+                if dump.is_function and _REFERENCE.search(self._text(index)):
+                    remedy = _PRINT_MODULES
+                return f"the dump after {dump.name} cannot be run: {outcome}", remedy
+        return None
 
     def _first_decided(self, order: Iterable[int]) -> int | None:
         """The first of these dumps that is either right or wrong."""
         for index in order:
-            failures = sum(isinstance(x, str) and x != _BELOW for x in self._by_content.values())
-            if failures >= _MOST_FAILURES and index not in self._outcomes:
+            if self._failures >= _MOST_FAILURES and index not in self._outcomes:
                 return None
             outcome = self._outcome(index)
             if isinstance(outcome, _Judged) and outcome.verdict != "unjudged":
@@ -164,6 +207,8 @@ class _Search:
         return outcome
 
     def _outcome(self, index: int) -> _Judged | str:
+        if self._dumps[index].other:
+            self._outcomes[index] = _OTHER
         if index not in self._outcomes:
             try:
                 text = self._text(index)
@@ -175,6 +220,8 @@ class _Search:
         return self._outcomes[index]
 
     def _try(self, text: str, index: int) -> _Judged | str:
+        if _CONSTANTS_PROGRAM.search(text):
+            return _OTHER
         if _BELOW_TENSORS.search(text):
             return _BELOW
         self._count_one()
@@ -182,12 +229,16 @@ class _Search:
         try:
             return self._judge(text, index, finds_causes=False)[0]
         except Unreadable as error:
+            self._failures += 1
             return re.sub(rf"{re.escape(place)}(:\d+)*(: )?", "", str(error))
 
     def _judge(self, text: str, index: int, finds_causes: bool) -> tuple[_Judged, ModuleOp]:
         place = self._dumps[index].place
-        subject = OtherModel(self._module, lambda x: parse_text(text, place, shapes=x), place)
+        subject = OtherModel(
+            self._module, lambda x: parse_text(text, place, shapes=x), place, self._allowances
+        )
         tally = subject.check(self._samples(), Tally(WholeModel(), self._lowered, finds_causes))
+        subject.direct(tally)
         assert subject.module
         verdict = Report.of([], tally, ways=[]).verdict
         return _Judged(verdict, tally, subject.counterparts), subject.module
@@ -195,6 +246,8 @@ class _Search:
     def _text(self, index: int) -> str:
         """A function's dump has no weights of its own, but names those of the module."""
         text = self._dumps[index].text()
+        if self._dumps[index].is_function and not _BELOW_TENSORS.search(text):
+            text = with_globals(text, self._dumps[:index])
         if "dense_resource<" in text and not resources_of(text):
             if self._resources is None:
                 self._resources = next(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from textwrap import indent
 from typing import Any
 
+from ...formats.mlir.pass_logs import Stop
 from ...text import first_few, grouped, printable
 
 
@@ -17,11 +18,24 @@ class DumpSearch:
     """The passes from the last right dump to the first wrong one, if there is one."""
     through: str | None = None
     """The pass of the last right dump, if later ones are beyond qopt."""
-    is_incomplete: bool = False
-    """Whether some of those later ones are of a level that qopt should run."""
+    last_right: str | None = None
+    """The pass of the last right dump before the first wrong one."""
+    others: int = 0
+    """How many dumps hold just a function that is not the model's."""
+    stop: Stop | None = None
+    gap: tuple[str, str] | None = None
+    """Where no dump is wrong: what the log lacks for a pass, and what the user can do."""
     before: str = ""
     after: str = ""
     """The first wrong layer's IR in the last right dump, and in the first wrong one."""
+
+    @property
+    def is_incomplete(self) -> bool:
+        return self.gap is not None
+
+    def missing(self) -> tuple[str, str]:
+        assert self.gap
+        return printable(self.gap[0], 400), self.gap[1]
 
     @property
     def peer_pass(self) -> str | None:
@@ -33,7 +47,10 @@ class DumpSearch:
             "judged": self.judged,
             "skipped": [{"pass": name, "reason": reason} for name, reason in self.skipped],
             "suspects": self.suspects,
+            "last_right": self.last_right,
             "through": self.through,
+            "stopped": self.stop and self.stop.reason,
+            "failed_pass": self.stop and self.stop.failed_pass,
             "ir_before": self.before or None,
             "ir_after": self.after or None,
         }
@@ -41,15 +58,25 @@ class DumpSearch:
     def notes(self) -> list[str]:
         by_reason = grouped((printable(reason, 160), name) for name, reason in self.skipped)
         lines = [f"dumps: {self.judged} of {self.count} judged"]
+        lines[0] += f", {self.others} of other functions" if self.others else ""
+        lines += [f"  {self.stop.reason}"] if self.stop else []
         return lines + [
             f"  cannot judge the dump after {first_few([*dict.fromkeys(names)], 4)}: {reason}"
             for reason, names in list(by_reason.items())[:8]
         ]
 
     def blame(self) -> list[str]:
-        if len(self.suspects) > 1:
-            return [f"first wrong pass: one of {', '.join(self.suspects)}"]
-        return [f"first wrong pass: {name}" for name in self.suspects]
+        """No log says whether it has every pass, so the last right dump is always named."""
+        if not self.suspects:
+            return []
+        since = (
+            f"last right dump: after {self.last_right}" if self.last_right else "no dump is right"
+        )
+        first = ("one of " if len(self.suspects) > 1 else "") + ", ".join(self.suspects)
+        return [
+            f"{since}; if the log leaves out passes up to {self.suspects[-1]}, suspect them too",
+            f"first wrong pass: {first}",
+        ]
 
     def excerpts(self) -> str:
         shown = {"before": self.before, "after": self.after}

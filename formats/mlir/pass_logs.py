@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
@@ -27,10 +27,22 @@ _LOCATION = re.compile(r"(?m) loc\(#loc\d*\)$")
 _RESOURCES = re.compile(r"(?ms)^\{-#.*?^#-\}")
 # Inside an op, only a block's label starts a line. A diagnostic may quote a line and point into it.
 _INTRUSION = re.compile(r"(?m)^[^\s^].*\n(?:.*\n[ \t]*\^[ \t~]*\n)?")
-_FUNCTION = re.compile(r'(?:func|util)\.func (?:public )?@"?([\w.$-]+)|sym_name = "([\w.$-]+)"')
+_LOAD = re.compile(r"util\.global\.load (?:immutable )?@([\w.$-]+)")
+_GLOBAL = re.compile(r"util\.global private @([\w.$-]+).*")
+_TOP_OP = re.compile(r'(?m)^"?(module\b|[a-z_]+\.[a-z_.]+(?="?[ (])).*')
+_SYMBOL = re.compile(r'^\S+ (?:\w+ )?@"?([\w.$-]+)|sym_name = "([\w.$-]+)"')
+_PRIVATE = re.compile(r'^\S+ private |sym_visibility = "private"')
+# What MLIR, LLVM, a C++ runtime, Python or a shell says of a compiler that has stopped.
+_STOPPED = re.compile(
+    r"(?m)^(?=[^\s#!])(?:.*?\b)??(?:error: |LLVM ERROR|PLEASE submit a bug|Please report issues"
+    r"|Stack dump|Assertion .* failed|UNREACHABLE executed|terminate called|Traceback \(most"
+    r"|Segmentation fault|Bus error|Illegal instruction|Floating point exception|Aborted|Killed).*"
+)
 _TREE_FILE = re.compile(r"((?:\d+_)+)(.+)\.mlir")
 _PHASE_FILE = re.compile(r".*\.(\d+)\.([\w-]+)\.mlir")
 _SHAPE_FUNCTION = "__torch"
+_START = 2**16
+"""So many bytes of a dump tell what it is of."""
 
 
 class CutShort(Error):
@@ -44,6 +56,20 @@ class Dump:
     place: str
     read: Callable[[], str]
     """All that was printed up to the next dump."""
+    is_function: bool = False
+    """Whether it holds one function without its module."""
+    other: str | None = None
+    """That function's name, if it is not the model's."""
+
+    def matters_to(self, text: str) -> bool:
+        """Whether that `other` function takes part in what the IR `text` computes."""
+        if self.other == "util.initializer":
+            return self.other in text
+        if self.other in (None, _SHAPE_FUNCTION):
+            return False
+        symbol = rf'@"?{re.escape(self.other)}(?![\w.$-])'
+        public = re.findall(r"func\.func (?:public )?(@\S+?)\(", text)  # It may have been renamed.
+        return public == [f"@{self.other}"] or bool(re.search(f"(call |callee = ){symbol}", text))
 
     def text(self) -> str:
         """The IR alone."""
@@ -64,6 +90,20 @@ class Dump:
         return "".join([*parts, resources[0] if resources else ""])
 
 
+class Stop(NamedTuple):
+    """Why a log does not reach the end of its compiler's work."""
+
+    reason: str
+    failed_pass: str | None = None
+    has_failed: bool = True
+    """Otherwise the last pass's result was just not printed."""
+
+
+class Log(NamedTuple):
+    dumps: list[Dump]
+    stop: Stop | None
+
+
 def fingerprint(text: str) -> bytes:
     """The same for a function alone and for the module that holds just that function."""
     lines = (line.strip() for line in text.splitlines())
@@ -76,6 +116,17 @@ def resources_of(text: str) -> str:
     return found[0] if found else ""
 
 
+def with_globals(function: str, earlier: Sequence[Dump]) -> str:
+    """With the constant globals that it loads, as the last module to define them has them."""
+    names = set(_LOAD.findall(function))
+    for dump in reversed(earlier) if names else ():
+        if not dump.is_function and (defined := list(_GLOBAL.finditer(dump.read()))):
+            return "\n".join(
+                [function, *(x[0] for x in defined if x[1] in names and "= dense" in x[0])]
+            )
+    return function
+
+
 class _Header(NamedTuple):
     is_after: bool
     title: str
@@ -83,17 +134,29 @@ class _Header(NamedTuple):
     end: int
 
 
-def find_dumps(path: str) -> list[Dump] | None:
-    """In their order. `None` for a file that is not a log of passes."""
+class _Printed(NamedTuple):
+    """One header, and what follows it."""
+
+    is_after: bool
+    title: str
+    step: str
+    place: str
+    start: str
+    """The first line of its outermost op."""
+    read: Callable[[], str]
+
+
+def find_log(path: str) -> Log | None:
+    """`None` for a file that is not a log of passes."""
     name = printable(path, 1000)
     try:
         if os.path.isdir(path):
-            if not (dumps := _in_folder(Path(path))):
+            if not (printed := _in_folder(Path(path))):
                 raise Error(
                     f"{name}: the folder holds no dumps of --mlir-print-ir-tree-dir "
                     "or --dump-compilation-phases-to"
                 )
-            return dumps
+            return _log_of(printed)
         if not os.path.isfile(path) or not os.path.getsize(path):
             return None
         note_read(path)
@@ -103,14 +166,15 @@ def find_dumps(path: str) -> list[Dump] | None:
             if json.detect_encoding(start[:4]).startswith("utf-8"):
                 # A log holds the weights once for each pass, so it stays in its file.
                 headers, read = list(_headers(file)), partial(_read_span, path, version)
-                return list(_in_log(headers, file.tell(), read, name)) or None
+                return _log_of(_in_file(headers, file.tell(), read, name)) if headers else None
             if "IR Dump" not in decode(start):  # A binary model can start like UTF-16.
                 return None
             data = decode(file.read()).encode()
     except OSError as error:
         raise Error(f"{name}: {error.strerror}") from None
     headers = list(_headers(BytesIO(data)))
-    return list(_in_log(headers, len(data), lambda a, b: decode(data[a:b]), name)) or None
+    printed = _in_file(headers, len(data), lambda a, b: decode(data[a:b]), name)
+    return _log_of(printed) if printed else None
 
 
 def _headers(file: BinaryIO) -> Iterator[_Header]:
@@ -136,53 +200,111 @@ def _read_span(path: str, version: tuple[int, ...], start: int, end: int) -> str
     raise Abort(f"{printable(path, 1000)}: {cause}")
 
 
-def _in_log(
+def _step(title: str) -> str:
+    found = _PASS.match(title)
+    return printable((found[3] or found[2] or found[1]) if found else title, 80)
+
+
+def _in_file(
     headers: list[_Header], size: int, read_span: Callable[[int, int], str], name: str
-) -> Iterator[Dump]:
-    entry, has_after = None, any(header.is_after for header in headers)
-    previous = "the import"
-    for index, header in enumerate(headers):
-        end = headers[index + 1].start if index + 1 < len(headers) else size
-        title = header.title
-        found = _PASS.match(title)
-        step = printable((found[3] or found[2] or found[1]) if found else title, 80)
-        start = _COLOUR.sub("", read_span(header.end, min(end, header.end + 2**14)))
-        function = _function_alone(start)
-        entry = entry or function
-        is_elsewhere = function and not function.startswith(entry or "")
-        if (
-            is_elsewhere
-            or _SHAPE_FUNCTION in f"{title}{function}"
-            or "Failed" in re.split("[ :]", title)
-        ):
-            continue
-        read = partial(read_span, header.end, end)
-        if header.is_after:
-            yield Dump(step, f"{name}, dump {index + 1}", read)
-        elif not has_after or not index:
-            yield Dump(previous, f"{name}, dump {index + 1}", read)
-        previous = step
+) -> list[_Printed]:
+    found, ends = list[_Printed](), [*(header.start for header in headers[1:]), size]
+    for index, (header, end) in enumerate(zip(headers, ends, strict=False)):
+        start = _top_line(read_span(header.end, min(end, header.end + _START)))
+        place, read = f"{name}, dump {index + 1}", partial(read_span, header.end, end)
+        found.append(
+            _Printed(header.is_after, header.title, _step(header.title), place, start, read)
+        )
+    return found
 
 
-def _function_alone(start: str) -> str | None:
-    """Its name, if the dump is of one function."""
-    first = re.search(r'(?m)^"?(module|builtin\.module|func\.func|util\.func).*', start)
-    if not first or "func" not in first[1]:
-        return None
-    named = _FUNCTION.search(first[0])
-    return named[1] or named[2] if named else _SHAPE_FUNCTION  # It is private.
-
-
-def _in_folder(folder: Path) -> list[Dump]:
-    found: list[tuple[list[int], Dump]] = []
+def _in_folder(folder: Path) -> list[_Printed]:
+    found: list[tuple[list[int], _Printed]] = []
     for path in sorted(folder.rglob("*.mlir")):
-        if _SHAPE_FUNCTION in str(path.relative_to(folder)) or path.name.startswith("."):
-            continue
-        if match := _TREE_FILE.fullmatch(path.name) or _PHASE_FILE.fullmatch(path.name):
+        match = _TREE_FILE.fullmatch(path.name) or _PHASE_FILE.fullmatch(path.name)
+        if match and not path.name.startswith("."):
             order = [int(number) for number in match[1].strip("_").split("_")]
-            place = printable(str(path), 1000)
             note_read(path)
             status = path.stat()
-            read = partial(_read_span, str(path), file_version(status), 0, status.st_size)
-            found.append((order, Dump(printable(match[2]), place, read)))
-    return [dump for _, dump in sorted(found, key=lambda pair: pair[0])]
+            read_span = partial(_read_span, str(path), file_version(status), 0)
+            start, place = read_span(_START), printable(str(path), 1000)
+            header = next(_headers(BytesIO(start.encode())), _Header(True, "", 0, 0))
+            step, read = printable(match[2]), partial(read_span, status.st_size)
+            found.append((order, _Printed(*header[:2], step, place, _top_line(start), read)))
+    return [printed for _, printed in sorted(found, key=lambda pair: pair[0])]
+
+
+def _top_line(start: str) -> str:
+    found = _TOP_OP.search(_COLOUR.sub("", start))
+    return found[0] if found else ""
+
+
+def _log_of(printed: list[_Printed]) -> Log:
+    dumps, pending, stop = list[Dump](), None, None
+    for one, other in zip(printed, _other_functions(printed), strict=True):
+        if "Failed" in re.split("[ :]", one.title):  # Its IR is half made.
+            stop = stop or Stop(f"the pass {one.step} failed", one.step)
+            continue
+        if one.is_after:
+            name = one.step
+        else:  # It shows what the passes so far have made.
+            name = pending or (f"a pass before {one.step}" if dumps else "the import")
+        dumps.append(Dump(name, one.place, one.read, bool(_function_alone(one)), other))
+        if not other or one.is_after:
+            pending = None if one.is_after else one.step
+    if stop:
+        return Log(dumps, stop)
+
+    last = printed[-1]
+    said = _COLOUR.sub("", last.read())
+    if words := _STOPPED.search(said):
+        when = "after" if last.is_after else "in"
+        reason = f"the compiler stopped {when} {last.step}: {printable(words[0].strip(), 200)}"
+        return Log(dumps, Stop(reason, None if last.is_after else last.step))
+    end = said.rpartition("\n")[2]
+    is_open = not _CLOSING.search(said) and (end or _OPENING.search(said))
+    # The search finds out for itself if a dump of the model is cut short.
+    if (end and "// -----// IR Dump ".startswith(end[:19])) or (is_open and dumps[-1].other):
+        return Log(dumps, Stop(f"the log is cut short after {last.step}", has_failed=False))
+    if _final_output(last):
+        name = pending or f"a pass after {last.step}"
+        dumps.append(Dump(name, f"{last.place}, the final output", partial(_final_output, last)))
+    elif pending:
+        stop = Stop(f"the log ends before the result of {pending}", has_failed=False)
+    return Log(dumps, stop)
+
+
+def _final_output(last: _Printed) -> str:
+    """The IR that follows the last dump, where a log took the compiler's stdout too."""
+    said = _COLOUR.sub("", last.read())
+    closing = _CLOSING.search(said)
+    if not closing or not (opening := _OPENING.search(said, closing.end())):
+        return ""
+    return said[max(closing.end(), said.rfind("\n\n", 0, opening.start())) :]
+
+
+def _other_functions(printed: list[_Printed]) -> list[str | None]:
+    """For each dump of one function that is not the model's, that function's name."""
+    names = [_function_alone(one) for one in printed]
+    known = [(name, one) for name, one in zip(names, printed, strict=True) if name]
+    candidates = [name for name, one in known if not _PRIVATE.search(one.start)]
+    candidates += [name for name, _ in known if all(names)]
+    candidates = [x for x in candidates if x not in (_SHAPE_FUNCTION, "util.initializer")]
+    entry = "main" if "main" in candidates else next(iter(candidates), "").removesuffix("$async")
+    # IREE moves the work into a function of its own, which the old name then only waits for.
+    inner = f"{entry}$async"
+
+    def is_of_model(name: str | None, one: _Printed) -> bool:
+        is_wrapper = inner in names and one.start.startswith("util.func")
+        return name in (None, inner) or (name == entry and not is_wrapper)
+
+    return [None if is_of_model(*pair) else pair[0] for pair in zip(names, printed, strict=True)]
+
+
+def _function_alone(one: _Printed) -> str | None:
+    kind = one.start.lstrip('"')
+    named = _SYMBOL.search(kind) if kind.startswith(("func.func", "util.func")) else None
+    name = named and (named[1] or named[2])
+    if _SHAPE_FUNCTION in f"{one.title}{name}":
+        return _SHAPE_FUNCTION
+    return "util.initializer" if kind.startswith("util.initializer") else name

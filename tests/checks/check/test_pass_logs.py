@@ -8,6 +8,7 @@ import pytest
 
 import qopt
 from qopt.cli.main import main
+from qopt.formats.mlir.pass_logs import Dump
 from support.models import model_of
 
 X = {"x": np.random.default_rng(0).normal(0, 2, (1, 3, 4, 5)).astype(np.float32)}
@@ -54,6 +55,10 @@ def blame(report):
     return first["peer_pass"], first["name"], first["cause"]
 
 
+def last_line(report):
+    return str(report).splitlines()[-1]
+
+
 @pytest.fixture(autouse=True)
 def in_empty_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
@@ -68,10 +73,80 @@ def test_the_first_wrong_dump_is_found_by_judging_few(first):
 
 
 @pytest.mark.parametrize("title", ["BadPass Failed (bad)", "BadPass Failed: bad{a=1}"])
-def test_the_dump_of_a_pass_that_failed_is_skipped(title):
-    log = f"{log_of(RIGHT)}// -----// IR Dump After {title} //----- //\n{WRONG}"
-    assert search(log).verdict in ("exact", "rounding")
-    assert blame(search(log.replace(" Failed", "")))[0] == "bad"
+def test_a_pass_that_failed_is_named_and_its_dump_is_not_judged(title):
+    failed = f"// -----// IR Dump After {title} //----- //\n{WRONG}"
+    for log in (log_of(RIGHT) + failed, failed):
+        report = search(log)
+        assert report.to_json()["dumps"]["failed_pass"] == "bad"
+        assert last_line(report).startswith("verdict: unjudged: the pass bad failed; ")
+    assert blame(search(log_of(RIGHT) + failed.replace(" Failed", "")))[0] == "bad"
+    report = search(log_of(RIGHT, WRONG) + failed)
+    assert blame(report)[0] == "p1" and "the pass bad failed" in str(report)
+
+
+def test_a_pass_that_failed_is_found_in_a_folder():
+    Path("d").mkdir()
+    Path("d/0_a.mlir").write_text(header("a") + RIGHT)
+    Path("d/1_b.mlir").write_text(header("b").replace("Pass:", "Pass Failed:") + RIGHT)
+    found = qopt.check(SOURCE, X, against="d", quiet=True).to_json()
+    assert (found["verdict"], found["dumps"]["failed_pass"]) == ("unjudged", "b")
+
+
+def alone(name, visibility="private "):
+    return f"func.func {visibility}@{name}() {{\n  func.return\n}}\n"
+
+
+ENDS = {
+    "PLEASE submit a bug report to x\nStack dump:\n0.\tProgram: opt\n": "stopped after p0",
+    "opt: A.cpp:3: void f(): Assertion `x' failed.\n": "stopped after p0",
+    "run.sh: line 1:  71 Segmentation fault      (core dumped) opt\n": "stopped after p0",
+    "m.mlir:3:1: error: failed to legalize operation\n": "failed to legalize",
+    header("p1").replace("After", "Before") + RIGHT + "LLVM ERROR: x\n": "stopped in p1",
+    header("p1").replace("After", "Before") + RIGHT: "ends before the result of p1",
+    "// -----// IR D": "cut short after p0",
+    header("p1") + alone("f")[:-3]: "cut short after p1",
+    header("p1") + ODD: "the dump after p1 cannot be run",
+    log_of("module {\n  vm.module @m {\n  }\n}\n", ODD): "the dump after p1 cannot be run",
+}
+
+
+@pytest.mark.parametrize("end", ENDS, ids=range(len(ENDS)))
+def test_a_log_that_does_not_reach_the_end_is_no_pass(end):
+    line = last_line(search(log_of(RIGHT) + end))
+    assert line.startswith("verdict: unjudged: ") and ENDS[end] in line
+
+
+@pytest.mark.parametrize("other", [alone("f"), alone("f", ""), "func.func private @f()\n"])
+@pytest.mark.usefixtures("verdicts_only")
+def test_other_functions_hide_no_dump_of_the_model(other):
+    assert (
+        blame(search(log_of(other, function_of(RIGHT), other, function_of(WRONG), other)))[0]
+        == "p3"
+    )
+    assert search(log_of(other, function_of(RIGHT), other) + WARNING).verdict == "exact"
+
+
+def test_a_function_that_the_model_calls_or_has_become_is_not_passed_over():
+    renamed = [text.replace("@main", "@forward") for text in (RIGHT, function_of(WRONG))]
+    assert "@forward is shown only alone" in last_line(search(log_of(function_of(RIGHT), *renamed)))
+    dump = Dump("fuse", "", str, True, "f")
+    assert dump.matters_to("%0 = call @f(%a)") and not dump.matters_to("%0 = call @f2(%a)")
+
+
+@pytest.mark.usefixtures("verdicts_only")
+def test_the_output_after_the_last_dump_is_judged():
+    assert search(log_of(RIGHT) + RIGHT).verdict == "exact"
+    assert blame(search(log_of(RIGHT) + WRONG))[0] == "a pass after p0"
+    assert blame(search(log_of(RIGHT).replace("After", "Before") + WRONG))[0] == "p0"
+
+
+@pytest.mark.usefixtures("verdicts_only")
+def test_a_log_of_some_passes_gives_the_range():
+    report = search(log_of(RIGHT, RIGHT, WRONG))
+    assert report.to_json()["dumps"]["last_right"] == "p1"
+    assert "last right dump: after p1; if the log leaves out passes up to p2" in str(report)
+    around = header("b").replace("After", "Before") + WRONG + header("b") + WRONG
+    assert blame(search(log_of(RIGHT) + around))[0] == "a pass before b"
 
 
 def test_the_layer_is_shown_before_and_after():
@@ -90,7 +165,7 @@ SPELLINGS = {
     "Windows": lambda log: log.replace("\n", "\r\n"),
     "older headers": lambda log: log.replace("Pass: ", "Pass (").replace("{a=1}", ")"),
     "other functions": lambda log: log.replace(header("p2"), HELPER + header("p2")) + HELPER,
-    "the final output": lambda log: log + RIGHT,
+    "the final output": lambda log: log + WRONG,
 }
 
 

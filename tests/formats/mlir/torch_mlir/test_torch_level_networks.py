@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import qopt
-from qopt.formats.mlir.pass_logs import find_dumps, fingerprint
+from qopt.formats.mlir.pass_logs import find_log, fingerprint
 from qopt.formats.mlir.reader import parse_text
 from support.effort import some
 
@@ -130,7 +130,8 @@ def test_every_dump_of_a_dynamic_quantization_with_dynamic_sizes(compiled, tmp_p
     printing = ["--mlir-print-ir-after-all", "--mlir-print-ir-after-change"]
     expected, done = compiled(DYNAMIC, inputs, PIPELINE, TO_LINALG, *printing)
     (log := tmp_path / "passes.log").write_text(done.stderr)
-    texts = {fingerprint(text := dump.text()): text for dump in find_dumps(str(log))}
+    dumps = [dump for dump in find_log(str(log)).dumps if not dump.other]
+    texts = {fingerprint(text := dump.text()): text for dump in dumps}
     for op in ("torch.shape.calculate", "prim.NumToTensor", "torch_c.to_f64", "linalg.generic"):
         assert any(op in text for text in texts.values())
     for text in some(texts.values(), 3):

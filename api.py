@@ -162,7 +162,7 @@ def check(
         from .checks.check.passes import check_passes
 
         steps = lowering_passes(target) if passes is None else _pipeline(passes)
-        return check_passes(module, steps, inputs, None if data is None else samples)[0]
+        return check_passes(module, steps, inputs, None if data is None else samples, quiet)[0]
 
 
 def prove(

@@ -101,9 +101,12 @@ class TargetBits:
     def predict(self, piece: Slice, written: Values) -> Prediction | None:
         """The bits of the slice in its place, on the inputs in `written`, if it has integer ops."""
         module = piece.ops[-1].get_toplevel_object() if piece.ops else None
+        if not isinstance(module, ModuleOp) or isinstance(
+            lowering := self._lowering(module), Error
+        ):
+            return self._predict_alone(piece, written)  # The target may refuse another layer.
         with suppress(Error):
-            if isinstance(module, ModuleOp):
-                return _run(self.lowering(module).slice_for(piece), written)
+            return _run(lowering.slice_for(piece), written)
         return None
 
     def _predict_alone(self, piece: Slice, written: Values) -> Prediction | None:

@@ -1,6 +1,6 @@
 """All that the judge learns of whoever computed a result."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
@@ -38,8 +38,6 @@ class Allowances:
     """The errors that some kernels may make beyond those of any sound kernel."""
 
     slack: Callable[[Sequence[Op], Values, Grids], Slack] = lambda ops, written, grids: {}
-    regridded: Callable[[Sequence[Op]], Container[SSAValue]] = lambda ops: ()
-    """The values, in steps, for which the kernels may choose another grid that is no coarser."""
     recognizes: Callable[[Slice, Values, Array], bool] = lambda piece, written, got: False
     """Whether a result has the kernels' known bits, and they came about by rounding alone."""
     regrids: bool = False

@@ -237,7 +237,9 @@ class _Search:
         subject = OtherModel(
             self._module, lambda x: parse_text(text, place, shapes=x), place, self._allowances
         )
-        tally = subject.check(self._samples(), Tally(WholeModel(), self._lowered, finds_causes))
+        tally = subject.check(
+            self._samples(), Tally(WholeModel(trace="file"), self._lowered, finds_causes)
+        )
         subject.direct(tally)
         assert subject.module
         verdict = Report.of([], tally, ways=[]).verdict

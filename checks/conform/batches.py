@@ -95,7 +95,8 @@ def _try_together(peer: Peer, graphs: dict[Case, Graph]) -> tuple[dict[Case, Res
     model, inputs = merged = side_by_side([graphs[case] for case in cases])
     trial = Trial(peer, load(model), inputs, explains=False)
     right: dict[Case, Result] = {}
-    for index, case in enumerate(() if trial.whole.failure or trial.whole.unwatched else cases):
+    is_explained = not trial.whole.failure and trial.whole.judgement.verdict in RIGHT
+    for index, case in enumerate(cases if is_explained else ()):
         layers = [x for x in trial.tally.layers.values() if x.name.startswith(_prefix(index))]
         if layers and (verdict := worst(x.outcome.verdict for x in layers)) in RIGHT:
             right[case] = Result(verdict)

@@ -4,8 +4,15 @@ import numpy as np
 import pytest
 
 import qopt
+from qopt.analysis.judging.arithmetic import arithmetic_of
 from qopt.analysis.judging.layer import judge_module
+from qopt.analysis.judging.leaning_stages import unless_leaning
+from qopt.analysis.judging.reference import Reference
+from qopt.analysis.judging.verdicts import judge
 from qopt.analysis.layers import tiles
+from qopt.analysis.layers.cuts import layers_between
+from qopt.dialects.program import entry, input_ports
+from qopt.numerics.targets import Target
 from support.models import model_of, run_onnxruntime
 
 f16, f32 = np.float16, np.float32
@@ -169,3 +176,52 @@ def test_a_long_sum_of_distinct_terms_may_not_lean():
     y = np.cumsum(x, 1, f32)[:, -1:]
     assert judged(model, x, y).verdict in PASSING
     assert "0.05% too large on average" in judged(model, x, y * f32(1.0005)).detail
+
+
+def litert_layers(dtype, depth, rows=64, width=32):
+    """Multipliers of about a third, so that the first of two roundings is worth a quarter step."""
+    from support.tflite import File
+
+    file, random = File(), np.random.default_rng(4)
+    y = file.input((rows, width), dtype, (1.0, 0))
+    for _ in range(depth):
+        weight = file.constant(np.int8(random.integers(-1, 2, (width, width))), quant=(0.3, 0))
+        result = file.tensor((rows, width), dtype, (1.0, 0))
+        y = file.op("FULLY_CONNECTED", [y, weight, None], result, "FullyConnected")
+    return file.finish(y)
+
+
+@pytest.mark.parametrize("resolver", ["BUILTIN_REF", "AUTO"])
+@pytest.mark.parametrize(("dtype", "size"), [("int8", 12), ("int16", 2000)])
+@pytest.mark.parametrize("depth", [1, pytest.param(3, marks=pytest.mark.slow)])
+def test_litert_is_never_accused(peer_module, resolver, dtype, size, depth):
+    peer_module("ai_edge_litert")
+    from qopt.analysis.litert_allowances import XNNPACK
+    from support.tflite import load, run_litert
+
+    data = litert_layers(dtype, depth)
+    module = load(data)
+    (name,) = (port.name for port in input_ports(entry(module)))
+    for kind in KINDS:
+        x = np.clip(regular(kind, (64, 32)) * size, -9 * size, 9 * size).astype(dtype)
+        (y,) = run_litert(data, [x], resolver)
+        found = judge_module(module, {name: x}, y, XNNPACK)[0]
+        # Three layers as one window may be too chaotic for a verdict.
+        assert found.verdict in PASSING or (depth, found.verdict) == (3, "unjudged"), kind
+
+
+def test_a_lean_of_a_pass_is_wrong():
+    model, x, y = half_product()
+    function = entry(qopt.load(model))
+    piece = layers_between(function, [])[0].source
+    written = piece.trace({function.args[0]: x})
+    arithmetic = arithmetic_of(piece, Target(name=""), piece)
+    reference = Reference(piece, written, set())
+
+    def verdicts(got):
+        found = judge(got, reference, written[piece.output], arithmetic)
+        leaning = unless_leaning(piece, written, got, arithmetic, (found, reference.expected))
+        return found.verdict, leaning[0].verdict
+
+    assert verdicts(running_product(x, WEIGHT)) == ("rounding", "rounding")
+    assert verdicts(f16(y * 1.02)) == ("rounding", "wrong")

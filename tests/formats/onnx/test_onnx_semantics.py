@@ -64,7 +64,7 @@ def test_a_cast_to_int4_truncates_and_a_peer_may_round():
     x = np.float32([1.6, -2.7, 3.2, 7.6, 4])
     model = model_of("q = Cast<to=22>(x)  y = Cast<to=1>(q)", {"x": x})
     assert qopt.run(qopt.load(model), [x])["y"].tolist() == [1, -2, 3, 7, 4]
-    unjudged = "its error bound is not small beside its values"
+    unjudged = "its error bound could hide a fault of 2%"
     assert verdict_on(model, {"x": x}, np.float32([2, -3, 3, -8, 4])) == unjudged
     assert verdict_on(model, {"x": x}, np.float32([1, -2, 4, 7, 4])) == "wrong"
 

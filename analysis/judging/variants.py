@@ -5,7 +5,7 @@ Each is a slice of its own, so that it gets a bound as tight as the model's.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from xdsl.ir import Attribute, Block, SSAValue
@@ -16,7 +16,7 @@ from ...dialects.onnx import elementwise, functions, indexing, layers, quantized
 from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.elementwise import AddOp, CastOp, ClipOp, DivOp, MaxOp, MinOp, MulOp, SubOp
 from ...dialects.onnx.weight_only import MatMulNBitsOp
-from ...dialects.tensors import FLOATS, dtype_of, tensor_type
+from ...dialects.tensors import FLOATS, dtype_of, shape_of, tensor_type
 from ...interpreter import evaluate
 from ...interpreter.registry import kernel
 from ...numerics.arrays import Array, is_float
@@ -24,6 +24,8 @@ from ..layers.split import Slice, Slicer, Values
 from .allowances import Allowances
 from .rules import Evaluation, error_rule
 
+_Grid: TypeAlias = Literal["pixel", "sample", "none"]
+"""What a dynamic-range layer has one grid for. A matrix's samples are its rows."""
 _TINY = float(np.finfo(np.float32).smallest_normal)
 
 
@@ -78,9 +80,6 @@ class _Copy:
         return Slicer(self._block, cuts).slice(self.of[output], cuts), self.arrays
 
 
-_Regrid = Callable[[_Copy, SSAValue, list[int]], SSAValue]
-
-
 def variants(
     piece: Slice, written: Values, allowances: Allowances
 ) -> Iterator[tuple[Slice, Values]]:
@@ -88,8 +87,9 @@ def variants(
     if any(map(_has_int8_blocks, piece.ops)):
         yield _rewritten(piece, written, _with_int8_blocks)
     if allowances.regrids and any(_dynamic_range(op, piece) for op in piece.ops):
-        for regrid in (_on_asymmetric_grid, _unquantized):
-            yield _rewritten(piece, written, partial(_regridded, piece, regrid))
+        grids: list[_Grid] = ["pixel"] if any(map(_is_pointwise, piece.ops)) else []
+        for grid in (*grids, "sample", "none"):
+            yield _rewritten(piece, written, partial(_regridded, piece, grid))
     if narrow := [x for x in piece.inputs if isinstance(x.owner, Op) and _is_narrow(x)]:
         yield _rewritten(piece, written, lambda copy, op: None, narrow)
 
@@ -163,13 +163,23 @@ def _dynamic_range(op: Op, piece: Slice) -> tuple[MulOp, Op | None] | None:
     return (scaling, product) if isinstance(scaling, MulOp) and scaling in piece.op_set else None
 
 
-def _regridded(piece: Slice, regrid: _Regrid, copy: _Copy, op: Op) -> SSAValue | None:
+def _is_pointwise(op: Op | None) -> bool:
+    """XNNPACK may run such a convolution as a product of matrices, whose rows are the pixels."""
+    return (
+        isinstance(op, quantized.ConvIntegerOp) and op.group == 1 and shape_of(op.w)[2:] == (1, 1)
+    )
+
+
+def _regridded(piece: Slice, grid: _Grid, copy: _Copy, op: Op) -> SSAValue | None:
     """It gives the same steps as the model's op, so the ops after it stay as they are."""
     if not (found := _dynamic_range(op, piece)):
         return None
     (scaling, product), emit = found, copy.emit
     axes = [-1] if isinstance(product, quantized.MatMulIntegerOp) else [1, 2, 3]
-    steps = emit(MulOp, regrid(copy, copy.of[scaling.a], axes), copy.of[scaling.b])
+    axes = [1] if grid == "pixel" and _is_pointwise(product) else axes
+    x = copy.of[scaling.a]
+    x = x if grid == "none" else _on_asymmetric_grid(copy, x, axes)
+    steps = emit(MulOp, x, copy.of[scaling.b])
     if isinstance(product, quantized.MatMulIntegerOp):
         return emit(layers.MatMulOp, steps, emit(CastOp, copy.of[product.b]))
     if isinstance(product, quantized.ConvIntegerOp):
@@ -187,7 +197,3 @@ def _on_asymmetric_grid(copy: _Copy, x: SSAValue, axes: list[int]) -> SSAValue:
     # A clamp would pass a tie of the zero point on to every element.
     steps = emit(MinOp, emit(MaxOp, steps, least), emit(AddOp, least, 255))
     return emit(MulOp, steps, scale)
-
-
-def _unquantized(copy: _Copy, x: SSAValue, axes: list[int]) -> SSAValue:
-    return x

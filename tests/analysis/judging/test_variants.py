@@ -15,6 +15,7 @@ LAYERS = {
     "FULLY_CONNECTED": ([3, 64], [6, 64], [3, 6], "FullyConnected", {}),
     "BATCH_MATMUL": ([2, 3, 64], [2, 64, 6], [2, 3, 6], "BatchMatMul", {}),
     "CONV_2D": ([2, 5, 5, 8], [4, 3, 3, 8], [2, 5, 5, 4], "Conv2D", STRIDES),
+    "CONV_2D by pixel": ([2, 5, 5, 8], [4, 1, 1, 8], [2, 5, 5, 4], "Conv2D", STRIDES),
 }
 
 
@@ -27,7 +28,7 @@ def dynamic_range_layer(kind):
     w = f.constant(random.integers(-127, 128, shape, np.int8), quant=(0.003, 0))
     bias = [f.constant(np.zeros(shape[0], np.float32))] if kind != "BATCH_MATMUL" else []
     y = f.tensor(result, "float32")
-    f.op(kind, [f.input(image, "float32"), w, *bias], y, table, **options)
+    f.op(kind.split()[0], [f.input(image, "float32"), w, *bias], y, table, **options)
     data, x = f.finish(y), random.normal(0.5, 1, image).astype(np.float32)
     return load(data), x, lambda x: run_litert(data, [x], "AUTO")[0]
 

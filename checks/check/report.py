@@ -220,10 +220,10 @@ class Report(Reportable):
         lines += describe_notes(UNVERIFIED, self.unverified)
         lines += describe_borrowed(self.borrowed)
         if self.undirected:
-            lines.append(f"directed inputs were left out: {printable(self.undirected)}")
+            lines.append(f"made-up inputs were left out: {printable(self.undirected)}")
         lines += describe_notes("several layers judged as one", merged)
         lines += describe_notes("not judged", unjudged)
-        lines += describe_notes("wrong only on directed inputs", directed)
+        lines += describe_notes("wrong only on inputs that qopt made up", directed)
         return Prose(lines, "verbatim")
 
     def _excerpts(self) -> Prose:

@@ -157,7 +157,7 @@ def test_a_recording_is_not_blamed(runtime, looks_up, isolate):
             return [run_onnxruntime(runtime, model, sample)]
 
     report = check("product", Recording(runtime), isolate)
-    assert report.verdict == "exact" and "directed inputs were left out" in str(report)
+    assert report.verdict == "exact" and "made-up inputs were left out" in str(report)
 
 
 def test_another_compilers_file_gets_them():

@@ -7,7 +7,6 @@ from functools import cache, cached_property, partial
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from ...analysis.judging.verdicts import Judgement
 from ...analysis.layers.lowered import lowered_ops
 from ...analysis.layers.split import Layer, Values
 from ...dialects.program import entry, input_ports, output_ports
@@ -26,7 +25,10 @@ from .samples import Samples
 from .sources import Sources
 from .tally import Culprit, Tally
 from .traces import Links, Trace, Traced, are_same, is_right
-from .whole_model import WholeModel
+from .whole_model import Source, WholeModel
+
+_INFERRED_INPUTS = 3
+"""How many made-up inputs a target's trace gets to exercise every layer."""
 
 
 def check_peer(
@@ -46,12 +48,13 @@ def check_peer(
     quiet = not isinstance(samples, Samples) or samples.quiet
     with peer, ExitStack() as stack, np.errstate(all="ignore"):
         bar = cache(lambda: stack.enter_context(counter("compiling prefixes", "models", quiet)))
-        if isolate:
-            check(subject := Isolated(module, peer), samples, tally)
-        else:
-            subject = Runtime(module, peer, whole, on_compile=lambda: bar().update())
-            check(subject, samples, tally)
-            subject.finish(tally)
+        subject = (
+            Isolated(module, peer)
+            if isolate
+            else Runtime(module, peer, whole, on_compile=lambda: bar().update())
+        )
+        check(subject, samples, tally)
+        whole.trace = subject.source if isinstance(subject, Runtime) else None
         subject.direct(tally)
         tally.culprit = subject.culprit(tally)
     ways = [] if isolate else [Way(rerun, peer.flags, peer.format)]
@@ -84,7 +87,8 @@ class Runtime(Subject):
         self._models: list[PeerModel | Isolated | None] = []
         """For each run so far, what gave the layers' results, if one thing did."""
         self._latest: PeerModel | Isolated | None = None
-        self._unexplained: list[tuple[Judgement, Values]] = []
+        self.source: Source | None = None
+        self._tally: Tally | None = None
 
     @cached_property
     def _links(self) -> Links:
@@ -109,15 +113,15 @@ class Runtime(Subject):
 
     def _explain(self, sample: Values, arrays: list[Array]) -> Trace:
         pairs = list(zip((port.value for port in output_ports(self.function)), arrays, strict=True))
+        self._sources.infers &= not self._wants_own_values()
         trace, found = self._sources.explain(sample, outputs := dict(pairs))
         if not are_same(twins := dict(reversed(pairs)), outputs):  # One value is two outputs.
             found += self._sources.judge_outputs(sample, twins)
         for judgement in found:
             self._whole.add_judgement(judgement, sample)
-        if self.is_on_made_up_input:
-            self._unexplained += [(judgement, dict(sample)) for judgement in found]
-        else:
-            self._whole.trace = trace.source
+        if trace.source == "prefixes" or not self.is_on_made_up_input:
+            self.source = trace.source
+        if not self.is_on_made_up_input:
             self._whole.unwatched = self._sources.watcher.refusal or self._whole.unwatched
         return trace
 
@@ -127,10 +131,14 @@ class Runtime(Subject):
     def attempts(self, layer: Layer, written: Values) -> Iterator[Attempt]:
         return self._isolated.attempts(layer, written)
 
-    def finish(self, tally: Tally) -> None:
-        """Outputs that nothing explains count on any input, or a peer could replay an answer."""
-        for judgement, sample in self._unexplained:
-            self._whole.add_judgement(judgement, sample)
+    def exercise_alone(self, tally: Tally) -> None:
+        self._tally = tally
+
+    def _wants_own_values(self) -> bool:
+        """A target's trace says nothing of a layer that hardly changes the outputs."""
+        if self.source != "target" or not self._tally or self._tally.made_up < _INFERRED_INPUTS:
+            return False
+        return not all(layer.is_exercised for layer in self._tally.layers.values())
 
     def direct(self, tally: Tally) -> None:
         """In the way that the last sample was judged."""

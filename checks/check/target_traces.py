@@ -1,22 +1,27 @@
 """Explaining a peer's outputs by a target's values, which asks nothing more of the peer."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ...analysis.claims import TargetBits
 from ...analysis.layers.split import Values
+from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 from ...dialects.program import body_ops
 from ...dialects.tensors import CODES, dtype_of
 from ...errors import Error
-from ...numerics.distance import is_same
-from ...numerics.targets import TARGETS
+from ...numerics.distance import differs, is_same
+from ...numerics.targets import TARGETS, Target
 from .traces import Links, Trace, are_same, is_right
 
 _Target: TypeAlias = Callable[[Values], Values]
+_TELLING_ELEMENTS = 16
+"""Each is matched by chance at most every second time."""
 _MOST_LAST_LAYERS = 2
 """How many quantized layers at the model's end may round otherwise than the target's."""
 
@@ -29,8 +34,9 @@ class TargetTraces:
         claim = links.peer.allowances.claim
         self._declared = [partial(claim.trace, module)] if claim else []
         self._others: list[_Target] = [self.as_written]
-        if any(CODES.accepts(dtype_of(value)) for value in links.ends):
-            self._others += [partial(TargetBits(x).trace, module) for x in TARGETS.values()]
+        self._others += [partial(TargetBits(x).trace, module) for x in _worth_trying(links)]
+        self._support = Counter[_Target]()
+        """How many output elements each has lately predicted that the model as written did not."""
         self.tried: list[Values] = []
         """The values that the targets gave in the last search, without repeats."""
 
@@ -45,10 +51,12 @@ class TargetTraces:
         for targets in (self._declared, self._others):
             near: list[tuple[_Target, Values]] = []
             for target, values in self._distinct(targets, sample):
-                if all(is_same(values[port], got) for port, got in outputs.items()):
+                if not all(is_same(values[port], got) for port, got in outputs.items()):
+                    self._support.pop(target, None)
+                    near.append((target, values))
+                elif targets is self._declared or self._is_credible(target, values, sample):
                     _prefer(targets, target)
                     return Trace("target", self._links.between(values), values)
-                near.append((target, values))
             for target, values in near:
                 if trace := self._with_own_end(values, sample, outputs):
                     _prefer(targets, target)
@@ -63,6 +71,24 @@ class TargetTraces:
                 if not any(are_same(values, earlier) for earlier in self.tried):
                     self.tried.append(values)
                     yield target, values
+
+    def _is_credible(self, target: _Target, values: Values, sample: Values) -> bool:
+        """Of many targets, a faulty one may give a right peer's few outputs by chance."""
+        links = self._links
+        if target == self.as_written or self._support[target] >= _TELLING_ELEMENTS:
+            return True
+        written = self.as_written(sample)
+        self._support[target] += sum(
+            np.count_nonzero(differs(values[port], written[port]))
+            for port in links.outputs
+            if values[port].shape == written[port].shape
+        )
+
+        def has_fault(cuts: Iterable[SSAValue]) -> bool:
+            found = (links.judge(layer, values, sample) for layer in links.between(cuts))
+            return any(judgement.verdict == "wrong" for judgement in found)
+
+        return self._support[target] >= _TELLING_ELEMENTS or not has_fault(values) or has_fault(())
 
     def _with_own_end(self, values: Values, sample: Values, outputs: Values) -> Trace | None:
         """No target predicts the last bits of a float op or a table, as in a last softmax.
@@ -83,6 +109,15 @@ class TargetTraces:
                 return Trace("target", layers, {x: seen[x] for x in (*cuts, *outputs)})
             break
         return None
+
+
+def _worth_trying(links: Links) -> list[Target]:
+    """Each costs a lowering. With scales that are known only at run time, few of them differ."""
+    codes = [value for value in links.ends if CODES.accepts(dtype_of(value))]
+    if all(isinstance(value.owner, DynamicQuantizeLinearOp) for value in codes):
+        return [TARGETS["integer"], TARGETS["onnxruntime-avx2"]] if codes else []
+    likely = ("xnnpack", "tflite") if links.handover.NAME == "tflite" else ()
+    return sorted(TARGETS.values(), key=lambda target: not target.name.startswith(likely))
 
 
 def _leading_to_codes(links: Links, cuts: set[SSAValue]) -> set[SSAValue]:

@@ -13,7 +13,7 @@ import numpy as np
 from ...dialects.base import Op
 from ...dialects.interfaces import Dequantizes, Pools, Product
 from ...dialects.onnx.reductions import Cumulative, Reduction
-from ...numerics.arrays import Array, along, is_float
+from ...numerics.arrays import Array, is_float
 from .arithmetic import DEVIATIONS
 from .peer_reference import PeerReference, Site, ordinary, root_mean_square
 from .reference import real_results
@@ -182,7 +182,8 @@ class Residuals:
         groups = [(a, i) for a in self._axes for i in range(1 if a is None else shape[a])]
         (axis, index), where, place = groups[test % half], np.ones(shape, bool), "the results"
         if axis is not None:
-            where &= along(np.equal(np.arange(shape[axis]), index), axis, len(shape))
+            where = np.zeros(shape, bool)
+            np.moveaxis(where, axis, 0)[index] = True
             place += f" at index {index} of axis {axis}"
         seen, limit = self._fitted[test], limits[test] / self._norms[test]
         if test >= half:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeAlias
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from ...dialects.containers import is_container
 from ...dialects.interfaces import Product
@@ -16,17 +16,18 @@ from ...dialects.tensors import CODES
 from ...errors import Error
 from ...numerics.arrays import Array, integer_range, is_integer
 from ...numerics.distance import distance, is_same
-from ..layers.split import Slice, Values
+from ..layers.split import Slice, Slicer, Values
+from .kinds import Kinds
 from .layer import (
     CLEAR,
     FAINT,
     GAIN,
-    Kinds,
     Showing,
     Showings,
     ends_of,
     hidden,
     last_computing,
+    showing_of,
     zero_of,
 )
 
@@ -37,6 +38,19 @@ _RUNS_PER_LAYER = 48
 _CHOICES = (reductions.ReduceMaxOp, reductions.ReduceMinOp)
 Notices: TypeAlias = Callable[[Values], bool]
 """Whether these changed results would change the verdict."""
+
+
+def parts_of(window: Slice, body: Block, ends: Container[SSAValue]) -> list[Slice]:
+    """The layers that a window consists of."""
+    results = (x for op in window.ops for x in op.results if x not in window.inputs)
+    inner = [x for x in results if x in ends and x is not window.output] + [window.output]
+    known = set(window.inputs)
+    slicer = Slicer(body, {x: x for x in (*known, *inner)}, window.kernels)
+    parts: list[Slice] = []
+    for end in inner:
+        parts.append(slicer.slice(end, known))
+        known.add(end)
+    return parts
 
 
 class Chain:
@@ -64,7 +78,7 @@ class Chain:
 
     def _showing(self, index: int, seen: Container[SSAValue]) -> Showing:
         part = self._parts[index]
-        own, output = self._kinds.showing(part, self.values), part.output
+        own, output = showing_of(part, self.values, self._kinds), part.output
         if (
             output in seen
             or not own.level

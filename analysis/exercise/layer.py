@@ -3,27 +3,25 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import IntEnum
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 
 from ...dialects.base import Op
 from ...dialects.containers import is_container
-from ...dialects.interfaces import Borrowed, ByElement, Clamps, Dequantizes, HasGrids, Product
-from ...dialects.onnx import activations, elementwise, functions, normalization, shapes
+from ...dialects.interfaces import Clamps, Dequantizes, HasGrids, Product
+from ...dialects.onnx import activations, functions, normalization
 from ...dialects.onnx.constant import constant_value
-from ...dialects.onnx.movement import Movement
 from ...dialects.onnx.moves import data_of, is_move
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
-from ...dialects.program import body_ops
-from ...dialects.tensors import CODES, FLOATS, dtype_of, shape_of
+from ...dialects.tensors import CODES, dtype_of, shape_of
 from ...errors import Error
 from ...interpreter import Routine
 from ...numerics.arrays import Array, integer_range, is_integer
-from ..layers.cuts import layer_ends
-from ..layers.split import Slice, Slicer, Values
+from ..layers.split import Slice, Values
+from .kinds import Kinds, holds_reals
 
 GAIN = 0.02
 """The small fault."""
@@ -54,108 +52,56 @@ def hidden(why: str) -> Showing:
     return Showing(Level.HIDDEN, why)
 
 
-class Kinds:
-    """What the values of one body can be, whatever its inputs."""
+def showing_of(piece: Slice, written: Values, kinds: Kinds) -> Showing:
+    """For one layer whose own result is judged."""
+    output = piece.output
+    if output not in kinds.varying or is_container(output):
+        return CLEAR
+    if not (result := written[output]).size:
+        return CLEAR if 0 in shape_of(output) else hidden("its result is empty")
+    last = output.owner
+    is_parameter = isinstance(last, DynamicQuantizeLinearOp) and output is not last.result
+    if is_parameter or not (output in kinds.signals or holds_reals(output)):
+        return CLEAR
+    is_uniform = result.size > 1 and bool(result.min() == result.max())
+    if output not in kinds.signals:
+        return FAINT if is_uniform else CLEAR
+    zero = zero_of(piece, written, output)
+    if zero is None:
+        return hidden("its result is one value throughout") if is_uniform else CLEAR
+    if (level := _strength(result, zero, ends_of(piece, written))) == Level.HIDDEN:
+        why = "all zeros" if (result == zero).all() else "all zeros or saturated"
+        return hidden(f"its result is {why}")
+    if (rest := _without_product(piece, written, kinds)) is not None:
+        level = _strength(result, rest, ends_of(piece, written))
+    return Showing(level, "" if level else "its input is too small to move it from its bias")
 
-    def __init__(self, body: Block) -> None:
-        self._body = body
-        self.varying = set[SSAValue](body.args)
-        """What depends on more than constants and sizes."""
-        self.signals = {x for x in self.varying if _holds_reals(x)}
-        """Of those, what is neither an index or a truth value, nor a mask that is made of them."""
-        for op in body_ops(body):
-            if isinstance(op, shapes.ShapeOp | shapes.SizeOp) or _multiplies_by_zero(op):
-                continue
-            if isinstance(op, Borrowed) or not self.varying.isdisjoint(op.operands):
-                self.varying.update(op.results)
-                is_light = isinstance(op, ByElement | Movement) and not isinstance(op, HasGrids)
-                if not is_light or not self.signals.isdisjoint(op.operands):
-                    is_sum = isinstance(op, Product)
-                    self.signals.update(x for x in op.results if is_sum or _holds_reals(x))
-        self._ends = cache(lambda: set(layer_ends(body)))
 
-    def parts(self, window: Slice) -> list[Slice]:
-        """The layers that a window consists of."""
-        ends = self._ends() | {window.output}
-        inner = [x for op in window.ops for x in op.results if x in ends and x not in window.inputs]
-        known = set(window.inputs)
-        slicer = Slicer(self._body, {x: x for x in (*known, *inner)}, window.kernels)
-        parts: list[Slice] = []
-        for end in inner:
-            parts.append(slicer.slice(end, known))
-            known.add(end)
-        return parts
-
-    def showing(self, piece: Slice, written: Values) -> Showing:
-        """For one layer whose own result is judged."""
-        output = piece.output
-        if output not in self.varying or is_container(output):
-            return CLEAR
-        if not (result := written[output]).size:
-            return CLEAR if 0 in shape_of(output) else hidden("its result is empty")
-        last = output.owner
-        is_parameter = isinstance(last, DynamicQuantizeLinearOp) and output is not last.result
-        if is_parameter or not (output in self.signals or _holds_reals(output)):
-            return CLEAR
-        is_uniform = result.size > 1 and bool(result.min() == result.max())
-        if output not in self.signals:
-            return FAINT if is_uniform else CLEAR
-        zero = zero_of(piece, written, output)
-        if zero is None:
-            return hidden("its result is one value throughout") if is_uniform else CLEAR
-        if (level := _strength(result, zero, ends_of(piece, written))) == Level.HIDDEN:
-            why = "all zeros" if (result == zero).all() else "all zeros or saturated"
-            return hidden(f"its result is {why}")
-        if (rest := self._without_products(piece, written)) is not None:
-            level = _strength(result, rest, ends_of(piece, written))
-        return Showing(level, "" if level else "its input is too small to move it from its bias")
-
-    def _without_products(self, piece: Slice, written: Values) -> Array | None:
-        """The result if the layer's last product were fed zeros."""
-        products = [op for op in piece.ops if isinstance(op, Product) and op.result in self.varying]
-        if not products:
-            return None
-        product = products[-1]
-        factor = next((x for x in product.factors() if x.value in self.varying), None)
-        if factor is None or not _holds_reals(factor.value):
-            return None
-        value, grid = factor.value, factor.grid
-        if isinstance(reader := value.owner, Dequantizes) and reader in piece.op_set:
-            value, grid = reader.x, reader.grid
-        with suppress(Error, ValueError):
-            like = _value(piece, written, value)
-            quant = grid and grid.quantization(partial(_value, piece, written), like.shape)
-            zeros = np.broadcast_to(quant.zero_point if quant else 0, like.shape).astype(like.dtype)
-            given = {x: written[x] for x in piece.inputs} | {value: zeros}
-            if value in piece.inputs:
-                return piece.result(given)
-            ops = [op for op in piece.ops if op is not value.owner]
-            if isinstance(source := value.owner, Op):
-                others = [x for x in source.results if x is not value]
-                given |= {x: _value(piece, written, x) for x in others}
-            return Routine(ops, [piece.output], piece.kernels)(given)[0]
+def _without_product(piece: Slice, written: Values, kinds: Kinds) -> Array | None:
+    """The result if the layer's last product were fed zeros."""
+    products = [op for op in piece.ops if isinstance(op, Product) and op.result in kinds.varying]
+    if not products:
         return None
-
-
-def _holds_reals(value: SSAValue) -> bool:
-    return not is_container(value) and (
-        FLOATS.accepts(dtype_of(value)) or CODES.accepts(dtype_of(value))
-    )
-
-
-def _multiplies_by_zero(op: Op) -> bool:
-    """As an adapter does that was never trained."""
-
-    def is_zero(value: SSAValue) -> bool:
-        if isinstance(reader := value.owner, Dequantizes):
-            zero_point = reader.grid.stored("zero_point", constant_value)
-            return zero_point is not None and not zero_point.any() and is_zero(reader.x)
-        array = constant_value(value)
-        return array is not None and not (array.flat[:64].any() or array.any())
-
-    if isinstance(op, Product):
-        return any(x.grid is None and is_zero(x.value) for x in op.factors())
-    return isinstance(op, elementwise.MulOp) and any(map(is_zero, op.operands))
+    product = products[-1]
+    factor = next((x for x in product.factors() if x.value in kinds.varying), None)
+    if factor is None or not holds_reals(factor.value):
+        return None
+    value, grid = factor.value, factor.grid
+    if isinstance(reader := value.owner, Dequantizes) and reader in piece.op_set:
+        value, grid = reader.x, reader.grid
+    with suppress(Error, ValueError):
+        like = _value(piece, written, value)
+        quant = grid and grid.quantization(partial(_value, piece, written), like.shape)
+        zeros = np.broadcast_to(quant.zero_point if quant else 0, like.shape).astype(like.dtype)
+        given = {x: written[x] for x in piece.inputs} | {value: zeros}
+        if value in piece.inputs:
+            return piece.result(given)
+        ops = [op for op in piece.ops if op is not value.owner]
+        if isinstance(source := value.owner, Op):
+            others = [x for x in source.results if x is not value]
+            given |= {x: _value(piece, written, x) for x in others}
+        return Routine(ops, [piece.output], piece.kernels)(given)[0]
+    return None
 
 
 def _value(piece: Slice, written: Values, value: SSAValue) -> Array:

@@ -13,7 +13,7 @@ from ...interpreter import ArrayControl, Routine
 from ...interpreter.registry import Kernel, prepare
 from ...numerics.arrays import Array
 from ..layers.split import Values
-from .layer import Kinds
+from .kinds import Kinds
 
 
 class Reach(ArrayControl):

@@ -8,12 +8,15 @@ from itertools import islice
 import numpy as np
 from xdsl.dialects.func import FuncOp
 
+from ...dialects.interfaces import HasGrids
+from ...dialects.tensors import CODES
 from ...errors import Error
+from ...numerics.arrays import Array, integer_range, is_float, is_integer
 from ...numerics.distance import is_same
-from ..layers.split import Values
+from ..layers.split import Slice, Values
 from . import Sampler
 from .sizes import BATCH, LENGTH
-from .variations import FOR_LAYERS, POSITIVE
+from .variations import FOR_LAYERS, POSITIVE, is_in_domain
 
 _ODD = ((3, 37), (BATCH, 37), (3, LENGTH))
 _SINGLE = ((1, 1), (1, 13))
@@ -77,6 +80,27 @@ class Further:
             yield positive
         with suppress(Error):
             yield from filter(None, [self._sampler.resized(1, LENGTH)])
+
+
+def redrawn(piece: Slice, written: Values) -> Iterator[Values]:
+    """Seeded inputs for one layer alone, at several amplitudes. Its grids stay as they are."""
+    grids = (grid for op in piece.ops if isinstance(op, HasGrids) for grid in op.grids().values())
+    fixed = {value for grid in grids for value in grid.operands}
+    random = np.random.default_rng(0)
+
+    def drawn(like: Array, share: float) -> Array:
+        if not is_integer(like.dtype):
+            return (16 * share * random.standard_normal(like.shape)).astype(like.dtype)
+        low, high = integer_range(like.dtype)
+        codes = random.integers(low, high, like.shape, endpoint=True)
+        return np.rint(share * codes + (1 - share) * like).astype(like.dtype)
+
+    data = [x for x in piece.inputs if x not in fixed and written[x].size > 1]
+    data = [x for x in data if CODES.accepts(written[x].dtype) or is_float(written[x].dtype)]
+    for share in (1 / 16, 1, 1 / 256) if data else ():
+        given = {x: written[x] for x in piece.inputs} | {x: drawn(written[x], share) for x in data}
+        if is_in_domain(piece.ops, given):
+            yield given
 
 
 def is_alike(first: Values, second: Values) -> bool:

@@ -14,6 +14,7 @@ from xdsl.ir import SSAValue
 from ...analysis.exercise.layer import CLEAR
 from ...analysis.inputs.directed.aims import Focus, Results
 from ...analysis.inputs.directed.vectors import focused_samples, layer_vectors, model_vectors
+from ...analysis.inputs.further import redrawn
 from ...analysis.judging.allowances import Allowances
 from ...analysis.judging.evidence import Evidence, evidence_of, stacked
 from ...analysis.judging.peer_reference import PeerReference
@@ -27,7 +28,7 @@ from ...dialects.program import body_ops
 from ...dialects.tensors import CODES, dtype_of
 from ...errors import Error
 from ...numerics.arrays import Array
-from ...numerics.distance import differs, is_same
+from ...numerics.distance import differs
 from .in_place import attempt_in_place
 from .loop import Attempt, Subject
 from .tally import LayerReport, Tally
@@ -120,7 +121,8 @@ def exercise_layers(subject: Subject, tally: Tally) -> None:
         ):
             written = written | layer.source.trace(written)
             site = _Alone(subject, layer, tally.sample, written)
-            for trial in _while_answered(site.trials(layer_vectors(layer.source, written)), tally):
+            vectors = chain(layer_vectors(layer.source, written), redrawn(layer.source, written))
+            for trial in _while_answered(site.trials(vectors), tally):
                 _add_trials(tally, site, [trial])
                 if report.showing == CLEAR or report.compared.verdict == "wrong":
                     break
@@ -195,7 +197,7 @@ def _until_wrong(attempts: Iterable[Attempt], sample: Values, written: Values) -
 
 
 def _while_answered(results: Iterable[T], tally: Tally) -> Iterator[T]:
-    """Giving no result is no fault here: a recording knows only its own samples."""
+    """Giving no result is no fault here, since qopt made the input up."""
     try:
         yield from results
     except (Failed, Error) as reason:
@@ -215,9 +217,6 @@ def _add_trials(tally: Tally, site: _Alone | _InModel, trials: list[_Trial]) -> 
 
 
 def _add_fault(tally: Tally, site: _Alone | _InModel, trials: list[_Trial]) -> None:
-    if _is_replayed(tally, site, trials):
-        tally.undirected = "it gives the sample's result for them, as a recording would"
-        return
     with suppress(Failed, Error):
         for _ in range(_CLOSER_ROUNDS):
             if focus := _focus(site.layer, trials):
@@ -232,14 +231,6 @@ def _add_fault(tally: Tally, site: _Alone | _InModel, trials: list[_Trial]) -> N
     tally.add_directed(
         site.layer, worst.sample, worst.written, {worst.step: judgement}, *results, pooled
     )
-
-
-def _is_replayed(tally: Tally, site: _Alone | _InModel, trials: list[_Trial]) -> bool:
-    """One value in every element is taken for a fault, even if it suited the sample."""
-    got = trials[0].got
-    if len(np.unique(got)) < min(got.size, 2) or not all(is_same(x.got, got) for x in trials):
-        return False
-    return any(is_same(x.got, got) for x in _while_answered(site.trials([{}]), tally))
 
 
 def _focus(layer: Layer, trials: list[_Trial]) -> Focus | None:

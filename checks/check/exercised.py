@@ -6,10 +6,12 @@ from functools import cache
 
 from xdsl.ir import Block, SSAValue
 
-from ...analysis.exercise.chain import Chain
-from ...analysis.exercise.layer import CLEAR, Kinds, Level, Showing, Showings, hidden
+from ...analysis.exercise.chain import Chain, parts_of
+from ...analysis.exercise.kinds import Kinds
+from ...analysis.exercise.layer import CLEAR, Level, Showing, Showings, hidden, showing_of
 from ...analysis.judging.allowances import Allowances
 from ...analysis.judging.layer import judge_layer
+from ...analysis.layers.cuts import layer_ends
 from ...analysis.layers.split import Layer, Slice, Values
 from ...dialects.interfaces import Product
 from ...dialects.program import returned_values
@@ -26,7 +28,7 @@ class Exercised:
         self._best: Showings = {}
         self._tries = Counter[SSAValue]()
         self._settled = set[SSAValue]()
-        self._kinds = cache(Kinds)
+        self._kinds, self._ends = cache(Kinds), cache(_ends)
         self._known_parts: dict[tuple[SSAValue, int], list[Slice]] = {}
 
     def add(self, showings: Showings) -> None:
@@ -59,8 +61,9 @@ class Exercised:
 
         kinds = self._kinds(body)
         try:
-            found: Showings = {piece.output: kinds.showing(piece, written)} if not parts[1:] else {}
-            if not found:
+            if len(parts) == 1:
+                found = {piece.output: showing_of(piece, written, kinds)}
+            else:
                 chain = Chain(kinds, parts, {x: written[x] for x in piece.inputs}, notices)
                 found = chain.showings({piece.output}, self._settled)
         except Error as error:
@@ -86,8 +89,14 @@ class Exercised:
         piece = layer.source
         if (key := (piece.output, len(piece.ops))) not in self._known_parts:
             is_window = layer.merged > 1 or sum(isinstance(op, Product) for op in piece.ops) > 1
-            self._known_parts[key] = self._kinds(body).parts(piece) if is_window else [piece]
+            self._known_parts[key] = (
+                parts_of(piece, body, self._ends(body)) if is_window else [piece]
+            )
         return self._known_parts[key]
+
+
+def _ends(body: Block) -> set[SSAValue]:
+    return set(layer_ends(body))
 
 
 def _body(piece: Slice) -> Block | None:

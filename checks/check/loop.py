@@ -14,7 +14,6 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 
 from ...analysis.inputs.further import Further
-from ...analysis.inputs.variations import is_in_domain
 from ...analysis.judging.allowances import USUAL, Allowances
 from ...analysis.judging.verdicts import Failed, Judgement, Meaningless, failed
 from ...analysis.layers.engines import keeping_weights
@@ -114,7 +113,9 @@ def check(subject: Subject, samples: Iterable[Values], tally: Tally, explores: b
     """Judge the samples. If it `explores`, a layer also needs an input that exercises it."""
     tally.allowances = subject.allowances
     with np.errstate(all="ignore"), serial_blas(), keeping_weights(samples):
-        search = Search(subject.function, samples, tally) if explores else None
+        search = (
+            Search(subject.function, samples, tally, subject.tries_every_body) if explores else None
+        )
         _check_samples(subject, samples, tally, search)
         if search and tally.samples:
             _explore(subject, search, tally)
@@ -140,7 +141,7 @@ def _check_samples(
             if search and search.is_seeded and _is_refusal(sample.outputs):
                 sample = _accepted(subject, sample, tally)
         if search:
-            search.note(sample.values, counts_bodies=not subject.tries_every_body)
+            search.note(sample.values)
         judge, values = subject.for_sample(dict(sample.values))
         work = partial(_judged, judge, values, sample, exercised)
         if judge.is_parallel and threads > 1:
@@ -188,11 +189,9 @@ def _explore(subject: Subject, search: Search, tally: Tally) -> None:
     subject.exercise_alone(tally)
     subject.is_on_made_up_input = True
     for values, is_ordinary in search.inputs() if subject.takes_new_inputs else ():
-        if _try_made_up(subject, values, is_ordinary, tally):
-            search.note(values, counts_bodies=not subject.tries_every_body)
-        else:
-            search.note_refusal()
-    subject.is_on_made_up_input, tally.sample = False, sample
+        with search.attempt(values, is_ordinary) as outcomes:
+            outcomes += _on_made_up(subject, values, tally)
+    subject.is_on_made_up_input = False
     # A failure on the sample too is no refusal of an input.
     if (
         tally.whole
@@ -203,41 +202,23 @@ def _explore(subject: Subject, search: Search, tally: Tally) -> None:
     search.report_unreached()
 
 
-def _try_made_up(subject: Subject, values: Values, is_ordinary: bool, tally: Tally) -> bool:
-    """Whether the input was valid, and the subject answered."""
-    sample, whole = _Sample(dict(values)), tally.whole or WholeModel()
-    before = replace(whole, outputs=dict(whole.outputs))
-    try:
-        if tally.whole:
-            sample.outputs = _run_whole(subject, sample.values)
-            if _is_refusal(sample.outputs) or isinstance(sample.outputs, CannotAsk):
-                tally.undirected = tally.undirected or str(sample.outputs)
-                return False
-        judge, values = subject.for_sample(dict(values))
-    except (Failed, Error):
-        vars(whole).update(vars(before))
-        return False
+def _on_made_up(subject: Subject, values: Values, tally: Tally) -> list[Outcome]:
+    """Raises `Failed` or `Error` if the subject or the model does not take the input."""
+    sample = _Sample(dict(values))
+    if tally.whole:
+        sample.outputs = outputs = _run_whole(subject, sample.values)
+        if not isinstance(outputs, list | Malformed | Meaningless):
+            tally.undirected = tally.undirected or str(outputs)
+            raise outputs
+    judge, values = subject.for_sample(dict(values))
     try:
         outcomes = list(_judged(judge, values, sample, tally.exercised).outcomes)
-        if tally.whole:
-            _compare_whole(subject.function, sample, whole)
-        is_wrong = whole.wrong_on is not None or any(x.fault for x in outcomes)
-        ops = body_ops(subject.function)
-        is_valid = (
-            not is_wrong or is_in_domain(ops, sample.values) or not is_in_domain(ops, tally.sample)
-        )
-    except Error:  # The model itself does not take it.
-        outcomes, is_wrong, is_valid = [], False, False
-    is_doubtful = whole.judgement.verdict == "unjudged" != before.judgement.verdict
-    is_valid &= is_wrong or is_ordinary or not is_doubtful
-    whole.outputs = before.outputs
-    if not is_valid or not (whole.wrong_on is not None or is_doubtful):
-        vars(whole).update(vars(before))
-    base, tally.sample = tally.sample, sample.values
-    for outcome in outcomes if is_valid else ():
-        tally.add_made_up(outcome, sample.values, is_ordinary)
-    tally.sample, tally.made_up = base, tally.made_up + 1
-    return is_valid
+    except Error:
+        tally.made_up += 1
+        raise
+    if tally.whole:
+        _compare_whole(subject.function, sample, tally.whole)
+    return outcomes
 
 
 def _run_whole(subject: Subject, values: Values) -> list[Array] | Failed | CannotAsk:

@@ -17,6 +17,7 @@ from ...analysis.exercise.layer import hidden
 from ...analysis.judging.arithmetic import Arithmetic, arithmetic_of, is_fused
 from ...analysis.judging.exact_sums import judge_stage_by_sums
 from ...analysis.judging.layer import judge_layer
+from ...analysis.judging.leaning_stages import unless_leaning
 from ...analysis.judging.reference import Reference, takes_as_written
 from ...analysis.judging.tiled import judge_in_tiles
 from ...analysis.judging.verdicts import Failed, Judgement, judge
@@ -197,10 +198,12 @@ class PassPipeline(Subject):
             if (rounded := exact()) and (found := judge_stage_by_sums(rounded, got, arithmetic)):
                 return found, rounded.codes
             in_tile = partial(self._expected_if_right, layer.source, arithmetic)
-            if tiled := judge_in_tiles(layer.source, written, got, in_tile):
-                return tiled
             ties = partial(_own_ties, piece, written, got)
-            return judge(got, reference(), result, arithmetic, ties), reference().expected
+            by_bound = judge_in_tiles(layer.source, written, got, in_tile) or (
+                judge(got, reference(), result, arithmetic, ties),
+                reference().expected,
+            )
+            return unless_leaning(layer.source, written, got, arithmetic, by_bound)
 
         for index, piece, arithmetic, as_peer in self._changes(layer):
             strictly = partial(judge_stage, piece, arithmetic)

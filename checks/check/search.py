@@ -1,6 +1,8 @@
 """Which inputs a check adds to its samples, and when it has had enough."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 
 from xdsl.dialects.func import FuncOp
@@ -8,11 +10,15 @@ from xdsl.dialects.func import FuncOp
 from ...analysis.exercise.layer import Level, hidden
 from ...analysis.exercise.reach import Reach
 from ...analysis.inputs.further import Further, is_alike
+from ...analysis.inputs.variations import is_in_domain
+from ...analysis.judging.verdicts import Failed
 from ...analysis.layers.split import Values
+from ...dialects.program import body_ops
 from ...errors import Error
 from ...progress import progress
 from .samples import Samples
-from .tally import Tally
+from .tally import Outcome, Tally
+from .whole_model import WholeModel
 
 _MOST_RUNS = {Level.HIDDEN: 16, Level.FAINT: 3, Level.CLEAR: 0}
 """Beside the ordinary ones, by how well the worst layer is exercised."""
@@ -21,8 +27,12 @@ _MOST_REFUSALS = 4
 
 
 class Search:
-    def __init__(self, function: FuncOp, samples: Iterable[Values], tally: Tally) -> None:
+    def __init__(
+        self, function: FuncOp, samples: Iterable[Values], tally: Tally, tries_every_body: bool
+    ) -> None:
         self._function, self._tally, self._reach = function, tally, Reach(function)
+        if tries_every_body:
+            self._reach.missing.clear()
         self.is_seeded = isinstance(samples, Samples) and samples.is_seeded
         self._is_quiet = not isinstance(samples, Samples) or samples.quiet
         self._first: Values | None = None
@@ -31,17 +41,42 @@ class Search:
         self._earlier = set(tally.layers)
         """Those of another function."""
 
-    def note(self, values: Values, counts_bodies: bool) -> None:
+    def note(self, values: Values) -> None:
         """An input that was judged."""
         self._first, self._refusals = self._first or values, 0
         self._has_varied = self._has_varied or not is_alike(values, self._first)
-        if counts_bodies:
-            self._reach.add(values)
-        else:
-            self._reach.missing.clear()
+        self._reach.add(values)
 
-    def note_refusal(self) -> None:
-        self._refusals += 1
+    @contextmanager
+    def attempt(self, values: Values, is_ordinary: bool) -> Generator[list[Outcome]]:
+        """Tallies the outcomes for a made-up input. If it was refused, it leaves no trace."""
+        tally, outcomes = self._tally, list[Outcome]()
+        whole, sample = tally.whole or WholeModel(), tally.sample
+        before = replace(whole, outputs=dict(whole.outputs))
+        try:
+            yield outcomes
+        except (Failed, Error):
+            self._refusals += 1
+            vars(whole).update(vars(before))
+            return
+        is_wrong = whole.wrong_on is not None or any(x.fault for x in outcomes)
+        # Outputs that nothing explains are evidence too, but bounds may give out at extremes.
+        is_unexplained = whole.judgement.verdict == "unjudged" != before.judgement.verdict
+        counts = self._is_valid(values) if is_wrong else is_ordinary or not is_unexplained
+        whole.outputs = before.outputs
+        if not counts or (whole.wrong_on is None and not is_unexplained):
+            vars(whole).update(vars(before))
+        if counts:
+            tally.sample = values
+            for outcome in outcomes:
+                tally.add_made_up(outcome, values, is_ordinary)
+            self.note(values)
+        tally.sample, tally.made_up = sample, tally.made_up + 1
+
+    def _is_valid(self, values: Values) -> bool:
+        """Some models make infinities on any input, as of a mask."""
+        ops = body_ops(self._function)
+        return is_in_domain(ops, values) or not is_in_domain(ops, self._tally.sample)
 
     @property
     def is_empty(self) -> bool:

@@ -108,6 +108,10 @@ def _rescale(at: _Site) -> Array | float:
     return np.maximum(slack, drift * at.steps(source) / gain)
 
 
+def _abs(at: _Site) -> float:
+    return _first_rounding(at.gain(at.op.x))
+
+
 def _prelu(at: _Site) -> float:
     return _first_rounding(at.gain(at.op.x) * np.append(at.scales(at.op.slope), 1))
 
@@ -165,6 +169,7 @@ _RULES: dict[type, Callable[[_Site], Array | float]] = {
     elementwise.AddOp: _add,
     elementwise.SubOp: _add,
     elementwise.MulOp: _mul,
+    elementwise.AbsOp: _abs,
     DequantizeLinearOp: _rescale,
     activations.LeakyReluOp: _rescale,
     activations.PReluOp: _prelu,

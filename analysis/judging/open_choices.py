@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ...dialects import tflite
 from ...dialects.base import Op
 from ...dialects.interfaces import Clamps, Quantizes
-from ...dialects.onnx import elementwise, indexing, layers, normalization, reductions
+from ...dialects.onnx import elementwise, indexing, layers, logic, normalization, reductions
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 from ...dialects.tensors import dtype_of
 from ...interpreter import sliding
@@ -112,11 +112,24 @@ def _scatter(at: _Site) -> Settle | None:
     return at.taking(is_update) if np.unique(places).size < places.size else None
 
 
+def _undefined(at: _Site) -> Settle | None:
+    """Such as the rows of an attention's padding."""
+    return at.open_at(~at.written[at.op.condition]) if logic.OPEN in at.op.attributes else None
+
+
 def _cast(at: _Site) -> Settle | None:
+    if (mark := _mark_before(at.op)) and mark.condition in at.written:
+        return at.open_at(~at.written[mark.condition])
     if not (is_float(at.x.dtype) and is_integer(dtype := dtype_of(at.result))):
         return None
     (low, high), whole = integer_range(dtype), np.trunc(at.x.astype(np.float64))
     return at.open_at(~((whole >= low) & (whole < high + 1)))
+
+
+def _mark_before(op: Op) -> logic.WhereOp | None:
+    """A float16 op that is expanded in float32 ends in a cast."""
+    before = op.x.owner if isinstance(op, elementwise.CastOp) else None
+    return before if isinstance(before, logic.WhereOp) and logic.OPEN in before.attributes else None
 
 
 def _quantize(at: _Site) -> Settle | None:
@@ -161,6 +174,7 @@ _CHOICES: dict[type, Any] = {
     layers.MaxPoolOp: _max_pool,
     indexing.Scatter: _scatter,
     elementwise.CastOp: _cast,
+    logic.WhereOp: _undefined,
     Quantizes: _quantize,
     DynamicQuantizeLinearOp: _quantize_zeros,
     **dict.fromkeys((normalization.SoftmaxOp, normalization.LogSoftmaxOp), _softmax),
@@ -187,5 +201,7 @@ def hidden_choices(piece: Slice, written: Values) -> Iterator[Op]:
     for op in piece.ops:
         if isinstance(op, DynamicQuantizeLinearOp) and op.result in read:
             continue  # The codes stand for zeros on any grid.
+        if op is _mark_before(piece.ops[-1]):
+            continue  # `settled` sees through that cast.
         if any(value in read and _choice(value, written, {}) for value in op.results):
             yield op

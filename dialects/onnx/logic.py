@@ -144,6 +144,10 @@ class BitwiseNotOp(Elementwise):
     x = operand_def(INTEGERS)
 
 
+OPEN = "qopt.open"
+"""Marks a Where whose `b` stands for values that the model's own op leaves undefined."""
+
+
 @define("onnx.Where")
 class WhereOp(Elementwise):
     """`a` where `condition` holds, and `b` elsewhere."""

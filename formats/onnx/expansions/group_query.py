@@ -1,7 +1,10 @@
 """onnxruntime's GroupQueryAttention."""
 
 import numpy as np
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import OpResult
 
+from ....dialects.onnx.logic import OPEN
 from ....errors import Error
 from ...building.value import Value
 from .builder import Expander, Results, check_rank, expansion, in_float32
@@ -63,12 +66,21 @@ def group_query_attention(b: Expander) -> Results:
     visible = _visible(b, total.indices(), places, lengths, slides_on)
     weights = _softmax(b, scores.where(visible, float(np.finfo(np.float32).min)), sink)
     weights = weights.where(visible, 0) if slides_on else weights
-    results = [merge_heads(weights @ value), *caches]
+    is_token = (places < lengths).reshape(0, -1, 1)
+    results = [_defined_only(merge_heads(weights @ value), is_token), *caches]
     if stage := b.attribute("qk_output", 0):
         if stage not in (1, 2):
             raise Error(f"'qk_output' must be 0 to 2, not {stage}")
         results.append(scores.where(visible, 0) if stage == 1 else weights)
     return results
+
+
+def _defined_only(x: Value, is_defined: Value) -> Value:
+    """The padding's rows keep onnxruntime's values, but no other runtime owes those."""
+    marked = x.where(is_defined, x)
+    if isinstance(marked.data, OpResult):
+        marked.data.op.attributes[OPEN] = UnitAttr()
+    return marked
 
 
 def _heads(b: Expander, query: Value, key: Value | None, value: Value | None) -> list[Value]:

@@ -121,3 +121,16 @@ def test_detections_past_the_count_may_be_anything():
     assert judge_layer(layer, written, got)[0].verdict == "rounding"
     got[0, 0] *= 1.01
     assert judge_layer(layer, written, got)[0].verdict == "wrong"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_the_rows_of_an_attention_s_padding_may_be_anything(dtype):
+    attention = "com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>"
+    inputs = {"x": np.random.default_rng(0).normal(size=(2, 3, 24)).astype(dtype)}
+    nodes, lengths = f'y, k, v = {attention}(x, "", "", "", "", last, total)', np.int32([2, 1])
+    module = qopt.load(model_of(nodes, inputs, last=lengths, total=np.int32(3)))
+    got = qopt.run(module, inputs)["y"].copy()
+    got[1, 2] = 0
+    assert judge_module(module, inputs, got)[0].verdict == "rounding"
+    got[1, 1] = 0
+    assert judge_module(module, inputs, got)[0].verdict == "wrong"

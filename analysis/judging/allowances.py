@@ -42,6 +42,8 @@ class Allowances:
     """Whether a result has the kernels' known bits, and they came about by rounding alone."""
     regrids: bool = False
     """Whether a dynamic-range layer may quantize its activations as XNNPACK does, or not at all."""
+    clamps_infinities: bool = False
+    """Whether the largest finite float may stand for an infinity."""
     claim: Claim | None = None
     """It is heard before any bound."""
 

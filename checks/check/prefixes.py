@@ -65,8 +65,9 @@ class Prefixes:
         written: Callable[[], Values],
     ) -> Trace | None:
         """`guides` are targets' values for the sample. `written` fills in what is passed over."""
-        search = _Search(self, sample, outputs, dict(outputs))
-        search.run(guides)
+        if self.is_given_up:
+            return None
+        (search := _Search(self, sample, outputs, dict(outputs))).run(guides)
         if self.prunes and search.depends_on_readers():
             self.prunes = False
             (search := _Search(self, sample, outputs, dict(outputs))).run(guides)
@@ -191,7 +192,7 @@ class _Search:
 
     def _settle(self, end: SSAValue) -> None:
         """Halve a window that is not right, until it is or nothing in it can be asked for."""
-        while end not in self.settled:
+        while end not in self.settled and not self.prefixes.is_given_up:
             layer, judgement = self._link(end, set())
             if not is_right(judgement) and (middle := self._middle(layer)):
                 self.prefixes.cuts.update(middle)

@@ -27,8 +27,8 @@ from .tally import Culprit, Tally
 from .traces import Links, Trace, Traced, are_same, is_right
 from .whole_model import Source, WholeModel
 
-_INFERRED_INPUTS = 3
-"""How many made-up inputs a target's trace gets to exercise every layer."""
+_PATIENCE = 2
+"""How many made-up inputs a cheap source gets to exercise every layer."""
 
 
 def check_peer(
@@ -113,7 +113,8 @@ class Runtime(Subject):
 
     def _explain(self, sample: Values, arrays: list[Array]) -> Trace:
         pairs = list(zip((port.value for port in output_ports(self.function)), arrays, strict=True))
-        self._sources.infers &= not self._wants_own_values()
+        if (tally := self._tally) and tally.made_up >= _PATIENCE:
+            self._sources.look_closer({k for k, x in tally.layers.items() if not x.is_exercised})
         trace, found = self._sources.explain(sample, outputs := dict(pairs))
         if not are_same(twins := dict(reversed(pairs)), outputs):  # One value is two outputs.
             found += self._sources.judge_outputs(sample, twins)
@@ -132,13 +133,8 @@ class Runtime(Subject):
         return self._isolated.attempts(layer, written)
 
     def exercise_alone(self, tally: Tally) -> None:
+        """A cut-out layer is no evidence, but the tally tells where a closer look is needed."""
         self._tally = tally
-
-    def _wants_own_values(self) -> bool:
-        """A target's trace says nothing of a layer that hardly changes the outputs."""
-        if self.source != "target" or not self._tally or self._tally.made_up < _INFERRED_INPUTS:
-            return False
-        return not all(layer.is_exercised for layer in self._tally.layers.values())
 
     def direct(self, tally: Tally) -> None:
         """In the way that the last sample was judged."""

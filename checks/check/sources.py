@@ -1,7 +1,8 @@
 """Choosing the trace that is to explain a peer's outputs. The cheapest source comes first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ...analysis.judging.borrowed import unless_lent_by
 from ...analysis.judging.verdicts import VERDICTS, Judgement
@@ -10,6 +11,7 @@ from .prefixes import DISAGREES, Prefixes
 from .target_traces import TargetTraces
 from .traces import Links, Trace, are_same, is_right
 from .watching import Watcher
+from .whole_model import Source
 
 _UNEXPLAINED = "no target gives the peer's outputs, and it shows no other value"
 _REMEDIES = {
@@ -24,11 +26,29 @@ class Sources:
     def __init__(self, links: Links, on_compile: Callable[[], object]) -> None:
         self._links, self.watcher = links, Watcher(links)
         self._targets, self._prefixes = TargetTraces(links), Prefixes(links, on_compile)
-        self._watches = self.infers = True
+        self._watches = self._infers = True
         """Each is dropped once a dearer source has had to serve."""
+        self._looks_closer = False
+        self._latest: tuple[Source | None, list[Layer]] = None, []
+
+    def look_closer(self, unexercised: Container[object]) -> None:
+        """Prefixes may show a fault that a window drowns, or that hardly changes the outputs."""
+        source, layers = self._latest
+        for layer in (layer for layer in layers if layer.source.output in unexercised):
+            self._looks_closer |= source == "target" or layer.merged > 1
+            self._prefixes.cuts.update(
+                value for value in self._links.askable if value.owner in layer.source.op_set
+            )
 
     def explain(self, sample: Values, outputs: Values) -> tuple[Trace, list[Judgement]]:
         """Also gives the judgements of outputs that the trace does not account for."""
+        trace, found = self._from_prefixes(sample, outputs) if self._looks_closer else None, []
+        if trace is None or DISAGREES in trace.gaps.values():
+            trace, found = self._cheapest(sample, outputs)
+        self._latest = trace.source, trace.layers
+        return trace, found
+
+    def _cheapest(self, sample: Values, outputs: Values) -> tuple[Trace, list[Judgement]]:
         watched = self.watcher.trace(sample, outputs) if self._watches else None
         trace = watched and self._or_better(watched, sample, outputs)
         trace, found = (trace, []) if trace else self._unwatched(sample, outputs)
@@ -64,15 +84,19 @@ class Sources:
         return other
 
     def _other(self, sample: Values, outputs: Values) -> Trace | None:
-        targets, prefixes = self._targets, self._prefixes
-        if self.infers and (trace := targets.trace(sample, outputs)):
+        targets = self._targets
+        if self._infers and (trace := targets.trace(sample, outputs)):
             return trace
-        if not prefixes.is_given_up:
-            guides = targets.tried if self.infers else []
-            if trace := prefixes.trace(sample, outputs, guides, lambda: targets.as_written(sample)):
-                self.infers = False
-                return trace
-        return None if self.infers else targets.trace(sample, outputs)
+        if trace := self._from_prefixes(sample, outputs, targets.tried if self._infers else ()):
+            self._infers = False
+            return trace
+        return None if self._infers else targets.trace(sample, outputs)
+
+    def _from_prefixes(
+        self, sample: Values, outputs: Values, guides: Sequence[Values] = ()
+    ) -> Trace | None:
+        written = partial(self._targets.as_written, sample)
+        return self._prefixes.trace(sample, outputs, guides, written)
 
     def _unwatched(self, sample: Values, outputs: Values) -> tuple[Trace, list[Judgement]]:
         """The last resort is the whole model as one window, whose fault is no layer's."""

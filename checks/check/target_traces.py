@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ...analysis.claims import TargetBits
@@ -79,7 +78,7 @@ class TargetTraces:
             return True
         written = self.as_written(sample)
         self._support[target] += sum(
-            np.count_nonzero(differs(values[port], written[port]))
+            int(differs(values[port], written[port]).sum())
             for port in links.outputs
             if values[port].shape == written[port].shape
         )

@@ -41,7 +41,7 @@ class WholeModel:
             return None
         if self.failure:
             return "wrong"
-        return max(self.judgement.verdict, of_layers, key=VERDICTS.index)
+        return VERDICTS[max(map(VERDICTS.index, (self.judgement.verdict, of_layers)))]
 
     def to_json(self, of_layers: Verdict) -> dict[str, Any]:
         outputs = [

@@ -55,7 +55,7 @@ def cut_off(data: bytes, tensor: int, prunes: bool = True) -> bytes:
     graph.outputs, model.signatureDefs = [tensor], None
     live, kept = {tensor}, list[Any]()
     for op in reversed(graph.operators or ()):
-        results = [] if op.outputs is None else list(op.outputs)
+        results: list[int] = [] if op.outputs is None else list(op.outputs)
         # An operator with no result sets a variable, which a later one may read.
         if not prunes or live.intersection(results) or (kept and not results):
             live.update(() if op.inputs is None else op.inputs)

@@ -163,9 +163,9 @@ def test_a_command_that_gives_no_further_outputs_is_still_judged(factor):
     after = f"outputs = {{'y': outputs['y'] * ({factor} if is_whole else 1)}}"
     report = qopt.check(qopt.load(residual()), X, against_command=peer_command_line(after=after))
     found = report.to_json()
-    assert "its layers were cut out" in str(report)
-    assert [layer["verdict"] in GREEN for layer in found["layers"]] == [True] * 5
-    assert (found["verdict"] == "wrong") == (factor == 0)
+    assert "it cannot be watched" in str(report)
+    assert found["verdict"] in (GREEN if factor else ["wrong"])
+    assert found["whole_model"]["trace"] == ("target" if factor else None)
 
 
 def test_a_peer_that_hangs_is_given_up():
@@ -210,7 +210,7 @@ def test_narrow_types_at_the_edge_reach_onnxruntime_but_no_command(type):
     assert check(model, {"x": x}, against="onnxruntime")["verdict"] == "exact"
     onnx.save(model, "m.onnx")
     arguments = ["check", "m.onnx", "--against-command", peer_command_line(), "--json", "r.json"]
-    assert (main(arguments), main([*arguments, "--strict"])) == (0, 1)
+    assert (main(arguments), main([*arguments, "--strict"])) == (3, 1)
     assert json.loads(Path("r.json").read_text())["whole_model"]["verdict"] == "unjudged"
 
 

@@ -11,7 +11,7 @@ from .layers.split import Layer, Slice, Values
 from .layers.unroll import needs_unrolling
 from .litert_bits import has_known_bits
 
-_REFERENCE = Allowances(partial(litert_slack, kernels="reference"))
+_REFERENCE = Allowances(partial(litert_slack, kernels="reference"), clamps_infinities=True)
 _DELEGATE = Allowances(partial(litert_slack, kernels="xnnpack"))
 
 
@@ -25,7 +25,10 @@ def _is_of_either(piece: Slice, written: Values, got: Array) -> bool:
 
 FIXED_POINT = replace(_REFERENCE, recognizes=partial(has_known_bits, _REFERENCE))
 """LiteRT's reference kernels, and tflite-micro."""
-XNNPACK = Allowances(
-    partial(litert_slack, kernels="either"), recognizes=_is_of_either, regrids=True
+XNNPACK = replace(
+    _REFERENCE,
+    slack=partial(litert_slack, kernels="either"),
+    recognizes=_is_of_either,
+    regrids=True,
 )
 """Those, and the delegate that LiteRT uses by default."""

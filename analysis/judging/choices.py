@@ -1,6 +1,6 @@
 """A peer is blamed only if none of the choices that are open to it explains its result."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeAlias
@@ -8,6 +8,8 @@ from typing import TypeAlias
 import numpy as np
 from xdsl.ir import SSAValue
 
+from ...dialects.onnx.borrowed import BorrowedOp
+from ...dialects.tensors import shape_of
 from ...errors import Error
 from ...numerics.arrays import Array
 from ...numerics.distance import distance, is_same
@@ -33,22 +35,41 @@ def judge_choices(
 ) -> Found:
     """`judge` knows only the choices of the slice that it is given."""
     found = judge(piece, written, got)
-    if _is_right(found) or got.dtype.hasobject or got.shape != written[piece.output].shape:
+    if _is_right(found) or got.dtype.hasobject:
         return found
-    if not is_same(chosen := settled(piece, written, got, siblings), got):
-        found = min(found, _as_choice(judge(piece, written, chosen), got), key=_severity)
-    if not _is_right(found) and not needs_unrolling(piece):
+    if got.shape == written[piece.output].shape:
         with suppress(Error):  # NaN has no grid.
-            for other, values in variants(piece, written, allowances):
-                found = min(found, _as_choice(judge(other, values, got), got), key=_severity)
+            for other in _readings(piece, written, got, allowances, siblings):
+                found = min(found, _as_choice(judge(*other), got), key=_severity)
                 if _is_right(found):
-                    break
+                    return found
+    elif None not in shape_of(piece.output):
+        return found
     if found[0].verdict == "wrong" and (op := next(hidden_choices(piece, written), None)):
-        detail = f"{op.name} leaves its result open on these inputs, and it could not be seen"
-        remedy = f"Make the result of {op.name} an output of the model, or give other inputs."
+        name = op.title if isinstance(op, BorrowedOp) else op.name
+        detail = f"{name} leaves a choice open on these inputs, and the peer's cannot be checked"
+        remedy = f"Give inputs without ties or NaN, or make the result of {name} an output."
         doubt = replace(found[0], verdict="unjudged", index=None, wrong=None)
         return replace(doubt, detail=detail, remedy=remedy), found[1]
     return found
+
+
+def _readings(
+    piece: Slice,
+    written: Values,
+    got: Array,
+    allowances: Allowances,
+    siblings: Mapping[SSAValue, Array],
+) -> Iterator[tuple[Slice, Values, Array]]:
+    """What else may be judged in place of the slice, its values and the peer's result."""
+    chosen, result = settled(piece, written, got, siblings), written[piece.output]
+    if allowances.clamps_infinities and got.dtype == np.float32:
+        chosen = np.where(np.isinf(result) & (got == np.nan_to_num(result)), result, chosen)
+    if not is_same(chosen, got):
+        yield piece, written, chosen
+    if not needs_unrolling(piece):
+        for other, values in variants(piece, written, allowances):
+            yield other, values, chosen
 
 
 def _as_choice(found: Found, got: Array) -> Found:

@@ -11,6 +11,7 @@ from ...dialects import tflite
 from ...dialects.base import Op
 from ...dialects.interfaces import Clamps, Quantizes
 from ...dialects.onnx import elementwise, indexing, layers, logic, normalization, reductions
+from ...dialects.onnx.borrowed import BorrowedOp
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 from ...dialects.tensors import dtype_of
 from ...interpreter import sliding
@@ -39,7 +40,7 @@ class _Site:
     def taking(self, is_valid: Callable[[Array], Any]) -> Settle:
         return lambda got: np.where(is_valid(got), self.written[self.result], got)
 
-    def open_at(self, places: Array) -> Settle | None:
+    def open_at(self, places: Any) -> Settle | None:
         """Any value is valid there."""
         return self.taking(lambda _: places) if places.any() else None
 
@@ -87,7 +88,7 @@ def _max_pool(at: _Site) -> Settle | None:
         index = got.clip(0, x.size - 1)
         stored = np.unravel_index(index, x.transpose(order).shape)
         place = tuple(stored[axis] for axis in order)
-        own = [along(np.arange(size), axis, x.ndim) for axis, size in enumerate(got.shape)]
+        own = np.indices(got.shape, sparse=True)
         is_valid = (index == got) & (place[0] == own[0]) & (place[1] == own[1])
         for i, axis in enumerate(sliding.pool_axes(x, op.kernel_shape, op.window), 2):
             taps = np.arange(0, axis.extent, axis.dilation)
@@ -161,7 +162,8 @@ def _detections(at: _Site) -> Settle | None:
     if at.result is count:
         return None
     used = at.written[count].item() * (1 if at.op.regular else at.op.classes_per_detection)
-    return at.open_at(along(np.arange(at.op.rows) >= used, 1, rank))
+    rows: Array = np.arange(int(at.op.rows))
+    return at.open_at(along(rows >= int(used), 1, rank))
 
 
 _CHOICES: dict[type, Any] = {
@@ -196,12 +198,23 @@ def settled(piece: Slice, written: Values, got: Array, siblings: Mapping[SSAValu
 
 
 def hidden_choices(piece: Slice, written: Values) -> Iterator[Op]:
-    """The ops inside the slice that leave something open on these inputs."""
+    """The ops that leave something open on these inputs, where `settled` cannot check it."""
     read = {value for op in piece.ops for value in op.operands}
     for op in piece.ops:
         if isinstance(op, DynamicQuantizeLinearOp) and op.result in read:
             continue  # The codes stand for zeros on any grid.
         if op is _mark_before(piece.ops[-1]):
             continue  # `settled` sees through that cast.
-        if any(value in read and _choice(value, written, {}) for value in op.results):
+        is_open = any(value in read and _choice(value, written, {}) for value in op.results)
+        if is_open or _suppresses_equals(op, written):
             yield op
+
+
+def _suppresses_equals(op: Op, written: Values) -> bool:
+    """ONNX does not say which of two boxes with one score is kept."""
+    if not (isinstance(op, BorrowedOp) and op.op_type == "NonMaxSuppression"):
+        return False
+    _, scores, *limits = (written[value] for value in op.arguments)
+    ranked = np.sort(scores)
+    least = limits[-1].max(initial=-np.inf) if len(limits) == 3 else -np.inf
+    return bool(((np.diff(ranked) == 0) & (ranked[..., 1:] > least)).any())

@@ -122,7 +122,7 @@ def _with_int8_blocks(copy: _Copy, op: Any) -> SSAValue | None:
     """In float32, whatever the model's type. The op's own rule finds nothing left to round."""
     if not _has_int8_blocks(op):
         return None
-    emit, places = copy.emit, np.arange(op.K)
+    emit, places = copy.emit, np.arange(int(op.K))
     wide = {
         x: emit(CastOp, copy.of[x]) if is_float(dtype_of(x)) else copy.of[x] for x in op.operands
     }

@@ -134,3 +134,12 @@ def test_the_rows_of_an_attention_s_padding_may_be_anything(dtype):
     assert judge_module(module, inputs, got)[0].verdict == "rounding"
     got[1, 1] = 0
     assert judge_module(module, inputs, got)[0].verdict == "wrong"
+
+
+@pytest.mark.parametrize(("scores", "expected"), [([0.5, 0.5], "unjudged"), ([0.5, 0.4], "wrong")])
+def test_either_of_two_boxes_with_one_score_may_be_kept(scores, expected, peer_module):
+    peer_module("onnxruntime")
+    inputs, boxes = {"x": f32([[scores]])}, f32([[[0, 0, 1, 1], [0, 0, 1, 1.1]]])
+    nodes = "y = NonMaxSuppression(boxes, x, most, overlap)"
+    model = model_of(nodes, inputs, boxes=boxes, most=np.array([2]), overlap=f32([0.5]))
+    assert judge_module(qopt.load(model), inputs, np.array([[0, 0, 1]]))[0].verdict == expected

@@ -1,55 +1,61 @@
-"""Plant every kind of fault at every node of the tests' small models, and count what is found."""
+"""Plant each kind of fault in the tests' small models, and count what each source finds."""
 
 import argparse
 import logging
-import random
 import sys
 from collections import Counter
+from itertools import islice
+from unittest import mock
 
 from support import mutants as suite
 from support.planting import KINDS
-from support.small_models import MODELS
+from support.stacks import SOURCES, blamed, passes
 
-COLUMNS = ("found", "misplaced", "missed", "within bound", "cancelled", "false alarm")
+COLUMNS = ("right layer", "other layer", "no layer", "unjudged", "passed")
 
 
-def outcome(mutant: suite.Mutant, route: str) -> str:
-    """One of `COLUMNS`. What is not right is printed."""
-    if not suite.is_beyond_bound(mutant):
-        return "within bound"
-    report = suite.check(mutant, route)
-    blamed = suite.blamed(report)
-    if blamed == suite.own_layer(mutant)[0]:
-        return "found"
-    if not blamed and suite.is_cancelled(mutant):
-        return "cancelled"
-    print(*mutant, f"({route}): {report['verdict']}, first at {blamed}", flush=True)
-    return "misplaced" if blamed else "missed"
+def outcome(mutant: suite.Mutant, source: str) -> str:
+    """One of `COLUMNS`. A mutant that passes, or is blamed on another layer, is printed."""
+    report = suite.check(mutant, source)
+    layer = blamed(report)
+    if layer == suite.own_layer(mutant)[0]:
+        return "right layer"
+    if layer or passes(report):
+        print(*mutant, f"({source}): {report.verdict}, first at {layer}", flush=True)
+        return "other layer" if layer else "passed"
+    return "no layer" if report.verdict == "wrong" else "unjudged"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
-    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
-    parser.add_argument("--routes", nargs="+", choices=suite.ROUTES, default=suite.ROUTES)
-    parser.add_argument("--most", type=int, help="nodes for each model and kind; by default, all")
+    add = parser.add_argument
+    models = [model for model in suite.MODELS if model != "static"]
+    add("--models", nargs="+", choices=suite.MODELS, default=models)
+    add("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
+    add("--sources", nargs="+", choices=(*SOURCES, "command"), default=SOURCES)
+    add("--all", action="store_true", help="at every node; by default, at a seeded one")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)  # onnxruntime's quantizers report every node.
-    rows: dict[str, Counter[str]] = {}
+    rows: list[tuple[str, str, Counter[str], str]] = []
+    has_failed = False
     for model in arguments.models:
-        planted = []
-        for kind in arguments.kinds:
-            found = suite.mutants(model, kind)
-            planted += random.Random(kind).sample(found, len(found))[: arguments.most]
-        for route in arguments.routes:
-            counts = rows[f"{model}, {route}"] = Counter(outcome(m, route) for m in planted)
-            counts["false alarm"] = int(suite.raises_alarm(suite.check(suite.Mutant(model), route)))
-    print(" " * 20, *(f"{column:>12}" for column in COLUMNS))
-    for name, counts in rows.items():
-        print(f"{name:20}", *(f"{counts[column]:12}" for column in COLUMNS))
-    total = sum(rows.values(), Counter[str]())
-    return int(any(total[column] for column in ("misplaced", "missed", "false alarm")))
+        most = None if arguments.all else 1
+        planted = [m for kind in arguments.kinds for m in islice(suite.mutants(model, kind), most)]
+        for source in arguments.sources:
+            counts = Counter(outcome(mutant, source) for mutant in planted)
+            unchanged = suite.check(suite.Mutant(model), source)
+            has_failed |= counts["passed"] > 0 or not suite.is_fair(unchanged, model, source)
+            rows.append((model, source, counts, unchanged.verdict))
+    print(" " * 24, *(f"{column:>12}" for column in (*COLUMNS, "unchanged")))
+    for model, source, counts, verdict in rows:
+        print(f"{model:13} {source:10}", *(f"{counts[c]:12}" for c in COLUMNS), f"{verdict:>12}")
+    for source in arguments.sources:
+        total = sum((counts for _, own, counts, _ in rows if own == source), Counter[str]())
+        print(f"{source}: {total['right layer']} of {total.total()} blamed on the right layer")
+    return int(has_failed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    # The search for causes is most of a check's time, and no verdict's.
+    with mock.patch("qopt.checks.diagnosis.causes.find_cause", return_value=None):
+        sys.exit(main())

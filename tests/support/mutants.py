@@ -1,130 +1,117 @@
 """Handing a planted fault to the checker, and knowing without the checker what it must say."""
 
+import random
 import shlex
 import sys
 from contextlib import suppress
-from functools import cache
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 
 import qopt
-from qopt.analysis.inputs import sample_inputs
 
 from . import planting
-from .planting import KINDS, Unsuited, plant, run_unoptimized
-from .small_models import small_model
+from .planting import KINDS, Unsuited, all_nodes, graphs, plant, planted, unoptimized
+from .small_models import TOKENS, WIDTH, WORDS, small_model
+from .stacks import check_compiler, passes
 
-ROUTES = ("file", "scrambled", "command")
+MODELS = ("cnn", "static", "dynamic", "4bit-float16", "loop")
+# Sums of under 100 terms are good to 1e-5 of their size in float32, and float16 has 11 bits.
+_FLOAT_ROUNDING = {"float32": 1e-3, "float16": 1e-2}
 
 
 class Mutant(NamedTuple):
+    """At no node, it is the unchanged model."""
+
     model: str
-    kind: str = "unchanged"
-    node: str = ""
+    kind: str = "zeros"
+    node: str = "nowhere"
 
-    def proto(self):
-        source = small_model(self.model)
-        return plant(source, self.kind, self.node) if self.node else source
+    @property
+    def original(self):
+        return small_model(self.model, blocks=1)
 
-
-@cache
-def module(model):
-    return qopt.load(small_model(model))
+    @property
+    def rewrite(self):
+        return partial(planted, self.kind, self.node)
 
 
 def mutants(model, kind):
-    """That kind of fault at each node that it suits."""
-    found = []
-    for node in small_model(model).graph.node:
-        if node.op_type in KINDS[kind][0]:
-            with suppress(Unsuited):
-                plant(small_model(model), kind, node.name)
-                found.append(Mutant(model, kind, node.name))
-    return found
+    """That kind of fault at each node where it matters, in a seeded order."""
+    original = Mutant(model).original
+    names = [node.name for node in all_nodes(original) if node.op_type in KINDS[kind][0]]
+    random.Random(f"{model} {kind}").shuffle(names)
+    for name in names:
+        with suppress(Unsuited):
+            plant(original, kind, name)
+            if is_beyond_rounding(mutant := Mutant(model, kind, name)):
+                yield mutant
 
 
 def own_layer(mutant):
     """The name and the result of the node's layer. In these models a layer has one main op."""
-    nodes = small_model(mutant.model).graph.node
+    nodes = all_nodes(mutant.original)
     node = next(node for node in nodes if node.name == mutant.node)
     if node.op_type == "QuantizeLinear":
         main = next((other for other in nodes if node.input[0] in other.output), node)
-        return main.name, node.output[0]
+        return (node if main.op_type == "Loop" else main).name, node.output[0]
     readers = [other for other in nodes if node.output[0] in other.input]
     is_quantized = [other.op_type for other in readers] == ["QuantizeLinear"]
     return node.name, (readers[0] if is_quantized else node).output[0]
 
 
+def _inputs(model):
+    rng = np.random.default_rng(2)
+    if model in ("cnn", "loop"):
+        shape = (8, 3, 6, 6) if model == "cnn" else (4, WIDTH)
+        return {"x": rng.uniform(-1, 1, shape).astype(np.float32)}
+    return {"ids": rng.integers(0, WORDS, (8, TOKENS))}
+
+
 def _value(proto, name, inputs):
+    """In a loop, it is that of the first step, which inherits no difference."""
     watched = onnx.ModelProto()
     watched.CopyFrom(proto)
-    del watched.graph.output[:]
-    watched.graph.output.add(name=name)
-    return run_unoptimized(watched, inputs)[name]
+    main, *bodies = graphs(watched.graph)
+    del main.output[:]
+    if any(name in node.output for body in bodies for node in body.node):
+        bodies[0].output.add(name=name)
+        next(node for node in main.node if node.op_type == "Loop").output.append("steps")
+        main.output.add(name="steps")
+        return unoptimized(watched)(inputs)["steps"][0]
+    main.output.add(name=name)
+    return unoptimized(watched)(inputs)[name]
 
 
-def is_beyond_bound(mutant):
-    """Whether onnxruntime sees the layer's result move by more than any rounding could move it."""
-    inputs, (_, name) = sample_inputs(module(mutant.model)), own_layer(mutant)
-    right, got = (_value(m, name, inputs) for m in (small_model(mutant.model), mutant.proto()))
+def _moves(mutant, name):
+    models = mutant.original, mutant.rewrite(mutant.original)
+    right, got = (_value(model, name, _inputs(mutant.model)) for model in models)
     distance = np.abs(got.astype(np.float64) - right)
-    if right.dtype.kind == "f":  # Sums of under 100 float32 terms are good to 1e-5 of their size.
-        return not distance.max() <= 1e-3 * np.abs(right).max()
-    # Codes may differ by one at a tie, and an eighth of the seeded values are ties.
-    return distance.max() > 1 or distance.mean() > 0.2
+    if right.dtype.kind == "f":
+        return not distance.max() <= _FLOAT_ROUNDING[right.dtype.name] * np.abs(right).max()
+    # Codes differ by one at a tie, and few values are ties.
+    return distance.max() > 1 or distance.mean() > 0.1
 
 
-def is_cancelled(mutant):
-    """Whether the mutant is the same function, as when Softmax cancels the bias of the keys."""
-    source = small_model(mutant.model)
-    inputs, name = sample_inputs(module(mutant.model)), source.graph.output[0].name
-    right, got = (_value(proto, name, inputs) for proto in (source, mutant.proto()))
-    return np.abs(got - right).max() <= 1e-5 * np.abs(right).max()
+def is_beyond_rounding(mutant):
+    """Whether onnxruntime sees the layer move further than rounding could, and the output move.
+
+    The output stays where a fault is cancelled, as the bias of the keys is by Softmax.
+    """
+    output = mutant.original.graph.output[0].name
+    return _moves(mutant, own_layer(mutant)[1]) and _moves(mutant, output)
 
 
-def scrambled(proto):
-    """The model without its Identity nodes, and with no name left but its inputs' and outputs'."""
-    copy = onnx.ModelProto()
-    copy.CopyFrom(proto)
-    graph = copy.graph
-    del graph.value_info[:]
-    names = {port.name: port.name for port in (*graph.input, *graph.output)} | {"": ""}
-    numbers = iter(np.random.default_rng(0).permutation(10_000))
-
-    def rename(name):
-        return names.setdefault(name, f"v{next(numbers)}")
-
-    for tensor in graph.initializer:
-        tensor.name = rename(tensor.name)
-    for node in list(graph.node):
-        node.input[:] = [rename(name) for name in node.input]
-        if node.op_type == "Identity" and node.output[0] not in names:
-            names[node.output[0]] = node.input[0]
-            graph.node.remove(node)
-        else:
-            node.name, node.output[:] = f"n{next(numbers)}", [rename(name) for name in node.output]
-    return copy
+def check(mutant, source):
+    if source != "command":
+        return check_compiler(mutant.original, mutant.rewrite, source)
+    command = shlex.join([sys.executable, "-P", planting.__file__, mutant.kind, mutant.node])
+    return qopt.check(qopt.load(mutant.original), against_command=command, quiet=True)
 
 
-def check(mutant, route):
-    """The checker's report, as JSON."""
-    if route == "command":
-        kind = mutant.kind if mutant.node else "zeros"  # At no node, a fault changes nothing.
-        words = [sys.executable, "-P", planting.__file__, kind, mutant.node or "nowhere"]
-        peer = {"against_command": shlex.join(words)}
-    else:
-        proto = mutant.proto()
-        peer = {"against": qopt.load(scrambled(proto) if route == "scrambled" else proto)}
-    return qopt.check(module(mutant.model), quiet=True, **peer).to_json()
-
-
-def blamed(report):
-    """The first wrong layer of a report whose verdict is `wrong`."""
-    return (report["first_wrong"] or {}).get("name") if report["verdict"] == "wrong" else None
-
-
-def raises_alarm(report):
-    verdicts = {report["verdict"], *(layer["verdict"] for layer in report["layers"])}
-    return not verdicts.isdisjoint({"wrong", "unjudged"})
+def is_fair(report, model, source):
+    """To an unchanged stack. No target has onnxruntime's bits in a transformer's float ops."""
+    is_unexplained = source == "target" and model not in ("cnn", "loop")
+    return passes(report) or (is_unexplained and report.verdict == "unjudged")

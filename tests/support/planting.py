@@ -24,26 +24,54 @@ def require(condition):
         raise Unsuited
 
 
+def graphs(graph):
+    """The graph and the bodies within it, each after the one that holds it."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs(attribute.g)
+
+
+def all_nodes(model):
+    return [node for graph in graphs(model.graph) for node in graph.node]
+
+
+def remove_unread(graph):
+    """Gives the names that the rest of the graph reads."""
+    live = {output.name for output in graph.output}
+    for index, node in reversed(list(enumerate(graph.node))):
+        if live.isdisjoint(node.output):
+            del graph.node[index]
+            continue
+        live.update(node.input, *(remove_unread(a.g) for a in node.attribute if a.HasField("g")))
+    for tensor in [tensor for tensor in graph.initializer if tensor.name not in live]:
+        graph.initializer.remove(tensor)
+    del graph.value_info[:]
+    return live
+
+
 class Site:
     """A node in a copy of a model. Whatever it shares with other nodes is copied before an edit."""
 
     def __init__(self, model, name):
         self.model = onnx.ModelProto()
         self.model.CopyFrom(model)
-        self.graph = self.model.graph
-        self.nodes = list(self.graph.node)
-        self.producers = {value: node for node in self.nodes for value in node.output}
-        self.constants = {tensor.name: tensor for tensor in self.graph.initializer}
-        self.constants |= {
-            node.output[0]: node.attribute[0].t for node in self.nodes if node.op_type == "Constant"
-        }
-        self.node = next((node for node in self.nodes if node.name == name), None)
+        every, nodes = list(graphs(self.model.graph)), all_nodes(self.model)
+        self.node = next((node for node in nodes if node.name == name), None)
         require(self.node is not None)
+        self.graph = next(graph for graph in every if self.node in graph.node)
+        self.nodes = list(self.graph.node)
+        self.producers = {value: node for node in nodes for value in node.output}
+        self.constants = {tensor.name: tensor for graph in every for tensor in graph.initializer}
+        self.constants |= {
+            node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant"
+        }
 
     def constant(self, array):
         name = f"planted.{len(self.constants)}"
         self.constants[name] = numpy_helper.from_array(np.asarray(array), name)
-        self.graph.initializer.append(self.constants[name])
+        self.model.graph.initializer.append(self.constants[name])
         return name
 
     def array(self, node, index):
@@ -81,6 +109,10 @@ class Site:
         """
         self.node.input[0] = self.before(self.node, op, self.node.input[0], *others).output[0]
 
+    def scale_operand(self, factor):
+        like = self.before(self.node, "CastLike", self.constant(factor), self.node.input[0])
+        self.read_through("Mul", like.output[0])
+
     def drop(self):
         node = self.node
         node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output, node.name))
@@ -93,16 +125,10 @@ class Site:
 
     def finished(self):
         """The model, without the nodes and constants that the edit left unread."""
-        live, nodes = {output.name for output in self.graph.output}, []
-        for node in reversed(self.nodes):
-            if live.intersection(node.output):
-                live.update(node.input)
-                nodes.insert(0, node)
-        constants = [tensor for tensor in self.graph.initializer if tensor.name in live]
-        graph = helper.make_graph(nodes, "main", self.graph.input, self.graph.output, constants)
-        return helper.make_model(
-            graph, ir_version=self.model.ir_version, opset_imports=self.model.opset_import
-        )
+        del self.graph.node[:]
+        self.graph.node.extend(self.nodes)
+        remove_unread(self.model.graph)
+        return self.model
 
 
 def set_attribute(node, name, value):
@@ -120,14 +146,19 @@ def kind(*op_types):
 
 
 @kind("Conv", "Gemm", "MatMul", "MatMulNBits", "Mul")
-def wrong_scale(site):
+def wrong_scale(site, factor=1.25):
     if site.node.op_type == "MatMulNBits":
         place = site.node, 2
     elif site.node.op_type == "Mul" and site.node.input[1] in site.constants:
         place = site.node, 1
     else:
         place = site.dequantize(1), 1
-    site.change(*place, lambda scale: scale * 1.25)
+    site.change(*place, lambda scale: scale * factor)
+
+
+@kind("Conv", "Gemm", "MatMul", "MatMulNBits", "Mul")
+def slightly_wrong_scale(site):
+    wrong_scale(site, 1.05)
 
 
 @kind("QuantizeLinear")
@@ -187,7 +218,7 @@ def dropped_bias(site):
         del site.node.input[2:]
 
 
-@kind("Relu", "Gelu")
+@kind("Relu", "Gelu", "Tanh")
 def dropped_activation(site):
     site.drop()
 
@@ -234,12 +265,12 @@ def wrong_padding(site):
 
 @kind(*FLOAT_RESULTS)
 def not_a_number(site):
-    site.read_through("Mul", site.constant(np.float32("nan")))
+    site.scale_operand(np.float32("nan"))
 
 
 @kind(*FLOAT_RESULTS)
 def zeros(site):
-    site.read_through("Mul", site.constant(np.float32(0)))
+    site.scale_operand(np.float32(0))
     if site.node.op_type in ("Softmax", "LayerNormalization"):
         site.drop()
     elif site.node.op_type in ("Conv", "Gemm"):
@@ -282,22 +313,28 @@ def plant(model, kind, name):
     return site.finished()
 
 
-def run_unoptimized(model, inputs):
+def planted(kind, name, model):
+    """As `plant`, for a model that may be cut off before the node."""
+    with suppress(Unsuited):
+        return plant(model, kind, name)
+    return model
+
+
+def unoptimized(model):
+    """A function from inputs to outputs, in onnxruntime with each node as it stands."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     names = [output.name for output in model.graph.output]
-    return dict(zip(names, session.run(names, inputs), strict=True))
+    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
 def main(kind, name, model_path, inputs_path, outputs_path):
-    model = onnx.load(model_path)
-    with suppress(Unsuited):  # A part of the model may not hold the node.
-        model = plant(model, kind, name)
-    np.savez(outputs_path, **run_unoptimized(model, dict(np.load(inputs_path))))
+    run = unoptimized(planted(kind, name, onnx.load(model_path)))
+    np.savez(outputs_path, **run(dict(np.load(inputs_path))))
 
 
 if __name__ == "__main__":

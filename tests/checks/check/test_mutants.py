@@ -1,33 +1,19 @@
-"""A planted fault is wrong at its own layer, and an unchanged model raises no alarm.
+"""A planted fault never passes, and is wrong at its own layer. An unchanged model passes.
 
-This is a seeded subset. benchmarks/mutants.py plants every kind at every node.
+This is a seeded subset. benchmarks/mutants.py crosses every kind with every model and source.
 """
 
 import random
 
 import pytest
 
-from support.effort import THOROUGH
-from support.mutants import (
-    ROUTES,
-    Mutant,
-    blamed,
-    check,
-    is_beyond_bound,
-    mutants,
-    own_layer,
-    raises_alarm,
-)
+from support.mutants import MODELS, Mutant, check, is_fair, mutants, own_layer
 from support.planting import KINDS
-from support.small_models import MODELS
+from support.stacks import FILES, SOURCES, blamed, passes
 
-# A command starts a process for each run, so it gets fewer faults than a file does.
-COMMANDS = [
-    ("cnn", "wrong_padding"),
-    ("static", "dropped_softmax"),
-    ("dynamic", "wrong_scale"),
-    ("4bit", "not_a_number"),
-]
+# A command starts a process for each run, so it gets few faults.
+COMMANDS = [("cnn", "wrong_padding"), ("dynamic", "wrong_scale")]
+QUICK = [("cnn", "target"), ("cnn", "prefixes"), ("dynamic", "scrambled"), ("loop", "watched")]
 
 
 @pytest.fixture(autouse=True)
@@ -36,38 +22,33 @@ def _needs_onnxruntime(peer_module):
     peer_module("onnx_ir")  # For its 4-bit quantizer.
 
 
-def chosen(model, kind):
-    """A seeded mutant that the checker must find, if the model has a place for one."""
-    found = mutants(model, kind)
-    random.Random(f"{model} {kind}").shuffle(found)
-    return next(filter(is_beyond_bound, found), None)
-
-
-@pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("model", MODELS)
-def test_an_unchanged_model_raises_no_alarm(model, route):
-    assert not raises_alarm(check(Mutant(model), route))
+@pytest.mark.parametrize(
+    ("model", "source"),
+    [
+        pytest.param(model, source, marks=[] if (model, source) in QUICK else [pytest.mark.slow])
+        for model in MODELS
+        for source in SOURCES
+    ],
+)
+def test_an_unchanged_model_passes(model, source):
+    report = check(Mutant(model), source)
+    assert is_fair(report, model, source), report
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.usefixtures("verdicts_only")
-def test_a_fault_in_a_file_is_wrong_at_its_own_layer(kind, skip_causes):
-    found = [mutant for model in MODELS if (mutant := chosen(model, kind))]
-    assert found
-    rng, got = random.Random(kind), {}
-    rng.shuffle(found)
-    routes = rng.sample(["file", "scrambled"], 2) * 2
-    if not THOROUGH:
-        del found[1:]
-    for mutant, route in zip(found, routes, strict=False):
-        got[mutant, route] = blamed(check(mutant, route))
+def test_a_fault_is_wrong_at_its_own_layer(kind, skip_causes):
+    found = [mutant for model in MODELS if (mutant := next(mutants(model, kind), None))]
+    rng = random.Random(kind)
+    for source in ("watched", "prefixes", rng.choice(FILES)):
+        mutant = rng.choice(found)
+        assert blamed(check(mutant, source)) == own_layer(mutant)[0], (mutant, source)
         skip_causes()  # One search for each kind of fault.
-    assert got == {(mutant, route): own_layer(mutant)[0] for mutant, route in got}
+    assert not passes(check(rng.choice(found), "target"))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("model", "kind"), COMMANDS)
 def test_a_fault_in_a_command_is_wrong_at_its_own_layer(model, kind):
-    mutant = chosen(model, kind)
+    mutant = next(mutants(model, kind))
     assert blamed(check(mutant, "command")) == own_layer(mutant)[0], mutant

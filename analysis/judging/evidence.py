@@ -19,6 +19,8 @@ from ..layers.split import Slice, Values
 from ..layers.unroll import TooLong, needs_unrolling, unrolled
 from .allowances import USUAL, Allowances
 
+_MOST_DIAGNOSED_OPS = 48
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -30,6 +32,8 @@ class Evidence:
     got: Array
     expected: Array
     allowances: Allowances = USUAL
+    is_long: bool = False
+    """Whether it is a loop of too many ops to try faults in each."""
 
 
 def evidence_of(
@@ -39,11 +43,12 @@ def evidence_of(
     if any(map(is_container, (*piece.inputs, piece.output))):
         return None
     try:
-        if needs_unrolling(piece):
+        if is_unrolled := needs_unrolling(piece):
             piece, values = unrolled(piece, values)
     except TooLong:
         return None
-    return Evidence(*cut_out(piece, values), got, expected, allowances)
+    is_long = is_unrolled and len(piece.ops) > _MOST_DIAGNOSED_OPS
+    return Evidence(*cut_out(piece, values), got, expected, allowances, is_long)
 
 
 def stacked(parts: Sequence[Evidence]) -> Evidence | None:

@@ -303,7 +303,7 @@ def _described(sample: Values) -> str:
 def _find_cause(evidence: Evidence) -> "Cause | None":
     from ..diagnosis.causes import find_cause  # Most checks need none of it.
 
-    return find_cause(evidence)
+    return None if evidence.is_long else find_cause(evidence)
 
 
 def _add_causes(report: LayerReport, evidence: Evidence | None) -> None:

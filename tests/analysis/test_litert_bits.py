@@ -29,18 +29,26 @@ def run_micro(data, x):
 
 
 @pytest.mark.slow
-def test_an_lstm_passes_only_with_a_runtime_s_own_bits():
+def test_an_lstm_passes_with_a_runtime_s_own_bits():
     data, x = lstm(shape=(2, 12, 19))
     (right,) = run_litert(data, [x])
     assert verdict(data, x, right) == verdict(data, x, run_micro(data, x)) == "rounding"
     assert verdict(data, x, np.roll(right, 1, axis=2)) == "wrong"
     right[0, -1, 0] += 3
-    assert verdict(data, x, right) == "unjudged"
+    assert verdict(data, x, right) == "wrong"
+
+
+@pytest.mark.parametrize("is_float", [False, True])
+def test_an_lstm_is_judged_step_by_step_without_its_bits(is_float):
+    bounds = replace(FIXED_POINT, recognizes=USUAL.recognizes)
+    (data, x), (off, _) = (lstm((2, 8, 19), gain=gain, is_float=is_float) for gain in (1, 1.02))
+    found = [verdict(data, x, run_litert(file, [x])[0], bounds) for file in (data, off)]
+    assert found == ["rounding", "wrong"]
 
 
 @pytest.mark.parametrize(
     ("gain", "most_ops", "expected"),
-    [(9, unroll.MOST_OPS, "unjudged"), (9, 10, "unjudged"), (12, unroll.MOST_OPS, "wrong")],
+    [(9, unroll.MOST_OPS, "wrong"), (9, 1, "unjudged")],
 )
 def test_tflite_micro_s_early_saturation_is_not_excused(gain, most_ops, expected, monkeypatch):
     """A loop that is too long to unroll has no bound at all."""
@@ -53,15 +61,14 @@ def test_tflite_micro_s_early_saturation_is_not_excused(gain, most_ops, expected
     assert verdict(data, x, saturated) == expected
 
 
-def test_a_coarse_table_passes_by_its_bits_only_within_its_bound():
+def test_a_coarse_table_passes_only_within_its_bound():
     f, x = File(), np.arange(-(2**15), 2**15, 7, np.int16)
     y = f.tensor(x.shape, "int16", (2**-15, 0))
     f.op("TANH", [f.input(x.shape, "int16", (0.0003, 0))], y)
     (right,) = run_litert(data := f.finish(y), [x])
     assert verdict(data, x, right) == "rounding"
-    too_tight = replace(FIXED_POINT, recognizes=partial(has_known_bits, USUAL))
-    assert verdict(data, x, right, too_tight) == "unjudged"
-    (exact,) = run_qopt(data, [x])
-    index = np.argmax(right != exact)
-    right[index] = exact[index]
-    assert verdict(data, x, right) == "unjudged"
+    assert verdict(data, x, right, USUAL) == "wrong"
+    too_tight = replace(USUAL, recognizes=partial(has_known_bits, USUAL))
+    assert verdict(data, x, right, too_tight) == "wrong"
+    right[len(x) // 2] += 8
+    assert verdict(data, x, right) == "wrong"

@@ -39,8 +39,8 @@ def check_against(
         return _check(module, against, command, samples, time_limit, isolate, None)
     claim = TargetBits(target)
     stages = claim.lowering(module).stages  # The target may refuse the model.
-    if isinstance(samples.data, Iterator):
-        samples = replace(samples, data=list(cast(Iterator[object], samples.data)))
+    if isinstance(data := samples.data, Iterator):
+        samples = replace(samples, data=list(cast(Iterator[object], data)))
     report = _check(module, against, command, samples, time_limit, isolate, claim)
 
     tally, again = Tally(finds_causes=False), replace(samples, activity="checking the target")

@@ -27,7 +27,7 @@ HOSTILE = '<img src="x">```'
 def conform(qopt_main):
     def conform(*arguments):
         outcome = qopt_main("conform", "--quiet", "--json", "report.json", *arguments)
-        assert outcome.status in (0, 1), outcome.err
+        assert outcome.status in (0, 1, 3), outcome.err
         return outcome, json.loads(Path("report.json").read_text())
 
     return conform
@@ -120,7 +120,7 @@ def test_a_tflite_peer_is_asked_only_what_its_format_holds(conform, peer_package
     # Writing the file rounds the bias, which is no fault of the peer's.
     outcome, report = conform("--against", "litert-reference", *only)
     assert (outcome.status, report["cases"][1]["outcome"]) == (0, "skipped")
-    assert conform("--against", "litert-reference", "--only", "QGemm/uint8")[0].status == 1
+    assert conform("--against", "litert-reference", "--only", "QGemm/uint8")[0].status == 3
 
 
 def test_a_right_command_passes_in_few_runs(conform, command):
@@ -156,7 +156,7 @@ def test_refusing_everything_never_passes(conform, command):
     outcome, report = conform(*flags)
     assert (outcome.status, report["verdict"], len(report["findings"])) == (1, "unjudged", 1)
     Path("report.json").rename("known.json")
-    assert conform(*flags, "--baseline", "known.json")[0].status == 1
+    assert conform(*flags, "--baseline", "known.json")[0].status == 3
 
 
 def test_a_baseline_hides_only_what_it_has(conform, command):

@@ -128,6 +128,16 @@ def test_a_device_passes_until_one_bit_is_flipped(isolate):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("verdicts_only")
+def test_a_device_that_runs_only_its_compiled_model_is_held_to_its_target():
+    for flipped, wanted in (("", "exact"), ("5", "wrong")):
+        command = device(flipped)
+        qopt.save(NETWORK, "compiled.onnx")
+        Path("device.py").write_text(DEVICE.replace("load(model)", "load('compiled.onnx')"))
+        assert qopt.check(NETWORK, X, "npu.toml", against_command=command).verdict == wanted
+
+
+@pytest.mark.slow
 def test_conform_holds_a_device_to_its_target():
     def outcomes(**options):
         report = qopt.conform(

@@ -1,6 +1,6 @@
 """Where another stack's layers end. This depends on the source alone, not on what qopt lowers."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
@@ -13,6 +13,7 @@ from ...dialects.program import Body, body_ops, returned_values, values_of, vary
 from ...dialects.tensors import CODES, dtype_of
 from ...numerics.arrays import is_float
 from .split import Layer, Slicer, dequantized_values
+from .states import showing
 
 
 def layer_ends(function: Body) -> list[SSAValue]:
@@ -60,10 +61,11 @@ def layers_between(function: Body, cuts: Iterable[SSAValue]) -> list[Layer]:
     return layers
 
 
-def joints(function: FuncOp) -> set[SSAValue]:
+def joints(function: FuncOp, named: Container[SSAValue] = ()) -> set[SSAValue]:
     """The values that are seldom inside a fusion, and that keep the layers between them short.
 
     They are codes, what a dynamic quantize or a layer with weights reads, and skip connections.
+    So are the operands and results of control flow, and the `named` values that hold its states.
     """
     ops, varying = body_ops(function), set(varying_values(function))
     found: set[SSAValue] = set()
@@ -74,7 +76,7 @@ def joints(function: FuncOp) -> set[SSAValue]:
         elif isinstance(op, Product) and varying.isdisjoint(op.parameters):
             found.add(op.source)
         if isinstance(op, Borrowed) or op.regions:
-            found.update((*op.operands, *op.results))
+            found.update((*op.operands, *op.results, *showing(op, named)))
         for value in op.operands:
             is_skip = products_before.get(value, products) < products and not value.has_one_use()
             if is_skip and is_float(dtype_of(value)):

@@ -72,8 +72,8 @@ def _named_results(op: ControlFlow, other: ControlFlow) -> Iterator[tuple[SSAVal
     """What two bodies yield in one place and under one name is one value, however they differ."""
     for body, their_body in zip(op.bodies, other.bodies, strict=True):
         for a, b in zip(yielded(body), yielded(their_body), strict=False):
-            is_alike = isinstance(a.owner, Op) and isinstance(b.owner, Op) and a.type == b.type
-            if is_alike and source_name(a.owner) == source_name(b.owner) != "":
+            ours, theirs = (isinstance(x.owner, Op) and source_name(x.owner) for x in (a, b))
+            if ours and ours == theirs and a.type == b.type:
                 yield a, b
 
 

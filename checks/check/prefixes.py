@@ -16,7 +16,7 @@ from ...dialects.base import Op
 from ...dialects.interfaces import Dequantizes
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
-from ...dialects.program import body_ops, values_of
+from ...dialects.program import values_of
 from ...dialects.tensors import FLOATS, dtype_of
 from ...numerics.arrays import Array, float_info, is_float
 from ...numerics.distance import distance, is_same
@@ -38,9 +38,7 @@ class Prefixes:
     def __init__(self, links: Links, on_compile: Callable[[], object]) -> None:
         self.links, self._on_compile = links, on_compile
         self.order = {value: index for index, value in enumerate(values_of(links.function))}
-        self.joints = joints(links.function)
-        loops = [op for op in body_ops(links.function) if op.regions]
-        self.joints.update(value for op in loops for value in (*op.operands, *op.results))
+        self.joints = joints(links.function, links.handover.names)
         # A dynamic quantize is three prefixes, and its operand nearly always settles them.
         self.cuts = {
             value

@@ -24,7 +24,7 @@ class Watcher:
 
     def __init__(self, links: Links) -> None:
         self._links, self._handover = links, links.handover
-        self._joints = joints(links.function)
+        self._joints = joints(links.function, links.handover.names)
         self._watched = links.askable
         self.model: PeerModel = self._handover.watching(self._watched)
         """The model with the watched values as outputs."""

@@ -1,6 +1,7 @@
 """A value inside a body cannot be an output, but a log of it can: its elements from every run."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
@@ -19,7 +20,7 @@ Route = list[tuple[NodeProto, GraphProto]]
 
 def route_to(value: SSAValue, graph: GraphProto, names: Mapping[SSAValue, str]) -> Route | None:
     """`None` if the file has no such place, as for the inside of a function or of an LSTM."""
-    if not isinstance(value.owner, Op):
+    if not isinstance(value.owner, Op) or value.owner.parent is None:
         return None
     outer, route = value.owner.parent_op(), Route()
     if isinstance(outer, ControlFlow):
@@ -123,5 +124,5 @@ class _Log:
         return name
 
     @staticmethod
-    def _add(graph: GraphProto, kind: str, operands: list[str], name: str, **how: int) -> None:
+    def _add(graph: GraphProto, kind: str, operands: list[str], name: str, **how: Any) -> None:
         graph.node.append(helper.make_node(kind, operands, [name], **how))

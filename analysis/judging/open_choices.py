@@ -88,7 +88,7 @@ def _max_pool(at: _Site) -> Settle | None:
         index = got.clip(0, x.size - 1)
         stored = np.unravel_index(index, x.transpose(order).shape)
         place = tuple(stored[axis] for axis in order)
-        own = np.indices(got.shape, sparse=True)
+        own: Any = np.indices(got.shape, sparse=True)
         is_valid = (index == got) & (place[0] == own[0]) & (place[1] == own[1])
         for i, axis in enumerate(sliding.pool_axes(x, op.kernel_shape, op.window), 2):
             taps = np.arange(0, axis.extent, axis.dilation)

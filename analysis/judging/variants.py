@@ -128,12 +128,13 @@ def _with_int8_blocks(copy: _Copy, op: Any) -> SSAValue | None:
     }
     a = wide[op.a]
     rank = copy.arrays[a].ndim
-    blocks = np.minimum(places[:: op.block_size, None] + np.arange(op.block_size), op.K - 1)
+    size = int(op.block_size)
+    blocks = np.minimum(places[::size, None] + np.arange(size), op.K - 1)
     sizes = emit(elementwise.AbsOp, a)
     sizes = emit(indexing.GatherOp, sizes, copy.constant(blocks), rank=rank + 1, axis=-1)
     last = copy.constant(np.array([-1]))
     peaks = emit(reductions.ReduceMaxOp, sizes, last, rank=rank, keepdims=False)
-    peaks = emit(indexing.GatherOp, peaks, copy.constant(places // op.block_size), axis=-1)
+    peaks = emit(indexing.GatherOp, peaks, copy.constant(places // size), axis=-1)
     scale = emit(MaxOp, emit(DivOp, peaks, 127), _TINY)
     wide[op.a] = emit(MulOp, emit(functions.RoundOp, emit(DivOp, a, scale)), scale)
     product = copy.add(op.of([x and wide[x] for x in op.inputs], _floats(rank), **op.settings()))

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import zipfile
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Collection, Generator, Iterable
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -35,7 +35,8 @@ class ResultsFolder:
         edited, so they are moved to an archive.
         """
         self.path, self._role, self._recognize = Path(path), f"the {kind}", recognize
-        self._record = self.path / f".{kind}-by-qopt.json"
+        self._record_name = f".{kind}-by-qopt.json"
+        self._inner_record_name = f".{kind}-above-by-qopt.json"
         with writing_errors(path):
             nearest = next(x for x in (self.path, *self.path.parents) if os.path.lexists(x))
             TemporaryDirectory(prefix=".qopt-", dir=nearest).cleanup()
@@ -61,24 +62,36 @@ class ResultsFolder:
         sums = {file.relative_to(draft).as_posix(): _checksum(file) for file in files}
         earlier = sorted(self._earlier(), key=_depth)
         self._check_room([self.path / name for name in sums], earlier)
-        if earlier and not self._record.exists():
+        records = self._records()
+        if earlier and not records:
             self._archive(earlier)
-        for file in earlier:
+        for file in (removed := [*earlier, *records]):
             file.unlink()
-        inner = {x for file in earlier for x in file.parents if self.path in x.parents}
+        inner = {x for file in removed for x in file.parents if self.path in x.parents}
         _remove_if_empty(sorted(inner, key=_depth, reverse=True))
         if not sums:
-            return self._record.unlink(missing_ok=True)
-        with write_text(self._record, self._role) as record:
-            print(json.dumps(sums, indent=1, sort_keys=True), file=record)
+            return
         for name in sums:
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        with write_text(self._record_for(sums), self._role) as record:
+            print(json.dumps(sums, indent=1, sort_keys=True), file=record)
+        for name in sums:
             (draft / name).replace(self.path / name)
+
+    def _record_for(self, names: Collection[str]) -> Path:
+        """If all results are folders, it lies in the first: scripts take any entry for a result."""
+        if all("/" in name for name in names):
+            return self.path / min(names).partition("/")[0] / self._inner_record_name
+        return self.path / self._record_name
+
+    def _records(self) -> list[Path]:
+        found = [self.path / self._record_name, *self.path.glob(f"*/{self._inner_record_name}")]
+        return list(filter(self._is_inside, found))
 
     def _earlier(self) -> list[Path]:
         """The earlier run's files that are still there."""
-        if self._record.exists():
-            sums = self._read_record()
+        if records := self._records():
+            sums = {file: x for record in records for file, x in self._read_record(record).items()}
             files = [file for file in sums if os.path.lexists(file)]
             for file in files:
                 if not self._is_inside(file) or _checksum(file) != sums[file]:
@@ -89,12 +102,12 @@ class ResultsFolder:
             claim(file, self._role)
         return files
 
-    def _read_record(self) -> dict[Path, str]:
+    def _read_record(self, record: Path) -> dict[Path, str]:
         try:
-            sums = json.loads(self._record.read_bytes())
+            sums = json.loads(record.read_bytes())
             return {self.path / name: checksum for name, checksum in sums.items()}
         except (ValueError, AttributeError, RecursionError):
-            raise _in_the_way(self._record, "it is damaged") from None
+            raise _in_the_way(record, "it is damaged") from None
 
     def _is_inside(self, file: Path) -> bool:
         """A plain file that no link or `..` leads to."""

@@ -162,6 +162,6 @@ def test_a_proof_leaves_no_earlier_witness(qopt_main, examples, has_record):
     qopt_main("prove", examples / "residual-cnn.mlir", *flags)
     assert [*Path("found").glob("*/inputs.npz")]
     if not has_record:
-        Path("found/.witnesses-by-qopt.json").unlink()
+        next(Path("found").glob("*/.witnesses-*.json")).unlink()
     assert qopt.prove(qopt.load("m.onnx"), quiet=True).write_witnesses("found") == []
     assert [path.suffix for path in Path("found").iterdir()] == [".zip"] * (not has_record)

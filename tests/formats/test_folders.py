@@ -74,3 +74,12 @@ def test_results_without_a_record_are_archived(tmp_path):
     with zipfile.ZipFile(path) as archive:
         assert archive.read("a") == b"perhaps edited"
     assert (tmp_path / "a").read_text() == "2"
+
+
+def test_results_that_are_folders_have_nothing_beside_them(tmp_path):
+    write(tmp_path, {"a/x": "1", "b/x": "1"})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b"]
+    write(tmp_path / "c", {"x": "another run's"})
+    write(tmp_path, {"b/y": "2"})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["b", "c"]
+    assert visible(tmp_path) == {"b/y": "2", "c/x": "another run's"}

@@ -85,7 +85,7 @@ class _Log:
     def choose(self, source: str, body: GraphProto) -> None:
         for attribute in self._node.attribute:
             name, branch = f"{self.name}.{attribute.name}", attribute.g
-            if branch == body:
+            if branch is body:
                 self._flatten(branch, source, name)
             else:
                 self._add(branch, "Identity", [self._constant(branch, name, self._empty)], name)

@@ -98,6 +98,15 @@ def test_no_cause_is_sought_in_a_long_unrolled_loop():
     assert evidence_of(layer.source, values, got, got, USUAL).is_long
 
 
+def test_two_equal_branches_are_logged_apart():
+    branch = "b () => (float[4] p) { p = Exp(x) }"
+    model = model_from(f"""(float[4] x, bool c) => (float[4] y) {{
+        y = If(c) <then_branch = {branch}, else_branch = {branch}> }}""")
+    report = check_compiler(model, lambda model: model, "watched")
+    assert passes(report)
+    assert [layer["name"] for layer in report.to_json()["layers"]].count("p") == 2
+
+
 def test_rows_that_are_stacked_backwards_are_the_scans_fault():
     def forwards(model):
         for attribute in (x for node in all_nodes(model) for x in node.attribute):

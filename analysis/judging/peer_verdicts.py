@@ -25,7 +25,7 @@ _FAR = 3
 _SUMS = (AlongAxis, ByChannel, Cumulative, EinsumOp, Product, Reduction)
 _USUAL_TERMS = 1024
 """An op that sums, or that is borrowed, is taken to have so many where only its digits count."""
-_SHOW_MORE = "Have the peer show more of its tensors, or give larger inputs with --input."
+_SHOW_MORE = "have the peer show more of its tensors, or give larger inputs with --input"
 
 
 class Finding(NamedTuple):
@@ -111,9 +111,9 @@ def _missing_rule(reference: PeerReference) -> tuple[str, str]:
     """The doubt and its remedy, if an op has no bound."""
     if borrowed := borrowed_in(*reference.ops):
         doubt = f"no error bound is known for {borrowed[0].title}, which is borrowed"
-        return doubt, "Define that op and its error rule, as docs/extending.md shows."
+        return doubt, "define that op and its error rule, as docs/extending.md shows"
     if op := reference.without_rule:
-        remedy = "Have the peer show that op's operands, or add a rule as docs/extending.md shows."
+        remedy = "have the peer show that op's operands, or add a rule as docs/extending.md shows"
         return f"no error bound is known for {op.name} here", remedy
     return "", ""
 

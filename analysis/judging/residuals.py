@@ -203,7 +203,11 @@ def _draws(values: Array, random: np.random.Generator) -> Array:
     """Standard normal, but the same for equal values and the opposite for opposite ones."""
     bits = np.abs(np.atleast_1d(values)).astype(np.float32).view(np.uint32)
     places = (bits ^ (bits >> 15)) * np.uint32(0x9E3779B1) >> (32 - _TABLE_BITS)
-    draws = random.standard_normal(2**_TABLE_BITS)[places].reshape(np.shape(values))
+    count = 2**_TABLE_BITS
+    if places.size < count // 8:  # A loop's steps are many small arrays.
+        used, places = np.unique(places, return_inverse=True)
+        count = len(used)
+    draws = random.standard_normal(count)[places].reshape(np.shape(values))
     return draws * np.where(values < 0, -1, 1)
 
 

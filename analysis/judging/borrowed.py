@@ -21,7 +21,7 @@ def judge_draws(piece: Slice, got: Array, written: Array) -> Judgement | None:
     if not compatible(got.shape, written.shape if is_drawn else shape_of(piece.output)):
         return None
     detail = f"{draws[0].title} draws random numbers, and the peer may draw others"
-    remedy = "Make the numbers that it draws an input of the model."
+    remedy = "make the numbers that it draws an input of the model"
     return Judgement("unjudged", written.size, detail=detail, remedy=remedy)
 
 
@@ -32,7 +32,7 @@ def unless_lent_by(peer: str, piece: Slice, written: Values, judgement: Judgemen
     for op in borrowed_in(*piece.ops):
         if peer in _lenders(op, written):
             detail = f"{op.title} is borrowed from {peer}, which cannot judge itself"
-            remedy = "Check against another peer, or define that op as docs/extending.md shows."
+            remedy = "check against another peer, or define that op as docs/extending.md shows"
             return replace(judgement, verdict="unjudged", detail=detail, remedy=remedy)
     return judgement
 

@@ -48,7 +48,7 @@ def judge_choices(
     if found[0].verdict == "wrong" and (op := next(hidden_choices(piece, written), None)):
         name = op.title if isinstance(op, BorrowedOp) else op.name
         detail = f"{name} leaves a choice open on these inputs, and the peer's cannot be checked"
-        remedy = f"Give inputs without ties or NaN, or make the result of {name} an output."
+        remedy = f"give inputs without ties or NaN, or make the result of {name} an output"
         doubt = replace(found[0], verdict="unjudged", index=None, wrong=None)
         return replace(doubt, detail=detail, remedy=remedy), found[1]
     return found

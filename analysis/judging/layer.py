@@ -150,7 +150,7 @@ def _judge_by_size(got: Array, result: Array) -> Judgement:
     real = result.astype(np.float64)
     gaps = np.where(differs(got, result), np.abs(got.astype(np.float64) - real), 0)
     if root_mean_square(gaps) <= signal_of(real) / 2:
-        doubt = "its loops run too long", "Give inputs that need fewer trips, with --input."
+        doubt = "its loops run too long", "give inputs that need fewer trips, with --input"
         return summarize(got, result, np.zeros(got.shape, bool), None, *doubt)
     return summarize(got, result, gaps != 0, None, "the error is as large as the values")
 

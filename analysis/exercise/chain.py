@@ -8,9 +8,11 @@ from typing import TypeAlias
 import numpy as np
 from xdsl.ir import Block, SSAValue
 
+from ...dialects.base import Op
 from ...dialects.containers import is_container
 from ...dialects.interfaces import Product
 from ...dialects.onnx import reductions
+from ...dialects.onnx.logic import WhereOp
 from ...dialects.onnx.moves import is_move
 from ...dialects.tensors import CODES
 from ...errors import Error
@@ -79,6 +81,8 @@ class Chain:
     def _showing(self, index: int, seen: Container[SSAValue]) -> Showing:
         part = self._parts[index]
         own, output = showing_of(part, self.values, self._kinds), part.output
+        if not own.level and output not in seen and all(map(_only_selects, part.ops)):
+            return FAINT  # Such as the padding of a cache that starts empty.
         if (
             output in seen
             or not own.level
@@ -94,7 +98,7 @@ class Chain:
             return own
         plant = partial(_with_gain, result, zero, ends_of(part, self.values))
         # A normalization cancels an even gain, and rightly so.
-        uneven = np.random.default_rng(0).choice(np.float32([-GAIN, GAIN]), result.shape)
+        uneven = np.random.default_rng(0).choice(np.array([-GAIN, GAIN], np.float32), result.shape)
         if any(self._shows(index, plant(gain), seen) for gain in (GAIN, uneven)):
             return CLEAR
         is_minor = not has_product and not CODES.accepts(result.dtype)
@@ -149,6 +153,10 @@ def _with_gain(result: Array, zero: Array, ends: Sequence[float], gain: Array | 
         faulty = np.floor(faulty + np.random.default_rng(1).random(result.shape))
         faulty = np.clip(faulty, *integer_range(result.dtype))
     return np.where(np.isin(wide, ends), wide, faulty).astype(result.dtype)
+
+
+def _only_selects(op: Op) -> bool:
+    return not op.operands or is_move(op) or isinstance(op, WhereOp)
 
 
 def _is_mask(result: Array) -> bool:

@@ -20,13 +20,21 @@ class Kinds:
         outer = (op := body.parent_op()) and isinstance(op, ControlFlow) and op.parent
         outside = Kinds(outer).varying if outer else set[SSAValue]()
         self.varying = {
-            x for x in list[SSAValue](body.args) if (given := _given(x)) is None or given in outside
+            x
+            for x in list[SSAValue](body.args)
+            if not _is_empty(x)
+            if (given := _given(x)) is None or given in outside
         }
         """What depends on more than constants and sizes."""
         self.signals = set(filter(holds_reals, self.varying))
         """Of those, what is neither an index or a truth value, nor a mask that is made of them."""
         for op in body_ops(body):
-            if isinstance(op, shapes.ShapeOp | shapes.SizeOp) or _multiplies_by_zero(op):
+            is_empty = all(map(_is_empty, op.results))
+            if (
+                is_empty
+                or isinstance(op, shapes.ShapeOp | shapes.SizeOp)
+                or _multiplies_by_zero(op)
+            ):
                 continue
             if isinstance(op, Borrowed) or not self.varying.isdisjoint(op.operands):
                 self.varying.update(op.results)
@@ -40,6 +48,10 @@ def holds_reals(value: SSAValue) -> bool:
     if is_container(value):
         return False
     return FLOATS.accepts(dtype_of(value)) or CODES.accepts(dtype_of(value))
+
+
+def _is_empty(value: SSAValue) -> bool:
+    return not is_container(value) and 0 in shape_of(value)
 
 
 def _given(value: SSAValue) -> SSAValue | None:

@@ -9,6 +9,10 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 
 from ...dialects.interfaces import HasGrids
+from ...dialects.onnx.activations import SigmoidOp
+from ...dialects.onnx.elementwise import ClipOp
+from ...dialects.onnx.functions import TanhOp
+from ...dialects.onnx.normalization import LogSoftmaxOp, SoftmaxOp
 from ...dialects.tensors import CODES
 from ...errors import Error
 from ...numerics.arrays import Array, integer_range, is_float, is_integer
@@ -16,16 +20,20 @@ from ...numerics.distance import is_same
 from ..layers.split import Slice, Values
 from . import Sampler
 from .sizes import BATCH, LENGTH
-from .variations import FOR_LAYERS, POSITIVE, is_in_domain
+from .variations import FOR_LAYERS, POSITIVE, Variation, is_in_domain
 
 _ODD = ((3, 37), (BATCH, 37), (3, LENGTH))
 _SINGLE = ((1, 1), (1, 13))
 """Batches and lengths. The first that the model takes is used."""
 _MOST_SWITCHES = 6
+_SMALL_SAMPLE, _CROWD = 2**11, 513
+_LOUD = Variation(64)
+_LEVELLING = (ClipOp, LogSoftmaxOp, SigmoidOp, SoftmaxOp, TanhOp)
 
 
 class Further:
     def __init__(self, function: FuncOp, sample: Values) -> None:
+        self._function = function
         self._sampler, self._sample = Sampler(function), sample
 
     @cached_property
@@ -68,11 +76,24 @@ class Further:
 
     def varied(self) -> Iterator[Values]:
         """At other amplitudes and offsets, each also with a switch thrown."""
+        if not all(array.size for array in self._sample.values()):  # As a cache is at first.
+            yield self._sampler.sample()
         yield self._fresh
         for variation in FOR_LAYERS:
             if not is_alike(varied := self._sampler.varied(self._fresh, variation), self._fresh):
                 yield varied
                 yield from islice(self.switched(varied), 1)
+
+    def loud(self) -> Iterator[Values]:
+        """Floats that no grid bounds, large enough to reach a clip or overflow a careless exp."""
+        free = [x.port.value for x in self._sampler.inputs if x.is_unbounded]
+        if free and any(isinstance(op, _LEVELLING) for op in self._function.walk()):
+            yield self._sample | {x: _LOUD(self._sample[x], 0) for x in free}
+
+    def crowded(self) -> Iterator[Values]:
+        """A large batch of a small model, where few rows hang on a small fault, as classes do."""
+        if sum(array.size for array in self._sample.values()) <= _SMALL_SAMPLE:
+            yield from filter(None, [self._sampler.resized(_CROWD, LENGTH)])
 
     def milder(self) -> Iterator[Values]:
         """For a peer that refuses the seeded sample."""

@@ -75,6 +75,12 @@ class Input:
                 return float(point.flat[0])
         return 0
 
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether it is a signal of wide floats, and no grid says what its range is."""
+        is_wide = is_float(self.port.dtype) and self.port.dtype.itemsize > 2
+        return is_wide and self.zero is not None and not any(_quantizer(x.op) for x in self._direct)
+
     def is_setting(self, array: Array) -> bool:
         """Whether a sample's value says how the model runs, and is no data."""
         is_lone = array.size == 1 and self.zero is None and not self.is_index

@@ -119,11 +119,14 @@ class Search:
                 yield from ((values, True) for values in further.second())
             if self.is_seeded:
                 yield from ((x, True) for x in chain(further.resized(), further.switched()))
+            if self.is_seeded and self._tally.whole:
+                yield from ((values, False) for values in further.loud())
             if self._worst == Level.CLEAR:
                 return
-            others = further.varied()
-            if not self.is_seeded:
-                others = chain(further.switched(), others)
+            if self.is_seeded:
+                others = chain(further.varied(), further.crowded())
+            else:
+                others = chain(further.switched(), further.varied())
             for count, values in enumerate(others, 1):
                 yield values, False
                 if count >= _MOST_RUNS[self._worst]:

@@ -71,7 +71,8 @@ class LayerReport:
     @property
     def is_exercised(self) -> bool:
         """Whether a fault in it has shown or would have, or it cannot vary."""
-        return self.showing.level > Level.HIDDEN or self.compared.verdict == "wrong"
+        verdict = self.compared.verdict
+        return verdict == "wrong" or (verdict != "unjudged" and self.showing.level > Level.HIDDEN)
 
     @property
     def outcome(self) -> Judgement:
@@ -117,7 +118,7 @@ class Outcome:
 
     @property
     def verdict(self) -> Verdict:
-        return next((x.verdict for x in reversed(self.judgements.values())), "exact")
+        return next(reversed(self.judgements.values()), Judgement("exact", 0)).verdict
 
     @classmethod
     def of(

@@ -142,12 +142,12 @@ def test_a_right_peer_keeps_its_report_after_a_few_more_runs(runtime, name):
     found = check(name, peer := Unfused(runtime)).to_json()
     assert found["verdict"] in ("exact", "rounding")
     assert (found["samples"], found["layers"][-1]["elements"]) == (1, 10)
-    assert peer.runs <= (2 if name == "second" else 12)
+    assert peer.runs <= (10 if name == "second" else 20)
 
 
 @pytest.mark.parametrize("isolate", [False, True])
 @pytest.mark.parametrize("looks_up", [False, True])
-def test_a_recording_is_not_blamed(runtime, looks_up, isolate):
+def test_a_peer_may_refuse_new_inputs_but_not_replay_its_answer(runtime, looks_up, isolate):
     model, sample = layer("product")
 
     class Recording(Unfused):
@@ -157,7 +157,8 @@ def test_a_recording_is_not_blamed(runtime, looks_up, isolate):
             return [run_onnxruntime(runtime, model, sample)]
 
     report = check("product", Recording(runtime), isolate)
-    assert report.verdict == "exact" and "made-up inputs were left out" in str(report)
+    assert report.verdict == ("exact" if looks_up else "wrong")
+    assert ("were left out" in str(report)) == looks_up
 
 
 def test_another_compilers_file_gets_them():

@@ -58,6 +58,8 @@ class FileValues:
         self.failure: tuple[Op, str] | None = None
         """The first op that could not run, and why. What depends on it has no value."""
         varying = varying_values(function)
+        self.live = set[SSAValue]()
+        """The values that an output depends on."""
         self.arrays = self._run(function, arguments, set(varying))
         self._varying = [value for value in varying if value in self.arrays]
         self.position = {value: index for index, value in enumerate(self._varying)}
@@ -73,7 +75,8 @@ class FileValues:
 
     def _run(self, function: FuncOp, arguments: Values, varying: set[SSAValue]) -> Values:
         returned = {port.value for port in output_ports(function)}
-        ops, live = body_ops(function), set(returned)
+        ops, live = body_ops(function), self.live
+        live.update(returned)
         for op in reversed(ops):
             if not live.isdisjoint(op.results):
                 live.update(op.operands)

@@ -5,7 +5,7 @@ right layers explain the outputs. A good one blames the right layer. See docs/ot
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from heapq import heappop, heappush
 from typing import TypeAlias
@@ -14,6 +14,7 @@ from xdsl.ir import SSAValue
 
 from ...analysis.judging.verdicts import VERDICTS, Verdict
 from ...analysis.layers.split import Layer, Slice
+from ...dialects.interfaces import Product
 from ...numerics.arrays import Array
 from ...numerics.distance import is_same
 from .file_values import FileValues
@@ -142,6 +143,8 @@ class Matcher:
         near = sorted((value for value in gaps if gaps[value] <= 1), key=gaps.__getitem__)[:6]
         if len(near) > 1:
             near.sort(key=lambda v: (v in pairing.taken, -sum(pairing.likeness(end, v))))
+        if not pairing.file.live.issuperset(near) and self._is_computed_again(end, gaps):
+            near = [value for value in near if value in pairing.file.live]
         if not near or pairing.is_in_place(end, near[0]) or pairing.has_rival(end):
             return near
         # Where the file has the very layer, an equal value elsewhere is equal by chance.
@@ -149,6 +152,16 @@ class Matcher:
         if any(pairing.is_in_place(end, v) and pairing.likeness(end, v).same_ops for v in free):
             return [value for value in near if pairing.is_in_place(end, value)]
         return near
+
+    def _is_computed_again(self, end: SSAValue, values: Iterable[SSAValue]) -> bool:
+        """Whether the outputs depend on the layer's ops, so that an unused copy is no excuse."""
+        pairing = self.pairing
+        used = (x for x in values if x in pairing.file.live and x not in pairing.taken)
+        is_product = isinstance(self._source.layers[end].main_op, Product)
+        return not pairing.has_rival(end) and any(
+            pairing.has_place(end, x) and (is_product or pairing.likeness(end, x).same_ops)
+            for x in used
+        )
 
     def _verdict(self, end: SSAValue, theirs: SSAValue) -> Verdict:
         """A file may keep a value, and yet compute what follows it from the values before it."""

@@ -72,12 +72,19 @@ def test_codes_in_a_layers_place_are_its_result_though_a_later_layer_hides_them(
     assert report["first_wrong"]["name"] == "a"
 
 
-def test_a_product_that_writes_the_next_layers_grid_is_a_fusion():
-    source = product("a", "x") + "b = DequantizeLinear(a, s) c = QuantizeLinear(b, finer, z) "
-    other = "b = DequantizeLinear(x, s) v = DequantizeLinear(w, t) m = MatMul(b, v) "
-    other += "e = QuantizeLinear(m, finer, z) c = Clip(e, , top) "
-    finer, end = "finer = Constant<value_float=0.49>() ", "y = Min(c, top)"
-    assert check(finer + source + end, finer + other + end).verdict != "wrong"
+def test_an_unused_right_copy_does_not_excuse_a_layer():
+    other = product("unused", "x") + product("a", "x", "off") + product("y", "a")
+    layers = check(product("a", "x") + product("y", "a"), other).to_json()["layers"]
+    assert [layer["verdict"] for layer in layers] == ["wrong", "exact"]
+
+
+def test_a_product_that_takes_over_half_of_a_clamp_is_a_fusion():
+    source = product("a", "x") + "y = Clip(a, z, top)"
+    other = "b = DequantizeLinear(x, s) v = DequantizeLinear(w, t) m = MatMul(b, v) r = Relu(m) "
+    other += "a = QuantizeLinear(r, s, z) y = Clip(a, , top)"
+    report = check(source, other)
+    assert report.verdict in ("exact", "rounding")
+    assert [layer.merged for layer in report.layers] == [2]
 
 
 @pytest.mark.parametrize("view", [View(), View(True, "last", (1, 2, 3, 4))])

@@ -181,7 +181,7 @@ def test_a_factor_may_move_across_a_layer():
 
 
 def test_values_that_are_equal_by_chance_raise_no_alarm():
-    source = small("t = Abs(x) u = Relu(t) v = Abs(u) w = Sub(v, t) y = Add(w, u)")
+    source = small("t = Abs(x) u = Relu(t) v = Abs(u) w = Add(v, t) y = Sub(w, u)")
     assert qopt.check(source, [X], against=source).verdict == "exact"
     assert qopt.check(source, [X], against=small("y = Abs(x)")).verdict == "exact"
 
@@ -256,10 +256,17 @@ def test_a_fault_costs_the_same_at_any_depth(monkeypatch):
 def test_a_right_lowering_raises_no_alarm_after_any_pass(seed):
     model, inputs = random_graph(seed)[:2]
     source, other = qopt.load(model), qopt.load(model)
-    assert qopt.check(source, inputs, against=other, quiet=True).verdict == "exact"
+
+    def verdicts(other):
+        """A random graph may have a layer that always saturates."""
+        report = qopt.check(source, inputs, against=other, quiet=True)
+        assert report.verdict != "wrong"
+        return {layer.outcome.verdict for layer in report.layers if layer.is_exercised}
+
+    assert verdicts(other) == {"exact"}
     for step in lowering_passes("integer"):
         run_pass(step, other)
-        assert qopt.check(source, inputs, against=other, quiet=True).verdict in RIGHT, step.name
+        assert verdicts(other) <= set(RIGHT), step.name
 
 
 @pytest.mark.parametrize("kind", BLOCKS)

@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 
 from ...analysis.claims import TargetBits
 from ...analysis.layers.split import Values
+from ...dialects.interfaces import Product, Quantizes
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 from ...dialects.program import body_ops
 from ...dialects.tensors import CODES, dtype_of
@@ -112,9 +113,12 @@ class TargetTraces:
 
 def _worth_trying(links: Links) -> list[Target]:
     """Each costs a lowering. With scales that are known only at run time, few of them differ."""
-    codes = [value for value in links.ends if CODES.accepts(dtype_of(value))]
-    if all(isinstance(value.owner, DynamicQuantizeLinearOp) for value in codes):
-        return [TARGETS["integer"], TARGETS["onnxruntime-avx2"]] if codes else []
+    ops = [value.owner for value in links.ends if CODES.accepts(dtype_of(value))]
+    if not ops:
+        return []
+    is_dynamic = any(isinstance(op, DynamicQuantizeLinearOp) for op in ops)
+    if is_dynamic and not any(isinstance(op, Quantizes | Product) for op in ops):
+        return [TARGETS["integer"], TARGETS["onnxruntime-avx2"]]
     likely = ("xnnpack", "tflite") if links.handover.NAME == "tflite" else ()
     return sorted(TARGETS.values(), key=lambda target: not target.name.startswith(likely))
 

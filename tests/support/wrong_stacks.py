@@ -37,6 +37,8 @@ _CONSTANTS = {
     "square": _floats(16, 16, gain=0.25),
     "small_bias": _floats(16, gain=0.002),
     "table": _floats(300, 16),
+    "segments": _floats(2, 16),
+    "gains": 1 + _floats(16, gain=0.1),
     "trips": np.int64(5),
     "yes": np.True_,
 }
@@ -111,6 +113,22 @@ MODELS = {
     "round": _parsed(f"""(float[N,16] x) => (float[N,16] y) {{
         half = Constant<value_float = 0.5>() {_pair("x", "q", "half, zero_point")}
         y = Round(q) }}"""),
+    "any size": _alone(
+        f"{_pair('x', 'q')} {_product(_CONV, 'q', 'kernel', 'y')}",
+        "float[1,4,H,W] x",
+        "float[1,4,H,W] y",
+    ),
+    "segments": _alone(
+        f"""word = Gather(table, input_ids) segment = Gather(segments, token_type_ids)
+        sum = Add(word, segment) {_pair("sum", "q")} {_dense("q", "y")}""",
+        "int64[1,T] input_ids, int64[1,T] token_type_ids",
+        "float[1,T,16] y",
+    ),
+    "table": _alone(f"{_pair('x', 'q')} bent = Tanh(q) {_pair('bent', 'y', 'fine, zero_point')}"),
+    "norm": _alone("normal = LayerNormalization(x, gains) y = MatMul(normal, square)"),
+    "quotient": _alone(
+        "three = Constant<value = int32 {3}>() y = Div(x, three)", "int32[4,16] x", "int32[4,16] y"
+    ),
     "loop": _parsed(f"""(float[4,16] x) => (float[4,16] y) {{ {_pair("x", "q")}
         y = Loop(trips, yes, q) <body = cell (int64 i, bool go, float[4,16] state)
             => (bool go_on, float[4,16] next) {{
@@ -239,6 +257,33 @@ COMPILERS = {
     "a loop's state not carried": _fault(
         "loop", "s_codes", "wrong = QuantizeLinear(q, step, zero_point)"
     ),
+    "only whole tiles of eight rows": _fault(
+        "dense",
+        "a_sums",
+        _off_where(f"{_BATCH} {_number('tile', 8)} hit = GreaterOrEqual(batch, tile)", 0.5),
+    ),
+    "height and width confused": _fault(
+        "any size",
+        "y_sums",
+        f"""sizes = Shape(q) {_number("order", [0, 1, 3, 2])} turned = Gather(sizes, order)
+        image = Reshape(q, turned) sums = {_CONV}(image, y_weights) wrong = Reshape(sums, sizes)""",
+    ),
+    "an input of indices ignored": _fault(
+        "segments",
+        "segment",
+        "none = Sub(token_type_ids, token_type_ids) wrong = Gather(segments, none)",
+    ),
+    "one entry of a table": _fault(
+        "table",
+        "bent",
+        _off_where("code = Constant<value = int8 {77}>() hit = Equal(q_codes, code)"),
+    ),
+    "an epsilon of zero": _fault(
+        "norm", "normal", "wrong = LayerNormalization<epsilon = 0.0>(x, gains)"
+    ),
+    "a quotient rounded down": _fault(
+        "quotient", "y", "rest = Mod(x, three) even = Sub(x, rest) wrong = Div(even, three)"
+    ),
     "a dead right copy": Compiler(
         "dense",
         replacing(
@@ -311,8 +356,8 @@ def _swapping_inputs(model):
     return lambda inputs: run(dict(zip(inputs, reversed(inputs.values()), strict=True)))
 
 
-def _wrong_if(condition):
-    return lambda model: unoptimized(_GAIN(model) if condition(model.graph) else model)
+def _wrong_if(condition, rewrite=_GAIN):
+    return lambda model: unoptimized(rewrite(model) if condition(model.graph) else model)
 
 
 def _is_whole(graph):
@@ -328,6 +373,10 @@ RUNTIMES = {
     "inputs swapped": ("two inputs", _swapping_inputs),
     "an output with its channels last": ("image", _after(_channels_last)),
     "right only when watched": ("dense", _wrong_if(lambda graph: len(graph.output) == 1)),
+    "wrong only unwatched, in a batch of one": (
+        "dense",
+        _wrong_if(lambda graph: len(graph.output) == 1, COMPILERS["only a batch of one"].rewrite),
+    ),
     "right only in part of the model": ("dense", _wrong_if(_is_whole)),
 }
 """The name of a model, and the runtime."""

@@ -13,7 +13,7 @@ from ...dialects.base import Op
 from ...dialects.interfaces import Clamps, Product
 from ...dialects.onnx import elementwise, layers
 from ...dialects.onnx.constant import constant_value
-from ...dialects.onnx.movement import ReshapeOp
+from ...dialects.onnx.movement import IdentityOp, ReshapeOp
 from ...dialects.program import all_ops
 from ..rewriting import WRITTEN
 
@@ -47,8 +47,8 @@ def note_of(op: Op) -> str | None:
 
 
 def _note(op: Op) -> str | None:
-    if isinstance(op, torch.QuantizeOp) and isinstance(before := op.x.owner, torch.DequantizeOp):
-        is_pair = isinstance(before.x.owner, torch.QuantizeOp)
+    if isinstance(op, torch.QuantizeOp) and isinstance(before := _source(op.x), torch.DequantizeOp):
+        is_pair = isinstance(_source(before.x), torch.QuantizeOp)
         return TWO_PAIRS if is_pair and not before.quant.same_grid(op.quant) else None
     if not isinstance(op, _LAYERS):
         return None
@@ -76,6 +76,13 @@ def _note(op: Op) -> str | None:
     if has_signed_weights or (signed and isinstance(op, _ROUNDS_BY_ZERO_POINT)):
         return SIGNED if quantize else APART
     return None if quantize else OPEN
+
+
+def _source(value: SSAValue) -> object:
+    """onnxruntime removes every Identity first."""
+    while isinstance(value.owner, IdentityOp):
+        value = value.owner.operands[0]
+    return value.owner
 
 
 def _maker(value: SSAValue) -> object:

@@ -90,6 +90,12 @@ FLOATS = "a = Softmax(d) b = Exp(a) y = QuantizeLinear(b, t, z)"
             "onnxruntime",
             ["two pairs"],
         ),
+        (
+            "c = Conv(d, k) q = QuantizeLinear(c, t, z) e = DequantizeLinear(q, t, z)"
+            " i = Identity(e) y = QuantizeLinear(i, s, z)",
+            "onnxruntime",
+            ["two pairs"],
+        ),
     ],
 )
 def test_what_no_row_lists_is_marked(body, target, reasons):

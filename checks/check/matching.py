@@ -18,7 +18,7 @@ from ...dialects.interfaces import Product
 from ...numerics.arrays import Array
 from ...numerics.distance import is_same
 from .file_values import FileValues
-from .pairing import RIGHT, Pairing, Source
+from .pairing import RIGHT, Pairing, Source, is_codes
 from .suspects import Lead, Suspects
 
 Pairs: TypeAlias = Sequence[tuple[SSAValue, SSAValue]]
@@ -116,7 +116,7 @@ class Matcher:
             if depth and (lead := self._suspects(end).placed(best)):
                 self._convict(lead)
             else:
-                self._accept(end, best)
+                self._accept(end, best if returned else self._past_copies(end, best, options))
         elif best is not None and (returned or verdicts[best] == "unjudged"):
             # A fault must not hide in a merged layer's bound.
             is_near = (
@@ -133,6 +133,16 @@ class Matcher:
             else:  # They stay merged.
                 for value in suspects.ends:
                     del self._depth[value]
+
+    def _past_copies(self, end: SSAValue, found: SSAValue, options: list[SSAValue]) -> SSAValue:
+        """Where a layer moves codes by half a step, a copy of its operand is right by chance."""
+        pairing, held = self.pairing, self.pairing.held(end, found)
+        operands = (pairing.seen[x] for x in self._source.reads(end) if x in pairing.seen)
+        if not is_codes(end) or not any(is_same(held, operand) for operand in operands):
+            return found
+        others = (x for x in options if x not in pairing.taken and pairing.has_place(end, x))
+        changed = (x for x in others if not is_same(pairing.held(end, x), held))
+        return next((x for x in changed if self._verdict(end, x) in RIGHT), found)
 
     def _near(self, end: SSAValue) -> list[SSAValue]:
         """The few values that are worth judging as the layer's result, the likeliest first."""

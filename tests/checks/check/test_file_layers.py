@@ -87,6 +87,15 @@ def test_a_product_that_takes_over_half_of_a_clamp_is_a_fusion():
     assert [layer.merged for layer in report.layers] == [2]
 
 
+def test_a_copy_of_an_operand_is_not_taken_for_a_result_that_is_all_ties():
+    start = "d = DequantizeLinear(x, s) h = Constant<value_float=0.25>() e = Sub(d, h) "
+    source = start + "q = QuantizeLinear(e, s, z) " + product("y", "q")
+    down = "c = Identity(x) one = Constant<value=int8 {1}>() q = Sub(c, one) " + product("y", "q")
+    modules = [qopt.load(model_of(nodes, {"x": X}, **CONSTANTS)) for nodes in (source, down)]
+    report = qopt.check(modules[0], [X * 2], against=modules[1], quiet=True)
+    assert [x.outcome.verdict for x in report.layers][1:] == ["exact"]
+
+
 @pytest.mark.parametrize("view", [View(), View(True, "last", (1, 2, 3, 4))])
 def test_a_view_can_be_undone(view):
     theirs = np.arange(24, dtype=np.uint8).reshape(3, 4, 2)

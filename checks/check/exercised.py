@@ -1,7 +1,7 @@
 """For each layer, whether a fault in it would have shown on the inputs so far."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from xdsl.ir import Block, SSAValue
@@ -9,12 +9,15 @@ from xdsl.ir import Block, SSAValue
 from ...analysis.exercise.chain import Chain, parts_of
 from ...analysis.exercise.kinds import Kinds
 from ...analysis.exercise.layer import CLEAR, Level, Showing, Showings, hidden, showing_of
+from ...analysis.inputs.directed.vectors import layer_vectors
+from ...analysis.inputs.further import redrawn
 from ...analysis.judging.allowances import Allowances
 from ...analysis.judging.layer import judge_layer
 from ...analysis.layers.cuts import layer_ends
-from ...analysis.layers.split import Layer, Slice, Values
+from ...analysis.layers.split import Layer, Slice, Trace, Values
 from ...dialects.interfaces import Product
 from ...dialects.program import returned_values
+from ...dialects.tensors import CODES, dtype_of
 from ...errors import Error
 
 _MOST_TRIES = 8
@@ -62,7 +65,7 @@ class Exercised:
         kinds = self._kinds(body)
         try:
             if len(parts) == 1:
-                found = {piece.output: showing_of(piece, written, kinds)}
+                found = {piece.output: self._alone(piece, written, kinds)}
             else:
                 chain = Chain(kinds, parts, {x: written[x] for x in piece.inputs}, notices)
                 found = chain.showings({piece.output}, self._settled)
@@ -82,6 +85,12 @@ class Exercised:
             found = chain.showings(outputs, self._settled)
         return {layer: self._with_settled(found, parts) for layer, parts in own.items()}
 
+    def _alone(self, piece: Slice, written: Values, kinds: Kinds) -> Showing:
+        showing = showing_of(piece, written, kinds)
+        if showing.level or piece.output in self._best:
+            return showing
+        return CLEAR if _is_degenerate(piece, written, kinds) else showing
+
     def _with_settled(self, found: Showings, parts: list[Slice]) -> Showings:
         return {x.output: found.get(x.output) or self._best[x.output] for x in parts}
 
@@ -93,6 +102,20 @@ class Exercised:
                 parts_of(piece, body, self._ends(body)) if is_window else [piece]
             )
         return self._known_parts[key]
+
+
+def _is_degenerate(piece: Slice, written: Values, kinds: Kinds) -> bool:
+    """Whether no codes at all would exercise it, as with a grid that was never calibrated."""
+    if not all(CODES.accepts(dtype_of(x)) and written[x].size for x in piece.inputs):
+        return False
+    traced = piece.trace(written)
+
+    def vectors() -> Iterator[Values]:
+        yield from redrawn(piece, traced)
+        yield from layer_vectors(piece, traced)
+
+    levels = (showing_of(piece, Trace(piece, x), kinds).level for x in vectors())
+    return next(levels, None) == Level.HIDDEN and not any(levels)
 
 
 def _ends(body: Block) -> set[SSAValue]:

@@ -114,6 +114,8 @@ def test_a_layer_that_no_input_reaches_is_unjudged_in_a_peer_but_fed_alone_in_a_
 def test_a_layer_that_cannot_vary_is_exempt():
     adapter = "w = DequantizeLinear(none, t) p = MatMul(x, w) q = Mul(p, s) y = Add(q, x)"
     assert check(load(adapter), Interpreted()).verdict == "exact"
+    coarse = f"{pair('x', 'a')} m = Add(a, a) y = QuantizeLinear(m, huge, z)"
+    assert check(load(coarse), Interpreted()).verdict == "exact"
 
 
 @pytest.mark.parametrize(

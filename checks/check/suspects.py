@@ -141,7 +141,8 @@ class Suspects:
         if end not in pairing.unmatched:
             return []
         gaps = pairing.candidates(end, pairing.unmatched[end])
-        free = [value for value in gaps if value not in pairing.taken]
+        # An unused copy of the right result explains nothing.
+        free = [x for x in gaps if x not in pairing.taken and (gaps[x] or x in pairing.file.live)]
         # The nearest by position, by value and by name.
         few = [*free[: 2 * _CANDIDATES], *sorted(free, key=gaps.__getitem__)[:_CANDIDATES]]
         few += [value for value in pairing.named(end) if value in free]

@@ -58,10 +58,15 @@ class Sampler:
     def sample(self) -> dict[SSAValue, Array]:
         return self._in_domain(self._drawn(*self._fitted, seed=0))
 
-    def resized(self, batch: int, length: int) -> dict[SSAValue, Array] | None:
-        """With these in place of the usual sizes, if there are any and the model takes them."""
+    def resized(self, batch: int, length: int, step: int = 0) -> dict[SSAValue, Array] | None:
+        """With these in place of the usual sizes, if there are any and the model takes them.
+
+        Each further length is `step` longer, so that no two axes can be confused.
+        """
         usual, changes = self._fitted[0], {BATCH: batch, LENGTH: length, 2 * LENGTH: 2 * length}
         sizes = {name: changes.get(size, size) for name, size in usual.items()}
+        lengths = [name for name, size in usual.items() if size == LENGTH]
+        sizes |= {name: length + step * (index % 3) for index, name in enumerate(lengths)}
         if sizes == usual or (outcome := self._try(sizes)).failed:
             return None
         return self._in_domain(self._drawn(sizes, outcome.shapes, seed=2))

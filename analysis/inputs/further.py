@@ -19,14 +19,16 @@ from ...numerics.arrays import Array, integer_range, is_float, is_integer
 from ...numerics.distance import is_same
 from ..layers.split import Slice, Values
 from . import Sampler
-from .sizes import BATCH, LENGTH
+from .sizes import BATCH, LENGTH, open_sizes
 from .variations import FOR_LAYERS, POSITIVE, Variation, is_in_domain
 
-_ODD = ((3, 37), (BATCH, 37), (3, LENGTH))
+_ODD = ((3, 37, 2), (3, 37), (BATCH, 37), (3, LENGTH))
 _SINGLE = ((1, 1), (1, 13))
 """Batches and lengths. The first that the model takes is used."""
 _MOST_SWITCHES = 6
 _SMALL_SAMPLE, _CROWD = 2**11, 513
+_ROWS = 19
+"""More than a kernel's tile holds."""
 _LOUD = Variation(64)
 _LEVELLING = (ClipOp, LogSoftmaxOp, SigmoidOp, SoftmaxOp, TanhOp)
 
@@ -34,6 +36,7 @@ _LEVELLING = (ClipOp, LogSoftmaxOp, SigmoidOp, SoftmaxOp, TanhOp)
 class Further:
     def __init__(self, function: FuncOp, sample: Values) -> None:
         self._function = function
+        self._is_small = sum(array.size for array in sample.values()) <= _SMALL_SAMPLE
         self._sampler, self._sample = Sampler(function), sample
 
     @cached_property
@@ -57,7 +60,9 @@ class Further:
 
     def resized(self) -> Iterator[Values]:
         """With odd sizes, and with sizes of 1, where the model leaves them open."""
-        for choices in (_ODD, _SINGLE):
+        is_batch_only = all(set(open_sizes(x.port)) <= {0} for x in self._sampler.inputs)
+        odd = ((_ROWS, 37), *_ODD) if self._is_small and is_batch_only else _ODD
+        for choices in (odd, _SINGLE):
             with suppress(Error):
                 found = (self._sampler.resized(*sizes) for sizes in choices)
                 yield from islice(filter(None, found), 1)
@@ -92,7 +97,7 @@ class Further:
 
     def crowded(self) -> Iterator[Values]:
         """A large batch of a small model, where few rows hang on a small fault, as classes do."""
-        if sum(array.size for array in self._sample.values()) <= _SMALL_SAMPLE:
+        if self._is_small:
             yield from filter(None, [self._sampler.resized(_CROWD, LENGTH)])
 
     def milder(self) -> Iterator[Values]:

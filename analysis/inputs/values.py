@@ -31,6 +31,7 @@ Shapes = Mapping[SSAValue, tuple[int, ...]]
 _HIDDEN = -1e4
 """What a mask adds to a score to hide it."""
 _TRIPS = 5
+_DIVISIONS = (elementwise.DivOp, elementwise.ModOp)
 _ORDERINGS = (logic.LessOp, logic.LessOrEqualOp, logic.GreaterOp, logic.GreaterOrEqualOp)
 
 
@@ -160,6 +161,9 @@ class Input:
             if roles and all(role.endswith("zero_point") for role in roles):
                 return middle - (high - low) // 16, middle + (high - low) // 16
             return low, high
+        divides = (isinstance(x.op, _DIVISIONS) and x.role == "a" for x in self._direct)
+        if dtype.kind == "i" and self._direct and all(divides):  # Signs tell their roundings apart.
+            return -1000, 1000
         # Wide integers are sums, or else of a use for which only 0 and 1 are safe.
         return (-1000, 1000) if roles & {"bias", "c", "x"} and dtype == np.int32 else (0, 1)
 

@@ -150,7 +150,7 @@ def test_a_loop_of_no_trips_gets_some():
 
 def test_open_sizes_are_also_odd_and_one_unless_data_is_given():
     module = load(DENSE, dynamic=True)
-    for inputs, batches in ((None, {1, 2, 3}), ({"x": X}, {4})):
+    for inputs, batches in ((None, {1, 2, 19}), ({"x": X}, {4})):
         assert check(module, peer := Interpreted(), inputs).verdict == "exact"
         assert {len(seen["x"]) for seen in peer.seen} == batches
         assert len({seen["x"].tobytes() for seen in peer.seen}) > 1

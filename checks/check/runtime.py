@@ -142,10 +142,20 @@ class Runtime(Subject):
             model.direct(tally)
         elif model:
             direct_model(self.function, partial(self._watch_again, model), tally)
+        elif self._models:
+            direct_model(self.function, self._explain_again, tally)
 
     def _watch_again(self, model: PeerModel, values: Values) -> list[tuple[Layer, Array]]:
         seen = self._links.run(model, values)
         return [(layer, seen[layer.source.output]) for layer in self._links.between(seen)]
+
+    def _explain_again(self, values: Values) -> list[tuple[Layer, Array]]:
+        outputs = self._links.run(self._isolated.handover.plain, values)
+        trace, found = self._sources.explain(values, outputs)
+        for judgement in (x for x in found if x.verdict == "wrong"):
+            self._whole.add_judgement(judgement, values)
+        layers = (x for x in trace.layers if x.source.output not in trace.gaps)
+        return [(layer, trace.seen[layer.source.output]) for layer in layers]
 
     def culprit(self, tally: Tally) -> Culprit | None:
         peer = self._peer

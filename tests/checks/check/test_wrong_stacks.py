@@ -5,6 +5,9 @@ import pytest
 from support.stacks import PEERS, SOURCES, check_compiler, check_runtime, passes
 from support.wrong_stacks import COMPILERS, MODELS, RUNTIMES
 
+# A dequantized operand may be off by its last bit, which hides which way these ties should go.
+AT_TIES = ("the last of equal classes", "halves rounded up")
+
 
 @pytest.fixture(autouse=True)
 def _quick_with_onnxruntime(peer_module, skip_causes):
@@ -13,10 +16,10 @@ def _quick_with_onnxruntime(peer_module, skip_causes):
 
 
 def crossed(names, sources):
-    """Each name with each source. A quick run takes one source for each, in turn."""
+    """Each name with each source. A quick run has only the cheapest."""
     return [
-        pytest.param(name, source, marks=[pytest.mark.slow] * (source != sources[i % len(sources)]))
-        for i, name in enumerate(names)
+        pytest.param(name, source, marks=[] if source == "watched" else [pytest.mark.slow])
+        for name in names
         for source in sources
     ]
 
@@ -24,13 +27,16 @@ def crossed(names, sources):
 @pytest.mark.parametrize(("fault", "source"), crossed(COMPILERS, SOURCES))
 def test_a_wrong_compiler_does_not_pass(fault, source):
     model, rewrite, inputs = COMPILERS[fault]
-    assert not passes(check_compiler(MODELS[model], rewrite, source, inputs))
+    report = check_compiler(MODELS[model], rewrite, source, inputs)
+    assert not passes(report), report
+    assert report.verdict == "wrong" or source == "target" or fault in AT_TIES, report
 
 
 @pytest.mark.parametrize(("fault", "source"), crossed(RUNTIMES, PEERS))
 def test_a_wrong_runtime_does_not_pass(fault, source):
     model, runtime = RUNTIMES[fault]
-    assert not passes(check_runtime(MODELS[model], runtime, source))
+    report = check_runtime(MODELS[model], runtime, source)
+    assert report.verdict == "wrong", report
 
 
 @pytest.mark.parametrize(("model", "source"), crossed(MODELS, SOURCES))

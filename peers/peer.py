@@ -40,6 +40,10 @@ class Malformed(Failed):
     """The peer ran, but an output is missing or has another shape or type."""
 
 
+class TimedOut(Crashed):
+    """Each further try would take as long."""
+
+
 class Peer:
     """Close it when done, or use it in a `with`. It starts again if it is run once more."""
 
@@ -115,7 +119,7 @@ class Peer:
 
     def _timed_out(self) -> Failed:
         self._time_outs += 1
-        return Crashed(f"it gave no result in {self.time_limit:g} s")
+        return TimedOut(f"it gave no result in {self.time_limit:g} s")
 
     def close(self) -> None:
         """End any process that is still running."""

@@ -26,7 +26,7 @@ from ...interpreter.execution import current_threads, serial_blas
 from ...numerics.arrays import Array, compatible
 from ...numerics.distance import distance, is_same
 from ...peers.models import CannotAsk
-from ...peers.peer import Malformed
+from ...peers.peer import Malformed, TimedOut
 from .exercised import Exercised
 from .search import Search
 from .tally import Outcome, Tally
@@ -63,8 +63,6 @@ class Subject(ABC):
     """Whether its layers may be judged while other samples are."""
     is_inferred = False
     """Whether its layers' results are a stand-in's, and only the outputs' bits are its own."""
-    takes_new_inputs = True
-    """A recording does not."""
     tries_every_body = False
     """Whether it judges a branch even if the inputs do not take it."""
     is_on_made_up_input = False
@@ -163,7 +161,8 @@ def _check_samples(
 
 
 def _is_refusal(outputs: object) -> bool:
-    return isinstance(outputs, Failed) and not isinstance(outputs, Malformed | Meaningless)
+    is_other_fault = isinstance(outputs, Malformed | Meaningless | TimedOut)
+    return isinstance(outputs, Failed) and not is_other_fault
 
 
 def _accepted(subject: Subject, refused: _Sample, tally: Tally) -> _Sample:
@@ -175,9 +174,8 @@ def _accepted(subject: Subject, refused: _Sample, tally: Tally) -> _Sample:
             if isinstance(outputs := _run_whole(subject, values), list):
                 tally.undirected = str(refused.outputs)
                 return _Sample(values, outputs)
-    return _Sample(
-        refused.values, _run_whole(subject, refused.values)
-    )  # Its layers follow this run.
+    # Its layers follow the latest run.
+    return _Sample(refused.values, _run_whole(subject, refused.values))
 
 
 def _explore(subject: Subject, search: Search, tally: Tally) -> None:
@@ -188,7 +186,7 @@ def _explore(subject: Subject, search: Search, tally: Tally) -> None:
         return
     subject.exercise_alone(tally)
     subject.is_on_made_up_input = True
-    for values, is_ordinary in search.inputs() if subject.takes_new_inputs else ():
+    for values, is_ordinary in search.inputs():
         with search.attempt(values, is_ordinary) as outcomes:
             outcomes += _on_made_up(subject, values, tally)
     subject.is_on_made_up_input = False

@@ -8,7 +8,7 @@ from ...analysis.layers.split import Values
 from ...numerics.distance import Distance
 from ...text import printable
 
-Source: TypeAlias = Literal["watched", "target", "prefixes", "recording", "file"]
+Source: TypeAlias = Literal["watched", "target", "prefixes", "file"]
 """Where the values of a trace come from."""
 _MOST_OUTPUTS = 6
 _ORIGINS = {"target": "a target that gives its outputs", "prefixes": "prefixes of the model"}

@@ -82,7 +82,7 @@ def test_a_command_that_hangs_is_a_finding(qopt_main, examples):
         (["--against-command", "./missing"], "no program"),
         (["--against-command", ""], "no program"),
         (["--against-command", "'"], "quotation"),
-        (["--against", "iree", "--target", "fbgemm"], "only one"),
+        (["--against", "iree", "--against-command", "true"], "not both"),
         (["--against", "iree", "--time-limit", "0"], "time limit"),
         (["--against", RECORDED / "bias-scale-fused.mlir"], "in the model"),
         (["--data", "x.npz", "--input", "x.npz"], "not both"),

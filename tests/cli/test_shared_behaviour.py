@@ -130,9 +130,9 @@ def test_reports_have_one_form(name, command):
     assert name == "conform" or "&lt;img src=x&gt;" in page
 
 
-@pytest.mark.parametrize("words", ["prove float.onnx", COMMANDS["lint"]], ids=str)
-def test_strict_fails_on_doubt(words, command, qopt_main):
-    assert qopt_main(*words.split()).status == 0
+@pytest.mark.parametrize(("words", "status"), [("prove float.onnx", 3), (COMMANDS["lint"], 0)])
+def test_strict_fails_on_doubt(words, status, command, qopt_main):
+    assert qopt_main(*words.split()).status == status
     assert qopt_main(*words.split(), "--strict").status == 1
 
 

@@ -120,7 +120,7 @@ def test_a_peer_gets_the_users_own_bytes_and_is_judged_in_place(network, name, m
     files, run = [], Peer.run
     monkeypatch.setattr(Peer, "run", lambda p, m, *a: files.append(m.data) or run(p, m, *a))
     report = qopt.check(network, X, against=name).to_json()
-    assert files == [Path("net.tflite").read_bytes()] * 2
+    assert files == [Path("net.tflite").read_bytes()] * 4  # Plain and watched, on two inputs.
     assert report["whole_model"]["verdict"] in GREEN
     assert report["coverage"]["judged"] == report["coverage"]["layers"] >= 3
 

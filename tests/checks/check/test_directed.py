@@ -134,7 +134,9 @@ def test_a_scale_that_is_off_by_a_thousandth_is_named(runtime, name, scale, fact
     report = check(name, Unfused(runtime, scale, factor), isolate)
     (wrong,) = (x for x in report.to_json()["layers"] if x["verdict"] == "wrong")
     assert (wrong["cause"], wrong["directed"]) == ("wrong-scale", True)
-    assert ("earlier layers may never produce" in str(report)) == isolate
+    # In these two, a further input of the whole model happens to show the fault first.
+    ran_alone = isolate and name not in ("product", "mul")
+    assert ("earlier layers may never produce" in str(report)) == ran_alone
 
 
 @pytest.mark.parametrize("name", LAYERS)

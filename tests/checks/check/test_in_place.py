@@ -83,7 +83,8 @@ def test_a_right_runtime_is_judged_at_every_quantize(zero):
     found = check(residual(zero), against="onnxruntime")
     assert found["verdict"] in GREEN
     assert [layer["name"] for layer in found["layers"]] == ["aq", "first", "add", "last", "y"]
-    assert found["coverage"] == {"layers": 5, "judged": 5, "lowered": 5, "borrowed": 0}
+    counts = dict.fromkeys(["layers", "judged", "exercised", "lowered"], 5)
+    assert found["coverage"] == counts | {"borrowed": 0}
 
 
 def test_a_fused_int8_layer_is_watched_and_blamed(onnxruntime):
@@ -260,5 +261,6 @@ def test_a_fault_that_needs_its_model_is_reproduced_whole(capsys):
 def test_the_last_line_says_when_nothing_was_lowered():
     floats = qopt.check(qopt.load(model_of("y = MatMul(x, x)", X)))
     assert str(floats).endswith("verdict: exact, but nothing was lowered to integers")
-    assert floats.to_json()["coverage"] == {"layers": 1, "judged": 1, "lowered": 0, "borrowed": 0}
+    counts = dict.fromkeys(["layers", "judged", "exercised"], 1)
+    assert floats.to_json()["coverage"] == counts | {"lowered": 0, "borrowed": 0}
     assert str(qopt.check(qopt.load(residual()))).splitlines()[-1].split(": ")[1] in GREEN

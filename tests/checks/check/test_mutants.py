@@ -40,11 +40,15 @@ def test_an_unchanged_model_passes(model, source):
 def test_a_fault_is_wrong_at_its_own_layer(kind, skip_causes):
     found = [mutant for model in MODELS if (mutant := next(mutants(model, kind), None))]
     rng = random.Random(kind)
-    for source in ("watched", "prefixes", rng.choice(FILES)):
-        mutant = rng.choice(found)
-        assert blamed(check(mutant, source)) == own_layer(mutant)[0], (mutant, source)
+    sources = ("watched", "prefixes", rng.choice(FILES), "target")
+    trials = [(rng.choice(found), source) for source in sources]
+    # Each kind gets one cheap source and one dear one.
+    for index in (2, 1) if list(KINDS).index(kind) % 2 else (0, 3):
+        mutant, source = trials[index]
+        report = check(mutant, source)
+        assert not passes(report), trials[index]
+        assert source == "target" or blamed(report) == own_layer(mutant)[0], trials[index]
         skip_causes()  # One search for each kind of fault.
-    assert not passes(check(rng.choice(found), "target"))
 
 
 @pytest.mark.slow

@@ -121,7 +121,8 @@ def redrawn(piece: Slice, written: Values) -> Iterator[Values]:
         codes = random.integers(low, high, like.shape, endpoint=True)
         return np.rint(share * codes + (1 - share) * like).astype(like.dtype)
 
-    data = [x for x in piece.inputs if x not in fixed and written[x].size > 1]
+    is_parameter = {x: written[x].size <= 1 and written[x].ndim < 2 for x in piece.inputs}
+    data = [x for x in piece.inputs if x not in fixed and not is_parameter[x]]
     data = [x for x in data if CODES.accepts(written[x].dtype) or is_float(written[x].dtype)]
     for share in (1 / 16, 1, 1 / 256) if data else ():
         given = {x: written[x] for x in piece.inputs} | {x: drawn(written[x], share) for x in data}

@@ -102,7 +102,7 @@ def direct_layers(subject: Subject, tally: Tally, vectors: Vectors = layer_vecto
     """Run each layer alone."""
     sample = tally.sample
     for layer, written in subject.layers(dict(sample), {}) if tally.samples else ():
-        if _can_tell_more(tally.report_of(layer)):
+        if _can_tell_more(tally.report_of(layer)) and _stands_alone(layer):
             written = written | layer.source.trace(written)
             site = _Alone(subject, layer, sample, written)
             trials = site.trials(vectors(layer.source, written))
@@ -114,11 +114,8 @@ def exercise_layers(subject: Subject, tally: Tally) -> None:
     if all(report.showing == CLEAR for report in tally.layers.values()):
         return
     for layer, written in subject.layers(dict(tally.sample), {}):
-        if (
-            (report := tally.report_of(layer))
-            and report.showing != CLEAR
-            and _can_tell_more(report)
-        ):
+        report = tally.report_of(layer)
+        if report and report.showing != CLEAR and _can_tell_more(report) and _stands_alone(layer):
             written = written | layer.source.trace(written)
             site = _Alone(subject, layer, tally.sample, written)
             vectors = chain(layer_vectors(layer.source, written), redrawn(layer.source, written))
@@ -173,6 +170,11 @@ def _in_place(
             attempt = attempt_in_place(layer, written, got, seen, allowances)
             if trial := _until_wrong([attempt], sample, written):
                 yield layer, trial
+
+
+def _stands_alone(layer: Layer) -> bool:
+    """A pass may have it read an equal value in place of its own, which new inputs would part."""
+    return layer.reads == set(layer.source.inputs.values())
 
 
 def _can_tell_more(report: LayerReport | None) -> bool:

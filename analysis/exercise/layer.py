@@ -70,8 +70,12 @@ def showing_of(piece: Slice, written: Values, kinds: Kinds) -> Showing:
     if zero is None:
         return hidden("its result is one value throughout") if is_uniform else CLEAR
     if (level := _strength(result, zero, ends_of(piece, written))) == Level.HIDDEN:
-        why = "all zeros" if (result == zero).all() else "all zeros or saturated"
-        return hidden(f"its result is {why}")
+        is_zero = result == zero
+        if is_zero.all():
+            return hidden("its result is all zeros")
+        # A quantized mask has just these two values, and its pattern is all that can be wrong.
+        is_mask = is_zero.any() and not any(isinstance(op, Product) for op in piece.ops)
+        return FAINT if is_mask else hidden("its result is all zeros or saturated")
     if (rest := _without_product(piece, written, kinds)) is not None:
         level = _strength(result, rest, ends_of(piece, written))
     return Showing(level, "" if level else "its input is too small to move it from its bias")

@@ -10,6 +10,7 @@ from xdsl.dialects.func import FuncOp
 
 from ...dialects.interfaces import HasGrids
 from ...dialects.onnx.activations import SigmoidOp
+from ...dialects.onnx.constant import ConstantOp
 from ...dialects.onnx.elementwise import ClipOp
 from ...dialects.onnx.functions import TanhOp
 from ...dialects.onnx.normalization import LogSoftmaxOp, SoftmaxOp
@@ -23,10 +24,10 @@ from .sizes import BATCH, LENGTH, open_sizes
 from .variations import FOR_LAYERS, POSITIVE, Variation, is_in_domain
 
 _ODD = ((3, 37, 2), (3, 37), (BATCH, 37), (3, LENGTH))
-_SINGLE = ((1, 1), (1, 13))
+_SINGLE = ((1, 13), (1, LENGTH))
 """Batches and lengths. The first that the model takes is used."""
 _MOST_SWITCHES = 6
-_SMALL_SAMPLE, _CROWD = 2**11, 513
+_SMALL_SAMPLE, _FEW_WEIGHTS, _CROWD = 2**11, 2**18, 513
 _ROWS = 19
 """More than a kernel's tile holds."""
 _LOUD = Variation(64)
@@ -36,7 +37,10 @@ _LEVELLING = (ClipOp, LogSoftmaxOp, SigmoidOp, SoftmaxOp, TanhOp)
 class Further:
     def __init__(self, function: FuncOp, sample: Values) -> None:
         self._function = function
-        self._is_small = sum(array.size for array in sample.values()) <= _SMALL_SAMPLE
+        # A few tokens can be the whole input of a large model.
+        weights = sum(op.value.size for op in function.walk() if isinstance(op, ConstantOp))
+        elements = sum(array.size for array in sample.values())
+        self._is_small = elements <= _SMALL_SAMPLE and weights <= _FEW_WEIGHTS
         self._sampler, self._sample = Sampler(function), sample
 
     @cached_property
@@ -59,7 +63,7 @@ class Further:
             yield varied
 
     def resized(self) -> Iterator[Values]:
-        """With odd sizes, and with sizes of 1, where the model leaves them open."""
+        """With odd sizes, and with a batch of 1, where the model leaves them open."""
         is_batch_only = all(set(open_sizes(x.port)) <= {0} for x in self._sampler.inputs)
         odd = ((_ROWS, 37), *_ODD) if self._is_small and is_batch_only else _ODD
         for choices in (odd, _SINGLE):

@@ -6,6 +6,7 @@ import pytest
 
 import qopt
 from qopt.analysis.inputs import sample_inputs
+from qopt.analysis.inputs.further import Further
 from qopt.analysis.judging.allowances import USUAL
 from qopt.analysis.judging.verdicts import Failed
 from qopt.analysis.layers.cuts import layer_ends, layers_between
@@ -222,3 +223,21 @@ def test_a_planted_fault_must_show_through_the_later_layers(tail, shows, is_infe
         (piece,) = (layer.source for layer in layers_between(function, ()))
         found = Exercised().ask(Layer(piece, [], len(layers)), piece.trace(sample), False, USUAL)
     assert bool(found[layers[0].source.output].level) == shows
+
+
+def test_a_quantized_mask_counts_by_its_pattern():
+    module = load(f"c = Less(x, zero) m = Where(c, zero, huge) {pair('m', 'y')}")
+    assert (
+        check_peer(module, Interpreted(), Samples(entry(module), None, None, True)).verdict
+        == "exact"
+    )
+
+
+@pytest.mark.parametrize(("width", "crowds"), [(16, 1), (2**15, 0)])
+def test_only_a_small_model_gets_a_large_batch(width, crowds):
+    model = model_of("y = MatMul(x, w)", {"x": X}, w=np.ones((16, width), f32))
+    for port in (*model.graph.input, *model.graph.output):
+        if port.type.tensor_type.shape.dim:
+            port.type.tensor_type.shape.dim[0].dim_param = "batch"
+    function = entry(qopt.load(model))
+    assert len(list(Further(function, one_sample(function, None)).crowded())) == crowds

@@ -14,6 +14,7 @@ from ...analysis.layers.split import Layer, Values
 from ...analysis.layers.steps import Log
 from ...dialects.base import Op
 from ...dialects.interfaces import Dequantizes
+from ...dialects.onnx.borrowed import borrowed_in
 from ...dialects.onnx.constant import constant_value
 from ...dialects.onnx.quantized import DynamicQuantizeLinearOp
 from ...dialects.program import values_of
@@ -50,10 +51,12 @@ class Prefixes:
         """The cut at which a fault is looked for first."""
         self._refused, self._compiled = set[SSAValue](), set[tuple[SSAValue, bool]]()
         self._has_answered = False
+        self._draws = any(op.is_random for op in borrowed_in(links.function))
 
     @property
     def is_given_up(self) -> bool:
-        return not self._has_answered and len(self._refused) >= _MOST_REFUSALS
+        """Where a model draws random numbers, each prefix may draw others, so no link holds."""
+        return self._draws or (not self._has_answered and len(self._refused) >= _MOST_REFUSALS)
 
     def trace(
         self,

@@ -253,9 +253,9 @@ def test_a_loop_draws_anew_each_time():
 )
 def test_a_peer_may_draw_other_numbers(draw):
     found = verdicts(around(f"{draw} mid = Add(b, noise)"), against="onnxruntime")
-    # onnxruntime drops a Dropout unless it is watched, so the next layer is in doubt too.
-    drawing = {"noise", "mid"} if "Dropout" in draw else {"noise"}
-    assert {name for name, x in found.items() if x not in ("exact", "rounding")} == {*drawing, ""}
+    # onnxruntime drops a Dropout unless it is watched, so that one is judged in a window.
+    drawing = "mid" if "Dropout" in draw else "noise"
+    assert {name for name, x in found.items() if x not in ("exact", "rounding")} == {drawing, ""}
     assert found[""] == "unjudged"
 
 

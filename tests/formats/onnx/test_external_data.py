@@ -269,7 +269,7 @@ def test_a_peer_gets_a_data_file_that_is_written_once(is_export, writes):
 def test_a_peer_that_spoils_the_data_file_gets_a_new_one(writes):
     spoil = peer_command_line(after="open(path + '.data', 'wb').close()")
     assert qopt.check(saved(products()), X, against_command=spoil).verdict == "exact"
-    assert len(writes) == 2
+    assert len(writes) == 4  # For each run: plain and watched, on two inputs.
 
 
 def test_layers_that_differ_only_in_their_data_file_are_told_apart(writes):

@@ -28,7 +28,7 @@ from ...dialects.program import body_ops
 from ...dialects.tensors import CODES, dtype_of
 from ...errors import Error
 from ...numerics.arrays import Array
-from ...numerics.distance import differs
+from ...numerics.distance import differs, is_same
 from .in_place import attempt_in_place
 from .loop import Attempt, Subject
 from .tally import LayerReport, Tally
@@ -64,7 +64,15 @@ class _Alone:
     where = "on a directed input, which earlier layers may never produce"
 
     def trials(self, vectors: Iterable[Values]) -> Iterator[_Trial]:
+        # A pass may have the layer read an equal value in place of its own. They must stay so.
+        own, twins = self.layer.source.inputs.values(), dict[SSAValue, SSAValue]()
+        for other in self.layer.reads.difference(own):
+            equal = [x for x in own if is_same(self.written[x], self.written[other])]
+            if len(equal) != 1:
+                return
+            twins[other] = equal[0]
         for vector in vectors:
+            vector = vector | {other: vector[x] for other, x in twins.items() if x in vector}
             traced = self.written | self.layer.source.trace(self.written | vector)
             if trial := _until_wrong(
                 self.subject.attempts(self.layer, traced), self.sample, traced
@@ -102,7 +110,7 @@ def direct_layers(subject: Subject, tally: Tally, vectors: Vectors = layer_vecto
     """Run each layer alone."""
     sample = tally.sample
     for layer, written in subject.layers(dict(sample), {}) if tally.samples else ():
-        if _can_tell_more(tally.report_of(layer)) and _stands_alone(layer):
+        if _can_tell_more(tally.report_of(layer)):
             written = written | layer.source.trace(written)
             site = _Alone(subject, layer, sample, written)
             trials = site.trials(vectors(layer.source, written))
@@ -115,7 +123,7 @@ def exercise_layers(subject: Subject, tally: Tally) -> None:
         return
     for layer, written in subject.layers(dict(tally.sample), {}):
         report = tally.report_of(layer)
-        if report and report.showing != CLEAR and _can_tell_more(report) and _stands_alone(layer):
+        if report and report.showing != CLEAR and _can_tell_more(report):
             written = written | layer.source.trace(written)
             site = _Alone(subject, layer, tally.sample, written)
             vectors = chain(layer_vectors(layer.source, written), redrawn(layer.source, written))
@@ -170,11 +178,6 @@ def _in_place(
             attempt = attempt_in_place(layer, written, got, seen, allowances)
             if trial := _until_wrong([attempt], sample, written):
                 yield layer, trial
-
-
-def _stands_alone(layer: Layer) -> bool:
-    """A pass may have it read an equal value in place of its own, which new inputs would part."""
-    return layer.reads == set(layer.source.inputs.values())
 
 
 def _can_tell_more(report: LayerReport | None) -> bool:

@@ -72,8 +72,8 @@ class _Alone:
                 return
             twins[other] = equal[0]
         for vector in vectors:
-            vector = vector | {other: vector[x] for other, x in twins.items() if x in vector}
             traced = self.written | self.layer.source.trace(self.written | vector)
+            traced |= {other: traced[x] for other, x in twins.items()}
             if trial := _until_wrong(
                 self.subject.attempts(self.layer, traced), self.sample, traced
             ):
